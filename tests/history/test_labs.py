@@ -2,6 +2,7 @@ import pytest
 
 from estimand.errors import InputError
 from estimand.history.reading import read_all_labs
+from estimand.links.values import as_result
 from estimand.times import format_time
 
 
@@ -74,6 +75,13 @@ def test_a_cell_that_is_no_plain_number_is_noted(labs, cell, setting, values, no
     assert len(found.notes) == 1
     assert f"line 2: Y '{cell}'" in found.notes[0]
     assert note in found.notes[0]
+
+
+@pytest.mark.parametrize("setting", ["half", "limit", "leave-out"])
+@pytest.mark.parametrize("cell", ["<0.1", "<= 0,1", "＜0.1", "≤0.1", "<-40", "<0", ">=99", "≥ 99", "<<1"])
+def test_a_limit_counts_alike_in_a_file_and_from_a_link(labs, cell, setting):
+    in_file = labs(f"sampled;Y\n{at(1)};{cell}\n", below_limit=setting).labs
+    assert as_result(cell, setting) == (in_file[0].value if in_file else None)
 
 
 def test_a_rejected_result_is_left_out(labs):

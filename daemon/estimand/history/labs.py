@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from estimand.engine.vocabulary import Lab
 from estimand.errors import InputError
+from estimand.history.limits import counted_as, split_sign
 from estimand.history.notes import Notes, quoted
 from estimand.history.tables import Job, Track
 from estimand.times import MICROSECONDS, format_time
@@ -60,13 +61,12 @@ def _result(cell: str, number: float, below_limit: str) -> tuple[float | None, s
         return None, "is not a number, or is marked bad; left out"
     if cell[0] == "(":
         return None, "could be negative or provisional; left out"
-    if cell[0] in "<＜≤" and below_limit == "leave-out":
+    sign, _ = split_sign(cell)
+    if (value := counted_as(sign, number, below_limit)) is None:
         return None, "is below a limit; left out"
-    if cell[0] in "<＜≤" and below_limit == "half" and number > 0:
-        return number / 2, f"is taken as {number / 2:g}, half the limit; 'files.below_limit' decides"
-    if cell[0] in "<＜≤>＞≥":
-        return number, f"is taken as the limit, {number:g}"
-    return number, ""
+    if value != number:
+        return value, f"is taken as {value:g}, half the limit; 'files.below_limit' decides"
+    return value, f"is taken as the limit, {value:g}" if sign else ""
 
 
 def _distinct(rows: list[_Row], notes: Notes) -> Iterator[_Row]:

@@ -16,6 +16,7 @@ from estimand.engine.vocabulary import batch_id
 from estimand.errors import InputError
 from estimand.history.cells import Cells, Floats, Integers, Mask, Names, filled, groups, tidy
 from estimand.history.layout import Block, Layout, NoTableError, find_layout
+from estimand.history.limits import split_sign
 from estimand.history.notes import Notes, quoted
 from estimand.history.numbers import Notation, Numbers
 from estimand.history.quality import Quality, is_bad
@@ -23,7 +24,6 @@ from estimand.history.sheets import Sheet, open_sheets
 from estimand.history.stamps import Calendar
 from estimand.history.timelines import Timeline, stamp_cells
 
-LIMIT_SIGN = re.compile(r"^\s*(?:[<>＜＞]=?|[≤≥])(?=\s*\S)")
 MARKER = re.compile(r"\s*\$RT_\w+\$\s*")  # WinCC logs its own starts and stops among the tags
 
 
@@ -213,7 +213,7 @@ class _Table:
             ids[bad[present]] = None
             return _Piece(tag, rows[present], ids, None)
         labs = self._job.labs
-        plain = np.array([LIMIT_SIGN.sub("", cell) for cell in cells], dtype=object) if labs else cells
+        plain = np.array([split_sign(cell)[1] for cell in cells], dtype=object) if labs else cells
         numbers, present = self._notation.read(plain, lines)
         numbers.values[bad] = np.nan
         present |= bad & (not labs)

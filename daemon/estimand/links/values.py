@@ -5,6 +5,7 @@ import re
 from datetime import UTC, datetime, tzinfo
 
 from estimand.engine.vocabulary import batch_id
+from estimand.history.limits import counted_as, split_sign
 from estimand.times import parse_time
 
 LONGEST_TEXT = 200
@@ -29,14 +30,11 @@ def as_result(value: object, below_limit: str) -> float | None:
     """A lab's number, also as a lab writes it: <0.1, >50 or 0,45. 1,234 could be either, and is none."""
     if not isinstance(value, str):
         return None if isinstance(value, bool) else as_number(value)
-    text = value.strip()
-    digits = text[1:] if text.startswith(tuple("<≤>≥")) else text
+    sign, digits = split_sign(value.strip())
     if not re.fullmatch(r" *[+-]?[1-9]\d{0,2},\d{3}", digits):
         digits = digits.replace(",", ".")
     number = as_number(digits)
-    if number is None or not text.startswith(tuple("<≤")):
-        return number
-    return {"half": min(number / 2, number), "limit": number}.get(below_limit)
+    return None if number is None else counted_as(sign, number, below_limit)
 
 
 def as_batch_id(value: object) -> str | None:
