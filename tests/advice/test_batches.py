@@ -89,6 +89,24 @@ def test_an_early_running_sample_is_not_of_the_batch_before():
     assert finals(past_of(plant(idle=0), labs)) == {"1": 1, "3": 3, "4": 4, "5": 5}
 
 
+@pytest.mark.parametrize("ages", [(5, 25, 39), (43,)])
+@pytest.mark.parametrize("lost", [slice(226, None), slice(136, 225), slice(136, 240)])
+def test_the_labs_of_a_batch_that_the_history_lacks_are_not_those_of_the_one_before(lost, ages):
+    logged = np.ones(1 + 8 * 45, bool)
+    logged[lost] = False
+    history = {tag: series[logged] for tag, series in plant(count=8).items()}
+    found = finals(past_of(history, [lab(batch, age, batch) for batch in range(1, 9) for age in ages]))
+    assert len(found) >= 5
+    assert found == {name: int(name) for name in found}
+
+
+def test_a_late_sample_counts_while_the_history_shows_the_unit_idle():
+    history = plant(count=6)
+    history["BATCH"].values[226:] = ""
+    labs = [lab(batch, age, batch) for batch in range(1, 6) for age in (5, 25, 39)]
+    assert finals(past_of(history, [*labs, lab(5, 60, 7.0)]))["5"] == 7
+
+
 def test_the_plants_own_clock_must_keep_time():
     assert len(past_of(plant(), batch=Batch(age="AGE", age_unit="1min")).batches) == 5
     with pytest.raises(InputError, match="set 'age_unit' to about 1min"):

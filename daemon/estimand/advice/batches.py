@@ -66,7 +66,7 @@ def past_batches(source: Source, config: Config, history: History, labs: list[La
     firsts, lasts = np.array([(span.start, span.stop - 1) for span in spans]).T
     starts, lengths = scans.times[firsts] - scans.ages[firsts], scans.ages[lasts] + source.every
     _check_pace(source, scans)
-    finals = {tag: _finals(_results(labs, tag, config), starts, lengths - source.every) for tag in source.labs}
+    finals = {tag: _finals(_results(labs, tag, config), starts, lengths - source.every, clock) for tag in source.labs}
     # The history may stop at a batch's last scan, so one of the usual length counts as finished.
     usual = float(np.median(lengths[:-1])) if len(spans) > 1 else np.inf
     running = scans.times[-1] == scans.last_time and lengths[-1] < usual - source.every
@@ -126,19 +126,29 @@ def _results(labs: list[Lab], tag: str, config: Config) -> Array:
     return results[(low <= results[:, 1]) & (results[:, 1] <= high)]
 
 
-def _finals(results: Array, starts: Array, last_ages: Array) -> Array:
+def _closes(starts: Array, ends: Array, clock: Array) -> Array:
+    """When the next batch starts, or may have started unseen.
+
+    The lab's export can go on where the history has a gap or has ended. There the usual idle time is assumed.
+    """
+    idle = float(np.median(starts[1:] - ends[:-1])) if len(starts) > 1 else 0.0
+    stamps = np.union1d(clock, ends)
+    before_gaps = stamps[np.diff(stamps, append=np.inf) > idle + np.median(ends - starts) / 2]
+    unseen = np.maximum(before_gaps[before_gaps.searchsorted(ends)], ends + idle)
+    return np.asarray(np.minimum(np.append(starts[1:], np.inf), unseen))
+
+
+def _finals(results: Array, starts: Array, last_ages: Array, clock: Array) -> Array:
     """Each batch's last result from near its end until the next batch starts; NaN where it has none."""
     sampled, values = results.T
     ends, usual = starts + last_ages, float(np.median(last_ages))
-    closes = np.append(starts[1:], np.inf)
+    closes = _closes(starts, ends, clock)
     # Where only the product is sampled, a sample early in a batch is of the batch before.
     owner = starts.searchsorted(sampled, "right") - 1
     share = (sampled - starts[owner]) / np.maximum(last_ages[owner], 1e-9)
-    share = share[owner >= 0]
-    if len(share) < 1.5 * len(starts) and np.sum((share > 0.5) & (share < END)) <= 0.1 * len(share):
-        spilling = np.append(starts[1:] + 0.5 * last_ages[1:], np.inf)
-    else:
-        spilling = closes
+    share = share[(owner >= 0) & (sampled < closes[owner])]
+    product_only = len(share) < 1.5 * len(starts) and np.sum((share > 0.5) & (share < END)) <= 0.1 * len(share)
+    spilling = closes + 0.5 * np.append(last_ages[1:], usual) * product_only
     first = sampled.searchsorted(starts + END * last_ages)
     own, spilt = (sampled.searchsorted(np.minimum(close, ends + usual)) for close in (closes, spilling))
     chosen = np.where(own > first, own - 1, np.where(spilt > first, first, -1))
