@@ -48,7 +48,7 @@ def test_a_cluster_that_returns_is_a_new_phase_and_a_jump_is_absorbed():
     assert find_phases(x) == [slice(0, 40)]
     signs = np.repeat([1, -1, 1, -1, 1], [12, 15, 6, 1, 6])
     x[:, :, 1] = signs * x[:, :, 0] + 0.3 * x[:, :, 1]
-    assert find_phases(x) == find_phases(x * [1e6, -1, 1e-6], 2) == [slice(0, 12), slice(12, 27), slice(27, 40)]
+    assert find_phases(x) == find_phases(x * [1e6, -1, 1e-6]) == [slice(0, 12), slice(12, 27), slice(27, 40)]
 
 
 def test_the_step_follows_the_papers_equations():

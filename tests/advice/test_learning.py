@@ -29,7 +29,7 @@ class Loop:
 
     def advise(self, explore=0.25):
         tables = np.array(self.inputs), np.array(self.outputs), self.target
-        return next_step(*tables, self.limits, self.limits, explore, 0)
+        return next_step(*tables, self.limits, self.limits, explore)
 
     def follow(self, batches, explore=0.25):
         return np.array([self.run(self.advise(explore).inputs) for _ in range(batches)])

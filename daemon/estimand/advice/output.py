@@ -49,7 +49,7 @@ def refusal(why: str) -> Advice:
 
 
 def advice_page(title: str, parts: Sequence[Part], files: Mapping[str, Sequence[Path]], notes: Sequence[str]) -> str:
-    return render("advice.html", title=title, parts=parts, files=files, notes=notes)
+    return render("parts.html", kind="entry", plural="entries", title=title, parts=parts, files=files, notes=notes)
 
 
 def _cell(value: object) -> object:

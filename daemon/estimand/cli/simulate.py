@@ -32,22 +32,22 @@ def simulate(
     opcua_port: Annotated[int, typer.Option(min=1, max=65535, help="Of the OPC UA server.")] = 14840,
     mqtt_port: Annotated[int, typer.Option(min=1, max=65535, help="Of the embedded broker.")] = 11883,
     broker: Annotated[str | None, typer.Option(metavar="mqtt://HOST:PORT", help="Use this broker instead.")] = None,
-    metrics_port: Annotated[int, typer.Option(min=1, max=65535, help="For the config that --write makes.")] = 9477,
 ) -> None:
     """Serve a simulated penicillin plant over OPC UA and MQTT, or write its past batches."""
     from collections.abc import Iterator
     from itertools import islice
 
+    from estimand.config.plant import Metrics
     from estimand.demo.addresses import Addresses
     from estimand.demo.campaign import Row, campaign
     from estimand.demo.files import CONFIG, HISTORY, LABS, write_files
 
-    addresses = Addresses(opcua_port, mqtt_port, metrics_port, broker)
+    addresses = Addresses(opcua_port, mqtt_port, Metrics().address[1], broker)
     if write:
         write_files(write, addresses, past_batches, seed)
         config, history, labs = (shlex.quote(str(write / name)) for name in (CONFIG, HISTORY, LABS))
         mqtt = f"--broker {shlex.quote(broker)}" if broker else f"--mqtt-port {mqtt_port}"
-        print(f"Wrote {past_batches} batches and a config. Next:")
+        print(f"Wrote the history, the labs and a config to {write}. Next:")
         print(f"  estimand fit {config} --history {history} --labs {labs}")
         print(f"  estimand simulate --past-batches {past_batches} --seed {seed} --opcua-port {opcua_port} {mqtt}")
         print(f"and, in another terminal:\n  estimand check {config}\n  estimand run {config}")

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from estimand.config.advice_entry import Entry, ScanInterval, Source
 from estimand.config.fields import Bounds, Duration, MisplacedError, Name, Number, Section
-from estimand.config.sensors import MOST_MODES, Batch
+from estimand.config.sensors import Batch
 
 MOST_SLICES, MOST_INPUTS = 200, 100
 
@@ -35,8 +35,6 @@ class CurveAdvice(Entry):
     """Other process tags; the phases change where their correlations do."""
     slices: Annotated[int, Field(ge=2, le=MOST_SLICES)] = 40
     """The number of equal steps in the curve."""
-    phases: Annotated[int, Field(ge=1, le=MOST_MODES)] | None = None
-    """The number of clusters among the slices; by default, found from the data."""
     bounds: Bounds | None = None
     """[low, high] for the new curve; 'none' leaves an end open."""
     rate_limit: RateLimit | None = None
@@ -57,6 +55,4 @@ class CurveAdvice(Entry):
                 raise MisplacedError(f"'{tag}' is {role}; name the tag to be improved", "curve")
             if tag in self.inputs:
                 raise MisplacedError(f"'{tag}' is {role}; remove it from the inputs", "inputs")
-        if self.phases and not self.inputs:
-            raise MisplacedError("phases are found from the other tags; add 'inputs', or remove 'phases'", "phases")
         return self

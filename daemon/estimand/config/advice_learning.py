@@ -78,8 +78,6 @@ class LearningAdvice(Entry):
     """The number of equal steps in each input; by default 10, or one for each charge of a schedule."""
     explore: Annotated[float, Field(ge=0, le=1)] = 0.25
     """How far an input may go beyond the past batches, as a share of their range."""
-    seed: Annotated[int, Field(ge=0)] = 0
-    """Of the particle swarm."""
 
     @property
     def source(self) -> Source:

@@ -1,1 +1,1 @@
-"""Self-contained HTML pages. `page`, `figures` and the base templates serve any page; the rest is fit and replay."""
+"""Self-contained HTML pages. `page` and `figures` serve any page; the rest is for fit and replay."""

@@ -97,7 +97,7 @@ def failed_part(name: str, words: str, why: str) -> Part:
 
 def sensors_page(title: str, parts: Sequence[Part], files: Mapping[str, Sequence[Path]], notes: Sequence[str]) -> str:
     """`files` are those that were read, by their role; `notes` are about them."""
-    return render("sensors.html", title=title, parts=parts, files=files, notes=notes)
+    return render("parts.html", kind="sensor", plural="sensors", title=title, parts=parts, files=files, notes=notes)
 
 
 def inputs(fit: Fit) -> list[Input]:

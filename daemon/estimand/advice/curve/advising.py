@@ -39,7 +39,7 @@ class Finding:
 
 def study_curve(settings: CurveAdvice, past: Past) -> Finding:
     sliced, rate = slice_batches(settings, past), settings.rate_limit
-    phases = find_phases(sliced.x, settings.phases)
+    phases = find_phases(sliced.x)
     low, high = settings.bounds or (-math.inf, math.inf)
     limits = Limits(
         low, high, rate.change / rate.per * sliced.edges[1] if rate else math.inf, settings.total == "fixed"
@@ -98,7 +98,10 @@ def _lines(finding: Finding) -> list[str]:
     if (proposal.new != proposal.old).any():
         lines.append(_move(finding))
     if strays := _strays(finding):
-        lines.append(f"In {strays} slices it lies beyond every past batch, where the expected change is a guess.")
+        lines.append(
+            f"In {strays} of {len(proposal.new)} slices the new curve lies beyond every past batch, "
+            "where the expected change is a guess."
+        )
     if proposal.outcome is Outcome.CHANGE:
         lines.append("A link is no proof of cause. Try the curve on one batch, then ask again.")
     if sliced.lengths.max() > 1.02 * sliced.edges[-1]:
@@ -137,7 +140,7 @@ def _draw(finding: Finding) -> Markup:
     settings, sliced, phases, proposal = finding.settings, finding.sliced, finding.phases, finding.proposal
     unit, seconds = age_unit(sliced.edges[-1])
     return render(
-        "curve.html",
+        "advice_curve.html",
         settings=settings,
         phases=phases,
         step=proposal.step,

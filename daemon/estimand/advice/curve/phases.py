@@ -34,29 +34,22 @@ def weighted_loadings(x: Array) -> Array:
     return np.asarray(products / np.maximum(np.trace(products, axis1=1, axis2=2), 1)[:, None, None])
 
 
-def find_phases(x: Array, clusters: int | None = None) -> list[slice]:
+def find_phases(x: Array) -> list[slice]:
     batches, slices, tags = x.shape
     points = weighted_loadings(x).reshape(slices, -1)
-    most = min(clusters or MOST_CLUSTERS, len(np.unique(points.round(9), axis=0)))
-    if tags == 1 or most == 1:
+    most = min(MOST_CLUSTERS, len(np.unique(points.round(9), axis=0)))
+    if tags == 1:
         return [slice(0, slices)]
-    if clusters:
-        return _runs(_k_means(points, most)[0], points)
     labels = np.zeros(slices, dtype=np.intp)
     total = scatter = float(points.var(axis=0).sum() * slices)
     # The greatest scatter in one direction that uncorrelated tags would show, by the Marchenko–Pastur edge.
     by_chance = 2 * (slices**0.5 + (tags * (tags - 1) / 2) ** 0.5) ** 2 / (tags**2 * batches)
     for count in range(2, most + 1):
-        finer, left = _k_means(points, count)
-        if scatter - left < max(WORTHWHILE * total, by_chance):
+        finer = KMeans(count, n_init=10, random_state=0).fit(points)
+        if scatter - finer.inertia_ < max(WORTHWHILE * total, by_chance):
             break
-        labels, scatter = finer, left
+        labels, scatter = finer.labels_, finer.inertia_
     return _runs(labels, points)
-
-
-def _k_means(points: Array, count: int) -> tuple[Indices, float]:
-    found = KMeans(count, n_init=10, random_state=0).fit(points)
-    return found.labels_, float(found.inertia_)
 
 
 def _runs(labels: Indices, points: Array) -> list[slice]:

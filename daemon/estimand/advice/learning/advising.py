@@ -22,7 +22,7 @@ from estimand.times import format_duration
 def advise_learning(settings: LearningAdvice, config: Config, past: Past) -> Advice:
     tables = tabulate(settings, config, past.batches)
     limits, now = _limits(settings, tables)
-    step = next_step(tables.inputs, tables.outputs, tables.target, limits, now, settings.explore, settings.seed)
+    step = next_step(tables.inputs, tables.outputs, tables.target, limits, now, settings.explore)
     edges, slices = tables.edges.tolist(), len(tables.edges) - 1
     wanted, expected = (np.broadcast_to(values, slices).tolist() for values in (tables.target, step.expected))
     rows = [

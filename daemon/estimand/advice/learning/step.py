@@ -38,9 +38,7 @@ class Step:
     """The error that the model expects to be left in the end."""
 
 
-def next_step(
-    inputs: Array, outputs: Array, target: Array, limits: Limits, now: Limits, explore: float, seed: int
-) -> Step:
+def next_step(inputs: Array, outputs: Array, target: Array, limits: Limits, now: Limits, explore: float) -> Step:
     """`limits` hold for every batch and `now` for the next alone. Both are tightened, and leave room for a curve."""
     trust = review(inputs, outputs, target)
     kept, response = _model(inputs, outputs, trust)
@@ -68,7 +66,7 @@ def next_step(
     if rms(error) <= response.level_error:
         return step("on target", stay)
 
-    problem = _Problem(response, error, last, np.repeat(spreads(inputs), last.shape[1]), seed)
+    problem = _Problem(response, error, last, np.repeat(spreads(inputs), last.shape[1]))
     moved = step("move", problem.solve(allowed, stay))
     if rms(target - moved.expected) > 0.99 * rms(target - step("stuck", stay).expected):
         moved = step("stuck" if rms(error) > response.scatter else "on target", stay)
@@ -98,7 +96,6 @@ class _Problem:
     error: Array
     last: Array
     scale: Array
-    seed: int
 
     def solve(self, limits: Limits, start: Array, caution: float = 1.0) -> Array:
         """The swarm flies in units of each tag's spread, about the last batch."""
@@ -114,7 +111,7 @@ class _Problem:
             return limits.repair(self.last + (moves * self.scale).reshape(*moves.shape[:-1], *shape))
 
         box = moves(limits.low), moves(limits.high)
-        return curves(swarm.least_squares(matrix, goal, moves(start), box, lambda some: moves(curves(some)), self.seed))
+        return curves(swarm.least_squares(matrix, goal, moves(start), box, lambda some: moves(curves(some))))
 
     def least_error(self, limits: Limits) -> float:
         """After many steps: with hardly any caution, but still not in directions that the data never took."""

@@ -15,7 +15,7 @@ ON_BOUND = 1e-9
 
 
 def least_squares(
-    matrix: Array, goal: Array, start: Array, box: tuple[Array, Array], repair: Callable[[Array], Array], seed: int
+    matrix: Array, goal: Array, start: Array, box: tuple[Array, Array], repair: Callable[[Array], Array], seed: int = 0
 ) -> Array:
     """The x with the least ‖matrix·x − goal‖ among the rows that `repair` gives; never worse than `start`.
 
