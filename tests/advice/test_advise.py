@@ -104,7 +104,7 @@ def test_one_entrys_fault_leaves_the_others_advice():
 
 def test_too_few_batches_are_refused_with_the_reasons():
     Path("labs.csv").write_text("\n".join(Path("labs.csv").read_text().splitlines()[:5]))
-    with pytest.raises(InputError, match=r"4 are usable\n  Left out batches 5, 6, 7, 8, 9 and 22 more: no usable"):
+    with pytest.raises(InputError, match=r"found 4\n  Left out batches 5, 6, 7, 8, 9 and 22 more: no usable"):
         advise(entry())
     assert not Path("advice.csv").exists()
 

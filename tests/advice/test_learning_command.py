@@ -137,5 +137,5 @@ def test_a_fault_is_named(target, changes, message):
 def test_too_few_batches_are_refused():
     command("furnace", HISTORY)
     HISTORY.write_text("\n".join(HISTORY.read_text().splitlines()[: 2 + 5 * furnace.CYCLE]))
-    with pytest.raises(InputError, match="needs 8 usable batches, and there are 5"):
+    with pytest.raises(InputError, match="needs 8 usable batches, and found 5"):
         learn("{tag: HEAT, value: 3000}")

@@ -19,7 +19,7 @@ class Row(NamedTuple):
     """Batch ages, in seconds."""
     old: float | None
     new: float
-    more: Mapping[str, float | str] = {}
+    more: Mapping[str, float] = {}
     """The method's own columns."""
 
 

@@ -4,11 +4,11 @@ import math
 from collections.abc import Mapping
 from pathlib import Path
 
-from estimand.advice.reading import lab_tags, process_tags, read_exports
 from estimand.config.advice_entry import Source
 from estimand.config.plant import Config
 from estimand.engine.vocabulary import Lab
 from estimand.errors import InputError
+from estimand.history.reading import read_all_labs, read_tags
 from estimand.history.series import History
 from estimand.service.past import with_record
 from estimand.training import fleet
@@ -17,7 +17,7 @@ from estimand.training import fleet
 def read_data(
     sources: Mapping[str, Source], config: Config, history_files: list[Path], lab_files: list[Path], *, recorded: bool
 ) -> tuple[History, list[Lab], list[str]]:
-    """Also the notes on them."""
+    """The history, the labs, and notes on what could not be taken as written."""
     for name, source in sources.items():
         for option, files, needed, known in (
             ("--history", history_files, source.process_tags, config.process_tags),
@@ -27,8 +27,13 @@ def read_data(
                 raise InputError(f"{name} learns from past batches; give {option} FILE, or --recorded")
             if not files and (unknown := ", ".join(tag for tag in needed if tag not in known)):
                 raise InputError(f"{name}: no sensor reads {unknown}, so it is not recorded; give {option} FILE")
-    history, labs, notes = read_exports(sources.values(), config, history_files, lab_files)
-    wanted = {*process_tags(sources.values()), *lab_tags(sources.values())}
+    tags = list({tag: None for source in sources.values() for tag in source.process_tags})
+    lab_tags = list({tag: None for source in sources.values() for tag in source.labs})
+    ids = {source.batch.id for source in sources.values() if source.batch.id}
+    exported = tags if history_files else []
+    found = read_tags(history_files if tags else (), config.zone, config.files, tags=exported, text_tags=ids)
+    read = read_all_labs(lab_files if lab_tags else (), config.zone, config.files, lab_tags)
+    history, labs, notes, wanted = found.history, read.labs, [*found.notes, *read.notes], {*tags, *lab_tags}
     readers = [name for name, sensor in config.sensors.items() if wanted & {*sensor.tags, sensor.lab}]
     if recorded and readers:
         sensors = [one for name in readers for one in (name, *fleet.sources(config, name))]

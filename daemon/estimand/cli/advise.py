@@ -32,9 +32,10 @@ def advise(
 
     config = load_config(config_file, sensors=False)
     names = _chosen(config_file, wanted, list(config.advice))
-    for option, path in (("--out", out), ("--report", report_file or out)):
-        reporting.refuse_overwrite(option, path, [file for entry in config.advice.values() for file in entry.files])
-    reporting.refuse_overwrite("--out", out, [config_file, *history_files, *lab_files, *filter(None, [report_file])])
+    named = [file for entry in config.advice.values() for file in entry.files]
+    reporting.refuse_overwrite("--out", out, [config_file, *history_files, *lab_files, *named])
+    if report_file:
+        reporting.refuse_overwrite("--report", report_file, [out, *named])
     report = reporting.Report("Advice", report_file, config_file, history_files, lab_files, output.advice_page)
     sources = {name: source for name in names if (source := config.advice[name].source)}
     given, faults = {}, []

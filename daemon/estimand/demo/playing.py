@@ -27,7 +27,7 @@ async def play(addresses: Addresses, rows: Iterator[Row], speed: float, say: Cal
     """Serve the rows, whether or not anybody listens."""
     first, batch = next(rows), None
     async with serve(addresses, first) as servers:
-        say(f"Serving {addresses.opcua_url} and {addresses.mqtt_url} at {speed:g} simulated hours a second")
+        say(f"Serving {addresses.opcua_url} and {addresses.mqtt_url} at {speed:g} h of plant time a second")
         async for row in paced(chain([first], rows), speed):
             await servers.show(row)
             if row.batch != batch:

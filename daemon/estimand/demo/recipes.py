@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
+from estimand.models.predictor import Array
+
 Profile = float | Callable[[Array], Array]
 """A constant, or a function from batch ages to values."""
 

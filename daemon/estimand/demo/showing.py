@@ -52,7 +52,7 @@ class Demo:
             addresses = at.Addresses(at.port_of(opcua), at.port_of(mqtt), at.port_of(metrics))
             self.folder = folder = _new_folder(self.parent)
             notes = [f"Config:  {folder / CONFIG}", f"Metrics: {addresses.metrics_url}   Ctrl-C stops"]
-            self.say(*notes, f"Simulating {self.past_batches} past batches")
+            self.say(*notes, "Simulating the past batches")
             await asyncio.to_thread(write_files, folder, addresses, self.past_batches, self.seed)
 
             fit = ("fit", CONFIG, "--history", HISTORY, "--labs", LABS)

@@ -75,8 +75,9 @@ class Tally:
 
     def summary(self) -> list[str]:
         statuses = ", ".join(f"{count} {status}" for status, count in self.statuses.most_common())
+        estimates, labs = f"estimate{'s' * (self.values != 1)}", f"lab{'s' * (self.lab_count != 1)}"
         return [
-            f"{self.values} estimates came back, the same on MQTT and OPC UA; {self.lab_count} labs went in.",
+            f"{self.values} {estimates} came back, the same on MQTT and OPC UA; {self.lab_count} {labs} went in.",
             f"  Status within batches           {statuses}",
             f"  RMSE against the truth          {self.rmse:.4f} g/L",
             f"  RMSE of holding the last lab    {self.held_rmse:.4f} g/L",

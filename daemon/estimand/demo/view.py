@@ -74,6 +74,7 @@ def screen(tally: Tally, notes: list[str]) -> Layout:
     back = _grid(
         ("MQTT", f"{'null' if value is None else f'{value:.4f}'}, {tally.estimate['status']}"), ("OPC UA", node)
     )
+    values = f"{tally.values} value{'s' * (tally.values != 1)}"
     layout, top = Layout(), Layout(size=7)
     top.split_row(
         Layout(_panel(now, f"estimand demo   {format_time(tally.row.time)}"), ratio=5),
@@ -82,7 +83,7 @@ def screen(tally: Tally, notes: list[str]) -> Layout:
     layout.split_column(
         top,
         Layout(_panel(chart.Chart(tally), legend)),
-        Layout(_panel(back, f"Written back by the daemon: {tally.values} values on both protocols"), size=4),
+        Layout(_panel(back, f"Written back by the daemon: {values} on both protocols"), size=4),
         Layout(Text("\n".join(notes), "dim", no_wrap=True, overflow="ellipsis"), size=len(notes)),
     )
     return layout

@@ -38,7 +38,7 @@ def slice_batches(settings: CurveAdvice, past: Past) -> Sliced:
     if len(batches) < FEWEST_BATCHES:
         raise InputError(
             f"a curve needs at least {FEWEST_BATCHES} whole batches with a final {settings.lab}, and does well from "
-            f"about 50; {len(batches)} are usable" + f", and {len(left_out)} more are {short}" * bool(left_out)
+            f"about 50; found {len(batches)}" + f", and {len(left_out)} {short}" * bool(left_out)
         )
     lengths = np.array([batch.length for batch in batches])
     scans = round(lengths.min() / settings.every)

@@ -66,7 +66,7 @@ def tabulate(settings: LearningAdvice, config: Config, batches: list[PastBatch])
 
 def _check_count(count: int) -> None:
     if count < LEAST_BATCHES:
-        raise InputError(f"learning needs {LEAST_BATCHES} usable batches, and there are {count}; export more")
+        raise InputError(f"learning needs {LEAST_BATCHES} usable batches, and found {count}; export more")
 
 
 def _trajectory(

@@ -59,5 +59,6 @@ def verdict(settings: LearningAdvice, tables: Tables, step: Step) -> tuple[Judge
     seen = tables.inputs[step.kept]
     margin = 1e-9 * np.abs(step.inputs)
     if beyond := int(np.sum((step.inputs < seen.min(axis=0) - margin) | (step.inputs > seen.max(axis=0) + margin))):
-        lines.append(f"The advice lies beyond the range of past batches in {beyond} of {step.inputs.size} slices.")
+        where = f" in {beyond} of {step.inputs.size} slices" * (step.inputs.size > 1)
+        lines.append(f"The advice lies beyond the range of past batches{where}.")
     return judgement, lines
