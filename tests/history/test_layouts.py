@@ -1,8 +1,10 @@
 """One small history, saved in many ways."""
 
 import io
+import os
 import zipfile
 from datetime import UTC
+from pathlib import Path
 
 import pytest
 
@@ -70,6 +72,14 @@ def test_a_long_table_is_known_by_its_tags_under_any_headings(history):
 def test_names_survive(history, tag):
     assert history(f'time,"{tag}"\n{T0},7\n', tags=[tag]) == {tag: [(T0, 7.0)]}
     assert history(f'tag,time,value\n"{tag}",{T0},7\n123,{T0},8\n', tags=[tag]) == {tag: [(T0, 7.0)]}
+
+
+def test_a_pipe_is_refused_since_its_first_rows_would_be_lost():
+    output, feed = os.pipe()
+    os.write(feed, WIDE.encode())
+    os.close(feed)
+    with os.fdopen(output), pytest.raises(InputError, match="a pipe cannot be read twice"):
+        read_tags([Path(f"/dev/fd/{output}")], UTC)
 
 
 def test_a_legacy_encoding_can_be_named(history):
@@ -214,6 +224,18 @@ def test_a_workbooks_own_numbers_are_never_thousands(history):
 )
 def test_the_configured_names_decide_a_legacy_encoding(history, tag, encoding):
     assert history(f"time;{tag}\n{T0};7\n".encode(encoding), tags=[tag]) == {tag: [(T0, 7)]}
+
+
+@pytest.mark.parametrize("title", ["", "Presión;Caudal m³/h\r\n"])
+def test_a_quality_heading_in_a_legacy_encoding_still_judges_its_values(history, title):
+    rows = "".join(f"2024-03-14T08:{minute:02}:00Z;1,5;{'Gut' if minute else 'Bad'}\r\n" for minute in range(60))
+    found = history((title + "Zeit;A;Qualität\r\n" + rows).encode("cp1252"))
+    assert [value for _, value in found["A"]] == [None] + [1.5] * 59
+
+
+def test_without_names_a_western_export_keeps_its_letters(save):
+    rows = "".join(f"2024-03-14T08:{minute:02}:00Z;{minute},5\r\n" for minute in range(60))
+    assert list(read_tags(save(f"time;Kühler °C\r\n{rows}".encode("cp1252")), UTC).history) == ["Kühler °C"]
 
 
 @pytest.mark.parametrize("resaved", ["1,001", "1.001", "1 001", "1,001.00"])

@@ -25,6 +25,7 @@ HEAD_BYTES = 1 << 20
 CHUNK_CELLS = 1 << 16
 MOST_COLUMNS = 16_384
 SEPARATORS = "\t;|,"  # a tie goes to the earlier one, since a comma may be a decimal mark
+UNICODE = ("ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32")
 CODE_PAGES = (*(f"cp{page}" for page in range(1250, 1258)), "cp850", "cp866", "gbk", "cp932", "cp949", "cp950")
 WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
@@ -52,12 +53,15 @@ def open_sheets(path: Path, encoding: str | None, tags: Collection[str] = ()) ->
     """Of the encodings that a text file could have, the one that spells most of `tags` is taken."""
     try:
         with path.open("rb") as file:
+            if not file.seekable():  # a second reading would go on where this one stopped
+                raise InputError(f"{path}: a pipe cannot be read twice; save it as a file, and name that")
             start = file.read(HEAD_BYTES) + file.readline(HEAD_BYTES)
             start += file.read(start.startswith(codecs.BOM_UTF16_LE))  # the second byte of that line end
         if start.startswith(WORKBOOK_SIGNATURES):
             yield from _workbook(path)
         else:
-            yield _text(path, start, encoding, [tag.casefold() for tag in tags if not tag.isascii()])
+            # A garbled quality heading would let bad samples pass, so it counts as a name too.
+            yield _text(path, start, encoding, ["qualität", *(tag.casefold() for tag in tags if not tag.isascii())])
     except OSError as error:
         raise InputError(f"{path}: cannot read it: {error.strerror or error}") from None
     except (CalamineError, csv.Error) as error:
@@ -67,8 +71,10 @@ def open_sheets(path: Path, encoding: str | None, tags: Collection[str] = ()) ->
 def _text(path: Path, start: bytes, legacy: str | None, tags: list[str]) -> Sheet:
     if not start.strip():
         raise InputError(f"{path}: the file is empty; export it again")
-    # Tag names are not prose, so the ranking says little; text that is valid UTF-8 is hardly ever anything else.
-    guess = min(charset_normalizer.from_bytes(start, threshold=1), key=lambda g: g.encoding != "utf_8", default=None)
+    # An export has too few letters for the library to tell code pages apart, so the tags' names decide among those.
+    # Text that is valid UTF-8 is hardly ever anything else.
+    guesses = charset_normalizer.from_bytes(start, threshold=1, cp_isolation=[*UNICODE, *CODE_PAGES])
+    guess = min(guesses, key=lambda g: g.encoding != "utf_8", default=None)
     encoding = guess.encoding if guess else "ascii"
     if not encoding.startswith("utf"):
         choices = encoding.replace("ascii", "utf_8"), *CODE_PAGES
@@ -106,7 +112,7 @@ def _text(path: Path, start: bytes, legacy: str | None, tags: list[str]) -> Shee
 
 
 def _spelt(tags: list[str], start: bytes, encoding: str) -> int:
-    text = start.decode(encoding, "replace").casefold() if tags else ""
+    text = start.decode(encoding, "replace").casefold()
     return sum(tag in text for tag in tags[:20])
 
 
