@@ -11,7 +11,7 @@ from pydantic import AfterValidator, ByteSize, Field, field_validator, model_val
 from estimand.config.advice import AdviceConfig
 from estimand.config.advice_learning import LearningAdvice
 from estimand.config.connections import Connection, Output, Tag, check_address
-from estimand.config.fields import File, MisplacedError, Name, Patience, Section
+from estimand.config.fields import File, MisplacedError, Name, Patience, Place, Section
 from estimand.config.files import Files
 from estimand.config.repetition import Repetition
 from estimand.config.sensors import SensorConfig
@@ -144,7 +144,9 @@ class Config(Repetition):
                 raise MisplacedError(f"the input '{name}' is both a tag and a sensor; rename one", "tags", name)
             if tag.connection:
                 self._check_address(tag, "tags", name)
+        ids = self.text_tags
         for name, sensor in self.sensors.items():
+            self._check_batch_tags(sensor, ids, "sensors", name)
             for index, output in enumerate(sensor.outputs):
                 self._check_address(output, "sensors", name, "outputs", index)
             for index, period in enumerate(sensor.leave_out):
@@ -159,6 +161,18 @@ class Config(Repetition):
             message = f"sensors feed each other in a cycle ({' -> '.join(circle)}); remove one of these inputs"
             raise MisplacedError(message, "sensors", circle[0], "inputs") from None
         return self
+
+    def _check_batch_tags(self, sensor: SensorConfig, ids: set[str], *place: str | int) -> None:
+        numeric: dict[Place, str | None] = {("inputs", index): tag for index, tag in enumerate(sensor.inputs)}
+        if sensor.batch:
+            numeric["batch", "age"] = sensor.batch.age
+            for tag in sensor.batch.tags:
+                if tag in self.sensors:
+                    raise MisplacedError(f"'{tag}' is both a batch tag and a sensor; rename one", *place, "batch")
+        for key, name in numeric.items():
+            if name in ids:
+                message = f"'{name}' is a batch id, which is read as a name; give a tag that holds a number"
+                raise MisplacedError(message, *place, *key)
 
     def _check_address(self, address: Tag | Output, *place: str | int) -> None:
         name = str(address.connection)
@@ -179,7 +193,7 @@ class Config(Repetition):
         wired = {name for name, tag in self.tags.items() if tag.connection}
         read = {(tag.connection, tag.node or tag.topic): f"the tag '{name}'" for name, tag in self.tags.items()}
         for name, sensor in self.sensors.items():
-            needs: dict[tuple[str | int, ...], str] = {("lab",): sensor.lab}
+            needs: dict[Place, str] = {("lab",): sensor.lab}
             needs |= {("inputs", index): tag for index, tag in enumerate(sensor.inputs) if tag not in self.sensors}
             needs |= {("batch", index): tag for index, tag in enumerate(sensor.batch.tags if sensor.batch else ())}
             for place, tag in needs.items():

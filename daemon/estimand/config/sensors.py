@@ -106,8 +106,6 @@ class SensorConfig(Section):
                 raise MisplacedError(f"'{name}' is listed twice; remove one", "inputs", index)
             if name == self.lab:
                 raise MisplacedError(f"'{name}' is this sensor's lab; remove it from the inputs", "inputs", index)
-            if self.batch and name == self.batch.id:
-                raise MisplacedError(f"'{name}' is the batch id; remove it from the inputs", "inputs", index)
         for name, known in self.dynamics.items():
             if name not in self.inputs:
                 raise MisplacedError(f"'{name}' is not an input; {suggestion(name, self.inputs)}", "dynamics", name)
