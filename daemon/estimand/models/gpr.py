@@ -11,6 +11,7 @@ from estimand.models.evidence import LEVEL_PRIOR, Evidence, Fixed, Linear, Radia
 from estimand.models.predictor import Array, Basis, Indices, Predictor, Scaling
 
 MOST_FOR_EVIDENCE = 500  # rows; its cost is cubic
+BASIS_SIZE = 128  # radial columns
 MOST_CANDIDATES = 3000
 MOST_LINEAR = 64
 LEAST_PIVOT = 1e-7
@@ -61,9 +62,8 @@ def posterior(columns: Array, y: Array, prior: Array) -> tuple[Array, Array]:
 class GPR(Estimator[Predictor]):
     """With `relevance`, each input has its own length scale. Every row counts in the weights."""
 
-    def __init__(self, relevance: bool = True, basis_size: int = 128) -> None:
+    def __init__(self, relevance: bool = True) -> None:
         self.relevance = relevance
-        self.basis_size = basis_size
 
     def _fit(self, x: Array, y: Array, groups: Indices | None) -> Predictor:
         scaling, rows = Scaling.of(x), evenly(len(x), MOST_FOR_EVIDENCE)
@@ -72,7 +72,7 @@ class GPR(Estimator[Predictor]):
         white = Fixed(np.eye(len(rows)), 0.05)
         self.kernel_, (of_noise,), _ = fit_kernel(scaling(x[rows]), target[rows], families, [white])
         noise = math.exp(of_noise[0])
-        basis, prior = self.kernel_.basis(scaling, x, self.basis_size)
+        basis, prior = self.kernel_.basis(scaling, x, BASIS_SIZE)
         columns, missed = basis(x)
         deviation = np.sqrt(noise + missed)
         weights, covariance = posterior(columns / deviation[:, None], target / deviation, prior)

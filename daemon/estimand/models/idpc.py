@@ -17,7 +17,7 @@ KNEE = 1.3
 MOST_CENTRES = 10
 THRESHOLDS = np.linspace(0.90, 0.95, 11)
 FEWEST_SAMPLES = 10  # a shorter batch has no density to speak of
-MOST_BATCHES = 50
+MOST_BATCHES, MOST_SAMPLES = 50, 400  # more are thinned evenly
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,17 +28,14 @@ class Partition:
     """For each mode, whether it is a transition between two steady ones."""
 
 
-def idpc(
-    batches: Sequence[tuple[Array, Array]], count: int | None = None, most_samples: int = 400, improved: bool = True
-) -> Partition:
+def idpc(batches: Sequence[tuple[Array, Array]], count: int | None = None, improved: bool = True) -> Partition:
     """Partition batches, each given as its rising ages and its rows of finite inputs.
 
-    `count` fixes the number of steady modes; otherwise the mode partition index (MPI) chooses it. Batches are thinned
-    evenly to `most_samples`. Without `improved` this is plain density peaks, for comparison: Euclidean distance, the
-    score ρδ and no transitions.
+    `count` fixes the number of steady modes; otherwise the mode partition index (MPI) chooses it. Without
+    `improved` this is plain density peaks, for comparison: Euclidean distance, the score ρδ and no transitions.
     """
     usable = [(ages, x) for ages, x in batches if len(ages) >= FEWEST_SAMPLES and Scaling.of(x).gain.any()]
-    peaks = [_Peaks(*usable[int(at)], most_samples, improved) for at in evenly(len(usable), MOST_BATCHES)]
+    peaks = [_Peaks(*usable[int(at)], improved) for at in evenly(len(usable), MOST_BATCHES)]
     if not peaks:
         return Partition(np.zeros(0), (False,))
     count = min(count or _mode_count(peaks), *(len(batch.ages) for batch in peaks))
@@ -60,8 +57,8 @@ def _mode_count(peaks: list["_Peaks"]) -> int:
 class _Peaks:
     """One batch's density peaks."""
 
-    def __init__(self, ages: Array, x: Array, most_samples: int, improved: bool) -> None:
-        kept = evenly(len(ages), most_samples)
+    def __init__(self, ages: Array, x: Array, improved: bool) -> None:
+        kept = evenly(len(ages), MOST_SAMPLES)
         scaling = Scaling.of(x)
         self.ages, self.z = ages[kept], scaling(x[kept])[:, scaling.gain > 0]
         self.distance = _distances(self.z, improved)

@@ -5,15 +5,15 @@ from numpy.typing import ArrayLike
 
 from estimand.models.predictor import Array, Scaling
 
+BINS = 400
 
-def least_error_cuts(
-    ages: Array, x: Array, batches: ArrayLike, count: int, least_share: float = 0.05, bins: int = 400
-) -> Array:
+
+def least_error_cuts(ages: Array, x: Array, batches: ArrayLike, count: int, least_share: float = 0.05) -> Array:
     """The boundaries of `count` modes with the least squared distance of the rows to their mode's mean (SQE).
 
     `batches` labels each row, and each batch is standardised on its own. A mode holds at least `least_share` of the
-    rows. There are fewer modes where more do not fit or gain nothing. The result is exact up to `bins` distinct
-    ages; beyond that, it is exact among cuts at `bins` quantiles of age.
+    rows. There are fewer modes where more do not fit or gain nothing. The result is exact up to BINS distinct
+    ages; beyond that, it is exact among cuts at BINS quantiles of age.
     """
     if not (np.isfinite(ages).all() and np.isfinite(x).all()):
         raise ValueError("ages and inputs must be finite")
@@ -24,8 +24,8 @@ def least_error_cuts(
         z[rows] = Scaling.of(x[rows])(x[rows])
 
     starts = np.unique(ages)
-    if len(starts) > bins:
-        starts = np.unique(np.quantile(ages, np.arange(bins) / bins, method="lower"))
+    if len(starts) > BINS:
+        starts = np.unique(np.quantile(ages, np.arange(BINS) / BINS, method="lower"))
     place = np.searchsorted(starts, ages, side="right")
     sizes = np.cumsum(np.bincount(place))
     sums = np.column_stack([np.cumsum(np.bincount(place, column)) for column in z.T])

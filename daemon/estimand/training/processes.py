@@ -8,7 +8,7 @@ import numpy as np
 from estimand.models.arma import Arma, Component
 from estimand.models.estimator import folds
 from estimand.models.evidence import LEVEL_PRIOR, Drift, Evidence, Fixed, Linear, Term
-from estimand.models.gpr import MOST_FOR_EVIDENCE, Kernel, fit_kernel
+from estimand.models.gpr import BASIS_SIZE, MOST_FOR_EVIDENCE, Kernel, fit_kernel
 from estimand.models.member import Member, Track
 from estimand.models.predictor import Array, Basis, Indices, Scaling
 from estimand.models.schedule import Schedule
@@ -18,7 +18,6 @@ from estimand.training.dataset import Dataset
 
 FOLDS = 4
 FEWEST_IN_MODE = 3
-BASIS_SIZE = 128
 MOST_RADIAL = 320  # over all modes; the filter's cost grows with the square of its state
 RATE_STRETCHES = (0.1, 0.25)
 

@@ -17,7 +17,7 @@ from estimand.training.conditioning import Correction, correct
 from estimand.training.dataset import Dataset
 from estimand.training.processes import FOLDS, labs_of
 
-CHOICES = ("gamma", "components", "neighbours")  # what an estimator picks by held-out data where it is not told
+CHOICES = ("gamma", "components")  # what RVM and PLS pick by held-out data; their folds need not pick again
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +48,7 @@ class Regression:
         estimator = clone(self.estimator) if self.estimator and np.ptp(x, axis=0).any() else None
         predictor = _fit(estimator, x, labs.y, labs.groups)
         if estimator:
-            settled = {key: getattr(estimator, f"{key}_", None) for key in CHOICES if key in estimator.get_params()}
+            settled = {key: getattr(estimator, f"{key}_") for key in CHOICES if hasattr(estimator, f"{key}_")}
             estimator = clone(estimator).set_params(**settled)
         errors = np.full(len(data), np.nan)
         for kept, held in folds(len(labs), labs.groups, FOLDS):
