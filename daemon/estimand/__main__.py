@@ -1,3 +1,14 @@
-from estimand.cli.main import main
+"""The program's entry. It imports nothing up front, so that Ctrl-C is quiet while the commands load too."""
 
-main()
+
+def main() -> None:
+    try:
+        from estimand.cli import main as commands
+
+        commands.main()
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
+
+
+if __name__ == "__main__":
+    main()

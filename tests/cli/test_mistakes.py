@@ -1,6 +1,8 @@
 """Slips at the command line get a message that names them, and change nothing."""
 
-from importlib.metadata import version
+import subprocess
+import sys
+from importlib.metadata import PackagePath, distribution, version
 from pathlib import Path
 
 import pytest
@@ -52,6 +54,30 @@ def test_a_lab_that_is_named_may_be_quicker_than_the_tags():
 
 def test_the_version():
     assert estimand("--version").stdout == f"estimand {version('estimand')}\n"
+
+
+@pytest.mark.parametrize("listed", [[], ["gone/share/estimand/README.md"]])
+def test_missing_examples_are_named(listed, monkeypatch):
+    files = [PackagePath(name) for name in listed]
+    for file in files:
+        file.dist = distribution("estimand")
+    monkeypatch.setattr("importlib.metadata.files", lambda _: files)
+    with pytest.raises(InputError, match="no folder share/estimand"):
+        estimand("examples")
+
+
+def test_ctrl_c_while_the_commands_load_is_quiet():
+    program = (
+        "import runpy, signal, sys\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "def interrupt(event, given):\n"
+        "    if event == 'import' and given[0] == 'typer':\n"
+        "        signal.raise_signal(signal.SIGINT)\n"
+        "sys.addaudithook(interrupt)\n"
+        "runpy.run_module('estimand', run_name='__main__')\n"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (130, "")
 
 
 def test_the_example_curve_advises_on_the_simulated_plant():

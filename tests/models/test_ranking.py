@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from estimand.models.ranking import Rank, rank_inputs, relative_errors
+from estimand.models.ranking import Rank, rank_inputs
 
 
 def test_strength_is_the_share_of_pairs_in_order():
@@ -17,8 +17,3 @@ def test_strength_is_the_share_of_pairs_in_order():
 
 def test_nothing_explains_a_constant():
     assert rank_inputs(np.arange(7.0)[:, None], np.full(7, 0.1)) == [Rank(0, 0.0, 0)]
-
-
-def test_relative_errors_leave_out_zeros_and_gaps():
-    assert relative_errors(np.array([10, -4, 0, 1.0]), np.array([11, -2, 5, np.nan])) == pytest.approx((0.3, 0.5))
-    assert np.isnan(relative_errors(np.zeros(2), np.ones(2))).all()

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from estimand.cli.terminal import ConfigFile, chosen_sensors
+from estimand.words import counted
 
 
 class Kind(StrEnum):
@@ -43,5 +44,5 @@ def audit(
         for time, who, action, subject, detail in events[-last:]
     ]
     if len(events) > last:
-        print(f"The last {last} changes; --last shows more, and --kind fewer.")
+        print(f"The last {counted(last, 'change')}; --last shows more, and --kind fewer.")
     return print(*table([("TIME", "WHO", "ACTION", "WHAT"), *rows]), sep="\n")

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from estimand.cli.terminal import ConfigFile
+from estimand.cli.terminal import RENEW_WITHIN, ConfigFile
 from estimand.errors import InputError, suggestion
 from estimand.times import format_duration, format_time
+from estimand.words import counted
 
 if TYPE_CHECKING:
     from estimand.config.plant import Config
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
 
 MOST_LISTED = 200
 LONGEST_VALUE = 32
-RENEW_WITHIN = 30 * 86400
 
 
 def check(
@@ -60,7 +60,7 @@ def check(
                 print(f"  Renew the {whose} certificate: it is valid until {time.strftime('%F', time.gmtime(expiry))}.")
         print()
     if not browse:
-        print(f"{problems or 'No'} problem{'' if problems == 1 else 's'}.")
+        print(f"{counted(problems, 'problem')}." if problems else "No problems.")
     raise typer.Exit(1 if problems else 0)
 
 

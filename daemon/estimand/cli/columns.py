@@ -38,7 +38,3 @@ def number(value: float | None, digits: int = 4) -> str:
 def stamp(time: float) -> str:
     """To the second."""
     return format_time(math.floor(time))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"

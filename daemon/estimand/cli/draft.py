@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Iterable
 
-from estimand.cli.tag_table import shown
 from estimand.config.files import Files
+from estimand.links.tally import printable
 from estimand.training.survey import Proposal, Survey
 
 SCHEMA_FILE = "estimand.schema.json"
@@ -35,7 +35,7 @@ def wrapped(start: str, items: Iterable[str], indent: str, width: int) -> list[s
 def left_out_lines(found: Survey, margin: str, most: int) -> list[str]:
     lines = []
     for why, names in list(found.left_out.items())[:MOST_NAMED]:
-        names = [shown(name)[:200] for name in dict.fromkeys(names)]
+        names = [printable(name)[:200] for name in dict.fromkeys(names)]
         more = [f"and {len(names) - most} more"] * (len(names) > most)
         lines += wrapped(f"{margin}{why}:", names[:most] + more, margin + "  ", 80)
     return lines

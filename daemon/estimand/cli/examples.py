@@ -2,10 +2,14 @@
 
 from pathlib import Path
 
+from estimand.errors import InputError
+
 
 def examples() -> None:
     """Print the folder with the example configs, dashboards, alerts, systemd unit and manual."""
     from importlib.metadata import files
 
-    readme = next(file for file in files("estimand") or () if file.match("share/estimand/README.md"))
-    print(Path(str(readme.locate())).resolve().parent)
+    for file in files("estimand") or ():
+        if file.match("share/estimand/README.md") and (readme := Path(str(file.locate()))).exists():
+            return print(readme.resolve().parent)
+    raise InputError("this install has no folder share/estimand; install estimand again with pip")

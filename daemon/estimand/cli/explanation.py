@@ -2,7 +2,7 @@
 
 import math
 
-from estimand.cli.columns import counted, number, say, stamp, table
+from estimand.cli.columns import number, say, stamp, table
 from estimand.engine.correction import Verdict
 from estimand.engine.gauge import Health
 from estimand.engine.scanner import Reading
@@ -10,6 +10,7 @@ from estimand.engine.vocabulary import Reason
 from estimand.store.record import Recorded
 from estimand.store.view import View
 from estimand.times import format_duration, format_time
+from estimand.words import counted
 
 MOST_LABS = 8
 MEANINGS = {

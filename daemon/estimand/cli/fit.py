@@ -32,7 +32,8 @@ def fit(
         raise InputError("give --history FILE and --labs FILE, or --recorded for the daemon's own record")
     from estimand.cli import reporting
     from estimand.cli.tag_table import print_notable
-    from estimand.history.reading import read_history, read_labs, summarise
+    from estimand.history.reading import read_history, read_labs
+    from estimand.history.summary import summarise
     from estimand.report.sensors import failed_part, fit_part
     from estimand.service.past import with_record
     from estimand.store.models import ModelShelf

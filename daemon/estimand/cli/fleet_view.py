@@ -6,7 +6,8 @@ from enum import IntEnum
 
 from rich.cells import cell_len
 
-from estimand.cli.columns import WIDTH, counted, number, say, stamp, table
+from estimand.cli.columns import WIDTH, number, say, stamp, table
+from estimand.cli.terminal import RENEW_WITHIN
 from estimand.engine.scores import Score, score
 from estimand.engine.vocabulary import Estimate, Lab, Reason, Status
 from estimand.errors import InputError
@@ -14,9 +15,9 @@ from estimand.service.chores import fingerprint
 from estimand.store.models import ModelShelf
 from estimand.store.view import View
 from estimand.times import format_duration
+from estimand.words import counted
 
 FEWEST_SCORED = 10
-RENEW_WITHIN = 30 * 86400
 MOST_NAMED = 5
 HEADINGS = ("SENSOR", "STATUS", "VALUE", "90% RANGE", "BATCH/MODE", "LAB", "AGE", "ERR/HOLD", "MODEL")
 NUMBERS = (2, 3, 5, 6, 7)

@@ -9,6 +9,7 @@ import typer
 
 from estimand.cli import terminal
 from estimand.errors import InputError, suggestion
+from estimand.words import counted
 
 if TYPE_CHECKING:
     from estimand.config.plant import Config
@@ -88,15 +89,17 @@ def _drafted(
     settings: "Config", history_files: list[Path], lab_files: list[Path], lab_tags: list[str], batch: str | None
 ) -> str:
     from estimand.cli import draft
-    from estimand.cli.tag_table import shown, tag_table
+    from estimand.cli.tag_table import tag_table
     from estimand.history.batch_ids import HEADING
-    from estimand.history.reading import read_all_labs, read_tags, summarise
+    from estimand.history.reading import read_all_labs, read_tags
+    from estimand.history.summary import summarise
+    from estimand.links.tally import printable
     from estimand.training.survey import survey
 
     read = read_tags(history_files, settings.zone, settings.files)
     if not (history := read.history):
         raise InputError(f"{history_files[0]}: no tag has a sample; export it again")
-    chosen = _spelt("--batch", batch, list(history)) if batch not in (None, "none") else None
+    chosen = _batch_tag(batch, list(history)) if batch not in (None, "none") else None
     texts, ids = _batch_ids(settings, history_files, history, chosen)
     evident = [tag for tag in ids if HEADING.search(tag)] or list(ids)
     if batch is None and len(evident) == 1:
@@ -105,8 +108,10 @@ def _drafted(
 
     results = read_all_labs(lab_files, settings.zone, settings.files, lab_tags or None)
     notes = read.notes + results.notes
-    for note in notes[:MOST_NOTES] + [f"and {len(notes) - MOST_NOTES} more notes"] * (len(notes) > MOST_NOTES):
-        print(shown(_as_options(note)))
+    for note in notes[:MOST_NOTES]:
+        print(printable(_as_options(note)))
+    if len(notes) > MOST_NOTES:
+        print(f"and {counted(len(notes) - MOST_NOTES, 'more note')}")
     if not results.labs:
         raise InputError("No config is written without lab results; name a file that has some with --labs")
     found = survey(history, results.labs, ids, chosen)
@@ -123,19 +128,19 @@ def _drafted(
             f"No config is written: every lab has {fewest} results or more, and no tag over {most} samples. "
             "Are --history and --labs swapped? If not, name the lab's columns with --lab"
         )
-    print(f"\nSensors, {f'with the batch id {shown(chosen)}' if chosen else 'for a continuous unit'}:")
+    print(f"\nSensors, {f'with the batch id {printable(chosen)}' if chosen else 'for a continuous unit'}:")
     for name, one in list(zip(draft.sensor_names(found.sensors), found.sensors, strict=True))[: draft.MOST_NAMED]:
-        print(f"  {name}: {len(one.inputs)} inputs, about {one.results} lab results, every {one.every}")
+        print(f"  {name}: {counted(len(one.inputs), 'input')}, about {one.results} lab results, every {one.every}")
     if len(found.sensors) > draft.MOST_NAMED:
         print(f"  and {len(found.sensors) - draft.MOST_NAMED} more")
     return draft.draft(found, settings.timezone, settings.files, chosen, results.assumed_delay)
 
 
-def _spelt(option: str, name: str, known: list[str]) -> str:
+def _batch_tag(name: str, known: list[str]) -> str:
     for tag in sorted(known, key=lambda tag: tag != name):
         if tag.casefold() == name.strip().casefold():
             return tag
-    raise InputError(f"{option}: the history has no tag '{name}'; {suggestion(name, known)}")
+    raise InputError(f"--batch: the history has no tag '{name}'; {suggestion(name, known)}")
 
 
 def _batch_ids(

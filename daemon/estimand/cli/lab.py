@@ -28,6 +28,7 @@ def list_results(
     last: Annotated[int, typer.Option(min=1, max=10**9, help="How many results to show for each sensor.")] = 20,
 ) -> None:
     """Show the results in the ledger, and what the live model made of each."""
+    from estimand.cli.columns import table
     from estimand.config.loading import load_config
     from estimand.store.database import explained
     from estimand.store.ledger import Dating
@@ -55,9 +56,7 @@ def list_results(
                 rows.append((sensor, *times, value, expected, outcome.verdict if outcome else unjudged, who, note))
     if len(rows) == 1:
         return print("There are no lab results yet.")
-    # Plain columns that are never folded, so that a time can be copied into `withdraw`.
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return print("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
+    return print(*table(rows), sep="\n")
 
 
 # A value such as -1.5 is not an option.

@@ -3,13 +3,14 @@
 import shlex
 from pathlib import Path
 
-from estimand.cli.columns import counted, number, say, stamp, table
+from estimand.cli.columns import number, say, stamp, table
 from estimand.config.plant import Config
 from estimand.engine.model import Model
 from estimand.engine.scores import FEWEST_COMPARED, Comparison, compare
 from estimand.errors import InputError
 from estimand.store.models import ModelShelf
 from estimand.store.view import View
+from estimand.words import counted
 
 ROLES = ("live", "shadow", "catching up")
 

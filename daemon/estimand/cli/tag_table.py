@@ -3,18 +3,15 @@
 from rich.cells import cell_len
 
 from estimand.history.summary import Stretch, TagSummary
+from estimand.links.tally import printable
 from estimand.times import format_duration, format_time
+from estimand.words import counted
 
 MOST_ROWS = 50
 NAME_WIDTH = 18
 ROW = "{:>10} {:>7} {:>8} {:>7} {:>12} {:>12}"
 # The share of bad samples, and of the span in one gap or one flat stretch, that deserves notice.
 MUCH_BAD, LONG_GAP, LONG_FLAT = 0.05, 0.1, 0.25
-
-
-def shown(name: str) -> str:
-    """A name from a file cannot steer the terminal, or end a comment."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in name)
 
 
 def trouble(tag: TagSummary) -> float:
@@ -31,14 +28,14 @@ def tag_table(tags: dict[str, TagSummary]) -> list[str]:
     for name, tag in tags.items():
         if name not in chosen:
             continue
-        if cell_len(label := shown(name)[:200]) > NAME_WIDTH:
+        if cell_len(label := printable(name)[:200]) > NAME_WIDTH:
             lines.append(label)
             label = ""
         span = format_time(tag.first)[:10], format_duration(tag.last - tag.first)
         cells = ROW.format(*span, tag.samples, tag.bad or "-", _stretches(tag.gaps), _stretches(tag.flat))
         lines.append(label + " " * (NAME_WIDTH + 1 - cell_len(label)) + cells)
     if len(tags) > len(chosen):
-        lines.append(f"and {len(tags) - len(chosen)} more tags, in no worse a state")
+        lines.append(f"and {counted(len(tags) - len(chosen), 'more tag')}, in no worse a state")
     return lines
 
 

@@ -1,4 +1,4 @@
-"""What the commands that work on files share: their options, progress and printing."""
+"""What the commands share: their options, progress and printing."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -11,6 +11,8 @@ import typer
 
 from estimand.errors import InputError, suggestion
 from estimand.times import parse_time
+
+RENEW_WITHIN = 30 * 86400  # of a certificate's end
 
 
 def _no_export(path: Path) -> Path:

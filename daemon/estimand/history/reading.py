@@ -14,19 +14,7 @@ from estimand.history.cells import Names
 from estimand.history.labs import LabFile, gather_labs
 from estimand.history.merging import merge
 from estimand.history.series import History
-from estimand.history.summary import TagSummary, summarise
 from estimand.history.tables import Job, Track, read_tracks
-
-__all__ = [
-    "HistoryFile",
-    "LabFile",
-    "TagSummary",
-    "read_all_labs",
-    "read_history",
-    "read_labs",
-    "read_tags",
-    "summarise",
-]
 
 log = logging.getLogger(__name__)
 DEFAULTS = Files()

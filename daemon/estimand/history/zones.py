@@ -11,7 +11,7 @@ from estimand.history.stamps import DAY
 from estimand.times import MICROSECONDS
 
 QUARTER = 900 * MICROSECONDS  # clocks change on the quarter hour
-UNKNOWN, FIRST, SECOND = -1, 0, 1
+UNKNOWN, SECOND = -1, 1  # the first pass is 0
 
 
 @lru_cache(maxsize=1 << 17)

@@ -1,4 +1,4 @@
-"""Which inputs tell high quality from low, and errors relative to the lab."""
+"""Which inputs tell high quality from low."""
 
 from dataclasses import dataclass
 
@@ -24,13 +24,3 @@ def rank_inputs(x: Array, y: Array) -> list[Rank]:
         excess = round(float(roc_auc_score(high, values)) - 0.5, 12) if 0 < high.sum() < len(y) else 0.0
         ranks.append(Rank(column, abs(excess), int(np.sign(excess))))
     return sorted(ranks, key=lambda rank: -rank.strength)
-
-
-def relative_errors(measured: Array, estimated: Array) -> tuple[float, float]:
-    """The mean and the maximum of |error / measured|, as fractions.
-
-    Pairs with a measured zero or a NaN have no relative error and are left out. With none left, both are NaN.
-    """
-    usable = (measured != 0) & np.isfinite(measured) & np.isfinite(estimated)
-    errors = np.abs(estimated[usable] / measured[usable] - 1)
-    return (float(errors.mean()), float(errors.max())) if len(errors) else (np.nan, np.nan)

@@ -41,6 +41,8 @@ class Workbench:
             replace(one, features=np.where(one.features < 0, -1, used.searchsorted(one.features))) for one in members
         )
         gains, slopes = self._gains(blend)
+        # Labs that were left out count as fitted too, unless they came after the training data.
+        end = max(study.scans.last_time, study.labs[-1].sampled)
         seen = [lab.sampled for lab in study.labs] + [left.lab.sampled for left in study.left_out]
         model = Model(
             id="",
@@ -59,9 +61,7 @@ class Workbench:
             final=study.final,
             reach=study.reach,
             lab_overdue=self._overdue() if members[0].corrects and not study.final else math.inf,
-            fitted_labs=np.array(
-                sorted(time for time in seen if time <= max(study.scans.last_time, seen[len(study.labs) - 1]))
-            ),
+            fitted_labs=np.array(sorted(time for time in seen if time <= end)),
             trained_from=study.scans.first_time,
             trained_until=study.scans.last_time,
         )

@@ -131,7 +131,7 @@ def fit_sensor(settings: SensorConfig, study: Study, progress: Progress, jobs: i
         for one in trials
     ]
     narrowing = bench.narrowing(validation, chosen, blends[0], stages) if stages else []
-    card = _scorecard(bench, study, validation.held, blends)
+    card = _scorecard(bench, validation.held, blends)
     left_out.sort(key=lambda left: left.lab.sampled)
     return Fit(model, Yardsticks(linear, last_lab), study, card, scores, ranking, slopes, left_out, notes, narrowing)
 
@@ -176,7 +176,8 @@ def _usual_wait(data: Dataset) -> float:
     return 1.5 * data.gap + float(np.median(np.maximum(data.reported - data.times, 0.0)))
 
 
-def _scorecard(bench: Workbench, study: Study, held: Dataset, blends: list[Blend]) -> Scorecard:
+def _scorecard(bench: Workbench, held: Dataset, blends: list[Blend]) -> Scorecard:
+    study = bench.study
     own, linear, last_lab = (one.held_out for one in blends)
     half: Array = NORMAL_QUANTILE * own.deviation
     levels = (own.value, own.value - half, own.value + half, last_lab.value, linear.value)

@@ -21,6 +21,7 @@ from estimand.training.fitting import Fit, fit_sensor
 from estimand.training.playback import Progress
 from estimand.training.scorecard import Yardsticks
 from estimand.training.study import prepare
+from estimand.words import counted
 
 YARDSTICKS = "yardsticks.bin"
 MOST_JOBS = 8
@@ -37,19 +38,20 @@ def fit_fleet(
     while order.is_active():
         ready = order.get_ready()
         work = [_job(config, name, history, labs, failed) for name in ready]
-        if len(ready) < jobs:
-            fits = (job(partial(_named, progress, name), jobs) for name, job in zip(ready, work, strict=True))
-        else:
-            progress(f"fitting {len(ready)} sensors", 0.0)
+        side_by_side, doing = len(ready) >= jobs, f"fitting {counted(len(ready), 'sensor')}"
+        if side_by_side:
+            progress(doing, 0.0)
             fits = Parallel(jobs, return_as="generator")(delayed(job)(_silent, 1) for job in work)
+        else:
+            fits = (job(partial(_named, progress, name), jobs) for name, job in zip(ready, work, strict=True))
         for done, (name, fit) in enumerate(zip(ready, fits, strict=True), 1):
             if isinstance(fit, Fit):
                 saved = ModelShelf(config, name).save(fit.model, {YARDSTICKS: pack(fit.yardsticks)})
                 fit = replace(fit, model=saved)
             else:
                 failed.add(name)
-            if len(ready) >= jobs:
-                progress(f"fitting {len(ready)} sensors", done / len(ready))
+            if side_by_side:
+                progress(doing, done / len(ready))
             yield name, fit
         order.done(*ready)
 
@@ -95,17 +97,18 @@ def _job(config: Config, name: str, history: History, labs: list[Lab], failed: s
 def _fit(
     config: Config, name: str, history: History, labs: list[Lab], failed: set[str], progress: Progress, jobs: int
 ) -> Fit | InputError:
+    feeders = sources(config, name)
     try:
-        if broken := failed.intersection(sources(config, name)):
+        if broken := failed.intersection(feeders):
             raise InputError(f"{name}: not fitted, because its input {min(broken)} could not be")
         with threadpool_limits(1):
             history, notes = dict(history), []
-            for source in (one for one in config.scan_order() if one in sources(config, name)):
+            for source in (one for one in config.scan_order() if one in feeders):
                 step = partial(_named, progress, f"its input {source}")
                 model = newest_model(config, source)
                 history[source], held_out = held_out_estimates(source, config, model, history, labs, step, jobs)
                 if not held_out:
-                    notes.append(f"{source} has too few labs to hold any out, so these figures are too hopeful")
+                    notes.append(f"these figures are too hopeful: {source} has too few labs to hold any out")
             study = prepare(name, config, history, labs, progress)
             return fit_sensor(config.sensors[name], replace(study, notes=study.notes + notes), progress, jobs)
     except InputError as error:

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from estimand.engine.model import Model
 from estimand.models.predictor import Array
-from estimand.models.ranking import relative_errors
 
 CLEAR_GAIN = 0.95  # of the last lab's RMSE; anything above is no better in practice
 
@@ -46,7 +45,10 @@ class Scorecard:
         return np.abs(self.lab) * len(self) <= 0.01 * float(np.abs(self.lab).sum())
 
     def relative_errors(self, values: Array) -> tuple[float, float]:
-        return relative_errors(self.lab[~self.near_zero], values[~self.near_zero])
+        """The mean and the maximum of |error / lab|, as fractions; NaN where no lab has one."""
+        usable = ~self.near_zero & np.isfinite(values)
+        errors = np.abs(values[usable] / self.lab[usable] - 1)
+        return (float(errors.mean()), float(errors.max())) if len(errors) else (np.nan, np.nan)
 
     @property
     def coverage(self) -> float:

@@ -18,6 +18,7 @@ from estimand.times import format_duration, format_time, parse_time
 from estimand.training.habits import despiked, sampling_habits, with_motion
 from estimand.training.playback import Progress
 from estimand.training.scans import Scans, scan_history
+from estimand.words import counted
 
 FEWEST_LABS = 15
 FEWEST_BATCHES = 3
@@ -59,7 +60,7 @@ def standing(labs: list[Lab], tag: str) -> list[Lab]:
 
 
 def pair(times: Array, ages: Array, sampled: Array, reach: LabReach) -> Indices:
-    """Each sample time's scan, by the engine's rule; −1 where it has none."""
+    """Each sample time's scan, as the engine's `LabQueue` picks it; −1 where it has none."""
     sampleable = np.flatnonzero(ages >= reach.least_age)
     last = np.append(sampleable, -1)[times[sampleable].searchsorted(sampled, "right") - 1]
     return np.where((last >= 0) & (sampled - np.append(times, np.nan)[last] <= reach.within), last, -1)
@@ -114,7 +115,7 @@ def _one_at_each_end(scans: Scans, sampled: Array, reach: LabReach) -> bool:
     at, within = at[at >= 0], within[at >= 0]
     ends = np.array([span.stop - 1 for span in scans.spans()])
     late = scans.ages[at] >= 0.9 * scans.ages[ends[ends.searchsorted(at)]]
-    near = within - scans.times[at] <= np.quantile(np.diff(scans.times).clip(0), 1.0) + 0.1 * reach.within
+    near = within - scans.times[at] <= np.diff(scans.times).max(initial=0) + 0.1 * reach.within
     return bool(len(at) and np.mean(late & near) > 0.8 and len(at) < 1.5 * len(np.unique(scans.serials[at])))
 
 
@@ -172,13 +173,13 @@ def _check_labs(name: str, config: Config, study: Study) -> None:
         lost = "".join(f"; {reasons.count(why)} left out: {why}" for why in dict.fromkeys(reasons))
         raise InputError(
             f"{name}: a fit needs at least {FEWEST_LABS} results of {settings.lab}, and does well from about 100; "
-            f"{count} are usable{lost}. The history runs from {format_time(scans.first_time)} "
-            f"to {format_time(scans.last_time)}"
+            f"{count} {'is' if count == 1 else 'are'} usable{lost}. "
+            f"The history runs from {format_time(scans.first_time)} to {format_time(scans.last_time)}"
         )
     if settings.batch and (batches := len(np.unique(scans.serials[study.at]))) < FEWEST_BATCHES:
         raise InputError(
             f"{name}: a fit needs labs from at least {FEWEST_BATCHES} batches, and does well from about 20; "
-            f"{batches} have both a known start and labs"
+            f"it found {counted(batches, 'batch')} with both a known start and labs"
         )
     if not np.ptp(study.values):
         raise InputError(f"{name}: every result of {settings.lab} is {study.values[0]:g}, so there is nothing to learn")

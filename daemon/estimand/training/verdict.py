@@ -11,6 +11,7 @@ from estimand.times import format_duration, format_time
 from estimand.training.fitting import Fit
 from estimand.training.replaying import REASONS, Trace
 from estimand.training.scorecard import CLEAR_GAIN, Scorecard
+from estimand.words import counted
 
 FEW_LABS = 20
 MOST_LISTED = 5
@@ -45,7 +46,7 @@ def of_scores(card: Scorecard, *, batches: bool) -> list[str]:
         own, last, linear = (card.rmse(values) for values in (card.value, card.last_lab, card.linear))
         mean, most = card.relative_errors(card.value)
         lines += [
-            f"RMSE {own:.3g} on {len(card)} labs, each scored before it was used; "
+            f"RMSE {own:.3g} on {counted(len(card), 'lab')}, each scored before it was used; "
             f"{HOLDING[batches]} gives {last:.3g}, and a linear model {linear:.3g}.",
             f"R² {min(card.r2, 0.9999):.4f}; the 90% interval held {card.coverage:.0%} of the labs; "
             f"relative error {mean:.1%} on average and {most:.1%} at most.",
@@ -73,7 +74,7 @@ def of_fit(fit: Fit) -> list[str]:
     for why, count in Counter(left.why for left in fit.left_out).items():
         listed = [f"{format_time(one.lab.sampled)} ({one.lab.value:g})" for one in fit.left_out if one.why == why]
         more = ", ..." if count > MOST_LISTED else ""
-        lines.append(f"{count} lab{'s' * (count > 1)} left out, {why}: {', '.join(listed[:MOST_LISTED])}{more}.")
+        lines.append(f"{counted(count, 'lab')} left out, {why}: {', '.join(listed[:MOST_LISTED])}{more}.")
     return lines + [f"{note[0].upper()}{note[1:]}." for note in fit.notes]
 
 
@@ -85,7 +86,7 @@ def of_replay(trace: Trace) -> list[str]:
     shares = {status: sum(n for why, n in reasons.items() if why.status is status) / len(times) for status in Status}
     causes = ", ".join(f"{why} {count}" for why, count in reasons.most_common() if why is not Reason.OK)
     lines = [
-        f"{len(times)} scans, {format_time(times[0])} to {format_time(times[-1])}: "
+        f"{counted(len(times), 'scan')}, {format_time(times[0])} to {format_time(times[-1])}: "
         + ", ".join(f"{share:.1%} {status}" for status, share in shares.items())
         + (f" ({causes})." if causes else ".")
     ]
