@@ -133,7 +133,7 @@ def test_a_replay_without_labs_says_that_it_is_not_scored(fitted, tmp_path):
     assert {"good", "uncertain", "bad"} <= figure_texts(html)
 
 
-@pytest.mark.parametrize(("minute", "says"), [(1499, "1 scans"), (9000, "No scan falls after"), (0, "in-sample")])
+@pytest.mark.parametrize(("minute", "says"), [(1499, "1 scan,"), (9000, "No scan falls after"), (0, "in-sample")])
 def test_a_replay_of_any_period_has_a_page(fitted, tmp_path, minute, says):
     start = format_time(START + 60 * minute)
     assert says in written(estimand("replay", *fitted[0], "--out", tmp_path / "out.csv", "--from", start))

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from estimand.words import counted
+
 PAST_BATCHES = 10
 
 
@@ -47,7 +49,7 @@ def simulate(
         write_files(write, addresses, past_batches, seed)
         config, history, labs = (shlex.quote(str(write / name)) for name in (CONFIG, HISTORY, LABS))
         mqtt = f"--broker {shlex.quote(broker)}" if broker else f"--mqtt-port {mqtt_port}"
-        print(f"Wrote the history, the labs and a config to {write}. Next:")
+        print(f"Wrote {counted(past_batches, 'batch')} and a config. Next:")
         print(f"  estimand fit {config} --history {history} --labs {labs}")
         print(f"  estimand simulate --past-batches {past_batches} --seed {seed} --opcua-port {opcua_port} {mqtt}")
         print(f"and, in another terminal:\n  estimand check {config}\n  estimand run {config}")

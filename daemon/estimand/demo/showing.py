@@ -25,6 +25,7 @@ from estimand.demo.tally import Message, Tally
 from estimand.demo.view import viewing
 from estimand.errors import InputError
 from estimand.times import format_time
+from estimand.words import counted
 
 PATIENCE, POLL = 60.0, 0.005  # seconds
 STATUS_CODES = {"good": 192, "uncertain": 64, "bad": 0}
@@ -52,7 +53,7 @@ class Demo:
             addresses = at.Addresses(at.port_of(opcua), at.port_of(mqtt), at.port_of(metrics))
             self.folder = folder = _new_folder(self.parent)
             notes = [f"Config:  {folder / CONFIG}", f"Metrics: {addresses.metrics_url}   Ctrl-C stops"]
-            self.say(*notes, "Simulating the past batches")
+            self.say(*notes, f"Simulating {counted(self.past_batches, 'past batch')}")
             await asyncio.to_thread(write_files, folder, addresses, self.past_batches, self.seed)
 
             fit = ("fit", CONFIG, "--history", HISTORY, "--labs", LABS)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from estimand.demo.campaign import AGE, HOUR, Row
 from estimand.engine.vocabulary import Lab
+from estimand.words import counted
 
 Message = dict[str, Any]
 """An estimate as the daemon publishes it over MQTT."""
@@ -75,9 +76,9 @@ class Tally:
 
     def summary(self) -> list[str]:
         statuses = ", ".join(f"{count} {status}" for status, count in self.statuses.most_common())
-        estimates, labs = f"estimate{'s' * (self.values != 1)}", f"lab{'s' * (self.lab_count != 1)}"
+        estimates, labs = counted(self.values, "estimate"), counted(self.lab_count, "lab")
         return [
-            f"{self.values} {estimates} came back, the same on MQTT and OPC UA; {self.lab_count} {labs} went in.",
+            f"{estimates} came back, the same on MQTT and OPC UA; {labs} went in.",
             f"  Status within batches           {statuses}",
             f"  RMSE against the truth          {self.rmse:.4f} g/L",
             f"  RMSE of holding the last lab    {self.held_rmse:.4f} g/L",

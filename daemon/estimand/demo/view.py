@@ -16,6 +16,7 @@ from estimand.demo import chart
 from estimand.demo.campaign import AGE, HOUR
 from estimand.demo.tally import Tally
 from estimand.times import format_time
+from estimand.words import counted
 
 COLOURS = {"good": "green", "uncertain": "yellow", "bad": "red"}
 FRAME = 0.2  # seconds
@@ -74,7 +75,7 @@ def screen(tally: Tally, notes: list[str]) -> Layout:
     back = _grid(
         ("MQTT", f"{'null' if value is None else f'{value:.4f}'}, {tally.estimate['status']}"), ("OPC UA", node)
     )
-    values = f"{tally.values} value{'s' * (tally.values != 1)}"
+    values = counted(tally.values, "value")
     layout, top = Layout(), Layout(size=7)
     top.split_row(
         Layout(_panel(now, f"estimand demo   {format_time(tally.row.time)}"), ratio=5),

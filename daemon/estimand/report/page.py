@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from estimand.times import format_duration, format_time
+from estimand.words import counted
 
 SIGNATURE = b'<meta name="generator" content="estimand'
 NOTHING = "–"
@@ -39,7 +40,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters |= {"number": number, "percent": percent, "time": format_time, "duration": format_duration}
-_TEMPLATES.globals["version"] = version("estimand")
+_TEMPLATES.globals |= {"version": version("estimand"), "counted": counted}
 
 
 def render(template: str, **context: object) -> Markup:
