@@ -70,7 +70,7 @@ def scanning(model):
     def scan(row):
         now = next(clock)
         for tag, value in zip(tags, row, strict=True):
-            sensor.scanner.take(tag, value, now, False)
+            sensor.scanner.intakes[tag].take(value, now)
         assert sensor.scan(now).estimate.value is not None
 
     return scan

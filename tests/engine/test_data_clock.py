@@ -17,7 +17,7 @@ def plant_of(config=None):
 
 def send(plant, stamp, tags=INPUTS):
     for tag in tags:
-        plant.take(Sample(tag, 50.0, START + stamp))
+        plant.take([Sample(tag, 50.0, START + stamp)])
     return [scan.estimate.time - START for scan in plant.advance()]
 
 
@@ -41,7 +41,7 @@ def test_a_long_jump_is_a_gap_that_ends_bad():
     send(plant, 0)
     year = 365 * 86400
     for tag in INPUTS:
-        plant.take(Sample(tag, 50.0, START + year))
+        plant.take([Sample(tag, 50.0, START + year)])
     *before, after = [scan.estimate for scan in plant.advance()]
     assert len(before) < 15
     assert before[-1].reason is Reason.INPUTS_LOST
@@ -60,7 +60,7 @@ def test_uneven_samples_sent_one_by_one_equal_the_playback(seed):
     for lab in unit.labs:
         plant.report(lab)
     for sample in sorted((s for tag in history for s in history[tag].samples(tag)), key=lambda s: s.stamp):
-        plant.take(sample)
+        plant.take([sample])
         live += [scan.estimate for scan in plant.advance()]
     replayed = estimates_of(Unit(history, unit.labs, unit.truth), config_of(), column_model())
     assert len(live) >= len(replayed) - 1 > 100
@@ -80,7 +80,7 @@ def test_a_lost_link_downgrades_between_scans_and_yields_to_the_same_sample_agai
     plant = plant_of()
     send(plant, 0)
     for tag in "AB":
-        plant.take(Sample(tag, None))
+        plant.take([Sample(tag, None)])
     (lost,) = plant.tick(0.0)
     assert (lost.reason, lost.value, lost.suspects) == (Reason.INPUTS_LOST, None, ("A", "B"))
     send(plant, 0, "AB")

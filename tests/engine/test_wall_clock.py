@@ -16,7 +16,7 @@ def run(plant, minutes, stamp=lambda now: None, **flags):
     estimates = []
     for now in [START + 60 * minute + second for minute in minutes for second in (20, 40, 60)]:
         for tag in INPUTS:
-            plant.take(Sample(tag, 50 + now % 7 / 100, stamp(now), **flags), now)
+            plant.take([Sample(tag, 50 + now % 7 / 100, stamp(now), **flags)], now)
         estimates += [scan.estimate for scan in plant.advance(now + 0.01)]
     return estimates
 
@@ -62,7 +62,7 @@ def test_a_backlog_is_not_taken_for_the_present():
     plant = plant_of()
     for count in range(100):
         for tag in INPUTS:
-            plant.take(Sample(tag, 50.0, START - 7200 + 20 * count), START + count / 2)
+            plant.take([Sample(tag, 50.0, START - 7200 + 20 * count)], START + count / 2)
     assert [scan.estimate.reason for scan in plant.advance(START + 60)] == [Reason.INPUTS_LOST]
 
 
@@ -70,7 +70,7 @@ def test_a_backlog_is_not_taken_for_the_present():
 def test_a_retained_message_is_only_as_fresh_as_its_stamp(stamp, fresh):
     plant = plant_of()
     for tag in INPUTS:
-        plant.take(Sample(tag, 50.0, stamp, retained=True), START + 1)
+        plant.take([Sample(tag, 50.0, stamp, retained=True)], START + 1)
     (scan,) = plant.advance(START + 60)
     assert (scan.estimate.value is not None) == fresh
 
@@ -78,8 +78,8 @@ def test_a_retained_message_is_only_as_fresh_as_its_stamp(stamp, fresh):
 @pytest.mark.parametrize("step", [-3600, 3600])
 def test_a_step_of_our_own_clock_leaves_the_batch_age_alone(step):
     plant = plant_of(batch_config(), reactor_model())
-    plant.take(Sample("BATCH", ""), START)
-    plant.take(Sample("BATCH", "B1"), START + 30)
+    plant.take([Sample("BATCH", "")], START)
+    plant.take([Sample("BATCH", "B1")], START + 30)
     run(plant, range(5))
     plant.shift(step, START + 301 + step)
     (scan,) = plant.advance(START + 360 + step)

@@ -147,14 +147,16 @@ async def test_a_retained_lab_counts_once(make, peer, payload):
     assert [message.value for message in before.labs + after.labs] == [4.5, 1]
 
 
-async def test_a_full_queue_leaves_labs_at_the_broker(make, peer, monkeypatch):
+async def test_a_full_queue_leaves_labs_at_the_broker(make, peer, monkeypatch, caplog):
     monkeypatch.setattr(lab_queue, "MOST_WAITING", 10)
     async with running(link := make()) as seen:
         seen.disk.clear()
         for number in range(8):
             peer.publish("in/lab", lab(number))
-        await until(lambda: "too many" in link.health.fault)
+        await until(lambda: "too many" in caplog.text)
         assert link.labs.waiting <= 10
+        peer.publish("in/a", "3")
+        await seen.sees("A", 3.0)
         seen.disk.set()
         await until(lambda: {message.value for message in seen.labs} == set(range(8)))
 

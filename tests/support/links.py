@@ -51,8 +51,8 @@ class Recorder:
         """Clear it to make the disk hang."""
         self.disk.set()
 
-    def take_sample(self, sample):
-        self.samples.append(sample)
+    def take_samples(self, samples):
+        self.samples += samples
 
     async def take_lab(self, message):
         self.offered.append(message)

@@ -51,7 +51,7 @@ class IdClock:
         self._habits = habits
         self.stale_after = self._tag.stale_after or max(habits.stale_after, STALE_SCANS * self._every)
 
-    def take(self, value: float | str | None, time: float, *, vouched: bool = False) -> None:
+    def take(self, value: float | str | None, time: float, vouched: bool = False, doubtful: bool = False) -> None:
         if time < self.time and not self._lost and value is not None:
             return
         if self._vouched:
@@ -64,6 +64,10 @@ class IdClock:
                 self._repeats, self._period = self._repeats + 1, time - self.time
             self.state = replace(self.state, known_until=time)
         self.time, self._lost, self._vouched = time, value is None, vouched
+
+    def last(self) -> tuple[str | None, float, bool, bool]:
+        """The newest sample, as `take` takes it."""
+        return None if self._lost else self.state.id, self.time, self._vouched, False
 
     def witness(self, now: float) -> None:
         """The plant can be heard, so an id that is sent on change is certain for as long as nothing comes."""

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import count
 from typing import Self
 
@@ -36,10 +36,10 @@ class _Timeline:
                 self.deliver(self._waiting[0][0])
 
     def deliver(self, until: float) -> None:
-        waiting, take = self._waiting, self.sensor.scanner.take
+        waiting, intakes = self._waiting, self.sensor.scanner.intakes
         while waiting and waiting[0][0] <= until:
             stamp, _, tag, value, vouched, doubtful = heapq.heappop(waiting)
-            take(tag, value, stamp, vouched, doubtful)
+            intakes[tag].take(value, stamp, vouched, doubtful)
             if stamp > self._heard:
                 self._heard = stamp
 
@@ -66,9 +66,11 @@ class DataClockPlant(Plant):
     def __init__(self, config: Config, sensors: Mapping[str, Sensor]) -> None:
         super().__init__(config, sensors)
         self._timelines = {name: _Timeline(sensor) for name, sensor in self.sensors.items()}
-        self._newest = {tag: -math.inf for tag in self._readers if tag not in config.sensors}
-        self._last: dict[str, tuple[float | str | None, float, bool]] = {}
         self._feeds = self._timelines_by_tag()
+        self._newest = {tag: -math.inf for tag in self._feeds if tag not in config.sensors}
+        self._last: dict[str, tuple[float | str | None, float, bool]] = {}
+        self.outrun: Sample | None = None
+        """The latest sample whose tag had already given a stamp so much later that no scan will see it."""
         # Sensors that feed each other share one clock, or the order of arrival would decide what they see.
         chains = {name: {name} for name in self.sensors}
         for name in self.sensors:
@@ -85,19 +87,21 @@ class DataClockPlant(Plant):
     def time(self, now: float) -> float:
         return max(*self._newest.values(), 0.0)
 
-    def take(self, sample: Sample, now: float = 0.0) -> None:
-        tag, value, stamp, vouched, _ = sample
-        if (newest := self._newest.get(tag)) is None:
-            return
-        if stamp is None:
-            # A lost link has no stamp, and its loss must yield to the same sample sent again.
-            stamp = newest if value is None else max(self._newest.values())
-            if stamp == -math.inf:
-                return
-        if stamp >= newest:
-            self._newest[tag], self._last[tag] = stamp, (value, stamp, vouched)
-        for timeline in self._feeds[tag]:
-            timeline.add(tag, value, stamp, vouched)
+    def take(self, samples: Iterable[Sample], now: float = 0.0) -> None:
+        for tag, value, stamp, vouched, _ in samples:
+            if (newest := self._newest.get(tag)) is None:
+                continue
+            if stamp is None:
+                # A lost link has no stamp, and its loss must yield to the same sample sent again.
+                stamp = newest if value is None else max(self._newest.values())
+                if stamp == -math.inf:
+                    continue
+            if stamp >= newest:
+                self._newest[tag], self._last[tag] = stamp, (value, stamp, vouched)
+            elif newest - stamp > self._feeds[tag][0].sensor.scanner.patience:
+                self.outrun = Sample(tag, value, stamp)
+            for timeline in self._feeds[tag]:
+                timeline.add(tag, value, stamp, vouched)
 
     def advance(self, now: float = 0.0) -> Iterator[Scan]:
         for name, (tags, every) in self._paces.items():
@@ -131,7 +135,11 @@ class DataClockPlant(Plant):
         self._feeds = self._timelines_by_tag()
 
     def _timelines_by_tag(self) -> dict[str, list[_Timeline]]:
-        return {tag: [self._timelines[one.name] for one in readers] for tag, readers in self._readers.items()}
+        feeds: dict[str, list[_Timeline]] = {}
+        for timeline in self._timelines.values():
+            for tag in timeline.sensor.settings.tags:
+                feeds.setdefault(tag, []).append(timeline)
+        return feeds
 
     def _run(self, name: str, horizon: float) -> Iterator[Scan]:
         for scan in self._timelines[name].scans(horizon):

@@ -58,9 +58,15 @@ class Gauge:
         self._largest_step = habits.largest_step
         self._low, self._high = self._tag.range or (habits.low, habits.high)
 
-    def take(self, value: float | None, time: float, *, vouched: bool = False, doubtful: bool = False) -> None:
+    def take(self, value: float | str | None, time: float, vouched: bool = False, doubtful: bool = False) -> None:
+        if isinstance(value, str):
+            value = None
         if time >= self.time or value is None or self.value is None:
             self.value, self.time, self._vouched, self._doubtful = value, time, vouched, doubtful
+
+    def last(self) -> tuple[float | None, float, bool, bool]:
+        """The newest sample, as `take` takes it."""
+        return self.value, self.time, self._vouched, self._doubtful
 
     def loss(self, now: float) -> Health:
         """The checks that need no scan."""
@@ -70,7 +76,7 @@ class Gauge:
             return Health.STALE
         return OK if self._low <= self.value <= self._high else Health.OUT_OF_RANGE
 
-    def scan(self, now: float, *, running: bool) -> tuple[float, Health]:
+    def scan(self, now: float, running: bool) -> tuple[float, Health]:
         """The value to use, NaN where it is lost. An idle unit's tags may rest and jump as they like."""
         value, before = self.value, self._accepted
         if (loss := self.loss(now)) or value is None:

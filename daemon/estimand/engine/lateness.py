@@ -6,8 +6,6 @@ off. Only the last keeps pace with our own clock, so a steady lag is taken as sk
 
 import math
 
-from estimand.engine.vocabulary import Sample
-
 LEAST_WATCH = 1.0  # seconds; over less, network jitter hides whether a lag is steady
 STEADY = 0.1  # the share of the time watched by which a steady lag may change
 
@@ -17,12 +15,10 @@ class Lateness:
         self._skew = 0.0
         self._watched_since, self._watched_lag = -math.inf, math.nan
 
-    def taken_at(self, sample: Sample, arrival: float) -> float:
+    def taken_at(self, stamp: float, arrival: float, retained: bool) -> float:
         """For a sample that has a value, and that no link vouches for."""
-        if sample.stamp is None:
-            return 0.0 if sample.retained else arrival
-        lag, watched = arrival - sample.stamp, arrival - self._watched_since
-        if not sample.retained and not 0 <= watched < LEAST_WATCH:
+        lag, watched = arrival - stamp, arrival - self._watched_since
+        if not retained and not 0 <= watched < LEAST_WATCH:
             if abs(lag - self._watched_lag) <= STEADY * watched:
                 self._skew = lag
             self._watched_since, self._watched_lag = arrival, lag

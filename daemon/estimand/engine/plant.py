@@ -1,7 +1,7 @@
 """All sensors of a config, and what the two clocks share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Self
 
 from estimand.config.plant import Config
@@ -18,13 +18,9 @@ class Plant(ABC):
         self.sensors = {name: sensors[name] for name in config.scan_order() if name in sensors}
         self.missed = dict.fromkeys(self.sensors, 0)
         """Scans that were not run because the driver came too late."""
-        self._readers: dict[str, list[Sensor]] = {}
-        for sensor in self.sensors.values():
-            for tag in sensor.settings.tags:
-                self._readers.setdefault(tag, []).append(sensor)
 
     @abstractmethod
-    def take(self, sample: Sample, now: float) -> None: ...
+    def take(self, samples: Iterable[Sample], now: float) -> None: ...
 
     @abstractmethod
     def advance(self, now: float) -> Iterator[Scan]:

@@ -1,12 +1,13 @@
 """Scans by the driver's clock, over the samples that have arrived."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Self
 
 from estimand.config.plant import Config
 from estimand.engine.lateness import Lateness
 from estimand.engine.plant import Plant
+from estimand.engine.scanner import Intake
 from estimand.engine.sensor import Scan, Sensor
 from estimand.engine.vocabulary import Estimate, Sample, Status
 from estimand.times import scan_after, scan_at_or_before
@@ -18,7 +19,10 @@ class WallClockPlant(Plant):
     def __init__(self, config: Config, sensors: Mapping[str, Sensor], now: float) -> None:
         super().__init__(config, sensors)
         self._lateness: defaultdict[str, Lateness] = defaultdict(Lateness)
-        self._last: dict[str, tuple[float | str | None, float, bool, bool]] = {}
+        self._intakes: dict[str, tuple[Intake, ...]] = {}
+        for sensor in self.sensors.values():
+            for tag, intake in sensor.scanner.intakes.items():
+                self._intakes[tag] = (*self._intakes.get(tag, ()), intake)
         self._due = {name: scan_after(now, sensor.settings.every) for name, sensor in self.sensors.items()}
 
     @property
@@ -28,12 +32,16 @@ class WallClockPlant(Plant):
     def time(self, now: float) -> float:
         return now
 
-    def take(self, sample: Sample, now: float) -> None:
-        tag, value, _, vouched, _ = sample
-        taken = now if vouched or value is None else self._lateness[tag].taken_at(sample, now)
-        self._last[tag] = value, taken, vouched, False
-        for sensor in self._readers.get(tag, ()):
-            sensor.scanner.take(tag, value, taken, vouched)
+    def take(self, samples: Iterable[Sample], now: float) -> None:
+        for tag, value, stamp, vouched, retained in samples:
+            if vouched or value is None:
+                taken = now
+            elif stamp is None:
+                taken = 0.0 if retained else now
+            else:
+                taken = self._lateness[tag].taken_at(stamp, now, retained)
+            for intake in self._intakes.get(tag, ()):
+                intake.take(value, taken, vouched)
 
     def advance(self, now: float) -> Iterator[Scan]:
         for name, sensor in self.sensors.items():
@@ -58,23 +66,20 @@ class WallClockPlant(Plant):
     def shift(self, step: float, now: float) -> None:
         """The driver's clock has been set on by `step`, to `now`. Ages, of batches and of samples, stay as they are."""
         self._lateness.clear()
-        self._last = {tag: (last[0], last[1] + step, *last[2:]) for tag, last in self._last.items()}
         for name, sensor in self.sensors.items():
             sensor.shift(step)
             self._due[name] = scan_after(now, sensor.settings.every)
 
     def succeed(self, old: Self) -> None:
         self._lateness = old._lateness
-        self._last = {tag: last for tag, last in old._last.items() if tag in self._readers}
         for name, sensor in self.sensors.items():
             if name in old.sensors and old.sensors[name].settings.every == sensor.settings.every:
                 self._due[name], self.missed[name] = old._due[name], old.missed[name]
             if old.sensors.get(name) is not sensor:
-                for tag in self._last.keys() & sensor.settings.tags:
-                    sensor.scanner.take(tag, *self._last[tag])
+                for tag, intake in sensor.scanner.intakes.items():
+                    if known := old._intakes.get(tag):
+                        intake.take(*known[0].last())
 
     def _pass_on(self, estimate: Estimate) -> None:
-        doubtful = estimate.status is Status.UNCERTAIN
-        for sensor in self._readers.get(estimate.sensor, ()):
-            self._last[estimate.sensor] = estimate.value, estimate.time, True, doubtful
-            sensor.scanner.take(estimate.sensor, estimate.value, estimate.time, True, doubtful)
+        for intake in self._intakes.get(estimate.sensor, ()):
+            intake.take(estimate.value, estimate.time, True, estimate.status is Status.UNCERTAIN)

@@ -18,7 +18,7 @@ class LabMessage:
 
 
 class Receiver(Protocol):
-    def take_sample(self, sample: Sample) -> None:
+    def take_samples(self, samples: list[Sample]) -> None:
         """Returns at once."""
 
     async def take_lab(self, message: LabMessage) -> None:

@@ -84,8 +84,7 @@ class SupervisedLink(Link):
         self.health.up, self.health.fault = False, fault
         if self.health.samples != self._samples_at_loss:
             self._samples_at_loss = self.health.samples
-            for source in self.wired.inputs:
-                receiver.take_sample(Sample(source.tag, None))
+            receiver.take_samples([Sample(source.tag, None) for source in self.wired.inputs])
 
     async def _reconnect(self, receiver: Receiver) -> None:
         clock, pause = asyncio.get_running_loop().time, FIRST_PAUSE

@@ -8,7 +8,7 @@ from estimand.config.connections import Connection, Output
 from estimand.config.plant import Config
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Source:
     """Where a tag comes from."""
 

@@ -24,7 +24,7 @@ from estimand.service.recorder import Recorder
 from estimand.service.switchboard import Switchboard
 from estimand.service.systemd import notify
 from estimand.store.audit import Event
-from estimand.times import format_duration
+from estimand.times import format_duration, format_time
 
 TICK = 1.0
 STALLED = 10.0
@@ -75,8 +75,8 @@ class Daemon:
     def estimates(self) -> Iterable[Estimate]:
         return [sensor.estimate for sensor in self.plant.sensors.values() if sensor.estimate]
 
-    def take_sample(self, sample: Sample) -> None:
-        self.plant.take(sample, self.clock.now())
+    def take_samples(self, samples: list[Sample]) -> None:
+        self.plant.take(samples, self.clock.now())
         if self._follows_data:
             self._work.set()
 
@@ -174,6 +174,13 @@ class Daemon:
         for estimate in self.plant.tick(self.clock.now()):
             self.board.write(estimate)
             self.posts[estimate.sensor].downgraded(estimate)
+        if isinstance(self.plant, DataClockPlant) and (sample := self.plant.outrun):
+            self.plant.outrun = None
+            self._tally.say(
+                "stamps",
+                f"{sample.tag} sends samples from long before its newest stamp, and they are not used; the data clock "
+                f"stands at {format_time(self.time())} and cannot go back: if that is wrong, restart the daemon",
+            )
         self.board.beat(self.ticks)
         notify("WATCHDOG=1")
         for post in sorted(self.posts.values(), key=lambda post: post.saved_at)[:MOST_SAVES]:

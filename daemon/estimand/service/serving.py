@@ -18,7 +18,6 @@ from estimand.service import metrics, roster
 from estimand.service.chores import Chores, fingerprint
 from estimand.service.daemon import Daemon
 from estimand.service.disk import Disk
-from estimand.service.dozing import event_loop
 from estimand.service.recorder import Recorder
 from estimand.service.switchboard import links_for
 from estimand.service.systemd import notify, start_logging
@@ -48,8 +47,7 @@ def serve(path: Path, *, dry_run: bool = False) -> None:
         web = _listen(config, dry_run)
         stack.callback(web.stop)
         disk = stack.enter_context(closing(Disk()))
-        runner = stack.enter_context(asyncio.Runner(loop_factory=lambda: event_loop(config)))
-        runner.run(_serve(path.absolute(), config, Recorder(disk, State(folder), Record(folder)), web, dry_run))
+        asyncio.run(_serve(path.absolute(), config, Recorder(disk, State(folder), Record(folder)), web, dry_run))
 
 
 def _listen(config: Config, dry_run: bool) -> Web:

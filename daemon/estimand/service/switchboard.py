@@ -16,7 +16,7 @@ HANDOVER = 5.0  # how long the samples of a replaced link stand while its succes
 
 
 class Core(Protocol):
-    def take_sample(self, sample: Sample) -> None: ...
+    def take_samples(self, samples: list[Sample]) -> None: ...
 
     async def take_lab(self, message: LabMessage, source: str) -> None: ...
 
@@ -34,7 +34,7 @@ class _Line:
 
     def __init__(self, link: SupervisedLink, core: Core) -> None:
         self.link, self._core = link, core
-        self.take_sample: Callable[[Sample], None] = core.take_sample
+        self.take_samples: Callable[[list[Sample]], None] = core.take_samples
         self.task: asyncio.Future[None] | None = None
 
     async def take_lab(self, message: LabMessage) -> None:
@@ -49,7 +49,7 @@ class _Line:
         with suppress(TimeoutError):
             async with asyncio.timeout(DRAIN):
                 await self.link.drain()
-        self.take_sample = lambda _: None
+        self.take_samples = lambda _: None
         if self.task and self.task.cancel():
             await asyncio.wait([self.task], timeout=DRAIN)
 
@@ -108,9 +108,9 @@ class Switchboard:
         for line in leaving:
             old, new = line.link.wired, links[line.link.name].wired if line.link.name in links else None
             same_server = new is not None and new.connection.url == old.connection.url
-            line.take_sample = lambda _: None
-            for source in old.inputs - new.inputs if new and same_server else old.inputs:
-                self._core.take_sample(Sample(source.tag, None))
+            line.take_samples = lambda _: None
+            gone = old.inputs - new.inputs if new and same_server else old.inputs
+            self._core.take_samples([Sample(source.tag, None) for source in gone])
             kept = new.outputs if new and same_server else {}
             closings.append(line.close(self._stopped(s for s in old.outputs if old.outputs[s] != kept.get(s))))
         await asyncio.gather(*closings)
@@ -122,26 +122,25 @@ class Switchboard:
         link, core = line.link, self._core
         unheard = {source.tag for source in link.wired.inputs}
 
-        def take_sample(sample: Sample) -> None:
-            unheard.discard(sample.tag)
-            core.take_sample(sample)
+        def take_samples(samples: list[Sample]) -> None:
+            unheard.difference_update(sample.tag for sample in samples)
+            core.take_samples(samples)
 
-        line.take_sample = take_sample
+        line.take_samples = take_samples
         try:
             async with asyncio.timeout(HANDOVER):
                 while not link.health.up:  # noqa: ASYNC110
                     await asyncio.sleep(0.01)
         except TimeoutError:
             if self.links.get(link.name) is link:
-                for tag in unheard:
-                    core.take_sample(Sample(tag, None))
+                core.take_samples([Sample(tag, None) for tag in unheard])
         else:
             # A new OPC UA session marks its outputs bad, and no link has sent the scans that fell in the gap.
             for estimate in core.estimates():
                 if link.wired.connection.protocol == "opcua" or estimate not in sent:
                     link.write(estimate)
-        if line.take_sample is take_sample:
-            line.take_sample = core.take_sample
+        if line.take_samples is take_samples:
+            line.take_samples = core.take_samples
 
     def _adopt(self) -> None:
         self.links = {name: line.link for name, line in self._lines.items()}

@@ -22,49 +22,49 @@ KINDS = {"f": "<f8", "i": "<i8", "b": "|b1"}
 def encode(value: object) -> tuple[Any, bytes]:
     """Strict JSON data, and the arrays that it points into."""
     numbers = bytearray()
+    return _encode(value, numbers), bytes(numbers)
 
-    def walk(part: Any) -> Any:
-        if isinstance(part, np.ndarray):
-            at = len(numbers)
-            numbers.extend(part.astype(KINDS[part.dtype.kind], copy=False).tobytes())
-            return {"array": part.dtype.kind, "shape": part.shape, "at": at}
-        if dataclasses.is_dataclass(part) or hasattr(part, "_fields"):
-            kind: type = type(part)
-            return {"type": kind.__name__} | {name: walk(getattr(part, name)) for name in _fields(kind)}
-        if isinstance(part, dict):
-            return {key: walk(item) for key, item in part.items()}
-        if isinstance(part, tuple | list):
-            return [walk(item) for item in part]
-        if isinstance(part, np.generic):
-            part = part.item()
-        return str(part) if isinstance(part, float) and not math.isfinite(part) else part
 
-    return walk(value), bytes(numbers)
+def _encode(part: Any, numbers: bytearray) -> Any:
+    if isinstance(part, np.generic):
+        part = part.item()
+    if isinstance(part, float):
+        return part if math.isfinite(part) else str(part)
+    if isinstance(part, np.ndarray):
+        at = len(numbers)
+        numbers.extend(part.astype(KINDS[part.dtype.kind], copy=False).tobytes())
+        return {"array": part.dtype.kind, "shape": part.shape, "at": at}
+    if dataclasses.is_dataclass(part) or hasattr(part, "_fields"):
+        kind: type = type(part)
+        return {"type": kind.__name__} | {name: _encode(getattr(part, name), numbers) for name in _fields(kind)}
+    if isinstance(part, dict):
+        return {key: _encode(item, numbers) for key, item in part.items()}
+    return [_encode(item, numbers) for item in part] if isinstance(part, tuple | list) else part
 
 
 def decode(kind: type[T], data: Any, numbers: bytes) -> T:
     """Raises ValueError, TypeError or LookupError where the data are not of that kind."""
+    return cast(T, _decode(kind, data, numbers))
 
-    def walk(hint: Any, part: Any) -> Any:
-        origin, inner = get_origin(hint), get_args(hint)
-        if origin in (Union, types.UnionType):
-            named = [one for one in inner if isinstance(part, dict) and part.get("type") == one.__name__]
-            return None if part is None else walk((named or inner)[0], part)
-        if origin is np.ndarray:
-            flat = np.frombuffer(numbers, KINDS[part["array"]], math.prod(part["shape"]), part["at"])
-            return flat.reshape(part["shape"]).copy()
-        if origin is dict:
-            return {key: walk(inner[1], item) for key, item in part.items()}
-        if origin in (tuple, list):
-            hints = inner[:1] * len(part) if origin is list or inner[-1] is ... else inner
-            return origin(walk(one, item) for one, item in zip(hints, part, strict=True))
-        if origin is Literal:
-            return part
-        if hint in (float, int, bool, str) or issubclass(hint, Enum):
-            return hint(part)
-        return hint(**{name: walk(one, part[name]) for name, one in _fields(hint).items()})
 
-    return cast(T, walk(kind, data))
+def _decode(hint: Any, part: Any, numbers: bytes) -> Any:
+    origin, inner = get_origin(hint), get_args(hint)
+    if origin in (Union, types.UnionType):
+        named = [one for one in inner if isinstance(part, dict) and part.get("type") == one.__name__]
+        return None if part is None else _decode((named or inner)[0], part, numbers)
+    if origin is np.ndarray:
+        flat = np.frombuffer(numbers, KINDS[part["array"]], math.prod(part["shape"]), part["at"])
+        return flat.reshape(part["shape"]).copy()
+    if origin is dict:
+        return {key: _decode(inner[1], item, numbers) for key, item in part.items()}
+    if origin in (tuple, list):
+        hints = inner[:1] * len(part) if origin is list or inner[-1] is ... else inner
+        return origin(_decode(one, item, numbers) for one, item in zip(hints, part, strict=True))
+    if origin is Literal:
+        return part
+    if hint in (float, int, bool, str) or issubclass(hint, Enum):
+        return hint(part)
+    return hint(**{name: _decode(one, part[name], numbers) for name, one in _fields(hint).items()})
 
 
 def pack(value: object) -> bytes:

@@ -29,8 +29,7 @@ def play(plant: DataClockPlant, history: History, progress: Callable[[float], No
     for count, end in enumerate(ends, 1):
         for tag, series in played.items():
             start, done[tag] = done[tag], int(series.times.searchsorted(end, "right"))
-            for sample in series[start : done[tag]].samples(tag):
-                plant.take(sample)
+            plant.take(series[start : done[tag]].samples(tag))
         yield from plant.finish(end)
         if progress:
             progress(count / len(ends))

@@ -1,27 +1,29 @@
 """One connection to a broker. All use of aiomqtt's and paho's private attributes is in this file.
 
-aiomqtt opens the connection and drives the socket. Messages go past it, straight to and from its paho client:
-it would acknowledge a lab before we have stored it, hide a refused publish, and cost three times the CPU.
+aiomqtt and its paho client open the connection, keep it alive and handle every answer. Messages go past them, in
+bunches: they would acknowledge a lab before we have stored it, hide a refused publish, and take most of the CPU.
 """
 
 import asyncio
 import socket
 import ssl
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+import time
+from collections.abc import Callable
+from io import BytesIO
 from typing import Any
 
 import aiomqtt
 from cryptography import x509
 from paho.mqtt import client as paho
+from paho.mqtt.enums import MQTTErrorCode
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from estimand.config.connections import Connection
-from estimand.errors import InputError
 from estimand.links.link import Health
-from estimand.links.mqtt.security import explain_tls, tls_context
+from estimand.links.mqtt.packets import Message, Packets
+from estimand.links.mqtt.security import tls_context
 from estimand.links.secrets import read_password
 
 TIMEOUT = 3.0
@@ -30,10 +32,8 @@ SESSION_EXPIRY = 30 * 86400
 LARGEST_PACKET = 4 << 20
 MOST_IN_FLIGHT = 100
 TOPICS_A_REQUEST = 200
-LOGIN_REFUSALS = (134, 135)
-BUSY = (136, 137)
+MOST_AT_ONCE = 1 << 16  # bytes read before the loop has its turn; more than a TLS record, so none is left half read
 
-Message = paho.MQTTMessage
 Version = aiomqtt.ProtocolVersion
 
 
@@ -73,10 +73,30 @@ class Client(aiomqtt.Client):
         self.paho.manual_ack_set(True)
         self.paho.disable_logger()
         self.paho.connect_timeout = TIMEOUT
-        self.paho.on_message = lambda _client, _data, message: on_message(self, message)
         self.paho.on_publish = None
+        self.on_message = on_message
         self.window = 20
         """How many publishes may await their acknowledgement."""
+        self.rest = 0.0
+        """For how long messages may gather after each read."""
+        self.sibling: Client | None = None
+        """Read after each read here, so that our messages never get ahead of earlier ones of its own."""
+        self._packets, self._unsent = Packets(modern), list[bytes]()
+
+    @property
+    def sending(self) -> bool:
+        return bool(self._unsent) or self.paho.want_write()
+
+    def send(self, topic: str, payload: bytes) -> None:
+        """At QoS 0. All that is sent in one turn of the loop leaves together."""
+        if not self._unsent:
+            self._loop.call_soon(self._flush)
+        self._unsent.append(self._packets.write(topic, payload))
+
+    def send_confirmed(self, topic: str, payload: bytes, retain: bool) -> int:
+        """At QoS 1; gives the number by which `paho.on_publish` will name the answer."""
+        self._flush()
+        return self.paho.publish(topic, payload, 1, retain).mid
 
     async def subscribe_all(self, topics: dict[str, int]) -> dict[str, str]:
         """Subscribe to each topic at its QoS; returns why any was refused."""
@@ -91,7 +111,7 @@ class Client(aiomqtt.Client):
     async def until_lost(self) -> None:
         while not self._disconnected.done():
             await asyncio.wait([self._disconnected], timeout=0.25)
-            self.paho.loop_misc()  # aiomqtt looks at the keep-alive only once a second
+            self.paho.loop_misc()  # the keep-alive
         raise self._disconnected.exception() or ConnectionError("the broker closed the connection")
 
     def fail(self, error: Exception) -> None:
@@ -113,6 +133,7 @@ class Client(aiomqtt.Client):
     async def leave(self) -> None:
         """Disconnect after what is queued has been sent."""
         if not self._disconnected.done():
+            self._flush()
             self.paho.disconnect()
             await asyncio.wait([self._disconnected], timeout=1)
 
@@ -132,107 +153,64 @@ class Client(aiomqtt.Client):
             cause = f" ({reason_code})" if flags.is_disconnect_packet_from_server else ""
             self.fail(ConnectionError(f"the connection was closed{cause}"))
 
+    def _on_socket_open(self, client: Any, userdata: Any, sock: Any) -> None:
+        self._loop.call_soon_threadsafe(self._listen)
+
     def _on_socket_register_write(self, client: Any, userdata: Any, sock: Any) -> None:
         # aiomqtt's version would watch the descriptor even if the socket has closed meanwhile.
         def watch() -> None:
             if client.socket() is sock:
-                self._loop.add_writer(sock.fileno(), self._write_queued, sock)
+                self._loop.add_writer(sock.fileno(), client.loop_write)
 
         self._loop.call_soon_threadsafe(watch)
 
-    def _write_queued(self, sock: socket.socket) -> None:
-        """paho sends each message by itself; corked, a second's estimates leave in a few segments."""
-        # With a callback, paho builds two large objects for each QoS 0 publish. Answers come only while reading.
-        on_answer, self.paho.on_publish = self.paho.on_publish, None
-        _cork(sock, True)
+    def _listen(self) -> None:
+        if sock := self.paho.socket():
+            self._loop.add_reader(sock.fileno(), self._read_and_rest)
+
+    def _read_and_rest(self) -> None:
+        may_rest = self._read()
+        if self.sibling:
+            self.sibling._read()
+        if self.rest and may_rest and (sock := self.paho.socket()):
+            self._loop.remove_reader(sock.fileno())
+            self._loop.call_later(self.rest, self._listen)
+
+    def _read(self) -> bool:
+        """Says whether all that has come is read, and was messages: an answer is often followed by the next."""
+        taken, only_messages = 0, True
         try:
-            self.paho.loop_write()
-        finally:
-            _cork(sock, False)
-            self.paho.on_publish = on_answer
+            while taken < MOST_AT_ONCE and (chunk := self._next_chunk()):
+                taken += len(chunk)
+                self.paho._last_bytes_received = time.monotonic()
+                for packet in self._packets.read(chunk):
+                    if isinstance(packet, Message):
+                        self.on_message(self, packet)
+                    else:
+                        only_messages = False
+                        self._hand_to_paho(packet)
+            if taken < MOST_AT_ONCE:
+                self.paho._loop_rc_handle(MQTTErrorCode.MQTT_ERR_CONN_LOST)
+        except BlockingIOError:
+            return only_messages
+        except Exception as error:
+            self.fail(error)
+        return False
 
-
-def _cork(sock: socket.socket, corked: bool) -> None:
-    with suppress(AttributeError, OSError):  # only Linux has it, and a write may have closed the socket
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, corked)
-
-
-class Dialer:
-    """Speaks MQTT 5, which reports a refused publish, or else 3.1.1. A client is never used twice."""
-
-    def __init__(self, connection: Connection, health: Health) -> None:
-        self._connection, self._health = connection, health
-        self._has_spoken_5 = False
-
-    @asynccontextmanager
-    async def connect(
-        self,
-        on_message: Callable[[Client, Message], None],
-        identifier: str,
-        *,
-        persistent: bool = False,
-        will: aiomqtt.Will | None = None,
-        versions: tuple[Version, ...] = (Version.V5, Version.V311),
-    ) -> AsyncIterator[Client]:
-        for version in versions:
-            client = Client(self._connection, self._health, on_message, identifier, persistent, will, version)
-            try:
-                await _open(client)
-                break
-            except (aiomqtt.MqttError, ConnectionAbortedError) as error:
-                if version == versions[-1] or not self._may_be_older(error):
-                    raise _cause(error, self._connection) from None
-        self._has_spoken_5 = version == Version.V5
+    def _next_chunk(self) -> bytes:
+        """Empty once the connection has ended."""
         try:
-            if expiry := client.server_expiry():
-                self._health.certificates["server"] = expiry
-            yield client
-        except aiomqtt.MqttError as error:
-            raise _cause(error, self._connection) from None
-        finally:
-            client.abort()
+            return paho.Client._sock_recv(self.paho, MOST_AT_ONCE)
+        except BlockingIOError:
+            raise
+        except OSError:
+            return b""
 
-    def _may_be_older(self, error: Exception) -> bool:
-        """An older broker refuses version 5 with one code or another, hangs up, or misreads it and waits for more."""
-        if isinstance(error, (aiomqtt.MqttCodeError, ConnectionAbortedError)):
-            return _code(error) not in LOGIN_REFUSALS + BUSY
-        return isinstance(error.__context__, TimeoutError) and not self._has_spoken_5
+    def _hand_to_paho(self, packet: bytes) -> None:
+        self.paho._sock_recv = BytesIO(packet).read  # type: ignore[assignment,method-assign]
+        self.paho._loop_rc_handle(self.paho._packet_read())
 
-
-async def _open(client: Client) -> None:
-    # aiomqtt connects in a thread, which no cancellation stops; its socket is closed when it is through.
-    opening = asyncio.create_task(client.__aenter__())
-
-    def abandon(_: object) -> None:
-        with suppress(BaseException):
-            opening.result()
-        client.abort()
-
-    try:
-        await asyncio.shield(opening)
-    except BaseException:
-        client.paho.on_message = None
-        opening.add_done_callback(abandon)
-        raise
-
-
-def _code(error: Exception) -> int | None:
-    code = getattr(error, "rc", None)
-    return code.value if isinstance(code, ReasonCode) else None
-
-
-def _cause(error: Exception, connection: Connection) -> Exception:
-    url, inner = connection.url, error.__context__
-    if _code(error) in LOGIN_REFUSALS:
-        login = f"the password of '{connection.username}'" if connection.username else "a login without 'username'"
-        return InputError(f"{url} refused {login} ({getattr(error, 'rc', '')})")
-    if isinstance(inner, ssl.SSLCertVerificationError):
-        return InputError(f"{url}: {explain_tls(inner, connection)}")
-    if isinstance(inner, ssl.SSLError):
-        return ConnectionError(explain_tls(inner, connection))
-    if isinstance(error, ConnectionAbortedError):
-        needs = (
-            "a client certificate that it trusts, in 'certificate_file'" if connection.scheme == "mqtts" else "mqtts://"
-        )
-        return ConnectionError(f"the broker hung up before the login; it may require {needs}")
-    return inner if isinstance(inner, OSError) else ConnectionError(str(error))
+    def _flush(self) -> None:
+        if self._unsent:
+            packets, self._unsent = b"".join(self._unsent), []
+            self.paho._packet_queue(0, packets, 0, 0)

@@ -7,8 +7,9 @@ from estimand.config.connections import SPARKPLUG
 from estimand.errors import InputError
 from estimand.links.labs import LabQueue
 from estimand.links.link import Receiver
-from estimand.links.mqtt.client import Client, Message
+from estimand.links.mqtt.client import Client
 from estimand.links.mqtt.messages import read_fields, read_lab, read_samples
+from estimand.links.mqtt.packets import Message
 from estimand.links.sparkplug.edge import EdgeNodes
 from estimand.links.tally import Tally
 from estimand.links.wiring import Source, Wiring
@@ -44,18 +45,17 @@ class SampleRouter:
         self.unheard = {source.tag: source for source in wired.inputs}
 
     def on_message(self, client: Client, message: Message) -> None:
-        topic = "a message"
+        topic = message.topic
         try:
-            if sources := self._plain.get(topic := message.topic):
-                samples = read_samples(read_fields(message.payload), sources, self._zone, bool(message.retain))
+            if sources := self._plain.get(topic):
+                samples = read_samples(read_fields(message.payload), sources, self._zone, message.retain)
             else:  # Sparkplug forbids retained messages, and a stored birth says nothing of now
                 samples = [] if message.retain else self.edges.read(topic, message.payload)
         except ValueError as error:
             self._tally.reject(topic, str(error))
             return
         self._tally.health.samples += len(samples)
-        for sample in samples:
-            self._receiver.take_sample(sample)
+        self._receiver.take_samples(samples)
         if self.unheard:
             for sample in samples:
                 if sample.value is not None and sample.tag in self.unheard:
@@ -64,20 +64,26 @@ class SampleRouter:
 
 
 class LabRouter:
+    """Lives for one connection."""
+
     qos = 1
 
     def __init__(self, wired: Wiring, queue: LabQueue, tally: Tally) -> None:
         self._zone, self._queue, self._tally = wired.zone, queue, tally
         self.topics = by_topic(wired.labs)
         self._with_inputs = by_topic(wired.inputs).keys()
+        self._full = False
 
     def on_message(self, client: Client, message: Message) -> None:
-        topic = "a message"
+        topic, sources = message.topic, self.topics.get(message.topic, [])
+        if message.qos and not self._full and self._queue.room <= len(sources) + 1:
+            # A broker sends what we leave unanswered again only on a new connection.
+            self._full = True
+            self._tally.say("labs", "too many lab results wait for the disk; the broker keeps the rest")
+            self._queue.then(partial(client.fail, ConnectionError("reconnecting for the lab results that were left")))
+        if message.qos and self._full:
+            return
         try:
-            sources = self.topics.get(topic := message.topic, [])
-            if message.qos and self._queue.room <= len(sources):
-                client.fail(ConnectionError("too many lab results wait for the disk; the broker keeps the rest"))
-                return
             if not sources:
                 client.paho.unsubscribe(topic)  # left in the session by an earlier config
             elif message.payload:  # an empty one only clears what the broker retains
@@ -101,9 +107,9 @@ class LabRouter:
                 continue
             found = True
             if lab.sampled is not None or lab.reported is not None:
-                self._queue.offer(source.tag, lab, again=bool(message.retain))
+                self._queue.offer(source.tag, lab, again=message.retain)
             elif not message.retain:  # a stored result without a time could be of any age
-                self._queue.offer(f"{source.tag}\n{message.mid % REMEMBERED_PACKETS}", lab, again=bool(message.dup))
+                self._queue.offer(f"{source.tag}\n{message.mid % REMEMBERED_PACKETS}", lab, again=message.dup)
         if not found:
             raise ValueError(f"the message has no field '{sources[0].key}'")
 

@@ -14,7 +14,8 @@ from estimand.engine.vocabulary import Estimate, Sample
 from estimand.errors import InputError
 from estimand.links.link import Probe, Receiver
 from estimand.links.mqtt import survey
-from estimand.links.mqtt.client import Client, Dialer
+from estimand.links.mqtt.client import Client
+from estimand.links.mqtt.dialer import Dialer
 from estimand.links.mqtt.inputs import LabRouter, Router, SampleRouter, check_labs
 from estimand.links.mqtt.outputs import Publisher
 from estimand.links.mqtt.security import tls_context
@@ -24,6 +25,7 @@ from estimand.links.wiring import Wiring
 
 UPKEEP = 0.25
 RESUBSCRIBE = 10.0
+BUSY, REST = 100, 0.02  # woken for each message of so many topics, we would spend more on waking than on them
 UNHEARD = 60.0  # a broker may grant a subscription and deliver nothing
 
 
@@ -50,8 +52,7 @@ class MqttLink(SupervisedLink):
         will = aiomqtt.Will(self._status_topic, b"offline", qos=1, retain=True) if self._status_topic else None
         if not self.health.connects:
             # A link that we replace may have vouched for these, and we have yet to hear of them.
-            for source in inputs.edges.sources:
-                receiver.take_sample(Sample(source.tag, None))
+            receiver.take_samples([Sample(source.tag, None) for source in inputs.edges.sources])
         async with AsyncExitStack() as stack:
             client = await stack.enter_async_context(self._dialer.connect(inputs.on_message, identifier, will=will))
             routes: dict[Client, Router] = {client: inputs}
@@ -62,7 +63,8 @@ class MqttLink(SupervisedLink):
                 second = self._dialer.connect(
                     labs.on_message, f"{identifier}-labs", persistent=not self.dry_run, versions=(client.version,)
                 )
-                routes[await stack.enter_async_context(second)] = labs
+                client.sibling = await stack.enter_async_context(second)
+                routes[client.sibling] = labs
             publisher = Publisher(client, self.wired, self.tally)
             try:
                 await until_one_ends(*map(Client.until_lost, routes), self._serve(routes, client, inputs, publisher))
@@ -82,11 +84,13 @@ class MqttLink(SupervisedLink):
         if self._status_topic:
             publisher.announce(self._status_topic, b"online")
         self._publisher = None if self.dry_run else publisher
+        if len(inputs.topics) >= BUSY and not self.wired.data_clock:  # whose source may wait for each answer
+            client.rest = REST
         self.connected()
         started = tried = time.monotonic()
         while True:
             for topic, request in inputs.edges.rebirths(self.wired.connection.rebirth and not self.dry_run):
-                client.paho.publish(topic, request)
+                client.send(topic, request)
             await asyncio.sleep(UPKEEP)
             if (now := time.monotonic()) - tried > RESUBSCRIBE:
                 refused = {each: await self._subscribe(each, routes[each], refused[each]) for each in routes}

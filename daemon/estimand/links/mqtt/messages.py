@@ -1,8 +1,10 @@
 """The payloads of plain MQTT. A reader raises ValueError for a message that it cannot use."""
 
-import json
+import math
 from collections.abc import Iterable
 from datetime import tzinfo
+
+from pydantic_core import from_json, to_json
 
 from estimand.engine.vocabulary import Estimate, Sample
 from estimand.links.link import LabMessage
@@ -16,27 +18,27 @@ WORDS = {"true": True, "false": False, "null": None}
 
 Fields = dict[str, object]
 
-_encode = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
-
 
 def write_estimate(estimate: Estimate) -> bytes:
+    if not all(map(math.isfinite, filter(None, (estimate.value, estimate.lower, estimate.upper)))):
+        raise ValueError("the estimate is not a finite number")
     fields = estimate.published()
     fields["model"] = estimate.model
-    return _encode(fields).encode()
+    return to_json(fields)
 
 
-def read_fields(payload: bytes | bytearray) -> Fields:
+def read_fields(payload: bytes) -> Fields:
     """A JSON object; a bare value counts as its field `value`."""
     if len(payload) > LARGEST_PAYLOAD:
         raise ValueError(f"the message is larger than {LARGEST_PAYLOAD >> 10} KiB")
     try:
-        text = payload.decode("utf-8-sig").strip()
+        text = payload.decode().removeprefix("\ufeff").strip()
         if not text.startswith(("{", "[", '"')):
             if len(text) > LONGEST_TEXT or not text.isprintable():
                 raise ValueError
             return {"value": WORDS.get(text.lower(), text)}
-        content = json.loads(text)
-    except (ValueError, RecursionError):
+        content = from_json(text)
+    except ValueError:
         raise ValueError("the message is neither a bare value nor JSON") from None
     if isinstance(content, list):
         raise ValueError("the message is a JSON list; send an object or a bare value")

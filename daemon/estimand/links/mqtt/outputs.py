@@ -41,8 +41,8 @@ class Publisher:
             return
         try:
             payload = write_estimate(estimate)
-        except ValueError:
-            self._tally.wrote(estimate.sensor, "the estimate is not a finite number")
+        except ValueError as error:
+            self._tally.wrote(estimate.sensor, str(error))
             self._confirm_at.update(dict.fromkeys(topics, 0.0))
             return
         now = time.monotonic()
@@ -50,19 +50,19 @@ class Publisher:
             if self._in_flight and now - self._progress > STALLED:
                 self._held[topic] = estimate.sensor, payload
             elif earlier := self._held.pop(topic, None):  # it waited only for its turn to be confirmed
-                self._client.paho.publish(topic, earlier[1])
+                self._client.send(topic, earlier[1])
                 self._held[topic] = estimate.sensor, payload
             elif now >= self._confirm_at.get(topic, 0) or now - self._progress > CONFIRM_CONNECTION:
                 self._held[topic] = estimate.sensor, payload
                 self._release()
             else:
-                self._client.paho.publish(topic, payload)
+                self._client.send(topic, payload)
 
     def announce(self, topic: str, status: bytes) -> None:
         self._send(topic, "", status, retain=True)
 
     async def drain(self) -> None:
-        while not self._closed and (self._held or self._in_flight or self._client.paho.want_write()):  # noqa: ASYNC110
+        while not self._closed and (self._held or self._in_flight or self._client.sending):  # noqa: ASYNC110
             await asyncio.sleep(0.005)
 
     def close(self) -> None:
@@ -78,7 +78,7 @@ class Publisher:
         if not self._in_flight:
             self._progress = now
         self._confirm_at[topic] = now + CONFIRM_TOPIC * random.uniform(1, 2)
-        self._in_flight[self._client.paho.publish(topic, payload, 1, retain).mid] = sensor, topic
+        self._in_flight[self._client.send_confirmed(topic, payload, retain)] = sensor, topic
 
     def _on_answer(self, _client: Any, _data: Any, mid: int, reason: ReasonCode, _properties: Any) -> None:
         if mid not in self._in_flight:

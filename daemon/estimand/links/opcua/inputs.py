@@ -26,13 +26,15 @@ OVERFLOW = 0x480
 GONE = {ua.StatusCodes.BadNodeIdUnknown, ua.StatusCodes.BadNodeIdInvalid}
 
 
-@dataclass
+@dataclass(slots=True)
 class Item:
     """A node, and all that read it."""
 
     inputs: list[Source] = field(default_factory=list)
     labs: list[LabReader] = field(default_factory=list)
     node: str = ""
+    timed: bool = False
+    """Whether each write and its stamp count. On the wall clock an input counts from its arrival."""
     server_id: int | None = None
 
     @property
@@ -52,7 +54,7 @@ class Subscription:
             for node in reader.nodes:
                 items[node].labs.append(reader)
         for node, item in items.items():
-            item.node = node
+            item.node, item.timed = node, bool(item.labs) or wired.data_clock
         self._items = list(items.values())
         self._absent = set(range(len(items)))
         self._id = self._sequence = 0
@@ -88,8 +90,13 @@ class Subscription:
         self._closed = True
 
     async def _monitor_absent(self) -> None:
+        # A stamp takes as long to decode as the rest of a change, so it is asked for only where it counts.
+        for timed, stamps in (False, ua.TimestampsToReturn.Neither), (True, ua.TimestampsToReturn.Source):
+            await self._monitor(sorted(one for one in self._absent if self._items[one].timed == timed), stamps)
+
+    async def _monitor(self, wanted: list[int], stamps: ua.TimestampsToReturn) -> None:
         services = self._session.services
-        for handles in chunks(sorted(self._absent), self._session.limits[MONITOR_LIMIT]):
+        for handles in chunks(wanted, self._session.limits[MONITOR_LIMIT]):
             if dead := [number for handle in handles if (number := self._items[handle].server_id) is not None]:
                 await services.delete_monitored_items(ua.DeleteMonitoredItemsParameters(self._id, dead))
             self._absent.difference_update(handles)
@@ -103,7 +110,7 @@ class Subscription:
             if not requests:
                 continue
             results = await services.create_monitored_items(
-                ua.CreateMonitoredItemsParameters(self._id, ua.TimestampsToReturn.Source, list(requests.values()))
+                ua.CreateMonitoredItemsParameters(self._id, stamps, list(requests.values()))
             )
             for handle, result in zip(requests, results, strict=True):
                 if not result.StatusCode.is_good():
@@ -116,8 +123,7 @@ class Subscription:
 
     def _request(self, handle: int, node_id: ua.NodeId) -> ua.MonitoredItemCreateRequest:
         parameters = ua.MonitoringParameters(ClientHandle=handle, DiscardOldest=True)
-        if self._items[handle].labs or self._wired.data_clock:
-            # Here each write counts, even one of the same value.
+        if self._items[handle].timed:
             parameters.SamplingInterval, parameters.QueueSize = 0, LONG_QUEUE
             parameters.Filter = ua.DataChangeFilter(Trigger=ua.DataChangeTrigger.StatusValueTimestamp)
         else:
@@ -130,9 +136,8 @@ class Subscription:
         item = self._items[handle]
         self._absent.add(handle)
         why = self._session.why(item.node, status)
-        for source in item.inputs:
-            if source.tag not in self._tally.health.missing:
-                self._receiver.take_sample(Sample(source.tag, None))
+        missing = self._tally.health.missing
+        self._receiver.take_samples([Sample(source.tag, None) for source in item.inputs if source.tag not in missing])
         for tag in item.tags:
             self._tally.miss(tag, why)
 
@@ -155,19 +160,20 @@ class Subscription:
             self._session.fail(error)
 
     def _take(self, changes: list[ua.MonitoredItemNotification]) -> None:
-        items, take, results = self._items, self._receiver.take_sample, []
-        data_clock = self._wired.data_clock
+        items, samples, results, remarkable = self._items, [], [], []
         self._tally.health.samples += len(changes)
         for change in changes:
             item, data = items[change.ClientHandle], change.Value
-            # On the wall clock a sample that the link vouches for counts from its arrival.
-            value, stamp = content(data), seconds(data.SourceTimestamp) if data_clock or item.labs else None
+            value, stamp = content(data), seconds(data.SourceTimestamp) if item.timed else None
             for source in item.inputs:
-                take(Sample(source.tag, as_batch_id(value) if source.text else as_number(value), stamp, True))
+                samples.append(Sample(source.tag, as_batch_id(value) if source.text else as_number(value), stamp, True))
             if item.labs:
                 results.append((item, value, stamp))
             if data.StatusCode is not None and data.StatusCode.value:
-                self._note_status(change.ClientHandle, data.StatusCode)
+                remarkable.append((change.ClientHandle, data.StatusCode))
+        self._receiver.take_samples(samples)
+        for handle, status in remarkable:
+            self._note_status(handle, status)
         # A server lists its changes node by node, but a value and its time pair up in the order of writing.
         for item, value, stamp in sorted(results, key=lambda result: result[2] or math.inf):
             for reader in item.labs:
@@ -177,5 +183,5 @@ class Subscription:
         item = self._items[handle]
         if status.value & 0xFFFF0000 in GONE:
             self._miss(handle, UNKNOWN_NODE)
-        elif status.value & OVERFLOW == OVERFLOW and (item.labs or self._wired.data_clock):
+        elif status.value & OVERFLOW == OVERFLOW and item.timed:
             self._tally.reject(item.node, "the server's queue overflowed, and changes were lost")
