@@ -7,7 +7,7 @@ from asyncua.client.ua_session import UaSession
 
 from estimand.engine.vocabulary import Reason, Sample
 from estimand.links.opcua import inputs, labs
-from estimand.links.opcua.outputs import variant
+from estimand.links.opcua.outputs import as_kind
 from tests.support.links import estimate, link_to, running, until
 from tests.support.opcua import KINDS, OpcUaServer, node
 
@@ -252,4 +252,4 @@ async def test_a_server_that_freezes_dies_and_moves_its_namespace(kind, tmp_path
 )
 def test_a_value_that_a_node_cannot_hold_is_not_sent(value, kind):
     with pytest.raises(ValueError, match=kind):
-        variant(value, ua.VariantType[kind])
+        as_kind(value, ua.VariantType[kind])

@@ -1,6 +1,7 @@
 """Members blended by their recent errors, with a calibrated interval and a guard against bad labs."""
 
 import math
+import struct
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -33,7 +34,8 @@ class Moment(NamedTuple):
     """Its inputs may be wrong, and then so is what a lab teaches."""
 
     def pack(self) -> bytes:
-        return np.concatenate([(*self[:3], self.doubtful, len(self.row)), self.row, self.totals]).tobytes()
+        time, batch, age, row, totals, doubtful = self
+        return struct.pack("5d", time, batch, age, doubtful, len(row)) + row.tobytes() + totals.tobytes()
 
     @classmethod
     def unpack(cls, packed: bytes) -> "Moment":

@@ -162,11 +162,15 @@ class Daemon:
         self.posts = {name: posts[name] for name in self.plant.sensors}
 
     def _scan(self) -> None:
-        for scan in self.plant.advance(self.clock.now()):
+        # One step for all sensors, and then the next, keeps each step's code in the processor's cache.
+        scans = list(self.plant.advance(self.clock.now()))
+        for scan in scans:
             self.board.write(scan.estimate)
-            if not self._follows_data:
-                self.latency.observe(self.clock.now() - scan.estimate.time)
+        now = self.clock.now()
+        for scan in scans:
             self.posts[scan.estimate.sensor].scanned(scan)
+            if not self._follows_data:
+                self.latency.observe(now - scan.estimate.time)
 
     def _tick(self) -> None:
         self.ticks += 1

@@ -28,7 +28,7 @@ from estimand.store.record import Record
 from estimand.store.state import State, copy_state, operator
 
 LAST_WRITE = 4.0
-YOUNG_OBJECTS = 10_000  # samples and scans hold no cycles, so let most of them die before the collector looks
+YOUNG_OBJECTS = 100_000  # samples and scans hold no cycles, so let a large site's die before the collector looks
 
 log = logging.getLogger(__name__)
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Mapping
@@ -16,6 +17,7 @@ from estimand.store.codec import decode, encode
 from estimand.store.database import share
 
 FORMAT = 1
+ID = re.compile(r"[0-9]+-[0-9a-f]{8}")
 
 
 class ModelShelf:
@@ -25,12 +27,17 @@ class ModelShelf:
 
     def ids(self) -> list[str]:
         """Oldest first. An id is a serial number and the start of the content's hash, such as 3-9f2c41aa."""
-        names = (path.parent.name for path in self.folder.glob("[0-9]*-*/model.json"))
-        return sorted((name for name in names if name.split("-")[0].isdigit()), key=_serial)
+        try:
+            names = os.listdir(self.folder)  # noqa: PTH208  # the daemon asks often, and a glob takes ten times as long
+        except FileNotFoundError:
+            return []
+        return sorted(filter(ID.fullmatch, names), key=_serial)
 
     def live_id(self) -> str | None:
-        pointer = self.folder / "live"
-        return pointer.read_text(encoding="utf-8").strip() if pointer.exists() else None
+        try:
+            return (self.folder / "live").read_bytes().decode().strip()
+        except FileNotFoundError:
+            return None
 
     def newer_than(self, model_id: str | None) -> list[str]:
         """Newest first."""

@@ -9,7 +9,6 @@ import asyncio
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
 
 from asyncua import ua
 
@@ -34,24 +33,18 @@ RANGES: dict[Kind, tuple[float, float]] = {
 }
 
 
-def variant(value: float, kind: Kind, counter: bool = False) -> ua.Variant:
+def as_kind(value: float, kind: Kind, counter: bool = False) -> float:
     """Raises ValueError if the node cannot hold it. A counter wraps round instead."""
     if counter and kind == Kind.Boolean:
-        return ua.Variant(value % 2 == 1, kind)
-    if kind not in RANGES:
+        return value % 2 == 1
+    if (span := RANGES.get(kind)) is None:
         raise ValueError(f"is of type {kind.name}, not a number")
-    low, high = RANGES[kind]
+    low, high = span
     if counter:
         value %= 2**24 if kind == Kind.Float else high + 1  # beyond 2**24 a Float no longer counts by one
     if not (math.isfinite(value) and low <= value <= high):
         raise ValueError(f"is of type {kind.name}, which cannot hold the value")
-    return ua.Variant(float(value) if kind in (Kind.Float, Kind.Double) else round(value), kind)
-
-
-@lru_cache(16)  # a round's statuses and heartbeats are nearly all alike
-def _bare(value: float, kind: Kind, counter: bool) -> ua.DataValue:
-    """Many servers refuse a write that carries a status or a stamp."""
-    return ua.DataValue(variant(value, kind, counter), StatusCode=None)
+    return float(value) if isinstance(high, float) else round(value)
 
 
 async def node_kinds(session: Session, nodes: list[str]) -> dict[str, Kind | str]:
@@ -94,7 +87,8 @@ class Writer:
             for sensor, outputs in wired.outputs.items()
         }
         self._all = [target for targets in self._targets.values() for target in targets]
-        self._kinds: dict[str, Kind] = {}
+        self._forms: dict[str, tuple[ua.WriteValue, ua.Variant]] = {}
+        """For each node, the request in which only the value changes."""
         self._refusals: dict[str, str] = {}
         self._estimates: dict[str, Estimate] = {}
         self._ticks: int | None = None
@@ -161,18 +155,21 @@ class Writer:
     async def _send(self, values: dict[str, float], counter: bool = False) -> None:
         for node in self._refusals.keys() & values.keys():
             del self._refusals[node]
-        if unknown := [node for node in values if node not in self._kinds]:
+        if unknown := [node for node in values if node not in self._forms]:
             for node, kind in (await node_kinds(self._session, unknown)).items():
                 if isinstance(kind, str):
                     self._refusals[node] = kind
-                else:
-                    self._kinds[node] = kind
+                elif (node_id := self._session.node_id(node)) is not None:
+                    # Many servers refuse a write that carries a status or a stamp.
+                    data = ua.DataValue(variant := ua.Variant(0, kind), StatusCode=None)
+                    self._forms[node] = ua.WriteValue(node_id, ua.AttributeIds.Value, None, data), variant
         writes = []
         for node, value in values.items():
-            if node in self._kinds and (node_id := self._session.node_id(node)) is not None:
+            if form := self._forms.get(node):
                 try:
-                    data = _bare(value, self._kinds[node], counter)
-                    writes.append((node, ua.WriteValue(node_id, ua.AttributeIds.Value, None, data)))
+                    write, variant = form
+                    variant.Value = as_kind(value, variant.VariantType, counter)
+                    writes.append((node, write))
                 except ValueError as error:
                     self._refuse(node, f"{node} {error}")
         for chunk in chunks(writes, self._session.limits[WRITE_LIMIT]):
@@ -181,9 +178,9 @@ class Writer:
             except ua.uaerrors.BadUserAccessDenied:  # some refuse the whole request; inputs must flow on
                 results = [ua.StatusCode("BadUserAccessDenied")] * len(chunk)
             for (node, _), status in zip(chunk, results, strict=True):
-                if not status.is_good() or status.value == ua.StatusCodes.GoodClamped:
+                if status.value and (not status.is_good() or status.value == ua.StatusCodes.GoodClamped):
                     self._refuse(node, self._session.why(node, status))
 
     def _refuse(self, node: str, why: str) -> None:
         self._refusals[node] = why
-        del self._kinds[node]  # a download may have changed it
+        del self._forms[node]  # a download may have changed it

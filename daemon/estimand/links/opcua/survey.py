@@ -7,7 +7,7 @@ from asyncua import ua
 from estimand.errors import InputError
 from estimand.links.link import Probe
 from estimand.links.opcua.labs import sample_time
-from estimand.links.opcua.outputs import QUALITY, node_kinds, variant
+from estimand.links.opcua.outputs import QUALITY, as_kind, node_kinds
 from estimand.links.opcua.session import Session, chunks, content, seconds
 from estimand.links.supervisor import Listing
 from estimand.links.values import as_batch_id, as_number
@@ -62,7 +62,7 @@ def _write_problem(role: str, kind: ua.VariantType, data: ua.DataValue, access: 
     if isinstance(content(data), list):
         return "it is an array, not a number"
     try:
-        variant(max(QUALITY.values()) if role == "status" else 0, kind, counter=role == "heartbeat")
+        as_kind(max(QUALITY.values()) if role == "status" else 0, kind, counter=role == "heartbeat")
     except ValueError as error:
         return f"it {error}"
     return ""
