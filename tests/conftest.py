@@ -2,8 +2,16 @@ import os
 
 import pytest
 
+from tests.support.mosquitto import Mosquitto
+
 # The tests run side by side, so BLAS threads would only fight them for the cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@pytest.fixture
+def broker(tmp_path):
+    with Mosquitto(tmp_path) as server:
+        yield server
 
 
 def pytest_addoption(parser):

@@ -2,7 +2,8 @@
 
 import math
 import re
-from datetime import UTC, datetime, tzinfo
+from contextlib import suppress
+from datetime import UTC, date, datetime, tzinfo
 from functools import lru_cache
 
 UNITS = {"d": 86400.0, "h": 3600.0, "min": 60.0, "s": 1.0, "ms": 0.001}
@@ -36,6 +37,13 @@ def parse_time(text: str, zone: tzinfo | None) -> float:
         if moment.utcoffset() != moment.replace(fold=1).utcoffset():
             raise ValueError(f"'{text}' falls in a daylight-saving change in {zone}; add its UTC offset")
     return moment.timestamp()
+
+
+def parse_period(start: str, end: str, zone: tzinfo | None) -> tuple[float, float]:
+    """Its first and last instant. From 1 to 9 March includes the 9th."""
+    with suppress(ValueError):
+        end = f"{date.fromisoformat(end.strip())}T23:59:59.999"
+    return parse_time(start, zone), parse_time(end, zone)
 
 
 @lru_cache(8)  # every sensor's scan falls on the same instant

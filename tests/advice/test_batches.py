@@ -40,7 +40,7 @@ def finals(past):
 def test_a_batch_has_its_ages_values_and_slice_means():
     past = past_of(plant())
     second = past.batches[1]
-    assert (second.id, second.start, second.length, past.left_out) == ("2", START + 46 * MINUTE, LENGTH * MINUTE, [])
+    assert (second.id, second.length, past.left_out) == ("2", LENGTH * MINUTE, [])
     np.testing.assert_array_equal(second.values["A"], 200 + second.ages / MINUTE)
     np.testing.assert_allclose(second.means("A", MINUTE * np.array([0, 1.5, 40])), [200 + 1 / 3, 200 + 779.5 / 38.5])
 

@@ -48,6 +48,16 @@ def test_a_long_jump_is_a_gap_that_ends_bad():
     assert (after.time, after.reason) == (START + year, Reason.WARMING_UP)
 
 
+def test_samples_from_long_before_a_wrong_stamp_are_pointed_out():
+    plant = plant_of()
+    send(plant, 60)
+    send(plant, 0)
+    assert plant.outrun is None
+    send(plant, 86400, "A")
+    send(plant, 120)
+    assert plant.outrun == Sample("A", 50.0, START + 120)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_uneven_samples_sent_one_by_one_equal_the_playback(seed):
     random, unit = np.random.default_rng(seed), column()

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.daemon import broker, live, models, plant, site  # noqa: F401
+from tests.support.daemon import live, models, plant, site  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

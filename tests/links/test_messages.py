@@ -6,8 +6,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from estimand.links.link import LabMessage
 from estimand.links.mqtt.messages import DEEPEST, LARGEST_PAYLOAD, read_fields, read_lab, read_samples
+from estimand.links.vocabulary import LabMessage
 from estimand.links.wiring import Source
 from estimand.times import format_time
 from tests.support.links import mutations

@@ -8,10 +8,10 @@ from contextlib import ExitStack
 import pytest
 
 from estimand.engine.vocabulary import Reason, Sample
-from estimand.links import labs as lab_queue
-from estimand.links.link import LabMessage
+from estimand.links import courier
 from estimand.links.mqtt import link as mqtt_link
 from estimand.links.mqtt.client import Client
+from estimand.links.vocabulary import LabMessage
 from tests.support.links import estimate, link_to, running, until
 from tests.support.mosquitto import Mosquitto, Peer
 from tests.support.processes import free_port
@@ -19,12 +19,6 @@ from tests.support.processes import free_port
 TAGS = {"A": {"topic": "in/a"}, "B": {"topic": "in/unit", "field": "b"}, "BATCH": {"topic": "in/batch"}}
 TAGS["LAB"] = {"topic": "in/lab"}
 NOON = 1_700_000_000
-
-
-@pytest.fixture
-def broker(tmp_path):
-    with Mosquitto(tmp_path) as broker:
-        yield broker
 
 
 @pytest.fixture
@@ -148,7 +142,7 @@ async def test_a_retained_lab_counts_once(make, peer, payload):
 
 
 async def test_a_full_queue_leaves_labs_at_the_broker(make, peer, monkeypatch, caplog):
-    monkeypatch.setattr(lab_queue, "MOST_WAITING", 10)
+    monkeypatch.setattr(courier, "MOST_WAITING", 10)
     async with running(link := make()) as seen:
         seen.disk.clear()
         for number in range(8):
@@ -292,3 +286,18 @@ async def test_a_broker_without_version_5_is_served_in_3_1_1(tmp_path):
     await broker.shutdown()
     assert (seen.values("A"), seen.labs[0].value, published(peer)) == ([1.0], 2, [3.0])
     assert "refused the subscription to prohibited" in link.health.missing["C"]
+
+
+async def test_a_busy_link_takes_its_messages_in_bunches_and_loses_none(make, peer, monkeypatch):
+    monkeypatch.setattr(mqtt_link, "BUSY", 3)
+    monkeypatch.setattr(mqtt_link, "REST", 0.3)
+    async with running(make()) as seen:
+        turns, take = set(), seen.take_samples
+        seen.take_samples = lambda samples: (take(samples), turns.add(time.monotonic() // 0.1))
+        started = time.monotonic()
+        for number in range(100):
+            peer.client.publish("in/a", str(number))
+            await asyncio.sleep(0.01)
+        await seen.sees("A", 99)
+    assert seen.values("A") == list(range(100))
+    assert len(turns) <= (time.monotonic() - started) / 0.3 + 3

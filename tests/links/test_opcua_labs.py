@@ -1,12 +1,13 @@
 """Which changes of a node are lab results. Most cases run on a clock of their own, without a server."""
 
 import asyncio
+import os
 from types import SimpleNamespace
 
 import pytest
 
-from estimand.links.link import LabMessage
 from estimand.links.opcua import labs
+from estimand.links.vocabulary import LabMessage
 from tests.support.links import Recorder, link_to, running, until
 from tests.support.opcua import OpcUaServer, node
 
@@ -125,7 +126,7 @@ async def test_results_count_once_across_restarts_of_both_sides(tmp_path, monkey
 @pytest.mark.parametrize("content", ["{", '{"format": 2}', '{"format": 1, "last": [1]}'])
 async def test_a_damaged_memory_is_reported_and_stops_nothing(tmp_path, monkeypatch, caplog, content):
     bench = Bench(tmp_path, monkeypatch, False)
-    (tmp_path / "state/plant/links/c.new").mkdir(parents=True)
+    (tmp_path / f"state/plant/links/.c.json.{os.getpid()}").mkdir(parents=True)
     (tmp_path / "state/plant/links/c.json").write_text(content)
     bench.link.labs.recall()
     assert await bench.play("v1 v2") == [2]

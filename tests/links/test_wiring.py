@@ -4,8 +4,8 @@ import pytest
 
 from estimand.config.loading import load_config
 from estimand.errors import InputError
-from estimand.links.opening import wiring
-from tests.support.links import link_to, write_config
+from estimand.links.wiring import wiring
+from tests.support.links import write_config
 
 BROKER, DCS = {"url": "mqtt://127.0.0.1"}, {"url": "opc.tcp://127.0.0.1", "security": "none"}
 TAGS = {"A": {"topic": "a"}, "LAB": {"topic": "lab"}}
@@ -28,9 +28,14 @@ def test_a_link_is_rebuilt_only_for_what_concerns_it(tmp_path):
     [
         (DCS, {"A": {"node": "FIC101.PV"}}, None, "write a node id"),
         (DCS, {"LAB": {"node": "i=1", "sampled_node": "i=1"}}, None, "in another node"),
-        (DCS, {"A": {"node": "i=1"}}, {"node": "i=2", "heartbeat_node": "i=1"}, "'i=1' is written to"),
-        (DCS, {"LAB": {"node": "i=1", "sampled_node": "i=2"}}, {"node": "i=2"}, "'i=2' is written to"),
-        (BROKER | {"status_topic": "a"}, TAGS, None, "'a' is written to"),
+        (DCS, {"A": {"node": "i=1"}}, {"node": "i=2", "heartbeat_node": "i=1"}, "'i=1' already belongs to the tag 'A'"),
+        (
+            DCS,
+            {"LAB": {"node": "i=1", "sampled_node": "i=2"}},
+            {"node": "i=2"},
+            "belongs to the tag 'LAB'",
+        ),
+        (BROKER | {"status_topic": "a"}, TAGS, None, "'a' already belongs to the tag 'A'"),
         (BROKER, {"A": {"topic": "plant/#"}}, None, "without '+' or '#'"),
         (BROKER, {"A": {"topic": METRIC["topic"]}}, None, "add 'metric'"),
         (BROKER, {"A": METRIC | {"topic": "spBv1.0/g/DDATA/n"}}, None, "a metric's topic is"),
@@ -40,5 +45,6 @@ def test_a_link_is_rebuilt_only_for_what_concerns_it(tmp_path):
     ],
 )
 def test_a_wrong_address_is_explained(tmp_path, connection, tags, output, message):
+    wired = TAGS if "mqtt" in connection["url"] else {"A": {"node": "i=8"}, "LAB": {"node": "i=9"}}
     with pytest.raises(InputError, match=re.escape(message)):
-        link_to(tmp_path, connection, tags, outputs=[output] if output else [])
+        load_config(write_config(tmp_path, connection, wired | tags, outputs=[output] if output else []), live=True)

@@ -1,1 +1,1 @@
-from tests.support.daemon import broker, live, models, plant, site  # noqa: F401
+from tests.support.daemon import live, models, plant, site  # noqa: F401

@@ -62,7 +62,7 @@ def test_an_untouched_link_stays_connected_and_a_new_sensor_gets_its_constant_ta
         site.add_sensor("t")
         assert site.reload()
         plant.next("t", status="good")
-        assert "1 sensors, 1 connections" in site.log
+        assert "1 sensor, 1 connection" in site.log
         assert (site.log.count("dcs: connected"), site.metric("link_samples_total", connection="dcs")) == (1, samples)
         assert_unbroken(site, plant, since)
 

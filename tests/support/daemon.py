@@ -23,7 +23,7 @@ from estimand.config.loading import load_config
 from estimand.store.record import Record
 from estimand.store.state import State
 from estimand.times import format_time, parse_time
-from tests.support.mosquitto import Mosquitto, Peer
+from tests.support.mosquitto import Peer
 from tests.support.processes import free_port, wait_until
 
 ESTIMAND = [sys.executable, "-m", "estimand"]
@@ -284,12 +284,6 @@ class Plant(Peer):
 
 def seconds(estimate):
     return parse_time(estimate["time"], None)
-
-
-@pytest.fixture
-def broker(tmp_path):
-    with Mosquitto(tmp_path) as server:
-        yield server
 
 
 @pytest.fixture

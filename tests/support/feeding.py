@@ -42,7 +42,7 @@ def as_past(logs, titres):
     values = [dict(zip(("feed", *INPUTS), log.T, strict=True)) for log in logs]
     return Past(
         [
-            PastBatch(str(number), number * 1e7, AGES * HOUR, BATCH_HOURS * HOUR, tags, {"titre": titre})
+            PastBatch(str(number), AGES * HOUR, BATCH_HOURS * HOUR, tags, {"titre": titre})
             for number, (tags, titre) in enumerate(zip(values, titres, strict=True), 1)
         ]
     )

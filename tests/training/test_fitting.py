@@ -111,6 +111,12 @@ def test_a_log_scale_suits_a_quality_that_spans_decades():
     assert unit.error([one._replace(value=10 + np.log(one.value) / 2) for one in estimates]) < 0.15
 
 
+def test_a_date_alone_leaves_out_that_whole_day():
+    with pytest.raises(InputError, match="0 are usable; 100 left out: in a period"):
+        fit(column(), config_of(leave_out=[["2023-12-30", "2024-01-01"]]))
+    assert not fit(column(), config_of(leave_out=[["2023-12-31", "2023-12-31"]])).left_out
+
+
 def test_a_period_can_be_left_out():
     unit = column()
     period = [format_time(unit.labs[index].sampled) for index in (20, 29)]

@@ -25,7 +25,6 @@ END = 0.9  # of a batch's length; an earlier sample does not show the final qual
 @dataclass(frozen=True, eq=False)
 class PastBatch:
     id: str
-    start: float
     ages: Array
     """Of its scans, in seconds."""
     length: float
@@ -87,7 +86,7 @@ def past_batches(source: Source, config: Config, history: History, labs: list[La
             values = {tag: _held(column) for tag, column in zip(source.tags, x.T, strict=True)}
             quality = {tag: float(finals[tag][index]) for tag in source.labs}
             ages = np.maximum.accumulate(scans.ages[span])
-            batches.append(PastBatch(name, float(starts[index]), ages, float(ages[-1] + source.every), values, quality))
+            batches.append(PastBatch(name, ages, float(ages[-1] + source.every), values, quality))
     return Past(batches, left_out)
 
 

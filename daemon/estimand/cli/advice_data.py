@@ -10,8 +10,8 @@ from estimand.engine.vocabulary import Lab
 from estimand.errors import InputError
 from estimand.history.reading import read_all_labs, read_tags
 from estimand.history.series import History
-from estimand.service.past import with_record
 from estimand.training import fleet
+from estimand.training.recorded import with_record
 
 
 def read_data(

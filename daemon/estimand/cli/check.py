@@ -14,8 +14,7 @@ from estimand.words import counted
 
 if TYPE_CHECKING:
     from estimand.config.plant import Config
-    from estimand.links.link import Probe
-    from estimand.links.supervisor import Listing
+    from estimand.links.vocabulary import Listing, Probe
 
 MOST_LISTED = 200
 LONGEST_VALUE = 32
@@ -69,7 +68,7 @@ Visit = tuple["Listing | InputError", dict[str, float]]
 
 async def _visit(plant: "Config", name: str, wait: float, browse: bool, under: str | None) -> Visit:
     from estimand.links.opening import make_link
-    from estimand.links.supervisor import Listing
+    from estimand.links.vocabulary import Listing
 
     try:
         link = make_link(plant, name, dry_run=True)

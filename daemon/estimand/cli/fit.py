@@ -35,10 +35,10 @@ def fit(
     from estimand.history.reading import read_history, read_labs
     from estimand.history.summary import summarise
     from estimand.report.sensors import failed_part, fit_part
-    from estimand.service.past import with_record
     from estimand.store.models import ModelShelf
     from estimand.store.state import note_change
     from estimand.training import fleet, verdict
+    from estimand.training.recorded import with_record
 
     config, names = reporting.load_sensors(config_file, sensors)
     _require_writable(config.state / "models")

@@ -34,10 +34,10 @@ def replay(
     from estimand.cli import reporting
     from estimand.history.reading import read_history, read_labs
     from estimand.report.sensors import replay_part
-    from estimand.service.rerun import rerun
     from estimand.store.models import ModelShelf
     from estimand.training import fleet, replaying, verdict
     from estimand.training.estimates_file import write_estimates
+    from estimand.training.rerun import rerun
 
     config, names = reporting.load_sensors(config_file, sensors)
     reporting.refuse_overwrite("--out", out, [config_file, *history_files, *lab_files, *filter(None, [report_file])])

@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from estimand.config.advice_entry import Entry, ScanInterval, Source
-from estimand.config.fields import Bounds, Duration, MisplacedError, Name, Number, Section
+from estimand.config.advice_entry import Entry, Source
+from estimand.config.fields import Bounds, Duration, MisplacedError, Name, Number, ScanInterval, Section
 from estimand.config.sensors import Batch
 
 MOST_SLICES, MOST_INPUTS = 200, 100

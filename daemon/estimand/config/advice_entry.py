@@ -1,21 +1,10 @@
 """What every entry under `advice` has, whatever its method."""
 
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
-from pydantic import AfterValidator
-
-from estimand.config.fields import Duration, Section
+from estimand.config.fields import Section
 from estimand.config.sensors import Batch
-
-
-def _scan_rate(every: float) -> float:
-    if not 0.01 <= every <= 31 * 86400:
-        raise ValueError("the scan interval must be between 10ms and 31d")
-    return every
-
-
-ScanInterval = Annotated[Duration, AfterValidator(_scan_rate)]
 
 
 class Source(NamedTuple):

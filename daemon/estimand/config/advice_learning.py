@@ -8,9 +8,9 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from estimand.config.advice_curve import MOST_SLICES, RateLimit
-from estimand.config.advice_entry import Entry, ScanInterval, Source
+from estimand.config.advice_entry import Entry, Source
 from estimand.config.advice_furnace import FurnaceAdvice
-from estimand.config.fields import Bounds, Duration, File, MisplacedError, Name, Number, Section
+from estimand.config.fields import Bounds, Duration, File, MisplacedError, Name, Number, ScanInterval, Section
 from estimand.config.sensors import Batch
 from estimand.errors import suggestion
 

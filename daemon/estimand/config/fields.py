@@ -44,6 +44,12 @@ def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
     return bounds
 
 
+def _scan_rate(every: float) -> float:
+    if not 0.01 <= every <= 31 * 86400:
+        raise ValueError("the scan interval must be between 10ms and 31d")
+    return every
+
+
 def _printable(name: str) -> str:
     if not name.isprintable():
         raise ValueError("a name cannot hold tabs, line breaks or other control characters")
@@ -67,6 +73,7 @@ Duration = Annotated[
     BeforeValidator(lambda text: parse_duration(str(text))),
     WithJsonSchema({"type": "string", "pattern": _DURATION}),
 ]
+ScanInterval = Annotated[Duration, AfterValidator(_scan_rate)]
 Patience = Annotated[
     float,
     BeforeValidator(lambda text: math.inf if text == "never" else parse_duration(str(text))),

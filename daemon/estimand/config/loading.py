@@ -13,6 +13,7 @@ from estimand.config.document import Document
 from estimand.config.fields import MisplacedError, Place
 from estimand.config.plant import Config
 from estimand.config.repetition import expand
+from estimand.config.wiring import check_wiring
 from estimand.errors import InputError, suggestion
 
 MOST_SHOWN = 10
@@ -37,7 +38,7 @@ def load_config(path: Path, *, live: bool = False, sensors: bool = True) -> Conf
         if sensors and not config.sensors:
             raise MisplacedError("this config is for 'estimand advise' alone; add 'sensors' for this command")
         if live:
-            config.check_wiring()
+            check_wiring(config)
     except MisplacedError as error:
         raise InputError(document.locate(error.place, str(error))) from None
     except ValidationError as error:

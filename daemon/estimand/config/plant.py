@@ -16,7 +16,7 @@ from estimand.config.files import Files
 from estimand.config.repetition import Repetition
 from estimand.config.sensors import SensorConfig
 from estimand.errors import suggestion
-from estimand.times import parse_time
+from estimand.times import parse_period
 
 PLAIN_TAG = Tag()
 
@@ -182,31 +182,8 @@ class Config(Repetition):
 
     def _check_period(self, period: tuple[str, str], *place: str | int) -> None:
         try:
-            start, end = (parse_time(text, self.zone) for text in period)
+            start, end = parse_period(*period, self.zone)
         except ValueError as error:
             raise MisplacedError(str(error), *place) from None
         if start >= end:
             raise MisplacedError("write [from, to], with the earlier time first", *place)
-
-    def check_wiring(self) -> None:
-        """To run live, each tag needs an address, and each output a place of its own."""
-        wired = {name for name, tag in self.tags.items() if tag.connection}
-        read = {(tag.connection, tag.node or tag.topic): f"the tag '{name}'" for name, tag in self.tags.items()}
-        for name, sensor in self.sensors.items():
-            needs: dict[Place, str] = {("lab",): sensor.lab}
-            needs |= {("inputs", index): tag for index, tag in enumerate(sensor.inputs) if tag not in self.sensors}
-            needs |= {("batch", index): tag for index, tag in enumerate(sensor.batch.tags if sensor.batch else ())}
-            for place, tag in needs.items():
-                if tag not in wired:
-                    message = f"'{tag}' needs an entry with its connection under 'tags'"
-                    if spare := sorted(wired - {*self.process_tags, *self.lab_tags}):
-                        message += f"; {suggestion(tag, spare)}"
-                    elif others := [other for other in needs.values() if other not in wired and other != tag]:
-                        message += f"; also missing: {', '.join(others[:20])}{', ...' * (len(others) > 20)}"
-                    raise MisplacedError(message, "sensors", name, *place)
-            for index, output in enumerate(sensor.outputs):
-                for target in filter(None, (output.topic, output.node, output.status_node)):
-                    if taken := read.get((output.connection, target)):
-                        message = f"'{target}' already belongs to {taken}; give each output a place of its own"
-                        raise MisplacedError(message, "sensors", name, "outputs", index)
-                    read[output.connection, target] = f"an output of '{name}'"

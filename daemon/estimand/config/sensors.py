@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, TypeAdapter, ValidatorFunctionWrapHandler, field_validator, model_validator
 
 from estimand.config.connections import Output
-from estimand.config.fields import Bounds, Duration, MisplacedError, Name, Patience, Section
+from estimand.config.fields import Bounds, Duration, MisplacedError, Name, Patience, ScanInterval, Section
 from estimand.errors import suggestion
 
 MOST_INPUTS = 500
@@ -49,7 +49,7 @@ class SensorConfig(Section):
     """Tags, or other sensors."""
     lab: Name
     """The tag of the lab results."""
-    every: Duration
+    every: ScanInterval
     """The scan interval."""
     batch: Batch | None = None
     """The tags that tell of the batch; leave it out for a continuous unit."""
@@ -70,7 +70,7 @@ class SensorConfig(Section):
     limits: Bounds | None = None
     """[low, high]: what the quality can physically be; 'none' leaves an end open."""
     leave_out: tuple[tuple[str, str], ...] = ()
-    """Periods [from, to] whose labs are not used in a fit."""
+    """Periods [from, to] whose labs are not used in a fit; a date alone is that whole day."""
     lab_overdue: Patience | None = None
     """How long without a lab makes the estimate uncertain; by default, learnt from the labs."""
     outputs: tuple[Output, ...] = ()
@@ -80,13 +80,6 @@ class SensorConfig(Section):
     def tags(self) -> list[str]:
         """Everything that a scan reads."""
         return list(dict.fromkeys([*self.inputs, *(self.batch.tags if self.batch else ())]))
-
-    @field_validator("every")
-    @classmethod
-    def _scan_rate(cls, every: float) -> float:
-        if not 0.01 <= every <= 31 * 86400:
-            raise ValueError("the scan interval must be between 10ms and 31d")
-        return every
 
     @field_validator("modes", mode="wrap")
     @classmethod

@@ -8,7 +8,6 @@ from estimand.config.plant import Config
 from estimand.engine.model_run import ModelRun
 from estimand.engine.sensor import Scan, Sensor
 from estimand.engine.vocabulary import Estimate, Lab, Sample
-from estimand.models.ensemble import Moment
 
 
 class Plant(ABC):
@@ -44,11 +43,7 @@ class Plant(ABC):
     def runs_for(self, lab_tag: str) -> list[ModelRun]:
         return [run for one in self.sensors.values() if one.settings.lab == lab_tag for run in one.runs.values()]
 
-    def report(self, lab: Lab, recalled: Mapping[tuple[str, str], Moment] = {}) -> None:
-        """Hand in a result, at any time; it applies before the first scan at or after its report time.
-
-        `recalled` holds, by sensor and model id, the last recorded moment at or before the sample time. A result
-        that is handed in before its sample time needs none.
-        """
+    def report(self, lab: Lab) -> None:
+        """Hand in a result before its sample time; it applies before the first scan at or after its report time."""
         for run in self.runs_for(lab.tag):
-            run.labs.add(lab, recalled.get((run.sensor, run.model.id)))
+            run.labs.add(lab, None)

@@ -1,69 +1,42 @@
-"""What the service asks of a connection, whatever its protocol."""
+"""What the service asks of a connection, whatever its protocol.
 
+It is the one party that reconnects. Each attempt is a fresh session, which keeps nothing of the one before.
+"""
+
+import asyncio
+import logging
+import os
+import socket
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
-from typing import Protocol
+from collections.abc import Coroutine
+from typing import Any
 
 from estimand.engine.vocabulary import Estimate, Sample
+from estimand.errors import InputError
+from estimand.links.courier import LabCourier
+from estimand.links.tally import Tally, printable
+from estimand.links.vocabulary import Listing, Probe, Receiver
+from estimand.links.wiring import Wiring
 
-
-@dataclass(frozen=True)
-class LabMessage:
-    """A lab result as it arrives; the receiver supplies the times that it lacks."""
-
-    tag: str
-    value: float
-    sampled: float | None = None
-    reported: float | None = None
-
-
-class Receiver(Protocol):
-    def take_samples(self, samples: list[Sample]) -> None:
-        """Returns at once."""
-
-    async def take_lab(self, message: LabMessage) -> None:
-        """Returns once the result is on disk, however long that takes; only then may it be acknowledged."""
-
-
-@dataclass
-class Health:
-    up: bool = False
-    """Connected and subscribed."""
-    fault: str = ""
-    """Why it is down, in words for the engineer."""
-    connects: int = 0
-    samples: int = 0
-    rejected: int = 0
-    """Messages that could not be read."""
-    refused: dict[str, str] = field(default_factory=dict)
-    """For each sensor whose last write failed, why."""
-    refusals: int = 0
-    certificates: dict[str, float] = field(default_factory=dict)
-    """When the "client" and the "server" certificate expire."""
-    missing: dict[str, str] = field(default_factory=dict)
-    """For each tag that the server does not deliver, why."""
-
-
-@dataclass(frozen=True)
-class Probe:
-    """One row of `estimand check`: a tag or an output."""
-
-    name: str
-    address: str
-    type: str = ""
-    value: float | str | None = None
-    stamp: float | None = None
-    access: str = ""
-    problem: str = ""
+FIRST_PAUSE = 0.25
+LONGEST_PAUSE = 2.0
+PAUSE_AFTER_REFUSAL = 10.0  # a wrong login, tried too often, locks the account
+STEADY = 10.0  # a session that lasted this long earns a quick retry
 
 
 class Link(ABC):
-    name: str
-    health: Health
+    def __init__(self, wired: Wiring, dry_run: bool) -> None:
+        self.name = wired.name
+        self.wired = wired
+        self.dry_run = dry_run
+        self.tally = Tally(wired.name)
+        self.health = self.tally.health
+        self.labs = LabCourier(wired, self.tally, dry_run)
+        self._samples_at_loss = -1
 
     @abstractmethod
-    async def run(self, receiver: Receiver) -> None:
-        """Stay connected until cancelled. A loss of the connection gives each process tag a bad sample."""
+    async def session(self, receiver: Receiver) -> None:
+        """Connect, call `connected` and serve until something fails. InputError is a fault that needs a person."""
 
     @abstractmethod
     def write(self, estimate: Estimate) -> None:
@@ -80,3 +53,74 @@ class Link(ABC):
     @abstractmethod
     async def probe(self, patience: float) -> list[Probe]:
         """Connect once and look at every tag and output, writing nothing. Raises InputError if it cannot connect."""
+
+    @abstractmethod
+    async def browse(self, patience: float, under: str | None) -> Listing:
+        """Connect once and list what the server offers, writing nothing. Raises InputError if it cannot connect."""
+
+    def explain(self, error: BaseException) -> str:
+        """A failure in the engineer's words."""
+        match error:
+            case InputError():
+                return str(error)
+            case TimeoutError():
+                cause = "no answer in time"
+            case ConnectionRefusedError():
+                cause = "connection refused; check the port, and that the server runs"
+            case socket.gaierror():
+                cause = "unknown host; check its name"
+            case OSError(errno=int(number)):
+                cause = os.strerror(number)
+            case _:
+                cause = str(error) or type(error).__name__
+        return f"{self.wired.connection.url}: {printable(cause)}"
+
+    async def run(self, receiver: Receiver) -> None:
+        """Stay connected until cancelled. A loss of the connection gives each process tag a bad sample."""
+        self.labs.recall()
+        try:
+            await until_one_ends(self._reconnect(receiver), self.labs.deliver(receiver))
+        finally:
+            self.health.up = False
+
+    def connected(self) -> None:
+        self.health.up, self.health.fault = True, ""
+        self.health.connects += 1
+        again = f" (reconnect {self.health.connects - 1})" if self.health.connects > 1 else ""
+        self.tally.say("the connection", f"connected to {self.wired.connection.url}{again}", logging.INFO)
+
+    def lose(self, receiver: Receiver, error: Exception) -> None:
+        """A session calls this before it tidies up, which can be slow when the server hangs."""
+        fault = " ".join(self.explain(error).split())
+        if fault != self.health.fault:
+            self.tally.say("the connection", fault)
+        self.health.up, self.health.fault = False, fault
+        if self.health.samples != self._samples_at_loss:
+            self._samples_at_loss = self.health.samples
+            receiver.take_samples([Sample(source.tag, None) for source in self.wired.inputs])
+
+    async def _reconnect(self, receiver: Receiver) -> None:
+        clock, pause = asyncio.get_running_loop().time, FIRST_PAUSE
+        while True:
+            started = clock()
+            try:
+                await self.session(receiver)
+            except Exception as error:
+                self.lose(receiver, error)
+                pause = FIRST_PAUSE if clock() - started > STEADY else min(2 * pause, LONGEST_PAUSE)
+                await asyncio.sleep(PAUSE_AFTER_REFUSAL if isinstance(error, InputError) else pause)
+
+
+async def until_one_ends(*jobs: Coroutine[Any, Any, None]) -> None:
+    """Run jobs side by side; the first to end stops the others, and its error is raised."""
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        # Before Python 3.12 `wait_for`, which both libraries use, can swallow a cancellation.
+        while running := [task for task in tasks if task.cancel()]:
+            await asyncio.wait(running, timeout=3)
+        for task in tasks:
+            if not task.cancelled():
+                task.exception()  # seen, or asyncio would log it
+    done.pop().result()

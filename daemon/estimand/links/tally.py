@@ -3,7 +3,7 @@
 import logging
 import time
 
-from estimand.links.link import Health
+from estimand.links.vocabulary import Health
 
 PERIOD = 60.0
 MOST_LINES = 10  # of each kind, in a period

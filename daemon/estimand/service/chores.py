@@ -11,7 +11,7 @@ from typing import Any
 from estimand.config.loading import load_config
 from estimand.config.plant import Config
 from estimand.errors import InputError
-from estimand.links.supervisor import SupervisedLink
+from estimand.links.link import Link
 from estimand.service import roster
 from estimand.service.daemon import Daemon
 from estimand.service.succession import Succession
@@ -19,6 +19,7 @@ from estimand.service.switchboard import links_for
 from estimand.service.systemd import notify
 from estimand.store.starts import Start
 from estimand.times import format_time
+from estimand.words import counted
 
 TIDY_ROUNDS = 2
 MOST_NAMED = 20
@@ -105,12 +106,13 @@ class Chores:
         daemon.reconfigure(config, found)
         await daemon.board.rewire(links)
         daemon.reload_fault, daemon.loaded_at = "", daemon.clock.now()
-        log.info("reloaded %s; new or changed: %d sensors, %d connections", self._path, len(found), len(replaced))
+        changed = counted(len(found), "sensor"), counted(len(replaced), "connection")
+        log.info("reloaded %s; new or changed: %s, %s", self._path, *changed)
         notify("READY=1", "STATUS=Running")
 
     def _prepare(
         self, running: dict[str, roster.Running]
-    ) -> tuple[Config, dict[str, roster.Found], dict[str, SupervisedLink], str]:
+    ) -> tuple[Config, dict[str, roster.Found], dict[str, Link], str]:
         """All of a reload that can fail. It changes nothing."""
         daemon, old = self._daemon, self._daemon.config
         new = load_config(self._path, live=True)

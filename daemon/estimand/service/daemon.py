@@ -13,9 +13,9 @@ from estimand.engine.data_clock import DataClockPlant
 from estimand.engine.sensor import Sensor
 from estimand.engine.vocabulary import Estimate, Reason, Sample
 from estimand.engine.wall_clock import WallClockPlant
-from estimand.links.link import LabMessage
-from estimand.links.supervisor import SupervisedLink
+from estimand.links.link import Link
 from estimand.links.tally import Tally
+from estimand.links.vocabulary import LabMessage
 from estimand.service import roster
 from estimand.service.clock import Clock
 from estimand.service.lab_desk import LabDesk
@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 
 class Daemon:
     def __init__(
-        self, config: Config, found: Mapping[str, roster.Found], links: dict[str, SupervisedLink], recorder: Recorder
+        self, config: Config, found: Mapping[str, roster.Found], links: dict[str, Link], recorder: Recorder
     ) -> None:
         self.config, self.recorder, self.clock = config, recorder, Clock()
         self.posts: dict[str, Post] = {}
@@ -103,7 +103,7 @@ class Daemon:
         while not self._ended.done():
             self._work.clear()
             self._follow_clock()
-            if not self.desk.holds_scans:
+            if not self.desk.holds_scans(self.board.links.values()):
                 self._scan()
             if (now := self._loop.time()) >= next_tick:
                 self._tick()

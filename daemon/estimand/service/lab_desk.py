@@ -4,15 +4,16 @@ import asyncio
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import chain
 
 from estimand.config.plant import Config
 from estimand.engine.model_run import ModelRun
 from estimand.engine.plant import Plant
 from estimand.engine.vocabulary import Lab
-from estimand.links.link import LabMessage
+from estimand.links.link import Link
 from estimand.links.tally import Tally
+from estimand.links.vocabulary import LabMessage
 from estimand.models.ensemble import Moment
 from estimand.service.clock import Clock
 from estimand.service.recorder import Recorder
@@ -45,17 +46,18 @@ class LabDesk:
         self.config, self.plant = config, plant
         self.receipts: Counter[tuple[str, str]] = Counter()
         self.waiting = 0
-        """Results that have arrived and have yet to reach the models."""
+        """Results that links have handed over, and that have yet to reach the models."""
         self._recorder, self._ledger, self._clock, self._wake = recorder, recorder.state.ledger, clock, wake
         self._newcomers: dict[ModelRun, Callable[[], list[Lab]]] = {}
         self._cursor = self._ledger.last_change()
-        self._turn, self._moved_at = asyncio.Lock(), -math.inf
+        self._turn, self._held_since = asyncio.Lock(), math.inf
         self._tally = Tally("labs")
 
-    @property
-    def holds_scans(self) -> bool:
+    def holds_scans(self, links: Iterable[Link]) -> bool:
         """On the data clock a scan must not overtake a result that came before its samples, unless the disk hangs."""
-        return self.config.clock == "data" and self.waiting > 0 and time.monotonic() - self._moved_at < HOLD
+        now, coming = time.monotonic(), self.config.clock == "data" and any(link.labs.undelivered for link in links)
+        self._held_since = min(self._held_since, now) if coming else math.inf
+        return coming and now - self._held_since < HOLD
 
     def enrol(self, run: ModelRun, *, afresh: bool) -> None:
         """The next poll gives this run the results that it has missed; `afresh`, all of them."""
@@ -72,8 +74,6 @@ class LabDesk:
         now = self._clock.now()
         entry = date(message, source, self.config, self.plant.time(now))
         receipts: list[Receipt] = []
-        if not self.waiting:
-            self._moved_at = time.monotonic()
         self.waiting += 1
         try:
             # A result that outlasts a crash must find its scan there too.
@@ -84,7 +84,7 @@ class LabDesk:
                 await asyncio.sleep(RETRY)
             self._note(entry, receipts[0])
             await self.poll()
-            self._moved_at = time.monotonic()
+            self._held_since = math.inf
         finally:
             self.waiting -= 1
             self._wake()

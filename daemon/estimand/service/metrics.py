@@ -5,7 +5,6 @@ place. The few dicts that it does change are copied here in one step.
 """
 
 from collections.abc import Iterator
-from functools import lru_cache
 from importlib.metadata import version
 
 from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics, generate_latest
@@ -15,6 +14,7 @@ from estimand.engine.model_run import ModelRun
 from estimand.engine.scores import WINDOW, score
 from estimand.engine.vocabulary import Estimate, Reason, Status
 from estimand.service.daemon import Daemon
+from estimand.service.exposition import Point, exposition, label
 from estimand.service.post import Post
 
 STATUS_CODES = {Status.BAD: 0, Status.UNCERTAIN: 1, Status.GOOD: 2}
@@ -67,50 +67,29 @@ HELP = {
     "build_info": "The version, the clock, and whether this is a dry run.",
 }
 
-ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
-
-Point = tuple[str, str, float | None]
-"""A metric, its labels as text, and its value."""
-
-
-@lru_cache(100_000)
-def _label(name: str, value: str) -> str:
-    return f'{name}="{value.translate(ESCAPES)}"'
-
 
 class Metrics:
-    """Our own series are written directly: at 1,000 sensors, prometheus_client took as long as the scans."""
-
     def __init__(self, daemon: Daemon, *, dry_run: bool) -> None:
         self._daemon = daemon
         build = {"clock": daemon.config.clock, "dry_run": str(dry_run).lower(), "version": version("estimand")}
-        self._build = ",".join(map(_label, build, build.values()))
+        self._build = ",".join(map(label, build, build.values()))
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._others = CollectorRegistry()
         self._others.register(daemon.latency)
         ProcessCollector(registry=self._others)
 
     def page(self) -> bytes:
-        families = {
-            name: [f"# HELP estimand_{name} {text}\n# TYPE estimand_{name} {kind}\n"]
-            for name, text in HELP.items()
-            for kind in ["counter" if name.endswith("_total") else "gauge"]
-        }
-        for name, labels, value in self._points():
-            if value is not None:
-                series = f"{name}{{{labels}}}" if labels else name
-                families[name].append(f"estimand_{series} {float(value)}\n")
-        return "".join(map("".join, families.values())).encode() + generate_latest(self._others)
+        return exposition(self._points(), HELP) + generate_latest(self._others)
 
     def _points(self) -> Iterator[Point]:
         daemon, recorder, links = self._daemon, self._daemon.recorder, self._daemon.board.links
         refused = {sensor for link in links.values() for sensor in list(link.health.refused)}
         for name, post in daemon.posts.items():
             yield from _sensor_points(post)
-            yield "missed_scans_total", _label("sensor", name), daemon.plant.missed.get(name)
-            yield "write_refused", _label("sensor", name), name in refused
+            yield "missed_scans_total", label("sensor", name), daemon.plant.missed.get(name)
+            yield "write_refused", label("sensor", name), name in refused
         for name, link in links.items():
-            health, labels = link.health, _label("connection", name)
+            health, labels = link.health, label("connection", name)
             yield "link_up", labels, health.up
             yield "link_connects_total", labels, health.connects
             yield "link_samples_total", labels, health.samples
@@ -118,9 +97,9 @@ class Metrics:
             yield "link_refused_writes_total", labels, health.refusals
             yield "link_missing_tags", labels, len(health.missing)
             for certificate, expiry in health.certificates.copy().items():
-                yield "certificate_expiry_timestamp_seconds", f"{_label('certificate', certificate)},{labels}", expiry
+                yield "certificate_expiry_timestamp_seconds", f"{label('certificate', certificate)},{labels}", expiry
         for (tag, receipt), count in dict(daemon.desk.receipts).items():
-            yield "lab_messages_total", f"{_label('receipt', receipt)},{_label('tag', tag)}", count
+            yield "lab_messages_total", f"{label('receipt', receipt)},{label('tag', tag)}", count
         yield "labs_waiting", "", daemon.desk.waiting
         yield "config_last_reload_successful", "", not daemon.reload_fault
         yield "config_loaded_timestamp_seconds", "", daemon.loaded_at
@@ -136,28 +115,28 @@ class Metrics:
 
 def _sensor_points(post: Post) -> Iterator[Point]:
     sensor, scan, run = post.sensor, post.scan, post.sensor.live
-    labels = _label("sensor", sensor.name)
+    labels = label("sensor", sensor.name)
     estimate = sensor.estimate or Estimate(0.0, sensor.name, Reason.STOPPED if run else Reason.NO_MODEL)
     yield "estimate", labels, estimate.value
     yield "estimate_lower", labels, estimate.lower
     yield "estimate_upper", labels, estimate.upper
     yield "estimate_uncorrected", labels, estimate.uncorrected
     yield "status", labels, STATUS_CODES[estimate.status]
-    yield "reason_info", f"{_label('reason', estimate.reason.value)},{labels}", 1
+    yield "reason_info", f"{label('reason', estimate.reason.value)},{labels}", 1
     yield "mode", labels, estimate.mode
     yield "model_fault", labels, bool(post.fault)
     yield "scan_interval_seconds", labels, sensor.settings.every
     yield "scans_total", labels, post.scans
     for verdict, count in {Verdict.USED: 0, Verdict.HELD: 0, **post.verdicts}.items():
-        yield "lab_verdicts_total", f"{labels},{_label('verdict', verdict.value)}", count
+        yield "lab_verdicts_total", f"{labels},{label('verdict', verdict.value)}", count
     if scan:
         phase = scan.reading.phase
         yield "scan_timestamp_seconds", labels, scan.reading.time
         yield "batch_age_seconds", labels, phase.age if phase.batch and phase.reason.status is not Status.BAD else None
         for tag, health in zip(sensor.settings.inputs, scan.reading.health, strict=True):
-            yield "input_health", f"{_label('input', tag)},{labels}", health
+            yield "input_health", f"{label('input', tag)},{labels}", health
     if run:
-        yield "model_info", f"{_label('model', run.model.id)},{labels}", 1
+        yield "model_info", f"{label('model', run.model.id)},{labels}", 1
         yield from _lab_points(run, labels)
         result = scan.results.get(run.model.id) if scan else None
         yield "lab_overdue", labels, bool(result and result.moment and run.lab_overdue(result.moment))

@@ -19,6 +19,7 @@ from estimand.service.daemon import Daemon
 from estimand.service.disk import DISK_FAULTS, Disk
 from estimand.service.post import Post
 from estimand.store.models import ModelShelf
+from estimand.words import counted
 
 MOST_LOOKS = 50  # sensors in a round whose shelf is looked at
 MOST_SHADOWS = 2  # for each sensor
@@ -162,5 +163,5 @@ class Succession:
         sensor.runs = sensor.runs | {model.id: run}  # a new table, since the disk's thread reads it
         post.judged(model.id, catch_up.judgements)
         daemon.desk.resume(run, change)
-        log.info("%s: model %s has caught up on %d scans", sensor.name, model.id, catch_up.scans)
+        log.info("%s: model %s has caught up on %s", sensor.name, model.id, counted(catch_up.scans, "scan"))
         self._recast(post, self._casts[post])

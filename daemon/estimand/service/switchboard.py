@@ -7,9 +7,10 @@ from typing import Protocol
 
 from estimand.config.plant import Config
 from estimand.engine.vocabulary import Estimate, Reason, Sample
-from estimand.links.link import LabMessage
-from estimand.links.opening import make_link, wiring
-from estimand.links.supervisor import SupervisedLink
+from estimand.links.link import Link
+from estimand.links.opening import make_link
+from estimand.links.vocabulary import LabMessage
+from estimand.links.wiring import wiring
 
 DRAIN = 2.0
 HANDOVER = 5.0  # how long the samples of a replaced link stand while its successor connects
@@ -32,7 +33,7 @@ class Core(Protocol):
 class _Line:
     """A link, and the receiver that it talks to."""
 
-    def __init__(self, link: SupervisedLink, core: Core) -> None:
+    def __init__(self, link: Link, core: Core) -> None:
         self.link, self._core = link, core
         self.take_samples: Callable[[list[Sample]], None] = core.take_samples
         self.task: asyncio.Future[None] | None = None
@@ -54,7 +55,7 @@ class _Line:
             await asyncio.wait([self.task], timeout=DRAIN)
 
 
-def links_for(config: Config, running: dict[str, SupervisedLink], *, dry_run: bool) -> dict[str, SupervisedLink]:
+def links_for(config: Config, running: dict[str, Link], *, dry_run: bool) -> dict[str, Link]:
     """A link for each connection that is in use: the running one where nothing about it changes."""
     links = {}
     for name in config.connections:
@@ -66,10 +67,10 @@ def links_for(config: Config, running: dict[str, SupervisedLink], *, dry_run: bo
 
 
 class Switchboard:
-    def __init__(self, core: Core, links: dict[str, SupervisedLink]) -> None:
+    def __init__(self, core: Core, links: dict[str, Link]) -> None:
         self._core = core
         self._lines = {name: _Line(link, core) for name, link in links.items()}
-        self._sessions: dict[SupervisedLink, int] = {}
+        self._sessions: dict[Link, int] = {}
         self._adopt()
 
     @property
@@ -97,7 +98,7 @@ class Switchboard:
         """Mark every output bad, and leave."""
         await asyncio.gather(*(line.close(self._stopped(line.link.wired.outputs)) for line in self._lines.values()))
 
-    async def rewire(self, links: dict[str, SupervisedLink]) -> None:
+    async def rewire(self, links: dict[str, Link]) -> None:
         """Two sessions of one name cannot overlap, so a link leaves before its successor connects."""
         leaving = [line for name, line in self._lines.items() if links.get(name) is not line.link]
         coming = {name: _Line(link, self._core) for name, link in links.items() if self.links.get(name) is not link}
@@ -144,7 +145,7 @@ class Switchboard:
 
     def _adopt(self) -> None:
         self.links = {name: line.link for name, line in self._lines.items()}
-        self._outlets: dict[str, list[SupervisedLink]] = {}
+        self._outlets: dict[str, list[Link]] = {}
         for link in self.links.values():
             for sensor in link.wired.outputs:
                 self._outlets.setdefault(sensor, []).append(link)

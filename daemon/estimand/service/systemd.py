@@ -34,6 +34,3 @@ def start_logging() -> None:
         handler.setFormatter(formatter)
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("estimand").setLevel(logging.INFO)
-    # The links say what went wrong in the engineer's words, and at a bounded rate; their libraries do neither.
-    for library in ("asyncua", "mqtt"):
-        logging.getLogger(library).setLevel(logging.CRITICAL)

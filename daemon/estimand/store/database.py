@@ -1,23 +1,14 @@
-"""The state folder and its SQLite files, which the daemon and hand-run commands share."""
+"""The SQLite files, which the daemon and hand-run commands share."""
 
-import os
 import sqlite3
-import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from estimand.errors import InputError
+from estimand.store.files import share
 
-SHARED = stat.S_ISGID | stat.S_IWGRP
 BUSY_WAIT = 5.0
-
-
-def share(state: Path) -> None:
-    """In a folder that belongs to a group, let that group change whatever this process makes, even as root."""
-    nearest = next(folder for folder in (state, *state.absolute().parents) if folder.exists())
-    if nearest.stat().st_mode & SHARED == SHARED:
-        os.umask(0o007)
 
 
 def open_database(path: Path, schema: str, version: int) -> sqlite3.Connection:

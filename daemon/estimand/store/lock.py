@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from estimand.errors import InputError
-from estimand.store.database import share
+from estimand.store.files import share
 
 TRIES, PAUSE = 10, 0.05  # `is_held` takes the lock for an instant
 

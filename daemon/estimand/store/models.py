@@ -14,7 +14,7 @@ from estimand.config.plant import Config
 from estimand.engine.model import Model
 from estimand.errors import InputError, suggestion
 from estimand.store.codec import decode, encode
-from estimand.store.database import share
+from estimand.store.files import share, write_whole
 
 FORMAT = 1
 ID = re.compile(r"[0-9]+-[0-9a-f]{8}")
@@ -46,9 +46,7 @@ class ModelShelf:
 
     def set_live(self, model_id: str) -> None:
         share(self.folder)
-        draft = self.folder / f".live.{os.getpid()}"
-        _write(draft, f"{model_id}\n".encode())
-        draft.replace(self.folder / "live")
+        write_whole(self.folder / "live", f"{model_id}\n".encode())
 
     def resolve(self, name: str) -> str:
         """An id from the whole of it or its serial number."""
@@ -72,10 +70,11 @@ class ModelShelf:
             draft = Path(tempfile.mkdtemp(prefix=".", dir=self.folder))
             try:
                 shutil.copymode(self.folder, draft)
-                _write(draft / "arrays.bin", numbers)
-                _write(draft / "model.json", json.dumps({"format": FORMAT, "sha256": digest, "model": data}).encode())
+                write_whole(draft / "arrays.bin", numbers)
+                stored = {"format": FORMAT, "sha256": digest, "model": data}
+                write_whole(draft / "model.json", json.dumps(stored).encode())
                 for name, content in companions.items():
-                    _write(draft / name, content)
+                    write_whole(draft / name, content)
                 draft.rename(self.folder / model.id)
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
@@ -113,10 +112,3 @@ def _serial(model_id: str) -> int:
 
 def _digest(data: object, numbers: bytes) -> str:
     return hashlib.sha256(json.dumps(data).encode() + numbers).hexdigest()
-
-
-def _write(path: Path, content: bytes) -> None:
-    with path.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())

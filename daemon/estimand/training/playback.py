@@ -9,7 +9,7 @@ from estimand.engine.sensor import Scan
 from estimand.history.series import History, Series
 from estimand.times import MICROSECONDS
 
-CHUNK = 2000  # samples of the busiest tag that wait in the engine at once
+CHUNK = 500  # samples of the busiest tag that wait in the engine at once
 
 Progress = Callable[[str, float], None]
 """Takes what is being done, and the share of it that is done."""

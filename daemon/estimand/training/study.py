@@ -14,7 +14,7 @@ from estimand.engine.vocabulary import Lab
 from estimand.errors import InputError
 from estimand.history.series import History
 from estimand.models.predictor import Array, Indices
-from estimand.times import format_duration, format_time, parse_time
+from estimand.times import format_duration, format_time, parse_period
 from estimand.training.habits import despiked, sampling_habits, with_motion
 from estimand.training.playback import Progress
 from estimand.training.scans import Scans, scan_history
@@ -130,8 +130,8 @@ def _final_reach(name: str, scans: Scans, sampled: Array, widest: LabReach, ever
 
 def _objection(name: str, config: Config, lab: Lab, scan: int, scans: Scans, reach: LabReach) -> str:
     settings = config.sensors[name]
-    for start, end in settings.leave_out:
-        if parse_time(start, config.zone) <= lab.sampled <= parse_time(end, config.zone):
+    for start, end in (parse_period(*period, config.zone) for period in settings.leave_out):
+        if start <= lab.sampled <= end:
             return "in a period under 'leave_out'"
     assert lab.value is not None
     if not possible(lab.value, config.tag(lab.tag).range, settings.limits, log=settings.scale == "log"):

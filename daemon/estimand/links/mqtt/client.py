@@ -5,6 +5,7 @@ bunches: they would acknowledge a lab before we have stored it, hide a refused p
 """
 
 import asyncio
+import logging
 import socket
 import ssl
 import time
@@ -21,10 +22,10 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from estimand.config.connections import Connection
-from estimand.links.link import Health
 from estimand.links.mqtt.packets import Message, Packets
 from estimand.links.mqtt.security import tls_context
 from estimand.links.secrets import read_password
+from estimand.links.vocabulary import Health
 
 TIMEOUT = 3.0
 KEEPALIVE = 4  # a frozen broker is noticed after twice this
@@ -35,6 +36,9 @@ TOPICS_A_REQUEST = 200
 MOST_AT_ONCE = 1 << 16  # bytes read before the loop has its turn; more than a TLS record, so none is left half read
 
 Version = aiomqtt.ProtocolVersion
+
+# We say what went wrong in the engineer's words, and at a bounded rate; aiomqtt does neither.
+logging.getLogger("mqtt").setLevel(logging.CRITICAL)
 
 
 class Client(aiomqtt.Client):

@@ -4,23 +4,16 @@ from collections.abc import Iterable
 from functools import partial
 
 from estimand.config.connections import SPARKPLUG
-from estimand.errors import InputError
-from estimand.links.labs import LabQueue
-from estimand.links.link import Receiver
+from estimand.links.courier import LabCourier
 from estimand.links.mqtt.client import Client
 from estimand.links.mqtt.messages import read_fields, read_lab, read_samples
 from estimand.links.mqtt.packets import Message
 from estimand.links.sparkplug.edge import EdgeNodes
 from estimand.links.tally import Tally
+from estimand.links.vocabulary import Receiver
 from estimand.links.wiring import Source, Wiring
 
 REMEMBERED_PACKETS = 128  # of a tag's undated results; more than can be in flight
-
-
-def check_labs(wired: Wiring) -> None:
-    for source in wired.labs:
-        if source.address.startswith(SPARKPLUG):
-            raise InputError(f"Sparkplug can lose a message, so the lab '{source.tag}' needs a plain topic")
 
 
 def by_topic(sources: Iterable[Source]) -> dict[str, list[Source]]:
@@ -68,7 +61,7 @@ class LabRouter:
 
     qos = 1
 
-    def __init__(self, wired: Wiring, queue: LabQueue, tally: Tally) -> None:
+    def __init__(self, wired: Wiring, queue: LabCourier, tally: Tally) -> None:
         self._zone, self._queue, self._tally = wired.zone, queue, tally
         self.topics = by_topic(wired.labs)
         self._with_inputs = by_topic(wired.inputs).keys()

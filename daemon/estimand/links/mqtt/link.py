@@ -12,15 +12,15 @@ import aiomqtt
 
 from estimand.engine.vocabulary import Estimate, Sample
 from estimand.errors import InputError
-from estimand.links.link import Probe, Receiver
+from estimand.links.link import Link, until_one_ends
 from estimand.links.mqtt import survey
 from estimand.links.mqtt.client import Client
 from estimand.links.mqtt.dialer import Dialer
-from estimand.links.mqtt.inputs import LabRouter, Router, SampleRouter, check_labs
+from estimand.links.mqtt.inputs import LabRouter, Router, SampleRouter
 from estimand.links.mqtt.outputs import Publisher
 from estimand.links.mqtt.security import tls_context
 from estimand.links.secrets import read_password
-from estimand.links.supervisor import Listing, SupervisedLink, until_one_ends
+from estimand.links.vocabulary import Listing, Probe, Receiver
 from estimand.links.wiring import Wiring
 
 UPKEEP = 0.25
@@ -29,10 +29,9 @@ BUSY, REST = 100, 0.02  # woken for each message of so many topics, we would spe
 UNHEARD = 60.0  # a broker may grant a subscription and deliver nothing
 
 
-class MqttLink(SupervisedLink):
+class MqttLink(Link):
     def __init__(self, wired: Wiring, dry_run: bool) -> None:
         super().__init__(wired, dry_run)
-        check_labs(wired)
         read_password(wired.connection)
         tls_context(wired.connection, self.health)
         self._dialer = Dialer(wired.connection, self.health)

@@ -7,8 +7,8 @@ from datetime import tzinfo
 from pydantic_core import from_json, to_json
 
 from estimand.engine.vocabulary import Estimate, Sample
-from estimand.links.link import LabMessage
 from estimand.links.values import LONGEST_TEXT, as_batch_id, as_number, as_result, as_time
+from estimand.links.vocabulary import LabMessage
 from estimand.links.wiring import Source
 
 LARGEST_PAYLOAD = 256 << 10

@@ -8,16 +8,15 @@ from dataclasses import replace
 
 from estimand.config.connections import SPARKPLUG
 from estimand.errors import InputError, suggestion
-from estimand.links.link import Probe
 from estimand.links.mqtt.client import Client
 from estimand.links.mqtt.inputs import by_topic
 from estimand.links.mqtt.messages import Fields, read_fields, read_lab, read_samples
 from estimand.links.mqtt.packets import Message
 from estimand.links.sparkplug.edge import EdgeNodes, data_topic
 from estimand.links.sparkplug.payload import read_payload
-from estimand.links.supervisor import Listing
 from estimand.links.tally import Tally
 from estimand.links.values import LONGEST_TEXT, as_number
+from estimand.links.vocabulary import Listing, Probe
 from estimand.links.wiring import Source, Wiring
 
 MOST_ROWS = 20_000

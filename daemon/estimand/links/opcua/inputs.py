@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 from asyncua import ua
 
 from estimand.engine.vocabulary import Sample
-from estimand.links.link import Receiver
 from estimand.links.opcua.labs import LabReader
 from estimand.links.opcua.session import MONITOR_LIMIT, TIMEOUT, UNKNOWN_NODE, Session, chunks, content, seconds
 from estimand.links.tally import Tally
 from estimand.links.values import as_batch_id, as_number
+from estimand.links.vocabulary import Receiver
 from estimand.links.wiring import Source, Wiring
 
 KEEP_ALIVE = 2.0

@@ -8,7 +8,7 @@ from asyncua import ua
 
 from estimand.engine.vocabulary import Estimate
 from estimand.errors import InputError
-from estimand.links.link import Probe, Receiver
+from estimand.links.link import Link, until_one_ends
 from estimand.links.opcua import survey
 from estimand.links.opcua.inputs import Subscription
 from estimand.links.opcua.labs import LoneValue, ValueAndTime
@@ -16,13 +16,13 @@ from estimand.links.opcua.outputs import Writer
 from estimand.links.opcua.security import Identity
 from estimand.links.opcua.session import Session, open_session
 from estimand.links.secrets import read_password
-from estimand.links.supervisor import Listing, SupervisedLink, until_one_ends
+from estimand.links.vocabulary import Listing, Probe, Receiver
 from estimand.links.wiring import Wiring
 
 UPKEEP = 1.0
 
 
-class OpcUaLink(SupervisedLink):
+class OpcUaLink(Link):
     def __init__(self, wired: Wiring, dry_run: bool) -> None:
         super().__init__(wired, dry_run)
         read_password(wired.connection)

@@ -17,7 +17,7 @@ from estimand.errors import InputError
 from estimand.links.secrets import read_file, secret_path
 from estimand.links.tally import printable
 from estimand.links.wiring import Wiring
-from estimand.store.database import SHARED, share
+from estimand.store.files import SHARED, share
 
 LIFETIME = timedelta(days=3650)
 DER, PEM = serialization.Encoding.DER, serialization.Encoding.PEM

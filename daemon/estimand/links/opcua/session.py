@@ -11,10 +11,10 @@ from urllib.parse import unquote, urlsplit
 from asyncua import Client, ua
 
 from estimand.errors import InputError, suggestion
-from estimand.links.link import Health
 from estimand.links.opcua.security import Identity, secure
 from estimand.links.secrets import read_password
 from estimand.links.values import LATEST
+from estimand.links.vocabulary import Health
 from estimand.links.wiring import Wiring
 
 TIMEOUT = 5.0

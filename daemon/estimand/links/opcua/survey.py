@@ -5,12 +5,11 @@ import time
 from asyncua import ua
 
 from estimand.errors import InputError
-from estimand.links.link import Probe
 from estimand.links.opcua.labs import sample_time
 from estimand.links.opcua.outputs import QUALITY, as_kind, node_kinds
 from estimand.links.opcua.session import Session, chunks, content, seconds
-from estimand.links.supervisor import Listing
 from estimand.links.values import as_batch_id, as_number
+from estimand.links.vocabulary import Listing, Probe
 from estimand.links.wiring import Wiring
 
 MOST_NODES = 20_000

@@ -7,22 +7,21 @@ is dated and written down first: after a crash it is offered again with the same
 
 import asyncio
 import json
-import os
 import time
 from collections.abc import Callable
 from dataclasses import astuple, replace
-from pathlib import Path
 from urllib.parse import quote
 
-from estimand.links.link import LabMessage, Receiver
 from estimand.links.tally import Tally
+from estimand.links.vocabulary import LabMessage, Receiver
 from estimand.links.wiring import Wiring
+from estimand.store.files import write_whole
 
 MOST_WAITING = 10_000
 FORMAT = 1
 
 
-class LabQueue:
+class LabCourier:
     def __init__(self, wired: Wiring, tally: Tally, dry_run: bool) -> None:
         self._file = None if dry_run else wired.state / "links" / f"{quote(wired.name, safe='')}.json"
         self._tags = {source.tag for source in wired.labs}
@@ -33,6 +32,8 @@ class LabQueue:
         self._queue: asyncio.Queue[tuple[str, LabMessage] | Callable[[], object]] = asyncio.Queue()
         self.waiting = 0
         """Results and acknowledgements that are not through yet."""
+        self.undelivered = 0
+        """Results that the receiver has yet to store."""
 
     @property
     def room(self) -> int:
@@ -53,6 +54,7 @@ class LabQueue:
             message = replace(message, reported=round(time.time(), 3))
         self._last[place] = message
         self._unstored.add(place)
+        self.undelivered += 1
         self._put((place, message))
 
     def note(self, place: str, message: LabMessage) -> None:
@@ -77,6 +79,7 @@ class LabQueue:
                 if message.sampled is None:
                     await self._save(saved := self._entries())
                 await receiver.take_lab(message)
+                self.undelivered -= 1
                 if self._last[place] is message:
                     self._unstored.discard(place)
             else:
@@ -111,16 +114,6 @@ class LabQueue:
         if self._file:
             last = [(place, astuple(message), stored) for place, message, stored in entries]
             try:
-                await asyncio.to_thread(_replace_file, self._file, json.dumps({"format": FORMAT, "last": last}))
+                await asyncio.to_thread(write_whole, self._file, json.dumps({"format": FORMAT, "last": last}).encode())
             except OSError as error:
                 self._tally.say("state", f"cannot write {self._file}: {error.strerror}")
-
-
-def _replace_file(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_suffix(".new")
-    with draft.open("w") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)

@@ -15,13 +15,13 @@ from estimand.errors import InputError
 from estimand.history.series import Series as Samples
 from estimand.service import catch_up
 from estimand.service.catch_up import CatchUp
-from estimand.service.past import with_record
 from estimand.store.ledger import Dating, Entry
 from estimand.store.readings import readings
 from estimand.store.record import Record, Row, Series
 from estimand.store.state import State
 from estimand.training.habits import sampling_habits
 from estimand.training.playback import play
+from estimand.training.recorded import with_record
 from estimand.training.scans import scan_history
 from estimand.training.study import prepare
 from tests.support.units import MINUTE, START, batch_config, column, column_model, config_of, reactor, reactor_model

@@ -1,29 +1,18 @@
 """Replay the daemon's own record: the readings that it made, and each lab result at the scan that took it."""
 
 import heapq
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import closing
-from typing import Protocol
 
 from estimand.config.plant import Config
-from estimand.engine.model import Model
 from estimand.engine.model_run import ModelRun
-from estimand.engine.sensor import Scan, Sensor
+from estimand.engine.sensor import Sensor
 from estimand.engine.vocabulary import Estimate
 from estimand.store.database import explained
 from estimand.store.readings import readings
 from estimand.store.record import Record, require_record
 from estimand.store.state import State
-
-
-class Trace(Protocol):
-    model: Model
-    start: float
-
-    @property
-    def shadows(self) -> Sequence[Model]: ...
-
-    def note(self, scan: Scan) -> None: ...
+from estimand.training.replaying import Trace
 
 
 def rerun(config: Config, traces: Mapping[str, Trace]) -> Iterator[Estimate]:

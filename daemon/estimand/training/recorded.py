@@ -12,12 +12,13 @@ from estimand.engine.scanner import spare_inputs
 from estimand.engine.vocabulary import Lab
 from estimand.errors import InputError
 from estimand.history.series import History
-from estimand.service.recorded_tags import RecordedTags, Witnessed
 from estimand.store.database import explained
 from estimand.store.ledger import Dating
 from estimand.store.record import Record, require_record
 from estimand.store.state import State
 from estimand.times import format_time, scan_at_or_after
+from estimand.training.recorded_tags import RecordedTags, Witnessed
+from estimand.words import counted
 
 
 def with_record(config: Config, history: History, labs: list[Lab], end: float) -> tuple[History, list[Lab], list[str]]:
@@ -33,7 +34,7 @@ def with_record(config: Config, history: History, labs: list[Lab], end: float) -
                     history[tag] = track.over(history.get(tag))
             batches[name] = list(tags.batches.values())
             span = f", {format_time(tags.first)} to {format_time(tags.last)}" if tags.count else ""
-            notes.append(f"{name}: the record has {tags.count} scans{span}.")
+            notes.append(f"{name}: the record has {counted(tags.count, 'scan')}{span}.")
     if missing := [tag for tag in config.process_tags if tag not in history]:
         raise InputError(
             f"the record has no {', '.join(missing)}; give an export with --history, or reload the daemon with this "
@@ -46,7 +47,8 @@ def with_record(config: Config, history: History, labs: list[Lab], end: float) -
         own = [lab for lab in results if lab.tag == settings.lab]
         if unsound := {lab for span in spans for lab in _after_gaps(settings, history, own, *span)}:
             results = [lab for lab in results if lab not in unsound]
-            notes.append(f"{name}: {len(unsound)} labs left out: over {BRIDGED_SHARE:.0%} of their batch went unseen.")
+            why = f"over {BRIDGED_SHARE:.0%} of the batch went unseen"
+            notes.append(f"{name}: {counted(len(unsound), 'lab')} left out: {why}.")
     return history, results, notes
 
 
@@ -60,7 +62,7 @@ def _standing(config: Config, from_files: list[Lab], end: float, notes: list[str
     labs = [lab for lab, _, _ in entries if lab[:2] in known and lab.value is not None and lab.reported <= end]
     counts = (withdrawn, "withdrawn"), (future, "dated in the future")
     left_out = " and ".join(f"{count} {why}" for count, why in counts if count)
-    notes.append(f"The ledger has {len(labs)} lab results{f'; left out are {left_out}' * bool(left_out)}.")
+    notes.append(f"The ledger has {counted(len(labs), 'lab result')}{f'; left out are {left_out}' * bool(left_out)}.")
     return sorted([*(lab for lab in from_files if lab[:2] not in known), *labs], key=lambda lab: lab.reported)
 
 

@@ -1,0 +1,25 @@
+"""Files in the state folder: who may change them, and writes that a crash cannot leave half done."""
+
+import os
+import stat
+from pathlib import Path
+
+SHARED = stat.S_ISGID | stat.S_IWGRP
+
+
+def share(state: Path) -> None:
+    """In a folder that belongs to a group, let that group change whatever this process makes, even as root."""
+    nearest = next(folder for folder in (state, *state.absolute().parents) if folder.exists())
+    if nearest.stat().st_mode & SHARED == SHARED:
+        os.umask(0o007)
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """On disk when this returns. A reader finds the old content or the new."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    with draft.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
