@@ -12,12 +12,14 @@ from estimand.config.plant import Config
 from estimand.engine.correction import CorrectionState
 from estimand.engine.model_run import ModelRun
 from estimand.engine.sensor import SensorState
+from estimand.links.vocabulary import LabMessage
 from estimand.store.models import FORMAT, ModelShelf
 from estimand.store.record import Record
 from estimand.store.state import State
 from estimand.training.fleet import yardsticks_of
 from estimand.training.scorecard import Yardsticks
 from tests.support.daemon import BATCH_SENSOR
+from tests.support.links import link_to
 
 FORMATS = Path(__file__).with_name("formats")
 
@@ -60,3 +62,13 @@ def test_a_state_folder_opens_whole_and_its_model_gives_the_same_values(tmp_path
         scans = [one for one in record.scans("s") if one.reading]
     assert len(scans) == 60
     assert [run.scan(one.reading).estimate.value for one in scans] == pytest.approx([s.estimate.value for s in scans])
+
+
+def test_a_link_reads_its_last_results_of_format_1(tmp_path):
+    (tmp_path / "state/plant/links").mkdir(parents=True)
+    last = '[["LAB", ["LAB", 1.5, 100.0, 200.0], true], ["LAB\\n7", ["LAB", 2.5, null, 300.0], false]]'
+    (tmp_path / "state/plant/links/c.json").write_text(f'{{"format": 1, "last": {last}}}')
+    labs = link_to(tmp_path, {"url": "mqtt://127.0.0.1"}, {"LAB": {"topic": "lab"}}).labs
+    labs.recall()
+    assert labs.last("LAB") == LabMessage("LAB", 1.5, 100.0, 200.0)
+    assert (labs.last("LAB\n7"), labs.undelivered) == (LabMessage("LAB", 2.5, None, 300.0), 1)

@@ -9,7 +9,7 @@ import asyncio
 import json
 import time
 from collections.abc import Callable
-from dataclasses import astuple, replace
+from dataclasses import replace
 from urllib.parse import quote
 
 from estimand.links.tally import Tally
@@ -112,7 +112,7 @@ class LabCourier:
 
     async def _save(self, entries: list[tuple[str, LabMessage, bool]]) -> None:
         if self._file:
-            last = [(place, astuple(message), stored) for place, message, stored in entries]
+            last = [(place, list(vars(message).values()), stored) for place, message, stored in entries]
             try:
                 await asyncio.to_thread(write_whole, self._file, json.dumps({"format": FORMAT, "last": last}).encode())
             except OSError as error:

@@ -113,7 +113,9 @@ class Succession:
             except InputError as error:
                 live, fault = "", str(error)
         present = live or running.live
-        newer = shelf.newer_than(present)
+        newer: list[str] = []
+        with suppress(OSError):  # `fault` says so, and the other sensors' shelves must still be read
+            newer = shelf.newer_than(present)
         former = post.sensor.former if present == running.live else running.live
         shadows: list[str] = []
         for name in dict.fromkeys([*newer[:1], former, *newer[1:]]):
