@@ -93,7 +93,7 @@ def fleet() -> dashboard.Dashboard:
         count("Good", "Sensors whose estimate is good.", f"{state} == 2 and {rank} < 7", "green"),
         count("Idle", "Sensors on a unit between batches.", f"{state} == 3 and {rank} < 7", "text"),
         ranking,
-        listing("Alerts", "docs/monitoring.md says what to do for each.", alert_labels, {"_": alerts}, height=6),
+        listing("Alerts", "docs/metrics.md says what to do for each.", alert_labels, {"_": alerts}, height=6),
         timeline(
             "Status", "The worst in each step.", {"{{sensor}} ({{instance}})": worst("min", state)}, STATES, 14
         ).per_page(30),

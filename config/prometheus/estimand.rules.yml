@@ -1,4 +1,4 @@
-# Alerts, and two series that the dashboards need. docs/monitoring.md says what to do for each alert.
+# Alerts, and two series that the dashboards need. docs/metrics.md says what to do for each alert.
 groups:
   - name: estimand
     rules:
@@ -8,7 +8,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: '{{ with $labels.instance }}{{ . }} does not answer{{ else }}The job estimand has no target{{ end }}.'
-          runbook_url: docs/monitoring.md#estimanddown
+          runbook_url: docs/metrics.md#estimanddown
 
       # The metrics have a thread of their own, so a daemon can answer while its loop hangs.
       - alert: EstimandStalled
@@ -17,14 +17,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: '{{ $labels.instance }} answers, but its scan loop has stopped.'
-          runbook_url: docs/monitoring.md#estimandstalled
+          runbook_url: docs/metrics.md#estimandstalled
 
       - alert: EstimandRestarting
         expr: changes(process_start_time_seconds{job="estimand"}[15m]) > 3
         labels: {severity: critical}
         annotations:
           summary: '{{ $labels.instance }} has restarted {{ $value }} times in 15 minutes.'
-          runbook_url: docs/monitoring.md#estimandrestarting
+          runbook_url: docs/metrics.md#estimandrestarting
 
       - alert: EstimandLinkDown
         expr: estimand_link_up == 0
@@ -32,14 +32,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: '{{ $labels.instance }} has lost the connection {{ $labels.connection }}.'
-          runbook_url: docs/monitoring.md#estimandlinkdown
+          runbook_url: docs/metrics.md#estimandlinkdown
 
       - alert: EstimandLinkFlapping
         expr: increase(estimand_link_connects_total[15m]) > 5
         labels: {severity: warning}
         annotations:
           summary: '{{ $labels.instance }} keeps losing the connection {{ $labels.connection }}.'
-          runbook_url: docs/monitoring.md#estimandlinkflapping
+          runbook_url: docs/metrics.md#estimandlinkflapping
 
       - record: sensor:estimand_state:code  # the status, or 3 for an idle batch unit
         expr: 3 * group without (reason) (estimand_reason_info{reason="no_batch"}) or estimand_status
@@ -54,7 +54,7 @@ groups:
             {{ $labels.sensor }} on {{ $labels.instance }} gives no estimate
             {{- range printf "estimand_reason_info{instance=%q, sensor=%q}" $labels.instance $labels.sensor | query -}}
             : {{ .Labels.reason }}{{ end }}.
-          runbook_url: docs/monitoring.md#estimandsensorbad
+          runbook_url: docs/metrics.md#estimandsensorbad
 
       - alert: EstimandWritesRefused
         expr: estimand_write_refused == 1
@@ -62,7 +62,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: 'The plant refuses the estimates of {{ $labels.sensor }} on {{ $labels.instance }}.'
-          runbook_url: docs/monitoring.md#estimandwritesrefused
+          runbook_url: docs/metrics.md#estimandwritesrefused
 
       - alert: EstimandLabOverdue
         expr: estimand_lab_overdue == 1
@@ -70,7 +70,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: '{{ $labels.sensor }} on {{ $labels.instance }} has had no lab result for a long time.'
-          runbook_url: docs/monitoring.md#estimandlaboverdue
+          runbook_url: docs/metrics.md#estimandlaboverdue
 
       # A fit starts the correction afresh, so its size is its growth. The mean spans restarts and short idle times.
       - alert: EstimandCorrectionGrowing
@@ -81,7 +81,7 @@ groups:
           summary: >-
             The correction of {{ $labels.sensor }} on {{ $labels.instance }} has grown to {{ printf "%.1f" $value }}
             standard deviations of its training labs.
-          runbook_url: docs/monitoring.md#estimandcorrectiongrowing
+          runbook_url: docs/metrics.md#estimandcorrectiongrowing
 
       - alert: EstimandWorseThanLastLab
         expr: estimand_error_rms / estimand_hold_error_rms >= 1 and estimand_scored_labs >= 20
@@ -91,7 +91,7 @@ groups:
           summary: >-
             {{ $labels.sensor }} on {{ $labels.instance }} has {{ printf "%.2f" $value }} times the error of holding
             the last lab result.
-          runbook_url: docs/monitoring.md#estimandworsethanlastlab
+          runbook_url: docs/metrics.md#estimandworsethanlastlab
 
       - alert: EstimandModelFault
         expr: estimand_model_fault == 1
@@ -99,7 +99,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: '{{ $labels.instance }} cannot run the model that should be live for {{ $labels.sensor }}.'
-          runbook_url: docs/monitoring.md#estimandmodelfault
+          runbook_url: docs/metrics.md#estimandmodelfault
 
       - alert: EstimandReloadFailed
         expr: estimand_config_last_reload_successful == 0
@@ -107,7 +107,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: '{{ $labels.instance }} refused its changed config and runs the older one.'
-          runbook_url: docs/monitoring.md#estimandreloadfailed
+          runbook_url: docs/metrics.md#estimandreloadfailed
 
       - alert: EstimandCertificateExpiring
         expr: (estimand_certificate_expiry_timestamp_seconds - time()) / 86400 < 30
@@ -116,7 +116,7 @@ groups:
           summary: >-
             The {{ $labels.certificate }} certificate of {{ $labels.connection }} on {{ $labels.instance }}
             {{ if gt $value 0.0 }}expires in {{ printf "%.0f" $value }} days{{ else }}has expired{{ end }}.
-          runbook_url: docs/monitoring.md#estimandcertificateexpiring
+          runbook_url: docs/metrics.md#estimandcertificateexpiring
 
       - alert: EstimandRecordFailing
         expr: >-
@@ -126,7 +126,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: '{{ $labels.instance }} cannot write to its state folder. The disk may be full.'
-          runbook_url: docs/monitoring.md#estimandrecordfailing
+          runbook_url: docs/metrics.md#estimandrecordfailing
 
       # The first line that holds gives the rank. It reads the alerts above, pending ones too, so each limit stands
       # once. A dead daemon's sensors have no series, so the rule keeps them from its own last results.

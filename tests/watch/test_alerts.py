@@ -189,6 +189,6 @@ def test_promtool_passes_the_shipped_files():
 def test_each_alert_is_tested_and_links_to_its_own_section():
     alerts = {rule["alert"]: rule["annotations"]["runbook_url"] for rule in rules() if "alert" in rule}
     assert set(alerts) == {f"Estimand{fault.alert}" for fault in FAULTS.values() if fault.alert}
-    page = "docs/monitoring.md"
+    page = "docs/metrics.md"
     sections = re.findall(r"^### (Estimand\w+)$", (CONFIG.parent / page).read_text(), re.MULTILINE)
     assert alerts == {section: f"{page}#{section.lower()}" for section in sections}

@@ -1,4 +1,4 @@
-"""Modes of a batch process by improved density-peaks clustering (IDPC). docs/papers.md marks what is reconstructed.
+"""Modes of a batch process by improved density-peaks clustering (IDPC). docs/methods.md marks what is reconstructed.
 
 Within one batch, a cut is the index of the first sample of the next mode.
 """
