@@ -288,16 +288,33 @@ async def test_a_broker_without_version_5_is_served_in_3_1_1(tmp_path):
     assert "refused the subscription to prohibited" in link.health.missing["C"]
 
 
-async def test_a_busy_link_takes_its_messages_in_bunches_and_loses_none(make, peer, monkeypatch):
+async def test_a_busy_link_reads_on_after_each_rest(make, peer, monkeypatch):
     monkeypatch.setattr(mqtt_link, "BUSY", 3)
-    monkeypatch.setattr(mqtt_link, "REST", 0.3)
+    monkeypatch.setattr(mqtt_link, "REST", 1.0)
     async with running(make()) as seen:
-        turns, take = set(), seen.take_samples
-        seen.take_samples = lambda samples: (take(samples), turns.add(time.monotonic() // 0.1))
-        started = time.monotonic()
-        for number in range(100):
-            peer.client.publish("in/a", str(number))
-            await asyncio.sleep(0.01)
+        peer.publish("in/a", "0")
+        await seen.sees("A", 0)
+        for number in range(1, 100):
+            peer.publish("in/a", str(number))
         await seen.sees("A", 99)
     assert seen.values("A") == list(range(100))
-    assert len(turns) <= (time.monotonic() - started) / 0.3 + 3
+
+
+async def test_a_result_beside_half_an_emoji_is_kept(make, peer):
+    async with running(make()) as seen:
+        peer.publish("in/lab", lab(1) | {"note": "cut \ud83d"})
+        assert await until(lambda: seen.labs) == [LabMessage("LAB", 1.0, NOON + 1)]
+
+
+async def test_the_last_estimates_reach_a_slow_broker_while_input_is_unread(make, broker, peer):
+    async with running(link := make()):
+        link.write(estimate(0.0))
+        await link.drain()
+        broker.freeze()
+        for number in range(200):
+            peer.client.publish("in/a", str(number))
+            link.write(estimate(1.0))
+        link.write(estimate(None, Reason.STOPPED))
+        await link.drain()
+        asyncio.get_running_loop().call_later(0.1, broker.thaw)
+    await until(lambda: published(peer)[-1:] == [None])

@@ -7,10 +7,9 @@ from paho.mqtt import client as paho
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
-from estimand.links.mqtt.packets import Message, Packets
+from estimand.links.mqtt.packets import PING_ANSWER, Message, Packets
 from tests.support.links import mutations
 
-PING = b"\xd0\x00"
 SIZES = [0, 1, *range(118, 128), *range(16374, 16384), 2_100_000]  # about where the length takes another byte
 TOPIC = "plant/Ö"
 
@@ -41,8 +40,8 @@ def test_a_stream_gives_the_same_packets_however_it_is_cut(modern, seed):
     for size in SIZES:
         qos, retain, dup = (draw.randrange(2) for _ in range(3))
         message = Message(TOPIC, draw.randbytes(size), bool(retain), qos, qos * draw.randrange(1, 65536), bool(dup))
-        sent += [message, PING]
-        stream += by_paho(modern, message, draw.choice([None, properties]) if modern else None) + PING
+        sent += [message, PING_ANSWER]
+        stream += by_paho(modern, message, draw.choice([None, properties]) if modern else None) + PING_ANSWER
     packets, read, at = Packets(modern), [], 0
     while at < len(stream):
         read += packets.read(stream[at : (at := at + draw.choice([1, 1, 2, 3, 100, 3000]))])

@@ -91,6 +91,7 @@ def test_on_the_data_clock_no_scan_overtakes_a_result(site, plant):
         (("add", ..., "s", "1,5", "--sampled", "2024-01-01T00:00Z"), "with a point for decimals"),
         (("add", ..., "s", "nan", "--sampled", "2024-01-01T00:00Z"), "not a number"),
         (("add", ..., "s", "-1.5", "--sampled", "2024-01-01T00:00Z"), "outside the range of LAB"),
+        (("add", ..., "s", "95", "--sampled", "2024-01-01T00:00Z"), "no sensor can use 95"),
         (("add", ..., "s", "1", "--sampled", "2024-01-01T00:00"), "no UTC offset"),
         (("add", ..., "s", "1", "--sampled", format_time(time.time() // 1e8 * 1e8 + 2e8)), "in the future"),
         (("add", ..., "LAP", "1", "--sampled", "2024-01-01T00:00Z"), "did you mean 'LAB'"),
@@ -99,6 +100,7 @@ def test_on_the_data_clock_no_scan_overtakes_a_result(site, plant):
 )
 def test_a_bad_entry_is_refused_with_its_cause(site, words, message):
     site.config["tags"]["LAB"]["range"] = [0, 100]
+    site.config["sensors"]["s"]["limits"] = [0, 90]
     site.write()
     done = site.command("lab", *words)
     assert (done.returncode, message in done.stderr, site.ledger()) == (1, True, [])

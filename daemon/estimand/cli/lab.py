@@ -100,6 +100,9 @@ def _enter(config: Path, name: str, value: float | None, text: str) -> None:
             raise InputError(f"--sampled: {when} is in the future; check the date and the time zone")
         if not possible(value, plant.tag(tag).range, log=False):
             raise InputError(f"{value:g} is outside the range of {tag}; check the value, or the tag's 'range'")
+        users = [sensor for sensor in plant.sensors.values() if sensor.lab == tag]
+        if not any(possible(value, sensor.limits, log=sensor.scale == "log") for sensor in users):
+            raise InputError(f"no sensor can use {value:g}; check the value, or the sensor's 'limits' and 'scale'")
     with closing(State(plant.state)) as state, explained(state.path):
         if value is None and not state.ledger.find(tag, sampled):
             raise InputError(f"{tag} has no result sampled at {when}; `estimand lab list` shows the times")

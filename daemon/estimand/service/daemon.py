@@ -1,10 +1,12 @@
 """The scan loop. It never waits for a link or for the disk."""
 
 import asyncio
+import gc
 import logging
 import math
 import time
 from collections.abc import Awaitable, Iterable, Mapping
+from itertools import islice
 
 from prometheus_client import Histogram
 
@@ -30,6 +32,8 @@ TICK = 1.0
 STALLED = 10.0
 SAVE_EVERY = 5.0
 MOST_SAVES = 50  # sensors in a tick
+MOST_AT_ONCE = 1000  # scans
+COLLECT_EVERY = 30  # ticks; the collector counts objects, and a failed TLS connection leaves a megabyte in a few
 LATENCIES = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0)
 
 log = logging.getLogger(__name__)
@@ -162,15 +166,16 @@ class Daemon:
         self.posts = {name: posts[name] for name in self.plant.sensors}
 
     def _scan(self) -> None:
-        # One step for all sensors, and then the next, keeps each step's code in the processor's cache.
-        scans = list(self.plant.advance(self.clock.now()))
-        for scan in scans:
-            self.board.write(scan.estimate)
-        now = self.clock.now()
-        for scan in scans:
-            self.posts[scan.estimate.sensor].scanned(scan)
-            if not self._follows_data:
-                self.latency.observe(now - scan.estimate.time)
+        due = self.plant.advance(self.clock.now())
+        # One step for many sensors, and then the next, keeps each step's code in the processor's cache.
+        while scans := list(islice(due, MOST_AT_ONCE)):
+            for scan in scans:
+                self.board.write(scan.estimate)
+            now = self.clock.now()
+            for scan in scans:
+                self.posts[scan.estimate.sensor].scanned(scan)
+                if not self._follows_data:
+                    self.latency.observe(now - scan.estimate.time)
 
     def _tick(self) -> None:
         self.ticks += 1
@@ -191,6 +196,8 @@ class Daemon:
             if now - post.saved_at >= SAVE_EVERY:
                 post.saved_at = now
                 post.save(self.wall)
+        if self.ticks % COLLECT_EVERY == 0:
+            gc.collect()
         self.ticked.set()
 
     def _follow_clock(self) -> None:

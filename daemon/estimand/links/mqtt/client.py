@@ -10,6 +10,7 @@ import socket
 import ssl
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from io import BytesIO
 from typing import Any
 
@@ -22,13 +23,14 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from estimand.config.connections import Connection
-from estimand.links.mqtt.packets import Message, Packets
+from estimand.links.mqtt.packets import PING_ANSWER, Message, Packets
 from estimand.links.mqtt.security import tls_context
 from estimand.links.secrets import read_password
 from estimand.links.vocabulary import Health
 
 TIMEOUT = 3.0
 KEEPALIVE = 4  # a frozen broker is noticed after twice this
+FAREWELL = 0.8  # for each of its two steps
 SESSION_EXPIRY = 30 * 86400
 LARGEST_PACKET = 4 << 20
 MOST_IN_FLIGHT = 100
@@ -86,6 +88,8 @@ class Client(aiomqtt.Client):
         self.sibling: Client | None = None
         """Read after each read here, so that our messages never get ahead of earlier ones of its own."""
         self._packets, self._unsent = Packets(modern), list[bytes]()
+        self._lost: asyncio.Future[Exception] = self._loop.create_future()
+        self._answered = asyncio.Event()
 
     @property
     def sending(self) -> bool:
@@ -113,14 +117,11 @@ class Client(aiomqtt.Client):
         return refused
 
     async def until_lost(self) -> None:
-        while not self._disconnected.done():
-            await asyncio.wait([self._disconnected], timeout=0.25)
-            self.paho.loop_misc()  # the keep-alive
-        raise self._disconnected.exception() or ConnectionError("the broker closed the connection")
+        raise await asyncio.shield(self._lost)
 
     def fail(self, error: Exception) -> None:
-        if not self._disconnected.done():
-            self._disconnected.set_exception(error)
+        if not self._lost.done():
+            self._lost.set_result(error)
 
     def server_expiry(self) -> float | None:
         sock = self.paho.socket()
@@ -130,16 +131,21 @@ class Client(aiomqtt.Client):
     def abort(self) -> None:
         """Close the socket without a word, so that the broker sends our will."""
         self.paho._sock_close()
-        for future in (self._connected, self._disconnected):
-            if not future.cancel() and not future.cancelled():
-                future.exception()  # seen, or asyncio would log it
+        if not self._connected.cancel() and not self._connected.cancelled():
+            self._connected.exception()  # seen, or asyncio would log it
 
     async def leave(self) -> None:
-        """Disconnect after what is queued has been sent."""
-        if not self._disconnected.done():
-            self._flush()
-            self.paho.disconnect()
-            await asyncio.wait([self._disconnected], timeout=1)
+        """Disconnect after the broker has read all that we sent."""
+        if self._lost.done():
+            return
+        # A socket that is closed with input unread is reset, and the broker then drops what it has yet to read.
+        self._flush()
+        self._answered.clear()
+        self.paho._send_pingreq()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._answered.wait(), FAREWELL)
+        self.paho.disconnect()
+        await asyncio.wait([self._lost], timeout=FAREWELL)
 
     def _on_connect(self, client: Any, userdata: Any, flags: Any, reason_code: Any, properties: Any = None) -> None:
         self.window = min(getattr(properties, "ReceiveMaximum", self.window), MOST_IN_FLIGHT)
@@ -159,6 +165,7 @@ class Client(aiomqtt.Client):
 
     def _on_socket_open(self, client: Any, userdata: Any, sock: Any) -> None:
         self._loop.call_soon_threadsafe(self._listen)
+        self._loop.call_soon_threadsafe(self._keep_alive)
 
     def _on_socket_register_write(self, client: Any, userdata: Any, sock: Any) -> None:
         # aiomqtt's version would watch the descriptor even if the socket has closed meanwhile.
@@ -167,6 +174,10 @@ class Client(aiomqtt.Client):
                 self._loop.add_writer(sock.fileno(), client.loop_write)
 
         self._loop.call_soon_threadsafe(watch)
+
+    def _keep_alive(self) -> None:
+        if self.paho.loop_misc() == MQTTErrorCode.MQTT_ERR_SUCCESS:
+            self._loop.call_later(0.25, self._keep_alive)
 
     def _listen(self) -> None:
         if sock := self.paho.socket():
@@ -211,6 +222,8 @@ class Client(aiomqtt.Client):
             return b""
 
     def _hand_to_paho(self, packet: bytes) -> None:
+        if packet == PING_ANSWER:
+            self._answered.set()
         self.paho._sock_recv = BytesIO(packet).read  # type: ignore[assignment,method-assign]
         self.paho._loop_rc_handle(self.paho._packet_read())
 

@@ -1,10 +1,11 @@
 """The payloads of plain MQTT. A reader raises ValueError for a message that it cannot use."""
 
+import json
 import math
 from collections.abc import Iterable
 from datetime import tzinfo
 
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from estimand.engine.vocabulary import Estimate, Sample
 from estimand.links.values import LONGEST_TEXT, as_batch_id, as_number, as_result, as_time
@@ -37,8 +38,8 @@ def read_fields(payload: bytes) -> Fields:
             if len(text) > LONGEST_TEXT or not text.isprintable():
                 raise ValueError
             return {"value": WORDS.get(text.lower(), text)}
-        content = from_json(text)
-    except ValueError:
+        content = json.loads(text)
+    except (ValueError, RecursionError):
         raise ValueError("the message is neither a bare value nor JSON") from None
     if isinstance(content, list):
         raise ValueError("the message is a JSON list; send an object or a bare value")

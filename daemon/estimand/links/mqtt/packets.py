@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 PUBLISH = 0x30
+PING_ANSWER = b"\xd0\x00"
 
 
 class Message(NamedTuple):
