@@ -75,6 +75,16 @@ def test_explain_shows_the_labs_as_they_stood_and_why_the_status_fell(site, live
     assert "in the future" in said(site, "explain", ..., "s", "--at", format_time(time.time() + 3600))
 
 
+def test_status_says_when_the_lab_that_it_shows_is_not_in_use(site, live):
+    site.start()
+    live.lab(TRUTH, sampled := seconds(live.next(status="good")))
+    judged(site, sampled, "used", TRUTH)
+    assert "not in use" not in said(site, "status", ...)
+    live.lab(4 * TRUTH, sampled := seconds(live.next(status="good")))
+    judged(site, sampled, "held", 4 * TRUTH)
+    assert "not in use (held)" in said(site, "status", ...)
+
+
 def test_a_killed_daemons_last_value_is_never_shown_as_current(site, live):
     site.write()
     assert "never run" in said(site, "status", ...)

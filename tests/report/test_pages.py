@@ -133,10 +133,17 @@ def test_a_replay_without_labs_says_that_it_is_not_scored(fitted, tmp_path):
     assert {"good", "uncertain", "bad"} <= figure_texts(html)
 
 
-@pytest.mark.parametrize(("minute", "says"), [(1499, "1 scan,"), (9000, "No scan falls after"), (0, "in-sample")])
+@pytest.mark.parametrize(("minute", "says"), [(1499, "1 scan,"), (0, "in-sample")])
 def test_a_replay_of_any_period_has_a_page(fitted, tmp_path, minute, says):
     start = format_time(START + 60 * minute)
     assert says in written(estimand("replay", *fitted[0], "--out", tmp_path / "out.csv", "--from", start))
+
+
+def test_a_replay_without_a_scan_fails_and_leaves_the_last_file_alone(fitted, tmp_path):
+    (out := tmp_path / "out.csv").write_text("earlier")
+    done = estimand("replay", *fitted[0], "--out", out, "--from", format_time(START + 60 * 9000))
+    assert (done.exit_code, out.read_text()) == (1, "earlier")
+    assert "no scan falls after" in str(done.exception)
 
 
 def test_a_batch_sensor_shows_its_modes_and_batch_ids(tmp_path):

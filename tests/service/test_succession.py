@@ -59,6 +59,7 @@ def test_a_promotion_and_its_rollback_make_no_step_and_are_audited(site, live):
     assert "fading since the change of model" in site.command("explain", ..., "s").stdout
     assert "The daemon runs it now" in site.command("promote", ..., "s", "1").stdout
     live.next(model=first)
+    wait_until(lambda: second not in site.command("status", ...).stdout)
     since = [one for one in live.estimates() if seconds(one) >= seconds(before)]
     assert largest_step(since) < 0.1
     trail = [line.split()[2:5] for line in site.command("audit", ..., "s", "--kind", "model").stdout.splitlines()[1:]]

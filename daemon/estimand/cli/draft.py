@@ -78,6 +78,7 @@ def draft(found: Survey, zone: str | None, files: Files, batch: str | None, assu
         if batch:
             lines.append(f"    batch: {{id: {scalar(batch)}}}")
         if not index:
+            lines.append("    # limits: [0, none]  # what the quality can physically be")
             lines += ["    # outputs:", f"    #   - {{connection: broker, topic: {scalar(f'estimates/{name}')}}}"]
     if found.left_out:
         lines += ["", "# Left out:", *left_out_lines(found, "#   ", MOST_NAMED)]
@@ -102,7 +103,8 @@ def _hints(sensor: Proposal, batch: str | None, assumed_delay: set[str]) -> list
     delay = sensor.lab in assumed_delay
     return [
         "",
-        "# To go live, say where each input and lab is. `estimand check --browse` lists nodes and topics.",
+        "# To go live, say where each input and lab is.",
+        "# With the connections in place, `estimand check CONFIG --browse` lists their nodes and topics.",
         *["# The labs have no 'reported' time, so each is taken to come 4h after its sample: see lab_delay."] * delay,
         "# connections:",
         '#   dcs: {url: "opc.tcp://dcs.example:4840"}',

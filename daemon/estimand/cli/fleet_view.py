@@ -8,6 +8,7 @@ from rich.cells import cell_len
 
 from estimand.cli.columns import WIDTH, number, say, stamp, table
 from estimand.cli.terminal import RENEW_WITHIN
+from estimand.engine.correction import Verdict
 from estimand.engine.scores import Score, score
 from estimand.engine.vocabulary import Estimate, Lab, Reason, Status
 from estimand.errors import InputError
@@ -25,7 +26,7 @@ LONGEST_BATCH = 10
 
 
 class Need(IntEnum):
-    BAD, REFUSED, FAULT, UNCERTAIN, WEAK, WAITING, NONE, IDLE = range(8)
+    BAD, REFUSED, FAULT, UNCERTAIN, LAB, WEAK, WAITING, NONE, IDLE = range(9)
 
 
 @dataclass
@@ -146,13 +147,26 @@ def _add_models(seen: View, line: Line) -> None:
         line.notes.append((Need.FAULT, fault))
     elif named and named != live:
         line.notes.append((Need.WAITING, f"model {named} goes live once it has caught up"))
-    if newer := shelf.newer_than(named):
+    state = snapshot.read() if (snapshot := seen.state.memory.snapshot(line.name)) else None
+    # One that was live, and was put aside, waits for nothing.
+    if (newer := shelf.newer_than(named)) and not (state and newer[0] == state.former):
         role = {"shadow": "runs in shadow", "catching up": "is catching up"}.get(roles.get(newer[0], ""), "waits")
         line.notes.append((Need.WAITING, f"model {newer[0]} {role}; see `estimand models`"))
     if live:
         line.model = live.partition("-")[0]
+        if (lab := line.lab) and (verdict := _unused(seen, line, lab, live)):
+            line.notes.append((Need.LAB, f"its newest lab result is not in use ({verdict}); see `estimand lab list`"))
         if correction := seen.state.memory.correction(line.name, live):
             line.score = score(correction.entries, across_batches=shelf.read(live).final)
+
+
+def _unused(seen: View, line: Line, lab: Lab, model: str) -> str:
+    """A result that waits only for the next scan is as good as used."""
+    for outcome in seen.state.ledger.outcomes(line.name, model, lab.sampled)[:1]:
+        return "" if outcome.verdict in (Verdict.USED, Verdict.FITTED) else outcome.verdict
+    return (
+        "waiting" if line.estimate and lab.sampled > line.estimate.time + seen.config.sensors[line.name].every else ""
+    )
 
 
 def _cells(line: Line, now: float) -> tuple[str, ...]:

@@ -46,12 +46,14 @@ def list_results(
             entries, model = state.ledger.entries(plant.sensors[sensor].lab, last), ModelShelf(plant, sensor).live_id()
             judged = state.ledger.outcomes(sensor, model, entries[0].lab.sampled) if entries and model else []
             outcomes = {outcome.lab.sampled: outcome for outcome in judged}
+            low, high = plant.sensors[sensor].limits or (-math.inf, math.inf)
             for result, who, dating in entries:
                 outcome = outcomes.get(result.sampled)
                 unjudged = "withdrawn" if result.value is None else "future" if dating is Dating.FUTURE else "waiting"
                 times = format_time(result.sampled), format_time(round(result.reported))
                 value = "-" if result.value is None else f"{result.value:.10g}"
-                expected = "{:.4g} ({:.4g} to {:.4g})".format(*outcome.expected) if outcome and outcome.expected else ""
+                bounded = [min(max(one, low), high) for one in (outcome and outcome.expected) or ()]
+                expected = "{:.4g} ({:.4g} to {:.4g})".format(*bounded) if bounded else ""
                 note = "sample time assumed from lab_delay" if dating is Dating.ASSUMED else ""
                 rows.append((sensor, *times, value, expected, outcome.verdict if outcome else unjudged, who, note))
     if len(rows) == 1:
@@ -113,7 +115,8 @@ def _enter(config: Path, name: str, value: float | None, text: str) -> None:
     if receipt is Receipt.DUPLICATE:
         print(f"{tag}, sampled {when}: the ledger already says so.")
     else:
-        print(f"{tag}, sampled {when}: {receipt}. It takes effect at the daemon's next scan.")
+        what = tag if value is None else f"{tag} {value:.10g}"
+        print(f"{what}, sampled {when}: {receipt}. After the next scan, `estimand lab list` shows its verdict.")
 
 
 def _tag(plant: "Config", name: str) -> str:

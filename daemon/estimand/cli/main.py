@@ -52,8 +52,8 @@ for command in (
     schema,
     examples,
 ):
-    app.command()(command)
-app.add_typer(lab, name="lab")
+    app.command(short_help=str(command.__doc__).partition("\n")[0])(command)  # or the list would cut it short
+app.add_typer(lab, name="lab", short_help=lab.info.help)
 
 
 def _print_version(wanted: bool) -> None:

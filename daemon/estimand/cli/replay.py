@@ -1,6 +1,7 @@
 """estimand replay"""
 
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,7 @@ import typer
 
 from estimand.cli import terminal
 from estimand.errors import InputError
-from estimand.times import scan_after
+from estimand.times import format_time, scan_after
 
 
 def replay(
@@ -59,7 +60,13 @@ def replay(
         else:
             history = read_history(history_files, config)
             estimates = replaying.replay(config, traces, history, read.labs, partial(progress, "replaying"))
-        write_estimates(out, (estimate for estimate in estimates if estimate.sensor in names))
+        wanted = (estimate for estimate in estimates if estimate.sensor in names)
+        if (opening := next(wanted, None)) is None:
+            when = format_time(min(traces[name].start for name in names))
+            raise InputError(
+                f"no scan falls after {when}; give later history or an earlier --from, or fit with --until"
+            )
+        write_estimates(out, chain([opening], wanted))
     for note in read.notes:
         print(note)
     # Nothing belongs beside a device or a pipe.

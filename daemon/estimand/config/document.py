@@ -43,8 +43,10 @@ class Document:
             raise InputError(f"{path}: cannot read the config: {error.strerror}") from None
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
-            fix = self._remedy(line)
-            raise InputError(f"{path}:{line}: not valid YAML: {error.problem}. To mend it: {fix}") from None
+            # An open bracket or a key without its space shows only on a later line.
+            began = error.context_mark.line + 1 if error.context_mark and "block" not in str(error.context) else line
+            fault = f"{error.problem}{f' on line {line}' * (began != line)}"
+            raise InputError(f"{path}:{began}: not valid YAML: {fault}. To mend it: {self._remedy(line)}") from None
         except yaml.YAMLError:
             raise InputError(f"{path}: holds control characters; save the config as plain UTF-8 text") from None
         self.content = {} if root is None else self._convert(root, ())

@@ -19,6 +19,7 @@ from estimand.errors import suggestion
 from estimand.times import parse_period
 
 PLAIN_TAG = Tag()
+NO_SUMMER_TIME = {"EST": "America/New_York, or Etc/GMT+5 for EST", "MST": "America/Denver, or America/Phoenix for MST"}
 
 
 def _folder_safe(name: str) -> str:
@@ -120,10 +121,17 @@ class Config(Repetition):
     @field_validator("timezone")
     @classmethod
     def _known_zone(cls, name: str | None) -> str | None:
+        if name in NO_SUMMER_TIME:
+            raise ValueError(f"'{name}' has no summer time; write the place, such as {NO_SUMMER_TIME[name]} all year")
         try:
             return name and ZoneInfo(name).key
         except (KeyError, ValueError, OSError):
-            raise ValueError(f"unknown zone; {suggestion(str(name), sorted(available_timezones()))}") from None
+            # The nearest abbreviation or offset to a wrong one is hours away.
+            places = sorted(zone for zone in available_timezones() if "/" in zone and not zone.startswith("Etc/"))
+            hint = suggestion(str(name), places)
+            if not hint.endswith("?") or re.fullmatch(r"(?i)[a-z]{1,4}|.*\d.*", str(name)):
+                hint = "write UTC, or Area/City such as Europe/Berlin or America/Chicago"
+            raise ValueError(f"unknown zone; {hint}") from None
 
     @model_validator(mode="after")
     def _names_resolve(self) -> Self:

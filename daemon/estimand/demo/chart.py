@@ -37,9 +37,9 @@ class Chart:
         for cell, _ in dots((age, lab.value) for lab, age in self._tally.labs):
             cells[cell] = "o", LAB
 
+        levels = {cell[0]: level for level in (0.0, TOP / 2, TOP) for cell, _ in dots([(0.0, level)])}
         for line in range(height):
-            level = TOP * (1 - line / max(height - 1, 1))
-            label = f"{level:3.1f} ┤" if line in (0, height // 2, height - 1) else "    │"
+            label = f"{levels[line]:3.1f} ┤" if line in levels else "    │"
             yield Text.assemble((label, "dim"), *(cells.get((line, column), " ") for column in range(width)))
         axis = "0".ljust(width // 2 - 2) + f"{BATCH_HOURS // 2} h"
         yield Text(" " * MARGIN + axis + f"{BATCH_HOURS} h".rjust(width - len(axis)), "dim", no_wrap=True)

@@ -22,6 +22,17 @@ def write(node, value, kind):
     return ua.WriteValue(node, ua.AttributeIds.Value, None, ua.DataValue(ua.Variant(value, kind), StatusCode=None))
 
 
+def without_stamps(services):
+    """asyncua always asks for both stamps. The daemon asks for none, so they would flatter it."""
+    create = services.create_monitored_items
+
+    def bare(request):
+        request.TimestampsToReturn = ua.TimestampsToReturn.Neither
+        return create(request)
+
+    services.create_monitored_items = bare
+
+
 async def serve(url, count):
     sensors, handler = [f"s{number}" for number in range(count)], Handler()
     inputs = [[f"{sensor}_x{column}" for column in range(INPUTS)] for sensor in sensors]
@@ -29,6 +40,7 @@ async def serve(url, count):
     async with Client(url, timeout=30, watchdog_intervall=30) as client:
         tags = [tag for own in inputs for tag in own] + [f"{sensor}_lab" for sensor in sensors]
         subscription = await client.create_subscription(1000, handler)
+        without_stamps(subscription.server)
         for start in range(0, len(tags), BATCH):
             nodes = [client.get_node(ua.NodeId(tag, 2)) for tag in tags[start : start + BATCH]]
             await subscription.subscribe_data_change(nodes, queuesize=10, sampling_interval=1000)

@@ -48,7 +48,8 @@ class Subscription:
     ) -> None:
         self._session, self._wired, self._receiver, self._tally = session, wired, receiver, tally
         items: dict[str, Item] = defaultdict(Item)
-        for source in wired.inputs:
+        # In order, a unit's tags are subscribed together and lie together in memory.
+        for source in sorted(wired.inputs, key=lambda source: source.tag):
             items[source.address].inputs.append(source)
         for reader in readers:
             for node in reader.nodes:

@@ -1,0 +1,5 @@
+sensors:
+  s:
+    inputs: [A, B
+    lab: Q
+    every: 1min

@@ -1,0 +1,6 @@
+timezone: CEST
+sensors:
+  q:
+    inputs: [A, B]
+    lab: Q
+    every: 1min

@@ -1,0 +1,6 @@
+timezone: EST
+sensors:
+  q:
+    inputs: [A, B]
+    lab: Q
+    every: 1min
