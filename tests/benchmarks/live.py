@@ -3,8 +3,10 @@
 import json
 import sys
 import tempfile
+import threading
 import time
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -100,7 +102,7 @@ def node_red(work):
 class OpcUaPlant(ServerProcess):
     def __init__(self, folder):
         super().__init__(folder)
-        self.url = f"opc.tcp://127.0.0.1:{self.port}"
+        self.url, self._asking = f"opc.tcp://127.0.0.1:{self.port}", threading.Lock()
         (self.folder / "units.json").write_text(json.dumps([x.tolist() for x, _ in load.streams()]))
 
     def command(self):
@@ -109,26 +111,29 @@ class OpcUaPlant(ServerProcess):
     def wait_ready(self):
         self.written()
 
-    def written(self):
-        """How many values it has accepted, each with a status that is not bad."""
-        print(file=self.process.stdin, flush=True)
-        answer = self.process.stdout.readline()
+    def written(self, client=0):
+        """How many values it has accepted, each with a status that is not bad; client 1 is the peer."""
+        with self._asking:
+            print(file=self.process.stdin, flush=True)
+            answer = self.process.stdout.readline()
         assert answer, self.log.read_text()
-        return int(answer)
+        return int(answer.split()[client])
 
 
 def opcua(work):
     """The same load over OPC UA, with 10,000 items and write-back, beside the bare asyncua client"""
     folder, models = scratch(work), fitted(work, "rvm")
-    with OpcUaPlant(folder) as server:
-        port = site(folder / "site", models, SENSORS, {"url": server.url, "security": "none"}, over_opcua)
-        with load.daemon(folder / "site", port) as process:
-            usage = load.watch(process, server.written)
-            ours = side("estimand", usage, usage.last - usage.first, SENSORS) + losses("estimand", port)
     script = [sys.executable, "-m", "tests.benchmarks.peers.bare_opcua"]
-    with OpcUaPlant(folder) as server, load.running([*script, server.url, str(SENSORS)], folder / "log") as process:
-        usage = load.watch(process, server.written)
-    peer = side("bare client", usage, usage.last - usage.first, SENSORS)
+    # Both at once, since a shared machine's speed changes by more than this row's margin from minute to minute.
+    with OpcUaPlant(folder) as server, ThreadPoolExecutor() as pool:
+        port = site(folder / "site", models, SENSORS, {"url": server.url, "security": "none"}, over_opcua)
+        with (
+            load.running([*script, server.url, str(SENSORS)], folder / "log") as bare,
+            load.daemon(folder / "site", port) as process,
+        ):
+            own, theirs = pool.map(load.watch, (process, bare), (server.written, partial(server.written, 1)))
+            ours = side("estimand", own, own.last - own.first, SENSORS) + losses("estimand", port)
+    peer = side("bare client", theirs, theirs.last - theirs.first, SENSORS)
     return [*ours, *peer, Figure("CPU, estimand over the bare client", ours[0].value / peer[0].value, most=2)]
 
 

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from estimand.times import format_time
-from tests.support.daemon import STEADY, broker, live, models, plant, quality, seconds, site  # noqa: F401
+from tests.support.daemon import STEADY, live, models, plant, quality, seconds, site  # noqa: F401
 from tests.support.processes import wait_until
 
 # ruff: noqa: F811

@@ -42,6 +42,11 @@ class Habits:
 
 
 class Gauge:
+    __slots__ = (  # a site has ten thousand, and each scan visits them all
+        *("value", "time", "stale_after", "_vouched", "_doubtful", "_low", "_high", "_accepted", "_resting"),
+        *("_largest_step", "_flat_for", "_frozen_after", "_spike_scans", "_spike_time", "_tag", "_every"),
+    )
+
     def __init__(self, tag: Tag, habits: Habits, every: float) -> None:
         self.value: float | None = None
         self.time = -math.inf

@@ -20,6 +20,7 @@ from estimand.models.predictor import Array
 
 OVERRUN = 1.1  # times the longest training batch
 MOST_NAMED = 5
+OK, BAD = Reason.OK, Status.BAD  # a member is slow to look up, and each scan needs these often
 UNBOUNDED = (-math.inf, math.inf)
 
 
@@ -70,14 +71,14 @@ class ModelRun:
                 return Reason.INPUTS_LOST if len(lost) > spare_inputs(len(own)) else Reason.INPUT_REPLACED, lost
             if doubtful := tuple(tag for tag, state in own.items() if state):
                 return Reason.INPUT_UNCERTAIN, doubtful
-        return Reason.OK, ()
+        return OK, ()
 
     def scan(self, reading: Reading) -> Result:
         time, phase, model = reading.time, reading.phase, self.model
         reason, suspects = self.input_trouble(reading.health)
-        if phase.reason.status is Status.BAD:
+        if phase.reason.status is BAD:
             reason, suspects = phase.reason, suspects if phase.reason is Reason.INPUTS_LOST else ()
-        if reason.status is Status.BAD:
+        if reason.status is BAD:
             lost = Estimate(time, self.sensor, reason, batch=phase.batch, suspects=suspects, model=model.id)
             return Result(lost, None, self._take_labs(time, None))
 
@@ -94,9 +95,9 @@ class ModelRun:
             self._since = time
         moment, lingering = self.trail.advance(time, phase, x, otherwise, doubted)
         trouble, named = self._trouble(phase, doubted if otherwise is not None else (), lingering)
-        if trouble is not Reason.OK:
+        if trouble is not OK:
             moment = moment._replace(doubtful=True)
-            reason, suspects = (trouble, named) if reason is Reason.OK else (reason, suspects)
+            reason, suspects = (trouble, named) if reason is OK else (reason, suspects)
         doubt += lingering
         sampleable = moment if phase.age >= model.reach.least_age else None
         outcomes = self._take_labs(time, sampleable)
@@ -107,7 +108,7 @@ class ModelRun:
     ) -> Estimate:
         """`doubt` is the standard error that doubtful inputs add."""
         time, batch, model = reading.time, reading.phase.batch, self.model
-        if reason is Reason.OK:
+        if reason is OK:
             reason = self._lab_trouble(moment)
         level, deviation, plain = model.ensemble.forecast(self.correction.state.belief, moment)
         half = NORMAL_QUANTILE * math.hypot(deviation, doubt)
@@ -131,7 +132,7 @@ class ModelRun:
     def _trouble(self, phase: Phase, strays: tuple[str, ...], lingering: float) -> tuple[Reason, tuple[str, ...]]:
         """Why this scan's features cannot be trusted."""
         model, features = self.model, self.trail.features
-        if phase.reason is not Reason.OK:
+        if phase.reason is not OK:
             return phase.reason, ()
         if phase.age > OVERRUN * model.longest_batch:
             return Reason.BATCH_OVERRUN, ()
@@ -139,7 +140,7 @@ class ModelRun:
             return Reason.OUTSIDE_DOMAIN, strays
         if lingering > model.usual_error:
             return Reason.FAULT_LINGERS, self.trail.state.suspects[:MOST_NAMED]
-        return Reason.GAP_BRIDGED if features.bridging else Reason.WARMING_UP if features.warming else Reason.OK, ()
+        return Reason.GAP_BRIDGED if features.bridging else Reason.WARMING_UP if features.warming else OK, ()
 
     def _lab_trouble(self, moment: Moment) -> Reason:
         belief = self.correction.state.belief
@@ -147,7 +148,7 @@ class ModelRun:
             return Reason.LAB_DISAGREES
         if belief.fallback:
             return Reason.CORRECTION_UNCONFIRMED
-        return Reason.LAB_OVERDUE if self.lab_overdue(moment) else Reason.OK
+        return Reason.LAB_OVERDUE if self.lab_overdue(moment) else OK
 
     def lab_overdue(self, moment: Moment) -> bool:
         model, belief = self.model, self.correction.state.belief

@@ -13,7 +13,7 @@ from estimand.engine.model_run import ModelRun, Result, RunState
 from estimand.engine.scanner import Reading, Scanner
 from estimand.engine.vocabulary import Estimate, Reason, Status
 
-HANDOVER_SCANS = 30  # the time constant with which the step between two models fades
+FADING = math.exp(-1 / 30)  # the step between two models fades with a time constant of 30 scans
 SEVERITY = {Status.GOOD: 0, Status.UNCERTAIN: 1, Status.BAD: 2}
 
 
@@ -118,7 +118,7 @@ class Sensor:
         if estimate.value is None or estimate.lower is None or estimate.upper is None:
             self._offset = 0.0
             return estimate
-        self._offset *= math.exp(-1 / HANDOVER_SCANS)
+        self._offset *= FADING
         if (last := self.estimate) and last.model != estimate.model:
             # A model that no longer suits the config has left only its last value.
             old, offset = (results[last.model].estimate, self._offset) if last.model in results else (last, 0.0)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Self
 
 from estimand.config.plant import Config
@@ -13,6 +14,13 @@ from estimand.engine.vocabulary import Estimate, Sample, Status
 from estimand.times import scan_after, scan_at_or_before
 
 BRISK = 1.0  # seconds; scans this close together see a lost input as soon as a tick would
+
+
+@lru_cache(16)  # most sensors share their scan times
+def _newest_scan(now: float, due: float, every: float) -> tuple[float, float, int]:
+    """Its time, the next one's, and how many it leaves out: the samples of a missed scan are gone."""
+    time = max(scan_at_or_before(now, every), due)
+    return time, scan_after(time, every), round((time - due) / every)
 
 
 class WallClockPlant(Plant):
@@ -46,11 +54,9 @@ class WallClockPlant(Plant):
     def advance(self, now: float) -> Iterator[Scan]:
         for name, sensor in self.sensors.items():
             if (due := self._due[name]) <= now:
-                # The samples of a missed scan are gone, so only the newest is run.
-                every = sensor.settings.every
-                time = max(scan_at_or_before(now, every), due)
-                self.missed[name] += round((time - due) / every)
-                self._due[name] = scan_after(time, every)
+                time, self._due[name], missed = _newest_scan(now, due, sensor.settings.every)
+                if missed:
+                    self.missed[name] += missed
                 scan = sensor.scan(time)
                 self._pass_on(scan.estimate)
                 yield scan

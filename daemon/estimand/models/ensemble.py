@@ -98,12 +98,12 @@ class Ensemble:
     """From the labs' rounding. A run of equal results must not shrink the interval to nothing."""
 
     @cached_property
-    def _totals(self) -> list[slice]:
+    def _totals(self) -> list[tuple[Member, slice]]:
         ends = accumulate((member.offsets[-1] if member.rate_span else 0 for member in self.members), initial=0)
-        return [slice(*span) for span in pairwise(ends)]
+        return [(member, slice(*span)) for member, span in zip(self.members, pairwise(ends), strict=True)]
 
     def no_totals(self) -> Array:
-        return np.zeros(self._totals[-1].stop)
+        return np.zeros(self._totals[-1][1].stop)
 
     def add_rates(self, totals: Array, row: Array, age: float, elapsed: float) -> Array:
         if not len(totals):
@@ -113,7 +113,7 @@ class Ensemble:
 
     def views(self, moment: Moment) -> list[View]:
         row, age, totals = moment.row, moment.age, moment.totals
-        return [member.view(row, age, totals[span]) for member, span in zip(self.members, self._totals, strict=True)]
+        return [member.view(row, age, totals[span]) for member, span in self._totals]
 
     def lapse(self, belief: Belief, moment: Moment) -> Lapse:
         if self.restarts and moment.batch != belief.batch:

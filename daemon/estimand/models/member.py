@@ -125,9 +125,13 @@ class Member:
         else:
             for component in self.residual.components:
                 row, own = component.ahead(lapse.elapsed)
-                head += [spread * entry for entry in row]
+                for entry in row:
+                    head.append(spread * entry)
                 added += own
-        readout = np.concatenate((head, view.columns)) if self.adaptive else np.array(head)
+        readout = np.empty(len(track.mean))
+        readout[: self._split] = head
+        if self.adaptive:
+            readout[self._split :] = view.columns
         mean = view.uncorrected + float(readout.dot(track.mean))
         doubt = abs(float(readout.dot(track.covariance).dot(readout)))  # rounding can take it just below zero
         return mean, doubt + spread * spread * added + self.noise(view, mean)

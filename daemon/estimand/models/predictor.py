@@ -11,6 +11,7 @@ Indices = NDArray[np.intp]
 
 CLIP = 6.0  # standard deviations; a wild input must not carry a linear term away with it
 _LOWEST, _HIGHEST = np.array(-CLIP), np.array(CLIP)  # numpy converts a Python float anew at each call
+_NOTHING = np.array(0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +66,12 @@ class Basis:
         z = self.scaling(x)
         columns = z.dot(slopes)
         columns += offsets
-        missed = 0.0 * columns.T[0]
+        missed = _NOTHING
         if split < len(offsets):
             radial = columns[..., split:]
-            np.exp(radial.T - (z * z).dot(squares), out=radial.T)
+            exponents = radial.T
+            exponents -= (z * z).dot(squares)
+            np.exp(exponents, exponents)
             if self.whitening is not None:
                 radial[...] = radial.dot(self.whitening)
                 missed = self.amplitude * abs(1 - np.vecdot(radial, radial))

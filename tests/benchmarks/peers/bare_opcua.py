@@ -36,7 +36,7 @@ def without_stamps(services):
 async def serve(url, count):
     sensors, handler = [f"s{number}" for number in range(count)], Handler()
     inputs = [[f"{sensor}_x{column}" for column in range(INPUTS)] for sensor in sensors]
-    outputs, statuses = ([ua.NodeId(f"{sensor}_{end}", 2) for sensor in sensors] for end in ("value", "status"))
+    outputs, statuses = ([ua.NodeId(f"p{number}_{end}", 2) for number in range(count)] for end in ("value", "status"))
     async with Client(url, timeout=30, watchdog_intervall=30) as client:
         tags = [tag for own in inputs for tag in own] + [f"{sensor}_lab" for sensor in sensors]
         subscription = await client.create_subscription(1000, handler)

@@ -1,4 +1,4 @@
-// An OPC UA server whose inputs all change once a second. It answers each line on its standard input with a count.
+// An OPC UA server whose inputs all change once a second. It answers each line on its standard input with two counts.
 const fs = require("fs");
 const readline = require("readline");
 
@@ -8,7 +8,8 @@ const ua = require("../../support/node_modules/node-opcua");
 const [port, sensors] = process.argv.slice(2).map(Number);
 const units = JSON.parse(fs.readFileSync("units.json"));
 const BURSTS = 10;
-let written = 0;
+const CLIENTS = ["s", "p"]; // how the daemon's and the peer's outputs begin
+const written = [0, 0];
 
 async function main() {
   const certificates = new ua.OPCUACertificateManager({ rootFolder: "pki" });
@@ -40,12 +41,14 @@ async function main() {
 
   const row = (number, second) => units[number % units.length][(number + second) % units[0].length];
   const inputs = Array.from({ length: sensors }, (_, number) => {
-    let fresh = false;
     add(`s${number}_lab`, "Double", 10);
-    add(`s${number}_value`, "Double", 0, () => (fresh = true));
-    add(`s${number}_status`, "Int32", 0, (quality) => {
-      if (fresh && quality) written++;
-      fresh = false;
+    CLIENTS.forEach((prefix, client) => {
+      let fresh = false;
+      add(`${prefix}${number}_value`, "Double", 0, () => (fresh = true));
+      add(`${prefix}${number}_status`, "Int32", 0, (quality) => {
+        if (fresh && quality) written[client]++;
+        fresh = false;
+      });
     });
     return row(number, 0).map((value, column) => add(`s${number}_x${column}`, "Double", value));
   });
@@ -60,7 +63,7 @@ async function main() {
     setTimeout(change, start + ((turn + 1) * 1000) / BURSTS - Date.now(), turn + 1);
   })(0);
 
-  for await (const _ of readline.createInterface({ input: process.stdin })) process.stdout.write(`${written}\n`);
+  for await (const _ of readline.createInterface({ input: process.stdin })) process.stdout.write(`${written.join(" ")}\n`);
   process.exit();
 }
 
