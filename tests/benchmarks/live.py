@@ -23,7 +23,7 @@ HERE = Path(__file__).parent
 SENSORS, AUTO_SENSORS = 1000, 300
 DELIVERED = 99.5  # per cent; a peer's messages may straddle the ends of the window
 USED = r'sensor="\w+",verdict="used"'
-UPTIME = 10  # days, and then ten times as many
+UPTIME = 20  # days, and then ten times as many; for its first 14 the correction is still filling up with labs
 
 
 def scratch(work):
@@ -156,7 +156,7 @@ def uptime(work):
     """Ten times the uptime: an `auto` sensor on the data clock, with a scan a minute and a lab result an hour"""
     folder, (model, *_) = scratch(work), fitted(work, "auto", every=60, kinds=1)
     x, quality = simulate(0, 10 * UPTIME * 1440, run=1)
-    marks = []
+    marks, peak = [], 0.0
     with Mosquitto(folder) as broker, Peer(broker.port) as sender, Peer(broker.port, "out/#") as listener:
         port = site(folder / "site", [model], 1, {"url": broker.url}, over_mqtt, clock="data", record={"keep": "7d"})
         with load.daemon(folder / "site", port) as process:
@@ -169,13 +169,14 @@ def uptime(work):
                     sender.client.publish("lab/s0", json.dumps(lab), qos=1)
                 if scan % 360 == 0:
                     wait_until(lambda scan=scan: len(listener.messages) >= scan)
+                    peak = max(peak, load.megabytes(process))
                 if scan % (UPTIME * 1440) == 0:
-                    marks.append((load.cpu(process) - start, load.megabytes(process)))
+                    marks.append((load.cpu(process) - start, peak))
             estimates, labs = valued(listener.messages), total(port, "lab_verdicts_total", USED)
     return [
         Figure("estimates delivered with a value", 100 * estimates / len(x), "%", least=DELIVERED),
         Figure("lab results used", 100 * labs / (len(x) // 60), "%", least=90),
         Figure(f"CPU, {10 * UPTIME} days over {UPTIME}", marks[-1][0] / marks[0][0], most=12),
-        Figure(f"memory after {10 * UPTIME} days", marks[-1][1], "MB"),
-        Figure(f"memory, that over what it was after {UPTIME}", marks[-1][1] / marks[0][1], most=1.05),
+        Figure(f"the most memory in {10 * UPTIME} days", marks[-1][1], "MB"),
+        Figure(f"memory, that over the most in the first {UPTIME}", marks[-1][1] / marks[0][1], most=1.05),
     ]

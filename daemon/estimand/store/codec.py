@@ -68,9 +68,9 @@ def _decode(hint: Any, part: Any, numbers: bytes) -> Any:
 
 
 def pack(value: object) -> bytes:
-    data, numbers = encode(value)
-    text = json.dumps(data, separators=(",", ":")).encode()
-    return LENGTH.pack(len(text)) + text + numbers
+    numbers = bytearray()
+    text = json.dumps(_encode(value, numbers), separators=(",", ":")).encode()
+    return b"".join((LENGTH.pack(len(text)), text, numbers))
 
 
 def unpack(kind: type[T], packed: bytes) -> T:
