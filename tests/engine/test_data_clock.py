@@ -48,14 +48,25 @@ def test_a_long_jump_is_a_gap_that_ends_bad():
     assert (after.time, after.reason) == (START + year, Reason.WARMING_UP)
 
 
-def test_samples_from_long_before_a_wrong_stamp_are_pointed_out():
+def test_the_clock_recovers_from_one_tags_stamp_far_ahead():
     plant = plant_of()
-    send(plant, 60)
     send(plant, 0)
+    last = send(plant, 86400, "A")[-1]
+    assert last < 900
+    for stamp in range(60, 1800, 60):
+        assert send(plant, stamp) == [stamp] * (stamp > last)
+    assert plant.sensors["q"].estimate.value is not None
+
+
+def test_a_source_that_starts_again_is_pointed_out_and_does_not_revive_the_last_estimate():
+    plant = plant_of()
+    send(plant, 86400)
+    send(plant, 86400 - 60)
     assert plant.outrun is None
-    send(plant, 86400, "A")
-    send(plant, 120)
-    assert plant.outrun == Sample("A", 50.0, START + 120)
+    plant.take([Sample(tag, None) for tag in INPUTS])
+    plant.tick(0.0)
+    assert send(plant, 0) == plant.tick(0.0) == []
+    assert (plant.outrun, plant.sensors["q"].estimate.value) == (Sample("D", 50.0, START), None)
 
 
 @pytest.mark.parametrize("seed", range(4))

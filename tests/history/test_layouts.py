@@ -219,11 +219,17 @@ def test_a_workbooks_own_numbers_are_never_thousands(history):
     assert history(book, decimal="comma") == {"A": [(T0, 1.234), (T1, 1234.5)]}
 
 
-@pytest.mark.parametrize(
-    ("tag", "encoding"), [("Kühler", "cp1252"), ("Débit", "cp1252"), ("Расход", "cp1251"), ("Kühler", "cp850")]
-)
-def test_the_configured_names_decide_a_legacy_encoding(history, tag, encoding):
+@pytest.mark.parametrize(("tag", "encoding"), [("Kühler", "cp1252"), ("Débit", "cp1252"), ("ÄÖÜ", "utf-8")])
+def test_western_text_needs_no_setting(history, tag, encoding):
     assert history(f"time;{tag}\n{T0};7\n".encode(encoding), tags=[tag]) == {tag: [(T0, 7)]}
+
+
+@pytest.mark.parametrize(("tag", "encoding"), [("Расход", "cp1251"), ("流量", "gbk")])
+def test_another_code_page_is_asked_for(history, tag, encoding):
+    content = f"time;{tag}\n{T0};7\n".encode(encoding)
+    with pytest.raises(InputError, match=r"files\.encoding"):
+        history(content, tags=[tag])
+    assert history(content, tags=[tag], encoding=encoding) == {tag: [(T0, 7)]}
 
 
 @pytest.mark.parametrize("title", ["", "Presión;Caudal m³/h\r\n"])

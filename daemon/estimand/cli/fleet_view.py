@@ -164,9 +164,8 @@ def _unused(seen: View, line: Line, lab: Lab, model: str) -> str:
     """A result that waits only for the next scan is as good as used."""
     for outcome in seen.state.ledger.outcomes(line.name, model, lab.sampled)[:1]:
         return "" if outcome.verdict in (Verdict.USED, Verdict.FITTED) else outcome.verdict
-    return (
-        "waiting" if line.estimate and lab.sampled > line.estimate.time + seen.config.sensors[line.name].every else ""
-    )
+    every = seen.config.sensors[line.name].every
+    return "waiting" if line.estimate and lab.sampled > line.estimate.time + every else ""
 
 
 def _cells(line: Line, now: float) -> tuple[str, ...]:

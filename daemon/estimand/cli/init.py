@@ -39,7 +39,7 @@ def init(
     duplicates: Annotated[str | None, _option("first|last", "For different values at one time.")] = None,
     good_quality: Annotated[list[str], _option("CODE", "A quality code that means good; repeatable.")] = [],  # noqa: B006
     below_limit: Annotated[str, _option("half|limit|leave-out", "For lab results such as <0.1.")] = "half",
-    encoding: Annotated[str | None, _option("NAME", "Of text files that are not Unicode, such as cp1252.")] = None,
+    encoding: Annotated[str | None, _option("NAME", "Of text files that are not Unicode. [default: cp1252]")] = None,
 ) -> None:
     """Read historian and lab exports, say what they hold, and write a config that fits them."""
     if config_file.exists() or config_file.is_symlink():

@@ -22,7 +22,7 @@ class Files(Section):
     below_limit: Literal["half", "limit", "leave-out"] = "half"
     """How to take a lab result such as <0.1."""
     encoding: str | None = None
-    """The encoding of text files that are not Unicode, such as cp1252; by default, detected."""
+    """The encoding of text files that are not Unicode, such as cp1251 or gbk; by default, cp1252."""
 
     @field_validator("encoding")
     @classmethod

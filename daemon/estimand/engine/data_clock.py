@@ -70,7 +70,7 @@ class DataClockPlant(Plant):
         self._newest = {tag: -math.inf for tag in self._feeds if tag not in config.sensors}
         self._last: dict[str, tuple[float | str | None, float, bool]] = {}
         self.outrun: Sample | None = None
-        """The latest sample whose tag had already given a stamp so much later that no scan will see it."""
+        """The latest sample that was left out, since its tag and the scans were long past its stamp."""
         # Sensors that feed each other share one clock, or the order of arrival would decide what they see.
         chains = {name: {name} for name in self.sensors}
         for name in self.sensors:
@@ -96,10 +96,13 @@ class DataClockPlant(Plant):
                 stamp = newest if value is None else max(self._newest.values())
                 if stamp == -math.inf:
                     continue
+            if stamp < newest and newest - stamp > (sensor := self._feeds[tag][0].sensor).scanner.patience:
+                if sensor.estimate and sensor.estimate.time - stamp > sensor.scanner.patience:
+                    self.outrun = Sample(tag, value, stamp)
+                    continue
+                newest = stamp  # the one far ahead was wrong, and would keep the scans running on held values
             if stamp >= newest:
                 self._newest[tag], self._last[tag] = stamp, (value, stamp, vouched)
-            elif newest - stamp > self._feeds[tag][0].sensor.scanner.patience:
-                self.outrun = Sample(tag, value, stamp)
             for timeline in self._feeds[tag]:
                 timeline.add(tag, value, stamp, vouched)
 

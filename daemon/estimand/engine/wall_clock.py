@@ -27,10 +27,10 @@ class WallClockPlant(Plant):
     def __init__(self, config: Config, sensors: Mapping[str, Sensor], now: float) -> None:
         super().__init__(config, sensors)
         self._lateness: defaultdict[str, Lateness] = defaultdict(Lateness)
-        self._intakes: dict[str, tuple[Intake, ...]] = {}
+        self._intakes: dict[str, list[Intake]] = {}
         for sensor in self.sensors.values():
             for tag, intake in sensor.scanner.intakes.items():
-                self._intakes[tag] = (*self._intakes.get(tag, ()), intake)
+                self._intakes.setdefault(tag, []).append(intake)
         self._due = {name: scan_after(now, sensor.settings.every) for name, sensor in self.sensors.items()}
 
     @property

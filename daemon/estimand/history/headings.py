@@ -20,7 +20,7 @@ TAG = _any_of(
 )
 VALUE = _any_of(rf"(?:var|tag|real|result)?{_JOIN}val(?:ue)?", "result|reading|wert|messwert|valeur|valor|значение|值")
 QUALITY = re.compile(
-    rf"(?P<tag>.*?){_JOIN}(?P<word>(?:opc|data)?{_JOIN}quality|qualität|validity|valid|is{_JOIN}good|questionable|status"
+    rf"(?P<tag>.*?){_JOIN}(?P<word>(?:opc|data)?{_JOIN}quality|qualit.t|validity|valid|is{_JOIN}good|questionable|status"
     rf"|(?<![a-z\d])q){_JOIN}(?:code|flag)?\W*",
     re.IGNORECASE,
 )

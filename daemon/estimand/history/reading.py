@@ -85,7 +85,7 @@ def _require(tags: Sequence[str], paths: Sequence[Path], job: Job) -> None:
         if len(missing) == len(tags) > 1:
             more.append("check that this is the right file, and that --history and --labs are not swapped")
         if not all(map(str.isascii, spare)):
-            more.append("if the file's names look garbled, set 'files.encoding' in the config, such as cp1252")
+            more.append("if the file's names look garbled, set 'files.encoding' in the config, such as cp1251")
         raise InputError("\n".join([f"{_listed(paths)}: {fault}" for fault in missing[:10]] + more))
 
 

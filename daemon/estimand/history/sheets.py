@@ -4,7 +4,7 @@ import codecs
 import csv
 import io
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, time, timedelta
 from itertools import islice
@@ -25,8 +25,8 @@ HEAD_BYTES = 1 << 20
 CHUNK_CELLS = 1 << 16
 MOST_COLUMNS = 16_384
 SEPARATORS = "\t;|,"  # a tie goes to the earlier one, since a comma may be a decimal mark
-UNICODE = ("ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32")
-CODE_PAGES = (*(f"cp{page}" for page in range(1250, 1258)), "cp850", "cp866", "gbk", "cp932", "cp949", "cp950")
+WESTERN = "cp1252"
+UNICODE = ("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32")
 WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -39,7 +39,7 @@ class Sheet:
     separator: str | None
     chunks: Callable[[], Iterator[list[Cells]]]
     """All rows, some at a time, as columns."""
-    guessed_encoding: str | None = None
+    assumed_western: bool = False
 
 
 class _WithoutNuls(io.TextIOWrapper):
@@ -49,8 +49,8 @@ class _WithoutNuls(io.TextIOWrapper):
         return super().read(size).replace("\0", " ")
 
 
-def open_sheets(path: Path, encoding: str | None, tags: Collection[str] = ()) -> Iterator[Sheet]:
-    """Of the encodings that a text file could have, the one that spells most of `tags` is taken."""
+def open_sheets(path: Path, code_page: str | None) -> Iterator[Sheet]:
+    """`code_page` is for text that is not Unicode."""
     try:
         with path.open("rb") as file:
             if not file.seekable():  # a second reading would go on where this one stopped
@@ -60,25 +60,21 @@ def open_sheets(path: Path, encoding: str | None, tags: Collection[str] = ()) ->
         if start.startswith(WORKBOOK_SIGNATURES):
             yield from _workbook(path)
         else:
-            # A garbled quality heading would let bad samples pass, so it counts as a name too.
-            yield _text(path, start, encoding, ["qualität", *(tag.casefold() for tag in tags if not tag.isascii())])
+            yield _text(path, start, code_page)
     except OSError as error:
         raise InputError(f"{path}: cannot read it: {error.strerror or error}") from None
     except (CalamineError, csv.Error) as error:
         raise InputError(f"{path}: cannot read it ({error}); save it again as CSV or .xlsx") from None
 
 
-def _text(path: Path, start: bytes, legacy: str | None, tags: list[str]) -> Sheet:
+def _text(path: Path, start: bytes, code_page: str | None) -> Sheet:
     if not start.strip():
         raise InputError(f"{path}: the file is empty; export it again")
-    # An export has too few letters for the library to tell code pages apart, so the tags' names decide among those.
-    # Text that is valid UTF-8 is hardly ever anything else.
-    guesses = charset_normalizer.from_bytes(start, threshold=1, cp_isolation=[*UNICODE, *CODE_PAGES])
-    guess = min(guesses, key=lambda g: g.encoding != "utf_8", default=None)
-    encoding = guess.encoding if guess else "ascii"
-    if not encoding.startswith("utf"):
-        choices = encoding.replace("ascii", "utf_8"), *CODE_PAGES
-        encoding = legacy or max(choices, key=lambda choice: _spelt(tags, start, choice))
+    # An export has too few letters for the library's ranking, and valid UTF-8 is hardly ever anything else.
+    possible = charset_normalizer.from_bytes(start, threshold=1, cp_isolation=[*UNICODE, code_page or WESTERN])
+    encoding = min((one.encoding for one in possible), key=lambda name: name != "utf_8", default=code_page or WESTERN)
+    if code_page and start.isascii() and encoding == "utf_8":  # the first other letter may come later
+        encoding = code_page
     text = start.decode(encoding, "replace").removeprefix("\ufeff").replace("\0", " ")
     lines = list(islice(io.StringIO(text, newline=None), HEAD_ROWS))
     heads = {mark: list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in _separators(lines)}
@@ -108,12 +104,7 @@ def _text(path: Path, start: bytes, legacy: str | None, tags: list[str]) -> Shee
             cause = str(error).rpartition("error: ")[2].strip()
             raise InputError(f"{path}: {cause}; look there for a stray quote or separator") from None
 
-    return Sheet(str(path), heads[separator], separator, chunks, None if legacy or "utf" in encoding else encoding)
-
-
-def _spelt(tags: list[str], start: bytes, encoding: str) -> int:
-    text = start.decode(encoding, "replace").casefold()
-    return sum(tag in text for tag in tags[:20])
+    return Sheet(str(path), heads[separator], separator, chunks, encoding == WESTERN and not code_page)
 
 
 def _separators(lines: list[str]) -> str:

@@ -68,7 +68,7 @@ class _Piece(NamedTuple):
 def read_tracks(path: Path, job: Job) -> Iterator[Track]:
     faults: list[tuple[str, NoTableError]] = []
     found = False
-    for sheet in open_sheets(path, job.settings.encoding, job.names.exact):
+    for sheet in open_sheets(path, job.settings.encoding):
         try:
             layout = find_layout(sheet, job.names, labs=job.labs)
         except NoTableError as fault:
@@ -76,9 +76,9 @@ def read_tracks(path: Path, job: Job) -> Iterator[Track]:
             continue
         found = True
         yield from _Table(sheet, layout, job).tracks()
-        if sheet.guessed_encoding and job.names.takes_all and not all(map(str.isascii, job.names.seen)):
-            fix = "if names look garbled, set 'files.encoding' in the config, such as cp1252"
-            job.notes.add(sheet.source, f"is not Unicode, and was read as {sheet.guessed_encoding}; {fix}")
+        if sheet.assumed_western and job.names.takes_all and not all(map(str.isascii, job.names.seen)):
+            fix = "if names look garbled, set 'files.encoding' in the config, such as cp1251"
+            job.notes.add(sheet.source, f"is not Unicode, and was read as cp1252; {fix}")
     if not found:
         raise faults[0][1] if faults else InputError(f"{path}: the workbook has no sheets")
     for source, _ in faults:

@@ -28,7 +28,7 @@ class ModelShelf:
     def ids(self) -> list[str]:
         """Oldest first. An id is a serial number and the start of the content's hash, such as 3-9f2c41aa."""
         try:
-            names = os.listdir(self.folder)  # noqa: PTH208  # the daemon asks often, and a glob takes ten times as long
+            names = os.listdir(self.folder)  # noqa: PTH208  # the daemon asks often, and a glob is slow
         except FileNotFoundError:
             return []
         return sorted(filter(ID.fullmatch, names), key=_serial)

@@ -91,7 +91,7 @@ class Subscription:
         self._closed = True
 
     async def _monitor_absent(self) -> None:
-        # A stamp takes as long to decode as the rest of a change, so it is asked for only where it counts.
+        # A stamp is slow to decode, so it is asked for only where it counts.
         for timed, stamps in (False, ua.TimestampsToReturn.Neither), (True, ua.TimestampsToReturn.Source):
             await self._monitor(sorted(one for one in self._absent if self._items[one].timed == timed), stamps)
 
