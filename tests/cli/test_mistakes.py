@@ -1,5 +1,6 @@
 """Slips at the command line get a message that names them, and change nothing."""
 
+import os
 import subprocess
 import sys
 from importlib.metadata import PackagePath, distribution, version
@@ -86,3 +87,10 @@ def test_the_example_curve_advises_on_the_simulated_plant():
     done = estimand("advise curve.yaml --history trial/history.csv --labs trial/labs.csv --out advice.csv")
     assert "feed: " in done.stdout
     assert "breaks" not in done.stdout
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
+    (tmp_path / "Kühler.yaml").write_text("sensors: {q: {inputs: [A], lab: Q, every: 1s}}")
+    command = [sys.executable, "-m", "estimand", "status", tmp_path / "Kühler.yaml"]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert (done.stderr, r"K\xfchler" in done.stdout) == ("", True)

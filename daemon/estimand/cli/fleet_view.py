@@ -161,11 +161,12 @@ def _add_models(seen: View, line: Line) -> None:
 
 
 def _unused(seen: View, line: Line, lab: Lab, model: str) -> str:
-    """A result that waits only for the next scan is as good as used."""
+    """Only beside a value can the result mislead. One that waits for the next scan is as good as used."""
+    if not line.estimate or line.estimate.value is None:
+        return ""
     for outcome in seen.state.ledger.outcomes(line.name, model, lab.sampled)[:1]:
         return "" if outcome.verdict in (Verdict.USED, Verdict.FITTED) else outcome.verdict
-    every = seen.config.sensors[line.name].every
-    return "waiting" if line.estimate and lab.sampled > line.estimate.time + every else ""
+    return "waiting" if lab.sampled > line.estimate.time + seen.config.sensors[line.name].every else ""
 
 
 def _cells(line: Line, now: float) -> tuple[str, ...]:

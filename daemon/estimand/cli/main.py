@@ -1,5 +1,6 @@
 """The `estimand` command. Each command imports its libraries when it runs, so that --help is quick."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -72,6 +73,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a tag's name may have letters that the terminal lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except InputError as error:
