@@ -33,7 +33,7 @@ def test_a_link_is_rebuilt_only_for_what_concerns_it(tmp_path):
             DCS,
             {"LAB": {"node": "i=1", "sampled_node": "i=2"}},
             {"node": "i=2"},
-            "belongs to the tag 'LAB'",
+            "'i=2' already belongs to the tag 'LAB'",
         ),
         (BROKER | {"status_topic": "a"}, TAGS, None, "'a' already belongs to the tag 'A'"),
         (BROKER, {"A": {"topic": "plant/#"}}, None, "without '+' or '#'"),

@@ -11,6 +11,7 @@ import typer
 
 from estimand.cli import terminal
 from estimand.errors import InputError
+from estimand.store.files import nearest_existing
 
 
 def fit(
@@ -84,7 +85,7 @@ def fit(
 
 def _require_writable(folder: Path) -> None:
     """Before the fit, which may take long."""
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    nearest = nearest_existing(folder)
     try:
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:

@@ -147,9 +147,8 @@ def _add_models(seen: View, line: Line) -> None:
         line.notes.append((Need.FAULT, fault))
     elif named and named != live:
         line.notes.append((Need.WAITING, f"model {named} goes live once it has caught up"))
-    state = snapshot.read() if (snapshot := seen.state.memory.snapshot(line.name)) else None
     # One that was live, and was put aside, waits for nothing.
-    if (newer := shelf.newer_than(named)) and not (state and newer[0] == state.former):
+    if (newer := shelf.newer_than(named)) and newer[0] != _former(seen, line.name):
         role = {"shadow": "runs in shadow", "catching up": "is catching up"}.get(roles.get(newer[0], ""), "waits")
         line.notes.append((Need.WAITING, f"model {newer[0]} {role}; see `estimand models`"))
     if live:
@@ -160,12 +159,17 @@ def _add_models(seen: View, line: Line) -> None:
             line.score = score(correction.entries, across_batches=shelf.read(live).final)
 
 
+def _former(seen: View, sensor: str) -> str:
+    state = snapshot.read() if (snapshot := seen.state.memory.snapshot(sensor)) else None
+    return state.former if state else ""
+
+
 def _unused(seen: View, line: Line, lab: Lab, model: str) -> str:
     """Only beside a value can the result mislead. One that waits for the next scan is as good as used."""
     if not line.estimate or line.estimate.value is None:
         return ""
-    for outcome in seen.state.ledger.outcomes(line.name, model, lab.sampled)[:1]:
-        return "" if outcome.verdict in (Verdict.USED, Verdict.FITTED) else outcome.verdict
+    if judged := seen.state.ledger.outcomes(line.name, model, lab.sampled):
+        return "" if judged[0].verdict in (Verdict.USED, Verdict.FITTED) else judged[0].verdict
     return "waiting" if lab.sampled > line.estimate.time + seen.config.sensors[line.name].every else ""
 
 

@@ -32,12 +32,15 @@ class LabCourier:
         self._queue: asyncio.Queue[tuple[str, LabMessage] | Callable[[], object]] = asyncio.Queue()
         self.waiting = 0
         """Results and acknowledgements that are not through yet."""
-        self.undelivered = 0
-        """Results that the receiver has yet to store."""
 
     @property
     def room(self) -> int:
         return MOST_WAITING - self.waiting
+
+    @property
+    def undelivered(self) -> int:
+        """The places with a result that the receiver has yet to store."""
+        return len(self._unstored)
 
     def last(self, place: str) -> LabMessage | None:
         return self._last.get(place)
@@ -54,7 +57,6 @@ class LabCourier:
             message = replace(message, reported=round(time.time(), 3))
         self._last[place] = message
         self._unstored.add(place)
-        self.undelivered += 1
         self._put((place, message))
 
     def note(self, place: str, message: LabMessage) -> None:
@@ -79,7 +81,6 @@ class LabCourier:
                 if message.sampled is None:
                     await self._save(saved := self._entries())
                 await receiver.take_lab(message)
-                self.undelivered -= 1
                 if self._last[place] is message:
                     self._unstored.discard(place)
             else:

@@ -7,10 +7,13 @@ from pathlib import Path
 SHARED = stat.S_ISGID | stat.S_IWGRP
 
 
+def nearest_existing(path: Path) -> Path:
+    return next(folder for folder in (path, *path.absolute().parents) if folder.exists())
+
+
 def share(state: Path) -> None:
     """In a folder that belongs to a group, let that group change whatever this process makes, even as root."""
-    nearest = next(folder for folder in (state, *state.absolute().parents) if folder.exists())
-    if nearest.stat().st_mode & SHARED == SHARED:
+    if nearest_existing(state).stat().st_mode & SHARED == SHARED:
         os.umask(0o007)
 
 

@@ -79,7 +79,6 @@ class Client(aiomqtt.Client):
         self.paho.manual_ack_set(True)
         self.paho.disable_logger()
         self.paho.connect_timeout = TIMEOUT
-        self.paho.on_publish = None
         self.on_message = on_message
         self.window = 20
         """How many publishes may await their acknowledgement."""

@@ -33,7 +33,7 @@ def read_fields(payload: bytes) -> Fields:
     if len(payload) > LARGEST_PAYLOAD:
         raise ValueError(f"the message is larger than {LARGEST_PAYLOAD >> 10} KiB")
     try:
-        text = payload.decode().removeprefix("\ufeff").strip()
+        text = payload.decode("utf-8-sig").strip()
         if not text.startswith(("{", "[", '"')):
             if len(text) > LONGEST_TEXT or not text.isprintable():
                 raise ValueError
