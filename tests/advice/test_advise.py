@@ -10,14 +10,14 @@ from typer.testing import CliRunner
 
 from estimand.cli.main import app
 from estimand.config.loading import load_config
-from estimand.engine.data_clock import DataClockPlant
+from estimand.engine.data_clock import DataClockScheduler
 from estimand.engine.sensor import Sensor
 from estimand.errors import InputError
 from estimand.history.reading import read_history, read_labs
-from estimand.store.record import Record, Row, Series
+from estimand.offline.playback import play
+from estimand.store.record import Record, ScanRow, SeriesKey
 from estimand.store.state import State
 from estimand.times import format_time
-from estimand.training.playback import play
 
 FILES = ("--history", "history.csv", "--labs", "labs.csv")
 ENTRY = "{method: curve, curve: FEED, lab: Q, goal: maximise, batch: {id: BATCH}, every: 1min, slices: 10}"
@@ -140,10 +140,12 @@ def test_the_record_gives_the_advice_of_the_files():
     sensors = "sensors:\n  q: {inputs: [T, FEED], lab: Q, every: 1min, batch: {id: BATCH}}\n"
     advise(entry(), rest=sensors)
     from_files, config = Path("advice.csv").read_text(), load_config(Path("plant.yaml"))
-    scans = play(DataClockPlant(config, {"q": Sensor("q", config, None)}), read_history([Path("history.csv")], config))
+    scans = play(
+        DataClockScheduler(config, {"q": Sensor("q", config, None)}), read_history([Path("history.csv")], config)
+    )
     config.state.mkdir(parents=True)
     with closing(Record(config.state)) as record, closing(State(config.state)) as state:
-        record.append([Row.of_scan(Series("q", ("T", "FEED"), 60.0), scan) for scan in scans])
+        record.append([ScanRow.of_scan(SeriesKey("q", ("T", "FEED"), 60.0), scan) for scan in scans])
         for lab in read_labs([Path("labs.csv")], config).labs:
             state.ledger.enter(lab, "ann", 0.0)
     Path("advice.csv").unlink()

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from estimand.advice.batches import past_batches
-from estimand.config.advice_entry import Source
+from estimand.config.advice_entry import AdviceSource
 from estimand.config.sensors import Batch
-from estimand.engine.vocabulary import Lab
+from estimand.engine.types import LabResult
 from estimand.errors import InputError
 from estimand.history.series import Series
 from tests.support.units import config_of
@@ -25,11 +25,11 @@ def plant(idle=5, count=5):
 
 def lab(batch, age, value, idle=5):
     sampled = START + MINUTE * (1 + (batch - 1) * (LENGTH + idle) + age)
-    return Lab("Q", sampled, sampled + 1, value)
+    return LabResult("Q", sampled, sampled + 1, value)
 
 
 def past_of(history, labs=None, batch=None):
-    source = Source(("A",), batch or Batch(id="BATCH"), MINUTE, () if labs is None else ("Q",))
+    source = AdviceSource(("A",), batch or Batch(id="BATCH"), MINUTE, () if labs is None else ("Q",))
     return past_batches(source, config_of(), history, labs or [])
 
 

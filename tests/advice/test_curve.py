@@ -6,14 +6,14 @@ from sklearn.decomposition import PCA
 
 from estimand.advice.curve import evidence
 from estimand.advice.curve.advising import study_curve
-from estimand.advice.curve.limits import Limits
+from estimand.advice.curve.limits import CurveLimits
 from estimand.advice.curve.phases import find_phases, standardised, weighted_loadings
-from estimand.advice.curve.proposal import Outcome, propose
+from estimand.advice.curve.proposal import CurveOutcome, propose
 from estimand.advice.curve.step import fused_step
 from estimand.errors import InputError
 from tests.support.feeding import Plant, as_past, settings, simulate, yields
 
-HALVES, EVEN, FREE = [slice(0, 6), slice(6, 12)], np.ones(50), Limits()
+HALVES, EVEN, FREE = [slice(0, 6), slice(6, 12)], np.ones(50), CurveLimits()
 
 
 @pytest.fixture
@@ -99,8 +99,10 @@ def test_what_the_curve_did_not_cause_gives_no_change(cause):
 
 def test_batches_that_are_all_alike_give_no_change():
     curves, merit = batches(0)
-    assert propose(0 * curves + 0.1, merit, EVEN, HALVES, Limits(0, 0.1, 1, True)).outcome is Outcome.SAME_CURVES
-    assert propose(curves, 0 * merit + 0.1, EVEN, HALVES, FREE).outcome is Outcome.SAME_QUALITY
+    assert (
+        propose(0 * curves + 0.1, merit, EVEN, HALVES, CurveLimits(0, 0.1, 1, True)).outcome is CurveOutcome.SAME_CURVES
+    )
+    assert propose(curves, 0 * merit + 0.1, EVEN, HALVES, FREE).outcome is CurveOutcome.SAME_QUALITY
 
 
 @pytest.mark.usefixtures("few_shuffles")
@@ -111,7 +113,9 @@ def test_any_limits_are_kept_in_any_units(seed, guarded):
     scale, mean = 10.0 ** rng.integers(-6, 7), curves.mean()
     curves[:, seed] = mean
     low, high, step = scale * (np.array([mean, mean, 0]) + [-1, 1, 0.5] * rng.uniform(0.02, 0.6, 3))
-    found = propose(scale * curves, merit / scale, EVEN, HALVES, Limits(low, high, step, seed % 2), guarded=guarded)
+    found = propose(
+        scale * curves, merit / scale, EVEN, HALVES, CurveLimits(low, high, step, seed % 2), guarded=guarded
+    )
     assert low <= found.new.min() < found.new.max() <= high
     assert np.abs(np.diff(found.new)).max() <= step * (1 + 1e-6)
     assert not seed % 2 or found.new.sum() == pytest.approx(found.old.sum(), rel=1e-8)
@@ -119,7 +123,7 @@ def test_any_limits_are_kept_in_any_units(seed, guarded):
 
 def test_the_limited_curve_is_the_nearest():
     wanted, start, open_end = np.random.default_rng(0).standard_normal(20), np.zeros(20), np.full(20, np.inf)
-    found = Limits(-0.5, 0.7, 0.3, True).nearest(wanted, start, -open_end, open_end)
+    found = CurveLimits(-0.5, 0.7, 0.3, True).nearest(wanted, start, -open_end, open_end)
     # At a projection, no allowed curve lies further in the direction of the wanted one.
     steps = np.diff(np.eye(20), axis=0)
     best = linprog(found - wanted, np.vstack([steps, -steps]), [0.3] * 38, [[1] * 20], [0], (-0.5, 0.7))
@@ -128,7 +132,7 @@ def test_the_limited_curve_is_the_nearest():
 
 def test_a_total_that_the_bounds_cannot_hold_is_refused():
     with pytest.raises(InputError, match="widen the bounds"):
-        Limits(0, 1, fixed_total=True).allowed(np.array([1.0, 2.0]))
+        CurveLimits(0, 1, fixed_total=True).allowed(np.array([1.0, 2.0]))
 
 
 def test_the_advice_raises_the_simulated_yield():

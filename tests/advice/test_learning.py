@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from estimand.advice.learning.limits import Limits
+from estimand.advice.learning.limits import StepLimits
 from estimand.advice.learning.step import next_step
 from estimand.advice.learning.trust import rms
 
@@ -17,7 +17,7 @@ class Loop:
     def __init__(self, plant, target, slices=6, seed=0, noise=0.1, past=25, bound=np.inf, together=False):
         self.plant, self.target, self.noise = plant, np.atleast_1d(target).astype(float), noise
         self.random, self.inputs, self.outputs = np.random.default_rng(seed), [], []
-        self.limits = Limits(np.full((1, slices), -bound), np.full((1, slices), bound), np.array([np.inf]))
+        self.limits = StepLimits(np.full((1, slices), -bound), np.full((1, slices), bound), np.array([np.inf]))
         for _ in range(past):
             self.run(self.random.normal(size=(1, 1 if together else slices)) * np.ones(slices))
 

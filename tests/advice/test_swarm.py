@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.optimize import LinearConstraint, lsq_linear, minimize
 
-from estimand.advice.learning.limits import Limits
+from estimand.advice.learning.limits import StepLimits
 from estimand.advice.learning.swarm import least_squares
 
 
@@ -34,7 +34,7 @@ def test_with_a_box_alone_it_comes_within_one_percent_of_the_exact_optimum(input
 @pytest.mark.parametrize("seed", range(4))
 def test_with_a_rate_limit_it_comes_within_one_percent_of_slsqp(seed):
     matrix, goal, (low, high) = problem(10, 10, 0.3, seed)
-    limits = Limits(low[None], high[None], np.array([0.3])).tightened()
+    limits = StepLimits(low[None], high[None], np.array([0.3])).tightened()
     box = limits.low[0], limits.high[0]
     found = least_squares(matrix, goal, np.zeros(10), box, lambda x: limits.repair(x[:, None])[:, 0], seed)
 
@@ -57,7 +57,7 @@ def test_a_seed_gives_the_same_answer():
 def test_a_repaired_curve_keeps_every_limit_and_then_stays(seed):
     random = np.random.default_rng(seed)
     low, high = -random.uniform(0, 3, (2, 12)), random.uniform(0, 3, (2, 12))
-    limits = Limits(low, high, np.array([0.4, np.inf])).tightened()
+    limits = StepLimits(low, high, np.array([0.4, np.inf])).tightened()
     curves = limits.repair(random.normal(0, 3, (50, 2, 12)))
     assert np.all((curves >= low - 1e-12) & (curves <= high + 1e-12))
     assert np.abs(np.diff(curves[:, 0])).max() <= 0.4 + 1e-12 < np.abs(np.diff(curves[:, 1])).max()

@@ -12,13 +12,13 @@ from threadpoolctl import threadpool_limits
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
 from estimand.advice.curve.advising import study_curve
-from estimand.advice.curve.proposal import Outcome
+from estimand.advice.curve.proposal import CurveOutcome
 from tests.support.feeding import Plant, as_past, settings, simulate, yields
 
 SEEDS, FIRST_SEED = 20, 1000  # the guard's constants were chosen on seeds below 100
 TARGETS = {False: 3.0, True: 1.5}  # the least mean gain in %, by whether the kinetics vary
 REPEATS = {False: 8, True: 32}  # new batches for each curve
-WORST, LEAST_UNCHANGED = -1.0, 18
+WORST, MIN_UNCHANGED = -1.0, 18
 VARIANTS = {"default": {}, "equal total feed": {"total": "fixed"}, "the paper's step": {"step": "paper"}}
 
 
@@ -43,14 +43,14 @@ def misses(hidden, first_seed):
             f"{len(stated)} changes, {held} inside their interval, {below} below it"
         )
     shuffled = [as_past(logs, np.random.default_rng(plant.seed).permutation(titres)) for plant, logs, titres in runs]
-    unchanged = sum(study_curve(settings(), past).proposal.outcome is not Outcome.CHANGE for past in shuffled)
+    unchanged = sum(study_curve(settings(), past).proposal.outcome is not CurveOutcome.CHANGE for past in shuffled)
     print(f"  shuffled qualities: no change for {unchanged} of {SEEDS} seeds")
 
     gains = 100 * (news[0] / old - 1)
     met = {
         f"a mean gain of {TARGETS[hidden]}%": gains.mean() >= TARGETS[hidden],
         f"no seed below {WORST}%": gains.min() >= WORST,
-        f"no change for {LEAST_UNCHANGED} shuffled seeds": unchanged >= LEAST_UNCHANGED,
+        f"no change for {MIN_UNCHANGED} shuffled seeds": unchanged >= MIN_UNCHANGED,
     }
     missed = [target for target, reached in met.items() if not reached]
     for target in missed:

@@ -10,11 +10,11 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 from threadpoolctl import threadpool_limits
 
-from estimand.config.plant import Config
+from estimand.config.root import Config
 from estimand.demo.penicillin import ferment
 from estimand.demo.recipes import draw_recipe
 from estimand.engine.sensor import Sensor
-from estimand.models.rvm import RVM
+from estimand.estimators.rvm import RVM
 from tests.benchmarks.figures import Figure
 from tests.benchmarks.plant import fitted, inputs_of, settings_of, simulate
 
@@ -70,7 +70,7 @@ def scanning(model):
     def scan(row):
         now = next(clock)
         for tag, value in zip(tags, row, strict=True):
-            sensor.scanner.intakes[tag].take(value, now)
+            sensor.scanner.sinks[tag].take(value, now)
         assert sensor.scan(now).estimate.value is not None
 
     return scan

@@ -11,7 +11,7 @@ from tests.benchmarks.plant import TRAINING, command, export
 
 YEAR = 365 * 1440  # scans
 LAB_EVERY = 240
-MOST_SECONDS = 120
+MAX_SECONDS = 120
 
 
 @cache
@@ -29,9 +29,9 @@ def year(work):
     """A year of one-minute data with a lab result every four hours, through the command line with `auto`"""
     fit, replay, share = fit_and_replay(work, YEAR)
     return [
-        Figure("fit: CPU", fit.cpu, "s", most=MOST_SECONDS),
+        Figure("fit: CPU", fit.cpu, "s", most=MAX_SECONDS),
         Figure("fit: elapsed", fit.elapsed, "s"),
-        Figure("replay of the next year: CPU", replay.cpu, "s", most=MOST_SECONDS),
+        Figure("replay of the next year: CPU", replay.cpu, "s", most=MAX_SECONDS),
         Figure("replay: scans written with a value", 100 * share, "%", least=99.9),
     ]
 

@@ -12,19 +12,19 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from estimand.config.loading import load_config
-from estimand.config.plant import Config
+from estimand.config.root import Config
 from estimand.demo.penicillin import ferment
 from estimand.demo.recipes import draw_recipe
-from estimand.engine.vocabulary import Lab
+from estimand.engine.types import LabResult
+from estimand.estimators.idpc import idpc
+from estimand.estimators.rvm import RVM
+from estimand.estimators.segmentation import least_error_cuts, merge_sparse
 from estimand.history.reading import read_history, read_labs
 from estimand.history.series import Series
-from estimand.models.idpc import idpc
-from estimand.models.modes import least_error_cuts, merge_sparse
-from estimand.models.rvm import RVM
-from estimand.training.fitting import fit_sensor
-from estimand.training.fleet import until
-from estimand.training.replaying import Trace, replay
-from estimand.training.study import prepare
+from estimand.offline.replay import Trace, replay
+from estimand.training.fit import fit_sensor
+from estimand.training.fit_all import until
+from estimand.training.prepare import prepare
 
 TRAINING, TESTING, HOUR = 25, 10, 3600.0
 
@@ -57,7 +57,9 @@ def auto(x, y, names):
     times = HOUR * (1 + np.arange(len(ids)))
     history = {name: Series(times, x[..., column].ravel()) for column, name in enumerate(names)}
     end = float(times[TRAINING * x.shape[1] - 1])
-    labs = [Lab("P", t, t, value) for t, value, name in zip(times, y.ravel(), ids, strict=True) if name and t <= end]
+    labs = [
+        LabResult("P", t, t, value) for t, value, name in zip(times, y.ravel(), ids, strict=True) if name and t <= end
+    ]
     sensor = {"inputs": names, "lab": "P", "every": "1h", "batch": {"id": "BATCH"}}
     config = Config.model_validate({"sensors": {"p": sensor}})
     return (

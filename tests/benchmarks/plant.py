@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from estimand.config.loading import load_config
-from estimand.store.models import ModelShelf
-from estimand.training.fleet import newest_model
+from estimand.store.model_store import ModelStore
+from estimand.training.fit_all import newest_model
 from tests.support.processes import free_port
 from tests.support.units import lagging, wander
 
@@ -106,13 +106,13 @@ def site(folder, models, count, connection, wire, **more):
     for sensor in names(count):
         own, output = wire(sensor)
         tags |= {tag: address | {"connection": "plant"} for tag, address in own.items()}
-        sensors[sensor] = settings_of(sensor, "auto", round(models[0].recipe.every))
+        sensors[sensor] = settings_of(sensor, "auto", round(models[0].features.every))
         sensors[sensor] |= {"lab_overdue": "never", "outputs": [output | {"connection": "plant"}]}
     content = {"metrics": {"listen": f"127.0.0.1:{port}"}, "connections": {"plant": connection}}
     (folder / "plant.yaml").write_text(json.dumps(content | {"tags": tags, "sensors": sensors} | more))
     config = load_config(folder / "plant.yaml")
     for number, sensor in enumerate(sensors):
         model, inputs = models[number % len(models)], tuple(inputs_of(sensor))
-        habits = {tag: model.habits[old] for tag, old in zip(inputs, model.inputs, strict=True)}
-        ModelShelf(config, sensor).save(replace(model, inputs=inputs, lab=f"{sensor}_lab", habits=habits))
+        habits = {tag: model.tag_limits[old] for tag, old in zip(inputs, model.inputs, strict=True)}
+        ModelStore(config, sensor).save(replace(model, inputs=inputs, lab=f"{sensor}_lab", tag_limits=habits))
     return port

@@ -3,20 +3,20 @@ import math
 import pytest
 from rich.console import Console
 
-from estimand.demo.campaign import HOUR, Row
-from estimand.demo.tally import Tally
+from estimand.demo.campaign import HOUR, PlantRow
+from estimand.demo.score import DemoScore
 from estimand.demo.view import screen
-from estimand.engine.vocabulary import Estimate, Lab, Reason
+from estimand.engine.types import Estimate, LabResult, Reason
 
 
 @pytest.fixture
 def tally():
-    tally, lab = Tally(), Lab("TITRE", HOUR, 2 * HOUR, 0.9)
+    tally, lab = DemoScore(), LabResult("TITRE", HOUR, 2 * HOUR, 0.9)
     # Two batches, so that a lab of the first could leak into the second.
     scans = [(1, 0, 0.0, 0.1, []), (1, 1, 1.0, None, []), (1, 2, 1.2, 1.2, [lab]), (2, 0, 0.0, 0.3, [])]
     for hour, (number, age, truth, value, labs) in enumerate(scans):
         numbers = (Reason.INPUTS_LOST,) if value is None else (Reason.OK, value, value - 0.2, value + 0.2, 1)
-        row = Row(hour * HOUR, number, {"AGE": age}, truth, labs)
+        row = PlantRow(hour * HOUR, number, {"AGE": age}, truth, labs)
         tally.add(
             row, Estimate(row.time, "titre", *numbers).published(), {"ESTIMATE": 0.3, "STATUS": 192, "HEARTBEAT": 7}
         )

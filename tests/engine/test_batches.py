@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 
 from estimand.config.connections import Tag
-from estimand.engine.batch_clock import AgeClock, IdClock
-from estimand.engine.gauge import Habits
-from estimand.engine.vocabulary import Reason
+from estimand.engine.batch_tracking import BatchAgeTracker, BatchIdTracker
+from estimand.engine.input_checks import TagLimits
+from estimand.engine.types import Reason
 from estimand.history.series import Series
-from estimand.models.schedule import Schedule
+from estimand.models.mode_map import ModeMap
 from tests.support.units import INPUTS, batch_config, estimates_of, fit, reactor, reactor_model, scans_of
 
 
 def clock_after(*samples):
-    clock = IdClock(Tag(), Habits(), 60.0)
+    clock = BatchIdTracker(Tag(), TagLimits(), 60.0)
     for time, value in samples:
         clock.witness(time - 1)
         clock.take(value, time)
@@ -64,25 +64,25 @@ def test_an_operator_can_set_the_start_of_the_running_batch_alone():
 
 
 def test_the_control_systems_clock_marks_batches_by_falling_back():
-    clock = AgeClock(60.0)
+    clock = BatchAgeTracker(60.0)
     ages = [0, 60, 120, math.nan, 240, 30, 0]
     phases = [clock.phase(1000.0 + 60 * scan, age, None) for scan, age in enumerate(ages)]
     assert [phase.age for phase in phases] == [0, 60, 120, 180, 240, 30, 0]
     assert [phase.reason for phase in phases[3:]] == [Reason.BATCH_TAG_LOST, Reason.OK, Reason.OK, Reason.NO_BATCH]
-    assert phases[1].serial == phases[4].serial != phases[5].serial
+    assert phases[1].key == phases[4].key != phases[5].key
 
 
 def test_modes_follow_the_age_and_idle_scans_are_bad():
     for scan in scans_of(reactor(), batch_config(), reactor_model()):
-        phase, estimate = scan.reading.phase, scan.estimate
-        if phase.batch:
+        phase, estimate = scan.reading.batch, scan.estimate
+        if phase.id:
             assert estimate.mode == 1 + (phase.age >= 1200)
         else:
             assert (estimate.reason, estimate.value) == (Reason.NO_BATCH, None)
 
 
 def test_shares_are_continuous_and_sum_to_one():
-    schedule = Schedule((10.0, 12.0, 60.0), 100.0)
+    schedule = ModeMap((10.0, 12.0, 60.0), 100.0)
     shares = np.zeros((12000, 4))
     for row in range(len(shares)):
         for mode, share in schedule.shares(row / 100):

@@ -1,18 +1,18 @@
 import numpy as np
 import pytest
 
-from estimand.config.plant import Config
-from estimand.engine.data_clock import DataClockPlant
+from estimand.config.root import Config
+from estimand.engine.data_clock import DataClockScheduler
 from estimand.engine.sensor import Sensor
-from estimand.engine.vocabulary import Reason, Sample
+from estimand.engine.types import Reason, Sample
 from estimand.history.series import Series
-from estimand.training.playback import play
+from estimand.offline.playback import play
 from tests.support.units import INPUTS, START, Unit, column, column_model, config_of, estimates_of
 
 
 def plant_of(config=None):
     config = config or config_of()
-    return DataClockPlant(config, {"q": Sensor("q", config, column_model())})
+    return DataClockScheduler(config, {"q": Sensor("q", config, column_model())})
 
 
 def send(plant, stamp, tags=INPUTS):
@@ -115,7 +115,7 @@ def test_a_sensor_passes_its_value_and_status_to_the_one_that_it_feeds():
         "q": {"inputs": INPUTS, "lab": "Q", "every": "1min"},
     }
     config = Config.model_validate({"sensors": sensors})
-    plant = DataClockPlant(config, {"q": Sensor("q", config, column_model()), "down": Sensor("down", config, None)})
+    plant = DataClockScheduler(config, {"q": Sensor("q", config, column_model()), "down": Sensor("down", config, None)})
     unit = column().with_values("B", slice(100, 120), np.nan).with_values("D", slice(110, 120), np.nan)
     scans = list(play(plant, unit.history))
     upstream = {scan.estimate.time: scan.estimate for scan in scans if scan.estimate.sensor == "q"}

@@ -4,15 +4,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from estimand.engine.features import Features, Recipe, Term
-from estimand.models.predictor import Scaling
+from estimand.engine.features import Feature, FeatureSpec, FilterBank
+from estimand.models.basis import Scaling
 
-TERMS = (Term(0), Term(1, lag=30), Term(0, tau=50), Term(1, 20, 40), Term(0, window=(0, math.inf)))
-RECIPE = Recipe(10.0, Scaling(np.zeros(2), np.ones(2)), (*TERMS, Term(1, window=(100, 250))))
+TERMS = (Feature(0), Feature(1, lag=30), Feature(0, tau=50), Feature(1, 20, 40), Feature(0, window=(0, math.inf)))
+RECIPE = FeatureSpec(10.0, Scaling(np.zeros(2), np.ones(2)), (*TERMS, Feature(1, window=(100, 250))))
 
 
 def rows_of(x, scans, serial=1.0):
-    features = Features(RECIPE)
+    features = FilterBank(RECIPE)
     return np.array([features.advance(1000.0 + 10 * scan, x[scan], serial, 10.0 * scan).row for scan in scans])
 
 
@@ -40,7 +40,7 @@ def test_a_gap_equals_scans_of_the_held_values(gap):
 
 
 def test_a_new_batch_forgets_the_last():
-    features, x = Features(RECIPE), np.array([1.0, 2.0])
+    features, x = FilterBank(RECIPE), np.array([1.0, 2.0])
     first = features.advance(0.0, x, 1.0, 0.0).row
     features.advance(10.0, 3 * x, 1.0, 10.0)
     assert features.advance(20.0, x, 2.0, 0.0).row.tolist() == first.tolist()
@@ -48,7 +48,7 @@ def test_a_new_batch_forgets_the_last():
 
 
 def test_a_continuous_unit_warms_up_for_as_long_as_its_features_remember():
-    features, warming = Features(RECIPE), []
+    features, warming = FilterBank(RECIPE), []
     for scan in range(10):
         features.advance(10.0 * scan, np.ones(2), 0.0, 0.0)
         warming.append(features.warming)

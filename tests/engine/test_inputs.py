@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from estimand.engine.vocabulary import Reason
+from estimand.engine.types import Reason
 from tests.support.units import column, column_model, config_of, estimates_of, fit
 
 AT = 1200  # a row after training

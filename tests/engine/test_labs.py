@@ -6,12 +6,12 @@ import pytest
 
 from estimand.engine import correction
 from estimand.engine.correction import Verdict
-from estimand.engine.data_clock import DataClockPlant
-from estimand.engine.model_run import ModelRun
+from estimand.engine.data_clock import DataClockScheduler
+from estimand.engine.model_runner import ModelRunner
 from estimand.engine.sensor import Sensor
-from estimand.engine.vocabulary import Lab, Reason
+from estimand.engine.types import LabResult, Reason
+from estimand.offline.playback import play
 from estimand.store.codec import pack, unpack
-from estimand.training.playback import play
 from tests.support.units import (
     Unit,
     batch_config,
@@ -55,7 +55,7 @@ def test_the_correction_depends_on_what_stands_not_on_how_it_came(seed):
         if random.random() < 0.3:
             arrivals += [lab._replace(reported=early, value=lab.value * 10), lab._replace(reported=again)]
         if random.random() < 0.2:
-            arrivals += [Lab("Q", lab.sampled + 60, early + 60, 9.0), Lab("Q", lab.sampled + 60, END, None)]
+            arrivals += [LabResult("Q", lab.sampled + 60, early + 60, 9.0), LabResult("Q", lab.sampled + 60, END, None)]
     assert run(arrivals)[0][-1] == run(NEW)[0][-1]
 
 
@@ -85,8 +85,8 @@ def test_a_real_shift_gets_through_with_its_second_lab():
 
 
 def test_each_unusable_lab_says_why():
-    labs = [UNIT.labs[3], NEW[0]._replace(value=-1.0), Lab("Q", NEW[1].sampled, NEW[1].reported, None)]
-    plant = DataClockPlant(config := config_of(limits=[0, 20]), {"q": Sensor("q", config, column_model())})
+    labs = [UNIT.labs[3], NEW[0]._replace(value=-1.0), LabResult("Q", NEW[1].sampled, NEW[1].reported, None)]
+    plant = DataClockScheduler(config := config_of(limits=[0, 20]), {"q": Sensor("q", config, column_model())})
     for lab in [*labs, NEW[2]]:
         plant.report(lab)
     blind = UNIT.without("ABCD", slice(1010, 1040))
@@ -113,16 +113,16 @@ def test_a_lab_that_comes_after_its_batch_is_used_but_leaves_no_bias_in_the_next
 def test_a_sensor_restored_in_mid_batch_goes_on_as_if_it_had_never_stopped():
     unit, config, model = reactor(), batch_config(), reactor_model()
     stop, sensor = float(unit.times[65 * 12 + 42]), Sensor("q", config, model)
-    plant = DataClockPlant(config, {"q": sensor})
+    plant = DataClockScheduler(config, {"q": sensor})
     for lab in unit.labs:
         plant.report(lab)
     list(play(plant, {tag: one[one.times <= stop] for tag, one in unit.history.items()}))
-    state, corrected = sensor.remember(stop), sensor.live.correction.state
+    state, corrected = sensor.checkpoint(stop), sensor.live.corrector.state
 
     successor = Sensor("q", config, model)
     successor.restore(unpack(type(state), pack(state)))
-    successor.live.correction.state = unpack(type(corrected), pack(corrected))
-    plant = DataClockPlant(config, {"q": successor})
+    successor.live.corrector.state = unpack(type(corrected), pack(corrected))
+    plant = DataClockScheduler(config, {"q": successor})
     for lab in unit.labs:
         if lab.reported > stop:
             plant.report(lab)
@@ -134,12 +134,12 @@ def test_a_change_of_model_makes_no_step_and_its_offset_fades():
     config, old = config_of(), column_model()
     new = replace(old, id="new", scale=replace(old.scale, centre=old.scale.centre + 1))
     sensor = Sensor("q", config, old)
-    sensor.runs["new"] = ModelRun("q", config, new)
+    sensor.runners["new"] = ModelRunner("q", config, new)
     lead = []
-    for count, scan in enumerate(play(DataClockPlant(config, {"q": sensor}), UNIT.history)):
+    for count, scan in enumerate(play(DataClockScheduler(config, {"q": sensor}), UNIT.history)):
         lead.append(scan.estimate.value - scan.results[""].estimate.value)
         if count == 100:
-            sensor.promote(sensor.runs["new"])
+            sensor.promote(sensor.runners["new"])
     assert np.abs(np.diff(lead)).max() < 0.04
     assert (lead[101], lead[-1]) == pytest.approx((0, 1), abs=1e-9)
 

@@ -1,14 +1,14 @@
 import pytest
 
 from estimand.engine.sensor import Sensor
-from estimand.engine.vocabulary import Reason, Sample
-from estimand.engine.wall_clock import WallClockPlant
+from estimand.engine.types import Reason, Sample
+from estimand.engine.wall_clock import WallClockScheduler
 from tests.support.units import INPUTS, START, batch_config, column_model, config_of, reactor_model
 
 
 def plant_of(config=None, model=None):
     config = config or config_of()
-    return WallClockPlant(config, {"q": Sensor("q", config, model or column_model())}, START)
+    return WallClockScheduler(config, {"q": Sensor("q", config, model or column_model())}, START)
 
 
 def run(plant, minutes, stamp=lambda now: None, **flags):
@@ -37,7 +37,7 @@ def test_silent_tags_go_bad_between_scans():
 
 def test_a_tag_that_its_link_vouches_for_stays_fresh():
     plant = plant_of()
-    run(plant, range(1), stamp=lambda now: 0.0, vouched=True)
+    run(plant, range(1), stamp=lambda now: 0.0, report_by_exception=True)
     (scan,) = plant.advance(START + 86400)
     assert scan.estimate.value is not None
 
@@ -83,6 +83,6 @@ def test_a_step_of_our_own_clock_leaves_the_batch_age_alone(step):
     run(plant, range(5))
     plant.shift(step, START + 301 + step)
     (scan,) = plant.advance(START + 360 + step)
-    assert scan.reading.phase.age == 330
+    assert scan.reading.batch.age == 330
     assert scan.estimate.value is not None
     assert plant.missed == {"q": 0}

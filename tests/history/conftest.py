@@ -1,6 +1,6 @@
 import pytest
 
-from estimand.config.plant import Config
+from estimand.config.root import Config
 from estimand.history.reading import read_history, read_labs
 from estimand.times import format_time
 

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from estimand.cli import check
 from estimand.cli.main import app
-from estimand.links.opcua import survey
+from estimand.links.opcua import browse
 from tests.support.mosquitto import Mosquitto, Peer
 from tests.support.opcua import OpcUaServer, node
 from tests.support.processes import free_port
@@ -94,8 +94,8 @@ def test_browsing_needs_no_tags(config, tmp_path):
 
 
 def test_browsing_is_bounded(config, tmp_path, monkeypatch):
-    monkeypatch.setattr(survey, "MOST_NODES", 5)
-    monkeypatch.setattr(check, "MOST_LISTED", 1)
+    monkeypatch.setattr(browse, "MAX_NODES", 5)
+    monkeypatch.setattr(check, "MAX_LISTED", 1)
     _, text = run(tmp_path, config, "--browse", "--connection", "dcs")
     assert "And 2 more" in text
     assert "stopped at its limit" in text

@@ -6,14 +6,14 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from estimand.links.mqtt.messages import DEEPEST, LARGEST_PAYLOAD, read_fields, read_lab, read_samples
-from estimand.links.vocabulary import LabMessage
-from estimand.links.wiring import Source
+from estimand.links.mqtt.messages import DEEPEST, MAX_PAYLOAD, read_fields, read_lab, read_samples
+from estimand.links.spec import TagAddress
+from estimand.links.types import LabMessage
 from estimand.times import format_time
 from tests.support.links import mutations
 
 NOON = 1_700_000_000
-NUMBER, BATCH = Source("A", "t", "value"), Source("BATCH", "t", "value", text=True)
+NUMBER, BATCH = TagAddress("A", "t", "value"), TagAddress("BATCH", "t", "value", text=True)
 
 
 def samples(payload, source=NUMBER, zone=None):
@@ -40,7 +40,7 @@ def test_a_batch_id_stays_text():
 
 
 def test_fields_are_found_by_key_or_path():
-    nested = Source("A", "t", "a.b")
+    nested = TagAddress("A", "t", "a.b")
     assert samples(b'{"a": {"b": 1}}', nested)[0].value == 1
     assert samples(b'{"a": {"b": 1}, "a.b": 2}', nested)[0].value == 2
     assert samples(b'{"a": 1}', nested) == samples(b"1", nested) == []
@@ -60,8 +60,8 @@ def test_times_come_in_several_forms(time):
         (b'{"value": 1', "neither a bare value nor JSON"),
         (b"[1]", "JSON list"),
         (b'{"a":' * (DEEPEST + 1) + b"1" + b"}" * (DEEPEST + 1), "nested more than"),
-        (b"[" * LARGEST_PAYLOAD, "neither a bare value nor JSON"),
-        (b"1" * (LARGEST_PAYLOAD + 1), "larger than 256 KiB"),
+        (b"[" * MAX_PAYLOAD, "neither a bare value nor JSON"),
+        (b"1" * (MAX_PAYLOAD + 1), "larger than 256 KiB"),
     ],
     ids=range(8),
 )
@@ -72,7 +72,7 @@ def test_an_unusable_message_is_refused_with_its_cause(payload, cause):
 
 def test_nesting_up_to_the_limit_is_read():
     payload = b'{"x": [], "a":' * (DEEPEST - 1) + b'{"a": 1}' + b"}" * (DEEPEST - 1)
-    assert samples(payload, Source("A", "t", ".".join("a" * DEEPEST)))[0].value == 1
+    assert samples(payload, TagAddress("A", "t", ".".join("a" * DEEPEST)))[0].value == 1
 
 
 def test_a_lab_has_the_times_that_it_gives():

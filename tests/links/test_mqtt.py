@@ -7,11 +7,11 @@ from contextlib import ExitStack
 
 import pytest
 
-from estimand.engine.vocabulary import Reason, Sample
-from estimand.links import courier
+from estimand.engine.types import Reason, Sample
+from estimand.links import lab_outbox
 from estimand.links.mqtt import link as mqtt_link
 from estimand.links.mqtt.client import Client
-from estimand.links.vocabulary import LabMessage
+from estimand.links.types import LabMessage
 from tests.support.links import estimate, link_to, running, until
 from tests.support.mosquitto import Mosquitto, Peer
 from tests.support.processes import free_port
@@ -142,7 +142,7 @@ async def test_a_retained_lab_counts_once(make, peer, payload):
 
 
 async def test_a_full_queue_leaves_labs_at_the_broker(make, peer, monkeypatch, caplog):
-    monkeypatch.setattr(courier, "MOST_WAITING", 10)
+    monkeypatch.setattr(lab_outbox, "MAX_WAITING", 10)
     async with running(link := make()) as seen:
         seen.disk.clear()
         for number in range(8):

@@ -5,7 +5,7 @@ import pytest
 from asyncua import ua
 from asyncua.client.ua_session import UaSession
 
-from estimand.engine.vocabulary import Reason, Sample
+from estimand.engine.types import Reason, Sample
 from estimand.links.opcua import inputs, labs
 from estimand.links.opcua.outputs import as_kind
 from tests.support.links import estimate, link_to, running, until
@@ -63,7 +63,7 @@ async def test_every_type_arrives_within_the_servers_limits(server, tmp_path):
     async with running(link_for(tmp_path, server, {tag: add(server, *first) for tag, first in nodes.items()})) as seen:
         await until(lambda: len(seen.samples) == 6)
     assert {s.tag: s.value for s in seen.samples} == {"A": 1.5, "B": -3, "C": 1, "D": 2.5, "E": None, "BATCH": "7"}
-    assert all(sample.vouched for sample in seen.samples)
+    assert all(sample.report_by_exception for sample in seen.samples)
 
 
 async def test_status_and_stamp_are_judged(server, tmp_path):
@@ -74,7 +74,7 @@ async def test_status_and_stamp_are_judged(server, tmp_path):
             server.set(name, 9, status=status)
             await seen.sees("A", None)
             server.set(name, number, stamp=NOON, status="GoodLocalOverride")
-            assert await seen.sees("A", number) == Sample("A", number, NOON, vouched=True)
+            assert await seen.sees("A", number) == Sample("A", number, NOON, report_by_exception=True)
         server.set(name, 5, stamp=-11_644_473_600)
         assert (await seen.sees("A", 5)).stamp is None
 

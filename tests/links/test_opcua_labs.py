@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from estimand.links.opcua import labs
-from estimand.links.vocabulary import LabMessage
+from estimand.links.types import LabMessage
 from tests.support.links import Recorder, link_to, running, until
 from tests.support.opcua import OpcUaServer, node
 

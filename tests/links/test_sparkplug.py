@@ -3,10 +3,10 @@ import random
 
 import pytest
 
-from estimand.engine.vocabulary import Sample
+from estimand.engine.types import Sample
+from estimand.links.health import Tally
 from estimand.links.sparkplug.edge import EdgeNodes
-from estimand.links.tally import Tally
-from estimand.links.wiring import Source
+from estimand.links.spec import TagAddress
 from tests.support.links import link_to, mutations, running, until
 from tests.support.mosquitto import Mosquitto, Peer
 from tests.support.sparkplug import decode, encode
@@ -53,7 +53,7 @@ def wire():
 
 class Host:
     def __init__(self, wire, names="AB", born=True):
-        sources = [Source(name, topic("DDATA"), name, text=name == "String") for name in names]
+        sources = [TagAddress(name, topic("DDATA"), name, text=name == "String") for name in names]
         self.wire, self.edges = wire, EdgeNodes(sources, Tally("c"))
         if born:
             self.hear("NBIRTH", "nbirth")
@@ -117,7 +117,7 @@ def test_a_death_counts_if_it_is_of_this_life(wire):
 
 def test_a_named_metric_needs_no_birth(wire):
     edges = Host(wire, born=False).edges
-    assert edges.read(topic("DDATA"), wire["by name"]) == [Sample("A", 9, NOON + 0.5, vouched=True)]
+    assert edges.read(topic("DDATA"), wire["by name"]) == [Sample("A", 9, NOON + 0.5, report_by_exception=True)]
 
 
 def test_fuzzed_payloads_give_sound_values_and_a_birth_mends_all(wire, caplog):

@@ -4,8 +4,8 @@ from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 from statsmodels.tsa.arima.model import ARIMA
 
+from estimand.estimators.arma_fit import fit_arma
 from estimand.models.arma import Arma, Component
-from estimand.models.arma_fit import fit_arma
 
 DRIFT = Arma((Component("exponential", 4.0, 20.0),), 0.25)
 CYCLE = Arma((Component("exponential", 1.0, 80.0), Component("oscillation", 2.0, 60.0, 24.0, 0.5)), 0.1)

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from estimand.models.arma import Arma, Component
-from estimand.models.member import Lapse, Member, Track
-from estimand.models.predictor import Basis, Scaling
-from estimand.models.schedule import Schedule
-from estimand.training.conditioning import adapt, design, lapses
+from estimand.models.basis import Basis, Scaling
+from estimand.models.member import KalmanState, Member, TimeSinceLab
+from estimand.models.mode_map import ModeMap
 from estimand.training.dataset import Dataset, Grid
+from estimand.training.filter_fit import adapt, design, lapses
 
 BASIS = Basis(Scaling(np.zeros(2), np.ones(2)), np.eye(2), np.zeros(2), np.zeros((0, 2)))
 PRIOR = np.array([2.0, 1.0, 0.5])
@@ -14,7 +14,7 @@ RESIDUAL = Arma((Component("exponential", 0.4, 7.0), Component("walk", 0.2, 30.0
 
 
 def member_of(**settings):
-    return Member("", np.arange(2), Schedule(), (BASIS,), np.zeros(3), np.ones(1), RESIDUAL, **settings)
+    return Member("", np.arange(2), ModeMap(), (BASIS,), np.zeros(3), np.ones(1), RESIDUAL, **settings)
 
 
 def uneven_batches(seed):
@@ -44,7 +44,7 @@ def test_the_filter_and_its_shortcut_both_equal_the_exact_gaussian_process(seed)
 
 def test_the_bias_update_takes_its_share_of_each_surprise_up_to_a_limit():
     member = member_of(bias_gain=0.3)
-    view, track = member.view(np.zeros(3), 0.0, np.zeros(0)), Track(np.zeros(3), np.zeros((3, 3)))
-    assert member.fold(track, view, Lapse(0.0, False), 0.5, 1.0, jump=False).mean[0] == pytest.approx(0.15)
-    limited = member.fold(track, view, Lapse(0.0, False), 50.0, 1.0, jump=False)
+    view, track = member.view(np.zeros(3), 0.0, np.zeros(0)), KalmanState(np.zeros(3), np.zeros((3, 3)))
+    assert member.fold(track, view, TimeSinceLab(0.0, False), 0.5, 1.0, jump=False).mean[0] == pytest.approx(0.15)
+    limited = member.fold(track, view, TimeSinceLab(0.0, False), 50.0, 1.0, jump=False)
     assert limited.mean[0] == pytest.approx(0.3 * 3 * np.sqrt(0.1))

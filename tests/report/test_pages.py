@@ -14,10 +14,10 @@ from typer.testing import CliRunner
 
 from estimand.cli.main import app
 from estimand.errors import InputError
+from estimand.offline.scorecard import Scorecard
 from estimand.report import page, time_charts
 from estimand.report.scores import scores
 from estimand.times import format_time
-from estimand.training.scorecard import Scorecard
 
 START = 1_704_067_200
 ODD = r"$\x$<b>温度"
@@ -84,14 +84,14 @@ def figure_texts(html):
 
 @pytest.fixture(autouse=True)
 def one_process(monkeypatch):
-    monkeypatch.setattr("estimand.training.fleet.MOST_JOBS", 1)
+    monkeypatch.setattr("estimand.training.fit_all.MAX_JOBS", 1)
 
 
 @pytest.fixture(scope="module")
 def fitted(tmp_path_factory):
     files = column(tmp_path_factory.mktemp("column"))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("estimand.training.fleet.MOST_JOBS", 1)
+        patch.setattr("estimand.training.fit_all.MAX_JOBS", 1)
         return files, estimand("fit", *files, *until(1100))
 
 

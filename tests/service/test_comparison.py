@@ -1,13 +1,15 @@
 import numpy as np
 
-from estimand.engine.correction import Outcome, Verdict
-from estimand.engine.scores import compare
-from estimand.engine.vocabulary import Lab
+from estimand.engine.correction import LabOutcome, Verdict
+from estimand.engine.online_scores import compare
+from estimand.engine.types import LabResult
 
 
 def outcomes(errors, held=()):
     return [
-        Outcome("s", "m", Lab("L", at, at, 0.0), Verdict.HELD if at in held else Verdict.USED, (e, e - 1, e + 1))
+        LabOutcome(
+            "s", "m", LabResult("L", at, at, 0.0), Verdict.HELD if at in held else Verdict.USED, (e, e - 1, e + 1)
+        )
         for at, e in enumerate(errors)
     ]
 

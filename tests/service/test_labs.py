@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from estimand.engine.model_run import ModelRun
-from estimand.store.models import ModelShelf
+from estimand.engine.model_runner import ModelRunner
+from estimand.store.model_store import ModelStore
 from estimand.times import format_time
 from tests.support.daemon import EVERY, LATER, STEADY, quality, seconds, wander
 from tests.support.processes import wait_until
@@ -77,7 +77,7 @@ def test_on_the_data_clock_no_scan_overtakes_a_result(site, plant):
         plant.client.publish("in", json.dumps({"time": format_time(now)} | inputs))
     wait_until(lambda: len(plant.estimates()) == 200 and len(site.verdicts()) == 20)
     config = site.loaded()
-    run = ModelRun("s", config, ModelShelf(config, "s").load(site.model_id()))
+    run = ModelRunner("s", config, ModelStore(config, "s").load(site.model_id()))
     for entry in site.ledger():
         run.labs.add(entry.lab, None)
     site.stop()

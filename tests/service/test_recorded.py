@@ -7,36 +7,36 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from estimand.engine.data_clock import DataClockPlant
-from estimand.engine.model_run import ModelRun
+from estimand.engine.data_clock import DataClockScheduler
+from estimand.engine.model_runner import ModelRunner
 from estimand.engine.sensor import Sensor
-from estimand.engine.vocabulary import Reason, Status
+from estimand.engine.types import Reason, Status
 from estimand.errors import InputError
 from estimand.history.series import Series as Samples
-from estimand.service import catch_up
-from estimand.service.catch_up import CatchUp
-from estimand.store.ledger import Dating, Entry
+from estimand.offline.from_history import scan_history
+from estimand.offline.from_record import with_record
+from estimand.offline.playback import play
+from estimand.offline.tag_limits import sampling_habits
+from estimand.service import backfill
+from estimand.service.backfill import Backfill
+from estimand.store.ledger import LedgerRow, TimeSource
 from estimand.store.readings import readings
-from estimand.store.record import Record, Row, Series
+from estimand.store.record import Record, ScanRow, SeriesKey
 from estimand.store.state import State
-from estimand.training.habits import sampling_habits
-from estimand.training.playback import play
-from estimand.training.recorded import with_record
-from estimand.training.scans import scan_history
-from estimand.training.study import prepare
+from estimand.training.prepare import prepare
 from tests.support.units import MINUTE, START, batch_config, column, column_model, config_of, reactor, reactor_model
 
 CYCLE = 65
 
 
 def scanned(unit, config):
-    return list(play(DataClockPlant(config, {"q": Sensor("q", config, None)}), unit.history))
+    return list(play(DataClockScheduler(config, {"q": Sensor("q", config, None)}), unit.history))
 
 
 def recorded(folder, config, scans, labs=()):
     settings = config.sensors["q"]
     with closing(Record(folder)) as record, closing(State(folder)) as state:
-        record.append([Row.of_scan(Series("q", settings.inputs, settings.every), scan) for scan in scans])
+        record.append([ScanRow.of_scan(SeriesKey("q", settings.inputs, settings.every), scan) for scan in scans])
         for lab in labs:
             state.ledger.enter(lab, "ann", 0.0)
     return config.model_copy(update={"state": folder})
@@ -48,11 +48,11 @@ def fit_scans(config, history):
 
 
 def assert_same(found, scans):
-    running = [scan.reading for scan in scans if scan.reading.phase.reason.status is not Status.BAD]
+    running = [scan.reading for scan in scans if scan.reading.batch.reason.status is not Status.BAD]
     np.testing.assert_array_equal(found.times, [one.time for one in running])
     np.testing.assert_array_equal(found.x, [one.values for one in running])
-    np.testing.assert_allclose(found.ages, [one.phase.age for one in running], atol=1e-5)
-    np.testing.assert_array_equal(np.diff(found.serials) != 0, np.diff([one.phase.serial for one in running]) != 0)
+    np.testing.assert_allclose(found.ages, [one.batch.age for one in running], atol=1e-5)
+    np.testing.assert_array_equal(np.diff(found.serials) != 0, np.diff([one.batch.key for one in running]) != 0)
 
 
 @pytest.mark.parametrize("batch", [None, {"id": "BATCH"}, {"age": "AGE"}, {"id": "BATCH", "age": "AGE"}])
@@ -78,8 +78,8 @@ def test_a_resting_tag_stays_fresh_and_a_slow_one_keeps_its_pace(tmp_path):
 def unknown_start(scans, rows):
     for row in rows:
         reading = scans[row].reading
-        phase = reading.phase._replace(reason=Reason.BATCH_START_UNKNOWN, age=0.0)
-        scans[row] = scans[row]._replace(reading=reading._replace(phase=phase))
+        phase = reading.batch._replace(reason=Reason.BATCH_START_UNKNOWN, age=0.0)
+        scans[row] = scans[row]._replace(reading=reading._replace(batch=phase))
 
 
 def test_an_operators_start_counts_and_an_unknown_one_is_not_guessed(tmp_path):
@@ -122,7 +122,7 @@ def test_withdrawn_future_and_later_labs_are_left_out_and_the_ledger_counts_over
     changes = [kept, withdrawn, withdrawn._replace(value=None), revised._replace(value=1.0), late]
     config = recorded(tmp_path, config_of(), scanned(unit, config_of())[:100], changes)
     with closing(State(tmp_path)) as state:
-        state.ledger.deliver(Entry(future, "broker", Dating.FUTURE), None, 0.0)
+        state.ledger.deliver(LedgerRow(future, "broker", TimeSource.FUTURE), None, 0.0)
     _, labs, notes = with_record(config, {}, [kept, withdrawn, revised], late.reported - 1)
     assert labs == [kept, revised._replace(value=1.0)]
     assert "1 withdrawn and 1 dated in the future" in notes[-1]
@@ -151,29 +151,29 @@ def test_a_model_that_starts_late_ends_up_as_if_it_had_run_all_along(tmp_path, b
     end = past[-1].reading.time
     *known, late = [lab for lab in unit.labs if lab.sampled <= end]
     late = late._replace(reported=future[0].reading.time)
-    steady = ModelRun("q", config, model)
+    steady = ModelRunner("q", config, model)
     for lab in [*known, late]:
         steady.labs.add(lab, None)
     expected = [steady.scan(scan.reading).estimate for scan in scans][-30:]
 
     recorded(tmp_path, config, past[:-10])
-    job = CatchUp(ModelRun("q", config, model), config.sensors["q"], tmp_path)
+    job = Backfill(ModelRunner("q", config, model), config.sensors["q"], tmp_path)
     job.from_record(known, past[-11].reading.time)
     job.from_memory([scan.reading for scan in past[-10:]])
     with closing(Record(tmp_path)) as record:
-        job.run.labs.add(late, record.recall("q", "new", late.sampled, model.reach.within))
+        job.run.labs.add(late, record.recall("q", "new", late.sampled, model.lab_window.within))
     found = [job.run.scan(scan.reading).estimate for scan in future]
     assert [one.reason for one in found] == [one.reason for one in expected]
     np.testing.assert_allclose([one[3:6] for one in found], [one[3:6] for one in expected], atol=1e-4)
-    assert job.run.correction.state.entries[-1].lab == late
+    assert job.run.corrector.state.entries[-1].lab == late
     assert min(one.outcome.lab.sampled for one in job.judgements if one.outcome.expected) > model.fitted_labs[-1]
 
 
 def test_catching_up_reads_a_bounded_part_of_the_record(tmp_path, monkeypatch):
-    monkeypatch.setattr(catch_up, "MOST_SCANS", 100)
+    monkeypatch.setattr(backfill, "MAX_SCANS", 100)
     unit, config = column(), config_of()
     recorded(tmp_path, config, scanned(unit, config))
-    job = CatchUp(ModelRun("q", config, column_model()), config.sensors["q"], tmp_path)
+    job = Backfill(ModelRunner("q", config, column_model()), config.sensors["q"], tmp_path)
     job.from_record(unit.labs, unit.times[-1])
     assert job.scans <= 101
-    assert 9 <= len(job.run.correction.state.entries) <= 10
+    assert 9 <= len(job.run.corrector.state.entries) <= 10

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from estimand.engine.model_run import ModelRun
-from estimand.store.models import ModelShelf
+from estimand.engine.model_runner import ModelRunner
+from estimand.store.model_store import ModelStore
 from tests.support.daemon import EVERY, STEADY, Site, quality, seconds
 from tests.support.opcua import OpcUaServer, node
 from tests.support.processes import wait_until
@@ -48,7 +48,7 @@ def test_the_record_replays_to_the_same_estimates(site, live):
     wait_until(lambda: live.next()["value"] < quality(STEADY) - 0.4)
     site.stop()
     config = site.loaded()
-    run = ModelRun("s", config, ModelShelf(config, "s").load(site.model_id()))
+    run = ModelRunner("s", config, ModelStore(config, "s").load(site.model_id()))
     scans = [one for one in site.recorded() if one.reading]
     assert [run.scan(one.reading).estimate for one in scans] == [one.estimate for one in scans]
     assert len({one.estimate.value for one in scans}) > 2

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from estimand.config.plant import Config
+from estimand.config.root import Config
 from estimand.history.reading import read_history, read_labs
-from estimand.training.fitting import fit_sensor
-from estimand.training.fleet import until
-from estimand.training.replaying import Trace, replay
-from estimand.training.study import prepare
+from estimand.offline.replay import Trace, replay
+from estimand.training.fit import fit_sensor
+from estimand.training.fit_all import until
+from estimand.training.prepare import prepare
 
 
 def columns(path):

@@ -8,16 +8,17 @@ from typing import get_args, get_type_hints
 
 import pytest
 
-from estimand.config.plant import Config
+from estimand.config.root import Config
 from estimand.engine.correction import CorrectionState
-from estimand.engine.model_run import ModelRun
+from estimand.engine.model_runner import ModelRunner
 from estimand.engine.sensor import SensorState
-from estimand.links.vocabulary import LabMessage
-from estimand.store.models import FORMAT, ModelShelf
+from estimand.links.types import LabMessage
+from estimand.offline.scorecard import Baselines
+from estimand.store.model_store import FORMAT, ModelStore
 from estimand.store.record import Record
 from estimand.store.state import State
-from estimand.training.fleet import yardsticks_of
-from estimand.training.scorecard import Yardsticks
+from estimand.store.stored_names import STORED_TYPES
+from estimand.training.fit_all import baselines_of
 from tests.support.daemon import BATCH_SENSOR
 from tests.support.links import link_to
 
@@ -35,8 +36,10 @@ def stored_fields(hint, found):
 
 
 def listing():
-    found = stored_fields(tuple[Yardsticks, SensorState, CorrectionState], {})
-    return "".join(f"{name}: {' '.join(fields)}\n" for name, fields in sorted(found.items()))
+    found = stored_fields(tuple[Baselines, SensorState, CorrectionState], {})
+    for name, fields in found.items():
+        assert list(STORED_TYPES[name].fields.values()) == list(fields), f"{name} has a field without a stored name"
+    return "".join(f"{name}: {' '.join(fields)}\n" for name, fields in sorted(map(STORED_TYPES.get, found)))
 
 
 def test_a_change_of_a_stored_field_needs_a_new_format():
@@ -48,10 +51,10 @@ def test_a_state_folder_opens_whole_and_its_model_gives_the_same_values(tmp_path
     with zipfile.ZipFile(FORMATS / f"{version}.zip") as archive:
         archive.extractall(tmp_path)
     config = Config.model_validate({"state": str(tmp_path), "sensors": {"s": BATCH_SENSOR}})
-    shelf = ModelShelf(config, "s")
+    shelf = ModelStore(config, "s")
     model = shelf.load(shelf.live_id())
-    assert yardsticks_of(config, "s", model).linear.inputs == model.inputs
-    run = ModelRun("s", config, model)
+    assert baselines_of(config, "s", model).linear.inputs == model.inputs
+    run = ModelRunner("s", config, model)
     with closing(State(tmp_path)) as state, closing(Record(tmp_path)) as record:
         assert [one.verdict for one in state.ledger.outcomes("s", model.id)] == ["used", "used", "held"]
         assert len(state.memory.correction("s", model.id).entries) == 3

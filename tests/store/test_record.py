@@ -5,16 +5,16 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from estimand.engine.batch_clock import Phase
-from estimand.engine.model_run import Result
+from estimand.engine.batch_tracking import BatchContext
+from estimand.engine.model_runner import ModelResult
 from estimand.engine.scanner import Reading
 from estimand.engine.sensor import Scan
-from estimand.engine.vocabulary import Estimate, Reason
+from estimand.engine.types import Estimate, Reason
 from estimand.errors import InputError
-from estimand.models.ensemble import Moment
-from estimand.store.record import Record, Row, Series
+from estimand.models.ensemble import ScanFeatures
+from estimand.store.record import Record, ScanRow, SeriesKey
 
-SERIES = Series("s", ("A", "B"), 1.0)
+SERIES = SeriesKey("s", ("A", "B"), 1.0)
 
 
 @pytest.fixture
@@ -24,11 +24,13 @@ def record(tmp_path):
 
 
 def scan(time, sensor="s", models=("live",)):
-    reading = Reading(time, np.array([time, math.nan]), b"\0\3", (time - 1, -math.inf), Phase(Reason.OK, "007", 5, 9))
+    reading = Reading(
+        time, np.array([time, math.nan]), b"\0\3", (time - 1, -math.inf), BatchContext(Reason.OK, "007", 5, 9)
+    )
     results = {
-        model: Result(
+        model: ModelResult(
             Estimate(time, sensor, Reason.INPUT_REPLACED, 2.0 + at, 1.0, 4.0, 2, "007", ("B", "a, b"), model, 1.5),
-            Moment(time, 5, 9, np.array([time, at]), np.ones(at)),
+            ScanFeatures(time, 5, 9, np.array([time, at]), np.ones(at)),
             [],
         )
         for at, model in enumerate(models)
@@ -38,12 +40,12 @@ def scan(time, sensor="s", models=("live",)):
 
 
 def fill(record, times, series=SERIES, **more):
-    record.append([Row.of_scan(series, scan(float(time), series.sensor, **more)) for time in times])
+    record.append([ScanRow.of_scan(series, scan(float(time), series.sensor, **more)) for time in times])
 
 
 def test_a_scan_comes_back_whole_with_its_shadows(record):
     written = scan(10.0, models=("live", "shadow"))
-    record.append([Row.of_scan(SERIES, written)])
+    record.append([ScanRow.of_scan(SERIES, written)])
     (read,) = record.scans("s")
     assert (read.estimate, read.inputs, read.offset) == (written.estimate, ("A", "B"), 0.25)
     np.testing.assert_equal(tuple(read.reading), tuple(written.reading))
@@ -54,8 +56,8 @@ def test_a_scan_comes_back_whole_with_its_shadows(record):
 
 def test_each_sensor_keeps_its_own_scans_through_a_change_of_inputs(record):
     fill(record, range(600))
-    fill(record, range(600), Series("other", ("A", "B"), 1.0))
-    fill(record, [600], Series("s", ("B", "C"), 1.0))
+    fill(record, range(600), SeriesKey("other", ("A", "B"), 1.0))
+    fill(record, [600], SeriesKey("s", ("B", "C"), 1.0))
     read = list(record.scans("s", 1, 600))
     assert [one.reading.values[0] for one in read] == list(range(1, 601))
     assert (read[-2].inputs, read[-1].inputs) == (("A", "B"), ("B", "C"))
@@ -63,7 +65,7 @@ def test_each_sensor_keeps_its_own_scans_through_a_change_of_inputs(record):
 
 def test_a_change_of_status_is_in_force_until_the_next_scan(record):
     fill(record, [10, 20])
-    record.append([Row.of_change(SERIES, Estimate(15.0, "s", Reason.INPUTS_LOST))])
+    record.append([ScanRow.of_change(SERIES, Estimate(15.0, "s", Reason.INPUTS_LOST))])
     assert [record.at("s", time).estimate.time for time in (14, 15, 19, 25)] == [10, 15, 15, 20]
     assert (record.at("s", 19).reading, record.at("s", 19, changes=False).reading.time) == (None, 10)
     assert record.at("s", 9) is None

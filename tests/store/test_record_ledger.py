@@ -2,9 +2,9 @@ from contextlib import closing
 
 import pytest
 
-from estimand.engine.correction import Outcome, Verdict
-from estimand.engine.vocabulary import Lab
-from estimand.store.ledger import ECHO, Dating, Entry, Judgement
+from estimand.engine.correction import LabOutcome, Verdict
+from estimand.engine.types import LabResult
+from estimand.store.ledger import ECHO, LedgerRow, TimeSource, VerdictRow
 from estimand.store.state import State
 
 
@@ -19,8 +19,8 @@ def ledger(state):
     return state.ledger
 
 
-def deliver(ledger, value, sampled=100.0, reported=200.0, dating=Dating.GIVEN):
-    return ledger.deliver(Entry(Lab("L", sampled, reported, value), "broker", dating), reported, 0.0)
+def deliver(ledger, value, sampled=100.0, reported=200.0, dating=TimeSource.GIVEN):
+    return ledger.deliver(LedgerRow(LabResult("L", sampled, reported, value), "broker", dating), reported, 0.0)
 
 
 def values(ledger):
@@ -39,9 +39,9 @@ def test_the_same_value_is_a_duplicate_and_another_a_revision(state, ledger):
 @pytest.mark.parametrize("by_hand", [None, 1.2])
 def test_a_message_sent_again_does_not_undo_an_operators_change(ledger, by_hand):
     deliver(ledger, 12.0)
-    ledger.enter(Lab("L", 100.0, 100.0, by_hand), "ann", 0.0)
+    ledger.enter(LabResult("L", 100.0, 100.0, by_hand), "ann", 0.0)
     assert deliver(ledger, 12.0) == "duplicate"
-    assert ledger.entries("L") == [Entry(Lab("L", 100.0, 200.0, by_hand), "ann")]
+    assert ledger.entries("L") == [LedgerRow(LabResult("L", 100.0, 200.0, by_hand), "ann")]
     deliver(ledger, 1.3)
     assert values(ledger) == [1.3]
 
@@ -49,23 +49,23 @@ def test_a_message_sent_again_does_not_undo_an_operators_change(ledger, by_hand)
 def test_an_undated_result_that_is_repeated_counts_once_and_a_later_equal_one_counts(ledger):
     arrivals = [(1.0, at * ECHO / 2) for at in range(10)] + [(1.0, 10 * ECHO), (2.0, 10.1 * ECHO), (1.0, 10.2 * ECHO)]
     for value, at in arrivals:
-        deliver(ledger, value, at - 3600, at, Dating.ASSUMED)
+        deliver(ledger, value, at - 3600, at, TimeSource.ASSUMED)
     assert values(ledger) == [1.0, 1.0, 2.0, 1.0]
 
 
 def test_a_future_result_stays_out_until_an_operator_vouches_for_it(ledger):
-    deliver(ledger, 1.0, dating=Dating.FUTURE)
+    deliver(ledger, 1.0, dating=TimeSource.FUTURE)
     deliver(ledger, 1.0)
     assert ledger.changed(0, ledger.last_change()) == ledger.unjudged("L", "s", "m") == []
-    ledger.enter(Lab("L", 100.0, 300.0, 1.0), "ann", 0.0)
+    ledger.enter(LabResult("L", 100.0, 300.0, 1.0), "ann", 0.0)
     assert [lab.value for lab in ledger.changed(0, ledger.last_change())] == [1.0]
 
 
 def test_a_verdict_holds_only_for_its_model_and_the_value_judged(ledger):
     deliver(ledger, 1.0)
     (lab,) = ledger.unjudged("L", "s", "m")
-    outcome = Outcome("s", "m", lab, Verdict.USED, (1.1, 0.9, 1.3))
-    ledger.judge([Judgement(outcome, 200.0, True)])
+    outcome = LabOutcome("s", "m", lab, Verdict.USED, (1.1, 0.9, 1.3))
+    ledger.judge([VerdictRow(outcome, 200.0, True)])
     assert (ledger.unjudged("L", "s", "m"), ledger.outcomes("s", "m")) == ([], [outcome])
     assert ledger.unjudged("L", "s", "other") == ledger.unjudged("L", "s", None) == [lab]
     ledger.enter(lab._replace(value=None), "ann", 0.0)

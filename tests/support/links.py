@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager
 import yaml
 
 from estimand.config.loading import load_config
-from estimand.engine.vocabulary import Estimate, Reason
-from estimand.links.opening import make_link
+from estimand.engine.types import Estimate, Reason
+from estimand.links.registry import make_link
 from tests.support.processes import PATIENCE
 
 

@@ -7,16 +7,16 @@ import numpy as np
 from scipy.signal import lfilter
 from threadpoolctl import threadpool_limits
 
-from estimand.config.plant import Config
-from estimand.engine.data_clock import DataClockPlant
+from estimand.config.root import Config
+from estimand.engine.data_clock import DataClockScheduler
 from estimand.engine.sensor import Sensor
-from estimand.engine.vocabulary import Lab
+from estimand.engine.types import LabResult
 from estimand.history.series import Series
+from estimand.offline.playback import play
 from estimand.times import format_time
-from estimand.training.fitting import fit_sensor
-from estimand.training.fleet import until
-from estimand.training.playback import play
-from estimand.training.study import prepare
+from estimand.training.fit import fit_sensor
+from estimand.training.fit_all import until
+from estimand.training.prepare import prepare
 
 START = 1_704_067_200.0
 MINUTE = 60.0
@@ -73,7 +73,9 @@ def unit_of(x, truth, drawn, random, noise=0.05, delay=5, **more):
     times = START + MINUTE * np.arange(len(x))
     columns = dict(zip(INPUTS, x.T, strict=True)) | more
     values = (truth[drawn] + noise * random.normal(size=len(drawn))).tolist()
-    labs = [Lab("Q", t, t + delay * MINUTE, value) for t, value in zip(times[drawn].tolist(), values, strict=True)]
+    labs = [
+        LabResult("Q", t, t + delay * MINUTE, value) for t, value in zip(times[drawn].tolist(), values, strict=True)
+    ]
     return Unit({tag: Series(times, values) for tag, values in columns.items()}, labs, truth)
 
 
@@ -127,7 +129,7 @@ def reactor_model():
 
 def scans_of(unit, config, model, labs=None):
     """The scans after the training period."""
-    plant = DataClockPlant(config, {"q": Sensor("q", config, model)})
+    plant = DataClockScheduler(config, {"q": Sensor("q", config, model)})
     for lab in unit.labs if labs is None else labs:
         plant.report(lab)
     return [scan for scan in play(plant, unit.history) if scan.estimate.time > model.trained_until]

@@ -7,8 +7,8 @@ import sys
 import pytest
 import yaml
 
-from estimand.config.plant import Metrics
-from estimand.engine.gauge import Health
+from estimand.config.root import MetricsConfig
+from estimand.engine.input_checks import InputHealth
 from estimand.service.metrics import STATUS_CODES
 from tests.support.prometheus import CONFIG, DASHBOARDS, SCRAPE, dashboard
 
@@ -51,7 +51,7 @@ def test_the_timelines_name_the_daemons_codes():
         (mapping,) = panel["fieldConfig"]["defaults"]["mappings"]
         return {int(code): shown["text"] for code, shown in mapping["options"].items()}
 
-    assert names("Input health") == {health.value: health.name.lower().replace("_", " ") for health in Health}
+    assert names("Input health") == {health.value: health.name.lower().replace("_", " ") for health in InputHealth}
     assert names("Status") == {code: status.value for status, code in STATUS_CODES.items()} | {3: "idle"}
 
 
@@ -67,7 +67,7 @@ def test_the_containers_are_pinned_on_loopback_and_have_no_account():
 
 def test_each_part_finds_the_next():
     scrape = yaml.safe_load(SCRAPE.read_text())
-    assert scrape["scrape_configs"][0]["static_configs"][0]["targets"] == [Metrics().listen]
+    assert scrape["scrape_configs"][0]["static_configs"][0]["targets"] == [MetricsConfig().listen]
     assert {service["network_mode"] for service in SERVICES.values()} == {"host"}
     (source,) = provisioned("datasources")["datasources"]
     assert f"--web.listen-address={source['url'].removeprefix('http://')}" in SERVICES["prometheus"]["command"]

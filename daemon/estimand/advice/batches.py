@@ -5,19 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimand.config.advice_entry import Source
-from estimand.config.plant import Config
+from estimand.config.advice_entry import AdviceSource
+from estimand.config.root import Config
 from estimand.config.sensors import SensorConfig
-from estimand.engine.vocabulary import ABSURD, Lab
+from estimand.engine.types import ABSURD, LabResult
 from estimand.errors import InputError
 from estimand.history.series import History
-from estimand.models.predictor import Array
+from estimand.models.basis import Array
+from estimand.offline.from_history import Scans, scan_history
+from estimand.offline.tag_limits import sampling_habits
 from estimand.times import format_duration
-from estimand.training.habits import sampling_habits
-from estimand.training.scans import Scans, scan_history
-from estimand.training.study import standing
+from estimand.training.prepare import current_results
 
-MOST_LOST = 0.1  # the share of a batch over which a tag's last value may stand in
+MAX_LOST = 0.1  # the share of a batch over which a tag's last value may stand in
 REPEATED = 10  # samples in one batch; a tag that is sent only on change has fewer
 END = 0.9  # of a batch's length; an earlier sample does not show the final quality
 
@@ -43,7 +43,7 @@ class PastBatch:
         return np.asarray(values[0] + np.diff(np.interp(edges, knots, areas)) / np.diff(edges))
 
 
-class LeftOut(NamedTuple):
+class ExcludedBatch(NamedTuple):
     batch: str
     why: str
 
@@ -52,12 +52,12 @@ class LeftOut(NamedTuple):
 class Past:
     batches: list[PastBatch] = field(default_factory=list)
     """Oldest first."""
-    left_out: list[LeftOut] = field(default_factory=list)
+    left_out: list[ExcludedBatch] = field(default_factory=list)
 
 
-def past_batches(source: Source, config: Config, history: History, labs: list[Lab]) -> Past:
+def past_batches(source: AdviceSource, config: Config, history: History, labs: list[LabResult]) -> Past:
     scans = _scan(source, config, history)
-    left_out = [LeftOut(batch, "its start is not in the history") for batch in scans.unknown_starts]
+    left_out = [ExcludedBatch(batch, "its start is not in the history") for batch in scans.unknown_starts]
     if not len(scans.times):
         return Past([], left_out)
     clock = history[str(source.batch.age or source.batch.id)].times
@@ -76,12 +76,12 @@ def past_batches(source: Source, config: Config, history: History, labs: list[La
         seen = np.isfinite(x).sum(axis=0) / max(round(lengths[index] / source.every), 1)
         missing = [tag for tag in source.labs if np.isnan(finals[tag][index])]
         if running and span is spans[-1]:
-            left_out.append(LeftOut(name, "still running where the history ends"))
-        elif seen.min() < 1 - MOST_LOST:
-            why = f"{source.tags[seen.argmin()]} has no usable value for over {MOST_LOST:.0%} of it"
-            left_out.append(LeftOut(name, why))
+            left_out.append(ExcludedBatch(name, "still running where the history ends"))
+        elif seen.min() < 1 - MAX_LOST:
+            why = f"{source.tags[seen.argmin()]} has no usable value for over {MAX_LOST:.0%} of it"
+            left_out.append(ExcludedBatch(name, why))
         elif missing:
-            left_out.append(LeftOut(name, f"no usable result of {missing[0]} was sampled at its end"))
+            left_out.append(ExcludedBatch(name, f"no usable result of {missing[0]} was sampled at its end"))
         else:
             values = {tag: _held(column) for tag, column in zip(source.tags, x.T, strict=True)}
             quality = {tag: float(finals[tag][index]) for tag in source.labs}
@@ -90,7 +90,7 @@ def past_batches(source: Source, config: Config, history: History, labs: list[La
     return Past(batches, left_out)
 
 
-def _scan(source: Source, config: Config, history: History) -> Scans:
+def _scan(source: AdviceSource, config: Config, history: History) -> Scans:
     """As a sensor on these tags would."""
     sensor = SensorConfig.model_construct(inputs=source.tags, lab="", every=source.every, batch=source.batch)
     alone = config.model_copy(update={"sensors": {"": sensor}})
@@ -109,7 +109,7 @@ def _while_logged(span: slice, times: Array, clock: Array) -> slice:
     return slice(span.start, min(span.stop, int(times.searchsorted(stamps[-1] + np.diff(stamps).max()))))
 
 
-def _check_pace(source: Source, scans: Scans) -> None:
+def _check_pace(source: AdviceSource, scans: Scans) -> None:
     within = np.diff(scans.serials) == 0
     if source.batch.age and within.any():
         pace = float(np.diff(scans.ages)[within].sum() / np.diff(scans.times)[within].sum())
@@ -118,10 +118,12 @@ def _check_pace(source: Source, scans: Scans) -> None:
             raise InputError(f"{source.batch.age} does not keep time; set 'age_unit' to about {unit}")
 
 
-def _results(labs: list[Lab], tag: str, config: Config) -> Array:
+def _results(labs: list[LabResult], tag: str, config: Config) -> Array:
     """Rows of sample time and value."""
     low, high = config.tag(tag).range or (-ABSURD, ABSURD)
-    results = np.array([(lab.sampled, lab.value) for lab in standing(labs, tag)], dtype=np.float64).reshape(-1, 2)
+    results = np.array([(lab.sampled, lab.value) for lab in current_results(labs, tag)], dtype=np.float64).reshape(
+        -1, 2
+    )
     return results[(low <= results[:, 1]) & (results[:, 1] <= high)]
 
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from estimand.advice.batches import LeftOut
-from estimand.training.verdict import Judgement
+from estimand.advice.batches import ExcludedBatch
+from estimand.report.summary import Rating
 
 
-class Row(NamedTuple):
+class AdviceRow(NamedTuple):
     """The value advised for one tag over one stretch of the batch."""
 
     tag: str
@@ -25,11 +25,11 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Advice:
-    judgement: Judgement
+    judgement: Rating
     lines: Sequence[str]
     """The verdict's sentences, for the terminal and the page."""
-    rows: Sequence[Row]
+    rows: Sequence[AdviceRow]
     draw: Callable[[], Markup]
     """Renders the sections between the verdict and the list of batches left out."""
-    left_out: Sequence[LeftOut] = ()
+    left_out: Sequence[ExcludedBatch] = ()
     """Past batches that the method itself could not use."""

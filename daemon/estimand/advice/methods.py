@@ -8,7 +8,7 @@ from estimand.advice.learning.advising import advise_learning
 from estimand.config.advice_curve import CurveAdvice
 from estimand.config.advice_furnace import FurnaceAdvice
 from estimand.config.advice_learning import LearningAdvice
-from estimand.config.plant import Config
+from estimand.config.root import Config
 
 
 def advise(name: str, config: Config, past: Past) -> Advice:

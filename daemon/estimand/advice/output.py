@@ -9,10 +9,10 @@ from markupsafe import Markup
 
 from estimand.advice.batches import Past
 from estimand.advice.contract import Advice
+from estimand.offline.estimates_file import as_text
 from estimand.report.page import render
 from estimand.report.sensors import Part
-from estimand.training.estimates_file import as_text
-from estimand.training.verdict import Judgement
+from estimand.report.summary import Rating
 
 COLUMNS = ("advice", "tag", "start_s", "end_s", "old", "new")
 
@@ -45,7 +45,7 @@ def advice_part(name: str, advice: Advice, past: Past) -> Part:
 
 
 def refusal(why: str) -> Advice:
-    return Advice(Judgement("poor", "No advice"), [why], [], Markup)
+    return Advice(Rating("poor", "No advice"), [why], [], Markup)
 
 
 def advice_page(title: str, parts: Sequence[Part], files: Mapping[str, Sequence[Path]], notes: Sequence[str]) -> str:

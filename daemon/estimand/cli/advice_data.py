@@ -4,19 +4,24 @@ import math
 from collections.abc import Mapping
 from pathlib import Path
 
-from estimand.config.advice_entry import Source
-from estimand.config.plant import Config
-from estimand.engine.vocabulary import Lab
+from estimand.config.advice_entry import AdviceSource
+from estimand.config.root import Config
+from estimand.engine.types import LabResult
 from estimand.errors import InputError
 from estimand.history.reading import read_all_labs, read_tags
 from estimand.history.series import History
-from estimand.training import fleet
-from estimand.training.recorded import with_record
+from estimand.offline.from_record import with_record
+from estimand.training import fit_all
 
 
 def read_data(
-    sources: Mapping[str, Source], config: Config, history_files: list[Path], lab_files: list[Path], *, recorded: bool
-) -> tuple[History, list[Lab], list[str]]:
+    sources: Mapping[str, AdviceSource],
+    config: Config,
+    history_files: list[Path],
+    lab_files: list[Path],
+    *,
+    recorded: bool,
+) -> tuple[History, list[LabResult], list[str]]:
     """The history, the labs, and notes on what could not be taken as written."""
     for name, source in sources.items():
         for option, files, needed, known in (
@@ -36,7 +41,7 @@ def read_data(
     history, labs, notes, wanted = found.history, read.labs, [*found.notes, *read.notes], {*tags, *lab_tags}
     readers = [name for name, sensor in config.sensors.items() if wanted & {*sensor.tags, sensor.lab}]
     if recorded and readers:
-        sensors = [one for name in readers for one in (name, *fleet.sources(config, name))]
+        sensors = [one for name in readers for one in (name, *fit_all.sources(config, name))]
         history, labs, remarks = with_record(config.only(sensors), history, labs, math.inf)
         notes += remarks
     return history, labs, notes

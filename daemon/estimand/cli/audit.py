@@ -24,7 +24,7 @@ def audit(
     last: Annotated[int, typer.Option(min=1, max=10**9, help="How many changes to show.")] = 40,
 ) -> None:
     """Show who changed a model, the config, a lab result or a batch's start, and when."""
-    from estimand.cli.columns import stamp, table
+    from estimand.cli.views.table import stamp, table
     from estimand.config.loading import load_config
     from estimand.store.database import explained
     from estimand.store.state import FILE, State

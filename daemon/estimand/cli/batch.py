@@ -21,10 +21,10 @@ def batch(
 ) -> None:
     """Say when the running batch began, where the daemon did not see it start."""
     from estimand.config.loading import load_config
-    from estimand.engine.vocabulary import batch_id
+    from estimand.engine.types import batch_id
+    from estimand.store.batch_starts import BatchStart
     from estimand.store.database import explained
     from estimand.store.record import Record
-    from estimand.store.starts import Start
     from estimand.store.state import State, operator
 
     plant, now = load_config(config), time.time()
@@ -46,7 +46,7 @@ def batch(
     if seen and named != seen:
         raise InputError(f"--id: the last scan of {sensor} saw batch {seen}, not {named}")
     with closing(State(plant.state)) as state, explained(state.path):
-        state.starts.give(Start(setting.id, named, began), operator(), now)
+        state.starts.give(BatchStart(setting.id, named, began), operator(), now)
     ago = f", {format_duration(now - began)} ago" if plant.clock == "wall" else ""
     print(
         f"Batch {named} began at {format_time(began)}{ago}. The sensors that follow {setting.id} take this up", end=""

@@ -13,11 +13,11 @@ from estimand.times import format_duration, format_time
 from estimand.words import counted
 
 if TYPE_CHECKING:
-    from estimand.config.plant import Config
-    from estimand.links.vocabulary import Listing, Probe
+    from estimand.config.root import Config
+    from estimand.links.types import Listing, Probe
 
-MOST_LISTED = 200
-LONGEST_VALUE = 32
+MAX_LISTED = 200
+MAX_VALUE = 32
 
 
 def check(
@@ -67,8 +67,8 @@ Visit = tuple["Listing | InputError", dict[str, float]]
 
 
 async def _visit(plant: "Config", name: str, wait: float, browse: bool, under: str | None) -> Visit:
-    from estimand.links.opening import make_link
-    from estimand.links.vocabulary import Listing
+    from estimand.links.registry import make_link
+    from estimand.links.types import Listing
 
     try:
         link = make_link(plant, name, dry_run=True)
@@ -87,7 +87,7 @@ def _within_range(row: "Probe", plant: "Config") -> "Probe":
 
 def _print_probes(rows: Sequence["Probe"], clock: str) -> int:
     """Returns the number of problems."""
-    from estimand.links.tally import printable
+    from estimand.links.health import printable
 
     _print_table(rows, "Connected; no sensor uses it.", clock)
     faulty = [row for row in rows if row.problem]
@@ -98,16 +98,16 @@ def _print_probes(rows: Sequence["Probe"], clock: str) -> int:
 
 def _print_listing(listing: "Listing", match: str, clock: str) -> None:
     rows = [row for row in listing.rows if match.casefold() in f"{row.name} {row.address}".casefold()]
-    _print_table(rows[:MOST_LISTED], "Nothing found.", clock)
-    if len(rows) > MOST_LISTED:
-        print(f"  And {len(rows) - MOST_LISTED} more; narrow the list with --match TEXT.")
+    _print_table(rows[:MAX_LISTED], "Nothing found.", clock)
+    if len(rows) > MAX_LISTED:
+        print(f"  And {len(rows) - MAX_LISTED} more; narrow the list with --match TEXT.")
     if not listing.complete:
         print("  The search stopped at its limit; start lower down with --connection NAME --under PLACE.")
 
 
 def _print_table(rows: Sequence["Probe"], if_empty: str, clock: str) -> None:
     """Never wrapped or cut, so that an address can be copied."""
-    from estimand.links.tally import printable
+    from estimand.links.health import printable
 
     if not rows:
         print(f"  {if_empty}")
@@ -119,7 +119,7 @@ def _print_table(rows: Sequence["Probe"], if_empty: str, clock: str) -> None:
         age = ""
         if row.stamp:  # the data clock's stamps need be nowhere near today
             age = format_duration(round(now - row.stamp)) if clock == "wall" else format_time(round(row.stamp))
-        cells = row.name, row.type, value[:LONGEST_VALUE], age, row.access, row.address
+        cells = row.name, row.type, value[:MAX_VALUE], age, row.access, row.address
         lines.append([printable(cell) or "-" for cell in cells])
     widths = [min(max(map(len, column)), 60) for column in zip(*lines, strict=True)]
     for line in lines:

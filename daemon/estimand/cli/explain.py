@@ -15,10 +15,10 @@ def explain(
     at: Annotated[str | None, typer.Option(metavar="TIME", help="Such as 2025-03-01T14:30Z. [default: now]")] = None,
 ) -> None:
     """Show what lay behind an estimate: its inputs, model, correction and labs, and the reason for its status."""
-    from estimand.cli.explanation import print_explanation
+    from estimand.cli.views.explain import print_explanation
     from estimand.config.loading import load_config
+    from estimand.store.reader import view
     from estimand.store.record import require_record
-    from estimand.store.view import view
 
     config = load_config(config_file)
     chosen_sensors([sensor], config.sensors)

@@ -32,14 +32,15 @@ def fit(
     if not recorded and not (history_files and lab_files):
         raise InputError("give --history FILE and --labs FILE, or --recorded for the daemon's own record")
     from estimand.cli import reporting
-    from estimand.cli.tag_table import print_notable
+    from estimand.cli.views.tags import print_notable
     from estimand.history.reading import read_history, read_labs
     from estimand.history.summary import summarise
+    from estimand.offline.from_record import with_record
+    from estimand.report import summary
     from estimand.report.sensors import failed_part, fit_part
-    from estimand.store.models import ModelShelf
+    from estimand.store.model_store import ModelStore
     from estimand.store.state import note_change
-    from estimand.training import fleet, verdict
-    from estimand.training.recorded import with_record
+    from estimand.training import fit_all
 
     config, names = reporting.load_sensors(config_file, sensors)
     _require_writable(config.state / "models")
@@ -49,7 +50,7 @@ def fit(
     with terminal.progress_bar() as progress:
         progress("reading the files", 0.0)
         history, read = read_history(history_files, config) if history_files else {}, read_labs(lab_files, config)
-        history, labs = (history, read.labs) if end is None else fleet.until(history, read.labs, end)
+        history, labs = (history, read.labs) if end is None else fit_all.until(history, read.labs, end)
         print_notable(summarise(history))
         notes = read.notes
         if recorded:
@@ -58,15 +59,15 @@ def fit(
             notes = notes + remarks
         for note in notes:
             print(note)
-        known = {name: ModelShelf(config, name).ids() for name in names}
-        for name, result in fleet.fit_fleet(config, names, history, labs, progress):
+        known = {name: ModelStore(config, name).ids() for name in names}
+        for name, result in fit_all.fit_all(config, names, history, labs, progress):
             if isinstance(result, InputError):
                 faults.append(str(result))
                 report.add(name, partial(failed_part, name, "Not fitted", str(result)))
                 continue
             model = result.model
-            lines = verdict.of_fit(result) + reporting.delay_lines(config, read, model.lab)
-            live = ModelShelf(config, name).live_id()
+            lines = summary.of_fit(result) + reporting.delay_lines(config, read, model.lab)
+            live = ModelStore(config, name).live_id()
             standing = "live" if live == model.id else f"waiting for 'estimand promote'; {live} stays live"
             terminal.print_verdict(f"{name}: model {model.id}, {standing}", lines)
             if model.id not in known[name]:

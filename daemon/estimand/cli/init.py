@@ -12,12 +12,12 @@ from estimand.errors import InputError, suggestion
 from estimand.words import counted
 
 if TYPE_CHECKING:
-    from estimand.config.plant import Config
+    from estimand.config.root import Config
     from estimand.history.batch_ids import Batches
     from estimand.history.series import History
 
-MOST_NOTES = 20
-MOST_LISTED = 12
+MAX_NOTES = 20
+MAX_LISTED = 12
 SWAPPED = 3  # lab results for each sample of a tag
 
 
@@ -75,7 +75,7 @@ def _settings(timezone: str | None, files: dict[str, object]) -> "Config":
     from pydantic import ValidationError
 
     from estimand.config.loading import explain
-    from estimand.config.plant import Config
+    from estimand.config.root import Config
 
     any_sensor = {"q": {"inputs": ["A"], "lab": "Q", "every": "1s"}}
     try:
@@ -88,13 +88,13 @@ def _settings(timezone: str | None, files: dict[str, object]) -> "Config":
 def _drafted(
     settings: "Config", history_files: list[Path], lab_files: list[Path], lab_tags: list[str], batch: str | None
 ) -> str:
-    from estimand.cli import draft
-    from estimand.cli.tag_table import tag_table
+    from estimand.cli.views import config_draft
+    from estimand.cli.views.tags import tag_table
     from estimand.history.batch_ids import HEADING
     from estimand.history.reading import read_all_labs, read_tags
     from estimand.history.summary import summarise
-    from estimand.links.tally import printable
-    from estimand.training.survey import survey
+    from estimand.links.health import printable
+    from estimand.training.suggest_config import suggest_config
 
     read = read_tags(history_files, settings.zone, settings.files)
     if not (history := read.history):
@@ -108,15 +108,15 @@ def _drafted(
 
     results = read_all_labs(lab_files, settings.zone, settings.files, lab_tags or None)
     notes = read.notes + results.notes
-    for note in notes[:MOST_NOTES]:
+    for note in notes[:MAX_NOTES]:
         print(printable(_as_options(note)))
-    if len(notes) > MOST_NOTES:
-        print(f"and {counted(len(notes) - MOST_NOTES, 'more note')}")
+    if len(notes) > MAX_NOTES:
+        print(f"and {counted(len(notes) - MAX_NOTES, 'more note')}")
     if not results.labs:
         raise InputError("No config is written without lab results; name a file that has some with --labs")
-    found = survey(history, results.labs, ids, chosen)
+    found = suggest_config(history, results.labs, ids, chosen)
     if found.left_out:
-        print("\nLeft out:", *draft.left_out_lines(found, "  ", MOST_LISTED), sep="\n")
+        print("\nLeft out:", *config_draft.left_out_lines(found, "  ", MAX_LISTED), sep="\n")
     if not found.sensors:
         raise InputError(
             "No config is written: every lab is left out, for the reasons above. "
@@ -129,11 +129,13 @@ def _drafted(
             "Are --history and --labs swapped? If not, name the lab's columns with --lab"
         )
     print(f"\nSensors, {f'with the batch id {printable(chosen)}' if chosen else 'for a continuous unit'}:")
-    for name, one in list(zip(draft.sensor_names(found.sensors), found.sensors, strict=True))[: draft.MOST_NAMED]:
+    for name, one in list(zip(config_draft.sensor_names(found.sensors), found.sensors, strict=True))[
+        : config_draft.MAX_NAMED
+    ]:
         print(f"  {name}: {counted(len(one.inputs), 'input')}, about {one.results} lab results, every {one.every}")
-    if len(found.sensors) > draft.MOST_NAMED:
-        print(f"  and {len(found.sensors) - draft.MOST_NAMED} more")
-    return draft.draft(found, settings.timezone, settings.files, chosen, results.assumed_delay)
+    if len(found.sensors) > config_draft.MAX_NAMED:
+        print(f"  and {len(found.sensors) - config_draft.MAX_NAMED} more")
+    return config_draft.draft(found, settings.timezone, settings.files, chosen, results.assumed_delay)
 
 
 def _batch_tag(name: str, known: list[str]) -> str:
@@ -149,7 +151,7 @@ def _batch_ids(
     """The tags that look like batch ids, read again as text."""
     from estimand.history.batch_ids import Batches, is_id, may_be_id
     from estimand.history.reading import read_tags
-    from estimand.training.survey import usual_step
+    from estimand.training.suggest_config import usual_step
 
     step = usual_step(history)
     tags = [tag for tag, series in history.items() if tag == chosen or may_be_id(series, step)]
@@ -166,7 +168,7 @@ def _batch_ids(
 
 
 def _write(path: Path, text: str) -> None:
-    from estimand.cli.draft import SCHEMA_FILE
+    from estimand.cli.views.config_draft import SCHEMA_FILE
     from estimand.config.schema import schema_text
 
     path.parent.mkdir(parents=True, exist_ok=True)

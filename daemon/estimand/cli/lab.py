@@ -13,7 +13,7 @@ from estimand.errors import InputError, suggestion
 from estimand.times import format_time
 
 if TYPE_CHECKING:
-    from estimand.config.plant import Config
+    from estimand.config.root import Config
 
 lab = typer.Typer(help="List, add and withdraw lab results, whether or not the daemon runs.", no_args_is_help=True)
 
@@ -28,11 +28,11 @@ def list_results(
     last: Annotated[int, typer.Option(min=1, max=10**9, help="How many results to show for each sensor.")] = 20,
 ) -> None:
     """Show the results in the ledger, and what the live model made of each."""
-    from estimand.cli.columns import table
+    from estimand.cli.views.table import table
     from estimand.config.loading import load_config
     from estimand.store.database import explained
-    from estimand.store.ledger import Dating
-    from estimand.store.models import ModelShelf
+    from estimand.store.ledger import TimeSource
+    from estimand.store.model_store import ModelStore
     from estimand.store.state import FILE, State
 
     plant = load_config(config)
@@ -43,18 +43,20 @@ def list_results(
     rows = [("SENSOR", "SAMPLED", "REPORTED", "VALUE", "EXPECTED", "VERDICT", "FROM", "")]
     with closing(State(plant.state)) as state, explained(state.path):
         for sensor in filter(None, sensors):
-            entries, model = state.ledger.entries(plant.sensors[sensor].lab, last), ModelShelf(plant, sensor).live_id()
+            entries, model = state.ledger.entries(plant.sensors[sensor].lab, last), ModelStore(plant, sensor).live_id()
             judged = state.ledger.outcomes(sensor, model, entries[0].lab.sampled) if entries and model else []
             outcomes = {outcome.lab.sampled: outcome for outcome in judged}
             low, high = plant.sensors[sensor].limits or (-math.inf, math.inf)
             for result, who, dating in entries:
                 outcome = outcomes.get(result.sampled)
-                unjudged = "withdrawn" if result.value is None else "future" if dating is Dating.FUTURE else "waiting"
+                unjudged = (
+                    "withdrawn" if result.value is None else "future" if dating is TimeSource.FUTURE else "waiting"
+                )
                 times = format_time(result.sampled), format_time(round(result.reported))
                 value = "-" if result.value is None else f"{result.value:.10g}"
                 bounded = [min(max(one, low), high) for one in (outcome and outcome.expected) or ()]
                 expected = "{:.4g} ({:.4g} to {:.4g})".format(*bounded) if bounded else ""
-                note = "sample time assumed from lab_delay" if dating is Dating.ASSUMED else ""
+                note = "sample time assumed from lab_delay" if dating is TimeSource.ASSUMED else ""
                 rows.append((sensor, *times, value, expected, outcome.verdict if outcome else unjudged, who, note))
     if len(rows) == 1:
         return print("There are no lab results yet.")
@@ -87,10 +89,10 @@ def withdraw(config: ConfigFile, name: LabName, sampled: Sampled) -> None:
 
 def _enter(config: Path, name: str, value: float | None, text: str) -> None:
     from estimand.config.loading import load_config
-    from estimand.engine.model_run import possible
-    from estimand.engine.vocabulary import Lab
+    from estimand.engine.model_runner import is_possible
+    from estimand.engine.types import LabResult
     from estimand.store.database import explained
-    from estimand.store.ledger import SKEW, Receipt
+    from estimand.store.ledger import SKEW, IngestResult
     from estimand.store.state import State, operator
 
     plant, now = load_config(config), time.time()
@@ -100,19 +102,19 @@ def _enter(config: Path, name: str, value: float | None, text: str) -> None:
     if value is not None:
         if plant.clock == "wall" and sampled > now + SKEW:
             raise InputError(f"--sampled: {when} is in the future; check the date and the time zone")
-        if not possible(value, plant.tag(tag).range, log=False):
+        if not is_possible(value, plant.tag(tag).range, log=False):
             raise InputError(f"{value:g} is outside the range of {tag}; check the value, or the tag's 'range'")
         users = [sensor for sensor in plant.sensors.values() if sensor.lab == tag]
-        if not any(possible(value, sensor.limits, log=sensor.scale == "log") for sensor in users):
+        if not any(is_possible(value, sensor.limits, log=sensor.scale == "log") for sensor in users):
             raise InputError(f"no sensor can use {value:g}; check the value, or the sensor's 'limits' and 'scale'")
     with closing(State(plant.state)) as state, explained(state.path):
         if value is None and not state.ledger.find(tag, sampled):
             raise InputError(f"{tag} has no result sampled at {when}; `estimand lab list` shows the times")
         # The data clock may be years from today, so there the result applies as soon as it can.
         receipt = state.ledger.enter(
-            Lab(tag, sampled, now if plant.clock == "wall" else sampled, value), operator(), now
+            LabResult(tag, sampled, now if plant.clock == "wall" else sampled, value), operator(), now
         )
-    if receipt is Receipt.DUPLICATE:
+    if receipt is IngestResult.DUPLICATE:
         print(f"{tag}, sampled {when}: the ledger already says so.")
     else:
         what = tag if value is None else f"{tag} {value:.10g}"

@@ -12,9 +12,9 @@ def models(
     sensor: Annotated[str | None, typer.Argument(metavar="SENSOR", help="By default, all.")] = None,
 ) -> None:
     """List the models, and compare each with the live one on lab results that neither was fitted on."""
-    from estimand.cli.model_table import print_models
+    from estimand.cli.views.models import print_models
     from estimand.config.loading import load_config
-    from estimand.store.view import has_run, view
+    from estimand.store.reader import has_run, view
 
     config = load_config(config_file)
     for count, name in enumerate(chosen_sensors([sensor] if sensor else [], config.sensors)):

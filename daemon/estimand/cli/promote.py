@@ -9,7 +9,7 @@ from estimand.cli.terminal import ConfigFile, chosen_sensors
 from estimand.errors import InputError
 
 if TYPE_CHECKING:
-    from estimand.config.plant import Config
+    from estimand.config.root import Config
 
 PATIENCE, PAUSE = 30.0, 0.25
 
@@ -22,14 +22,14 @@ def promote(
     ] = None,
 ) -> None:
     """Make a model live, or go back to an older one, with no restart and no step in the output."""
-    from estimand.cli.columns import say
+    from estimand.cli.views.table import say
     from estimand.config.loading import load_config
-    from estimand.store.models import ModelShelf
+    from estimand.store.model_store import ModelStore
     from estimand.store.state import note_change
 
     config = load_config(config_file)
     chosen_sensors([sensor], config.sensors)
-    shelf = ModelShelf(config, sensor)
+    shelf = ModelStore(config, sensor)
     if not (ids := shelf.ids()):
         raise InputError(f"{sensor} has no model in {shelf.folder}; run 'estimand fit' first")
     chosen, before = shelf.load(shelf.resolve(model) if model else ids[-1]).id, shelf.live_id()
@@ -43,7 +43,7 @@ def promote(
 
 
 def _outcome(config: "Config", sensor: str, chosen: str) -> str:
-    from estimand.store.view import has_run, view
+    from estimand.store.reader import has_run, view
 
     deadline = time.monotonic() + PATIENCE
     while has_run(config):

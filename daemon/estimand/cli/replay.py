@@ -34,11 +34,13 @@ def replay(
         raise InputError("give either --history FILE, with any --labs FILE, or --recorded for the daemon's own record")
     from estimand.cli import reporting
     from estimand.history.reading import read_history, read_labs
+    from estimand.offline import replay
+    from estimand.offline.estimates_file import write_estimates
+    from estimand.offline.rerun import rerun
+    from estimand.report import summary
     from estimand.report.sensors import replay_part
-    from estimand.store.models import ModelShelf
-    from estimand.training import fleet, replaying, verdict
-    from estimand.training.estimates_file import write_estimates
-    from estimand.training.rerun import rerun
+    from estimand.store.model_store import ModelStore
+    from estimand.training import fit_all
 
     config, names = reporting.load_sensors(config_file, sensors)
     reporting.refuse_overwrite("--out", out, [config_file, *history_files, *lab_files, *filter(None, [report_file])])
@@ -48,10 +50,10 @@ def replay(
     first = terminal.time_option("--from", start, config.zone) if start else None
     traces = {}
     for name, settings in config.sensors.items():
-        shelf = ModelShelf(config, name)
-        chosen = shelf.load(shelf.resolve(model)) if model and name in names else fleet.newest_model(config, name)
+        shelf = ModelStore(config, name)
+        chosen = shelf.load(shelf.resolve(model)) if model and name in names else fit_all.newest_model(config, name)
         begin = scan_after(chosen.trained_until, settings.every) if first is None else first
-        traces[name] = replaying.Trace(chosen, fleet.yardsticks_of(config, name, chosen), begin)
+        traces[name] = replay.Trace(chosen, fit_all.baselines_of(config, name, chosen), begin)
     with terminal.progress_bar() as progress:
         progress("reading the files", 0.0)
         read = read_labs(lab_files, config)
@@ -59,7 +61,7 @@ def replay(
             estimates = rerun(config, {name: traces[name] for name in names})
         else:
             history = read_history(history_files, config)
-            estimates = replaying.replay(config, traces, history, read.labs, partial(progress, "replaying"))
+            estimates = replay.replay(config, traces, history, read.labs, partial(progress, "replaying"))
         wanted = (estimate for estimate in estimates if estimate.sensor in names)
         if (opening := next(wanted, None)) is None:
             when = format_time(min(traces[name].start for name in names))
@@ -72,7 +74,7 @@ def replay(
     # Nothing belongs beside a device or a pipe.
     paged = report_file or (out.is_file() and not out.absolute().is_relative_to("/dev"))
     for name in names:
-        lines = verdict.of_replay(traces[name]) + reporting.delay_lines(config, read, config.sensors[name].lab)
+        lines = summary.of_replay(traces[name]) + reporting.delay_lines(config, read, config.sensors[name].lab)
         terminal.print_verdict(f"{name}: model {traces[name].model.id}", lines)
         if paged:
             report.add(name, partial(replay_part, name, traces[name], lines))

@@ -6,20 +6,20 @@ from pathlib import Path
 
 from estimand.cli import terminal
 from estimand.config.loading import load_config
-from estimand.config.plant import Config
+from estimand.config.root import Config
 from estimand.errors import InputError
 from estimand.history.labs import LabFile
 from estimand.report.page import is_page, write_page
 from estimand.report.sensors import Part, failed_part, sensors_page
 from estimand.times import format_duration
-from estimand.training import fleet
+from estimand.training import fit_all
 
 
 def load_sensors(config_file: Path, wanted: list[str]) -> tuple[Config, list[str]]:
     """The config with only these sensors and those that feed them, and the names of the former."""
     config = load_config(config_file)
     names = terminal.chosen_sensors(wanted, config.sensors)
-    return config.only([one for name in names for one in (name, *fleet.sources(config, name))]), names
+    return config.only([one for name in names for one in (name, *fit_all.sources(config, name))]), names
 
 
 def delay_lines(config: Config, read: LabFile, lab: str) -> list[str]:

@@ -20,6 +20,6 @@ def run(
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
     for stop in signal.SIGTERM, signal.SIGINT:
         signal.signal(stop, lambda *_: sys.exit(0))
-    from estimand.service.serving import serve
+    from estimand.service.main import serve
 
     serve(config, dry_run=dry_run)

@@ -39,12 +39,12 @@ def simulate(
     from collections.abc import Iterator
     from itertools import islice
 
-    from estimand.config.plant import Metrics
+    from estimand.config.root import MetricsConfig
     from estimand.demo.addresses import Addresses
-    from estimand.demo.campaign import Row, campaign
+    from estimand.demo.campaign import PlantRow, campaign
     from estimand.demo.files import CONFIG, HISTORY, LABS, write_files
 
-    addresses = Addresses(opcua_port, mqtt_port, Metrics().address[1], broker)
+    addresses = Addresses(opcua_port, mqtt_port, MetricsConfig().address[1], broker)
     if write:
         write_files(write, addresses, past_batches, seed)
         config, history, labs = (shlex.quote(str(write / name)) for name in (CONFIG, HISTORY, LABS))
@@ -60,7 +60,7 @@ def simulate(
 
     reached = past_batches
 
-    def rows() -> Iterator[Row]:
+    def rows() -> Iterator[PlantRow]:
         nonlocal reached
         for row in islice(campaign(past_batches + 1, seed), hours or None):
             reached = row.number

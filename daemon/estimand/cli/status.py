@@ -7,9 +7,9 @@ from estimand.cli.terminal import ConfigFile
 
 def status(config_file: ConfigFile) -> None:
     """Show the daemon, its links and every sensor, those that need attention first."""
-    from estimand.cli.fleet_view import print_fleet
+    from estimand.cli.views.status import print_fleet
     from estimand.config.loading import load_config
-    from estimand.store.view import has_run, view
+    from estimand.store.reader import has_run, view
 
     config = load_config(config_file)
     if not has_run(config):

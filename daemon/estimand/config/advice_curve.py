@@ -4,11 +4,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from estimand.config.advice_entry import Entry, Source
+from estimand.config.advice_entry import AdviceEntry, AdviceSource
 from estimand.config.fields import Bounds, Duration, MisplacedError, Name, Number, ScanInterval, Section
 from estimand.config.sensors import Batch
 
-MOST_SLICES, MOST_INPUTS = 200, 100
+MAX_SLICES, MAX_INPUTS = 200, 100
 
 
 class RateLimit(Section):
@@ -18,7 +18,7 @@ class RateLimit(Section):
     """The time in which it may do so."""
 
 
-class CurveAdvice(Entry):
+class CurveAdvice(AdviceEntry):
     method: Literal["curve"]
     """Correct an operating curve by what past batches show."""
     curve: Name
@@ -31,9 +31,9 @@ class CurveAdvice(Entry):
     """The tags that tell of the batch."""
     every: ScanInterval
     """The interval at which the history is read."""
-    inputs: Annotated[tuple[Name, ...], Field(max_length=MOST_INPUTS)] = ()
+    inputs: Annotated[tuple[Name, ...], Field(max_length=MAX_INPUTS)] = ()
     """Other process tags; the phases change where their correlations do."""
-    slices: Annotated[int, Field(ge=2, le=MOST_SLICES)] = 40
+    slices: Annotated[int, Field(ge=2, le=MAX_SLICES)] = 40
     """The number of equal steps in the curve."""
     bounds: Bounds | None = None
     """[low, high] for the new curve; 'none' leaves an end open."""
@@ -45,8 +45,8 @@ class CurveAdvice(Entry):
     """paper takes the published step, which can leave the data and lose much of the yield."""
 
     @property
-    def source(self) -> Source:
-        return Source(tuple(dict.fromkeys([self.curve, *self.inputs])), self.batch, self.every, (self.lab,))
+    def source(self) -> AdviceSource:
+        return AdviceSource(tuple(dict.fromkeys([self.curve, *self.inputs])), self.batch, self.every, (self.lab,))
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

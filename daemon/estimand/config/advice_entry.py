@@ -7,7 +7,7 @@ from estimand.config.fields import Section
 from estimand.config.sensors import Batch
 
 
-class Source(NamedTuple):
+class AdviceSource(NamedTuple):
     """What a method needs to know of each past batch."""
 
     tags: tuple[str, ...]
@@ -21,9 +21,9 @@ class Source(NamedTuple):
         return list(dict.fromkeys([*self.tags, *self.batch.tags]))
 
 
-class Entry(Section):
+class AdviceEntry(Section):
     @property
-    def source(self) -> Source | None:
+    def source(self) -> AdviceSource | None:
         """None for a method that needs no history."""
         return None
 

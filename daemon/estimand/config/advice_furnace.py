@@ -5,23 +5,23 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, TypeAdapter, ValidatorFunctionWrapHandler, field_validator, model_validator
 
-from estimand.config.advice_entry import Entry
+from estimand.config.advice_entry import AdviceEntry
 from estimand.config.fields import Bounds, Duration, MisplacedError
 
-MOST_CHARGES = 200
-MOST_CURRENT = 300.0  # kA; this and the other ends lie beyond any real furnace, to catch a wrong unit
+MAX_CHARGES = 200
+MAX_CURRENT = 300.0  # kA; this and the other ends lie beyond any real furnace, to catch a wrong unit
 
 Material = Literal["magnesite", "light-burned"]
 ChargeTime = Annotated[Duration, Field(ge=1)]
 
 
-class FurnaceAdvice(Entry):
+class FurnaceAdvice(AdviceEntry):
     method: Literal["furnace"]
     """Work out a fused-magnesia furnace's current for each charge from its heat balance."""
     material: Material
     """Magnesite (MgCO3), or light-burned magnesia (MgO)."""
     charges: Annotated[
-        tuple[Annotated[float, Field(ge=0.001, le=100)], ...], Field(min_length=1, max_length=MOST_CHARGES)
+        tuple[Annotated[float, Field(ge=0.001, le=100)], ...], Field(min_length=1, max_length=MAX_CHARGES)
     ]
     """The tonnes of raw material in each charge, in order."""
     charge_time: ChargeTime | tuple[ChargeTime, ...]
@@ -44,7 +44,7 @@ class FurnaceAdvice(Entry):
     """Of the loose charge, in W/(m K)."""
     bulk_density: Annotated[float, Field(ge=100, le=3600)] = 1600.0
     """Of the loose charge, in kg/m3."""
-    constant_current: Annotated[float, Field(gt=0, le=MOST_CURRENT)] | None = None
+    constant_current: Annotated[float, Field(gt=0, le=MAX_CURRENT)] | None = None
     """The kA to compare with; by default, the least constant current that melts every charge in time."""
 
     @property
@@ -73,7 +73,7 @@ class FurnaceAdvice(Entry):
     def _consistent(self) -> Self:
         if len(self.times) != len(self.charges):
             raise MisplacedError(f"give one time for all, or one for each of the {len(self.charges)}", "charge_time")
-        if not 0 < self.current[1] <= MOST_CURRENT:
+        if not 0 < self.current[1] <= MAX_CURRENT:
             raise MisplacedError("write [low, high] in kA, such as [8, 16]", "current")
         low, high = self.ratings
         if high < low:

@@ -7,15 +7,15 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from estimand.config.advice_curve import MOST_SLICES, RateLimit
-from estimand.config.advice_entry import Entry, Source
+from estimand.config.advice_curve import MAX_SLICES, RateLimit
+from estimand.config.advice_entry import AdviceEntry, AdviceSource
 from estimand.config.advice_furnace import FurnaceAdvice
 from estimand.config.fields import Bounds, Duration, File, MisplacedError, Name, Number, ScanInterval, Section
 from estimand.config.sensors import Batch
 from estimand.errors import suggestion
 
 USUAL_SLICES = 10
-MOST_UNKNOWNS = 200  # inputs times slices
+MAX_UNKNOWNS = 200  # inputs times slices
 
 
 class Handle(Section):
@@ -27,7 +27,7 @@ class Handle(Section):
     """How fast this input may move within the batch."""
 
 
-class Target(Section):
+class LearningTarget(Section):
     lab: Name | None = None
     """The tag of a final quality that is to reach 'value'."""
     tag: Name | None = None
@@ -63,33 +63,33 @@ class Target(Section):
         return self
 
 
-class LearningAdvice(Entry):
+class LearningAdvice(AdviceEntry):
     method: Literal["learning"]
     """Bring a quality or a trajectory to its target, batch by batch."""
     inputs: Annotated[dict[Name, Handle], Field(min_length=1)]
     """The tags that can be set, each with its limits, or {} for none."""
-    target: Target
+    target: LearningTarget
     """What the batch is to reach."""
     batch: Batch
     """The tags that tell of the batch."""
     every: ScanInterval
     """The interval at which the history is read."""
-    slices: Annotated[int, Field(ge=1, le=MOST_SLICES)] | None = None
+    slices: Annotated[int, Field(ge=1, le=MAX_SLICES)] | None = None
     """The number of equal steps in each input; by default 10, or one for each charge of a schedule."""
     explore: Annotated[float, Field(ge=0, le=1)] = 0.25
     """How far an input may go beyond the past batches, as a share of their range."""
 
     @property
-    def source(self) -> Source:
+    def source(self) -> AdviceSource:
         if self.target.lab:
-            return Source(tuple(self.inputs), self.batch, self.every, (self.target.lab,))
-        return Source((*self.inputs, self.target.name), self.batch, self.every)
+            return AdviceSource(tuple(self.inputs), self.batch, self.every, (self.target.lab,))
+        return AdviceSource((*self.inputs, self.target.name), self.batch, self.every)
 
     @property
     def files(self) -> list[Path]:
         return [self.target.file] if self.target.file else []
 
-    def check_schedule(self, entries: Mapping[str, Entry], *place: str) -> None:
+    def check_schedule(self, entries: Mapping[str, AdviceEntry], *place: str) -> None:
         furnaces = [name for name, entry in entries.items() if isinstance(entry, FurnaceAdvice)]
         if (name := self.target.schedule) and name not in furnaces:
             message = f"no entry '{name}' has 'method: furnace'; {suggestion(name, furnaces)}"

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, field_validator, model_validator
 
-from estimand.config.fields import Bounds, Duration, File, MisplacedError, Name, Patience, Section
+from estimand.config.fields import Bounds, Duration, File, MisplacedError, Name, PositiveDuration, Section
 
 SCHEMES = {"opc.tcp": "opcua", "mqtt": "mqtt", "mqtts": "mqtt"}
 PORTS = {"opc.tcp": 4840, "mqtt": 1883, "mqtts": 8883}
@@ -134,9 +134,9 @@ class Tag(Section):
     """The name of the metric, where `topic` is a Sparkplug B data topic."""
     range: Bounds | None = None
     """[low, high]; a value outside is a bad sample."""
-    stale_after: Patience | None = None
+    stale_after: PositiveDuration | None = None
     """How long a sample holds; by default, learnt from the history."""
-    frozen_after: Patience | None = None
+    frozen_after: PositiveDuration | None = None
     """How long the value may stay exactly the same; by default, learnt from the history."""
     lab_delay: Duration = 4 * 3600.0
     """The time from sampling to report, for a lab result that gives only one of them."""

@@ -18,7 +18,7 @@ from pydantic import (
 from estimand.times import parse_duration
 
 Place = tuple[str | int, ...]
-LONGEST_NAME = 200
+MAX_NAME = 200
 
 
 class Section(BaseModel):
@@ -74,7 +74,7 @@ Duration = Annotated[
     WithJsonSchema({"type": "string", "pattern": _DURATION}),
 ]
 ScanInterval = Annotated[Duration, AfterValidator(_scan_rate)]
-Patience = Annotated[
+PositiveDuration = Annotated[
     float,
     BeforeValidator(lambda text: math.inf if text == "never" else parse_duration(str(text))),
     Field(gt=0),
@@ -87,5 +87,5 @@ Bounds = Annotated[
     WithJsonSchema({"type": "array", "items": _BOUND, "minItems": 2, "maxItems": 2}),
 ]
 Number = FiniteFloat
-Name = Annotated[str, Field(min_length=1, max_length=LONGEST_NAME), AfterValidator(_printable)]
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME), AfterValidator(_printable)]
 File = Annotated[Path, AfterValidator(_beside_config)]

@@ -9,14 +9,14 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from estimand.config.advice import METHODS
-from estimand.config.document import Document
 from estimand.config.fields import MisplacedError, Place
-from estimand.config.plant import Config
-from estimand.config.repetition import expand
+from estimand.config.for_each import expand
+from estimand.config.root import Config
 from estimand.config.wiring import check_wiring
+from estimand.config.yaml_document import Document
 from estimand.errors import InputError, suggestion
 
-MOST_SHOWN = 10
+MAX_SHOWN = 10
 WORDING = {
     "model_type": "expected 'key: value' entries here",
     "model_attributes_type": "expected 'key: value' entries here",
@@ -43,8 +43,8 @@ def load_config(path: Path, *, live: bool = False, sensors: bool = True) -> Conf
         raise InputError(document.locate(error.place, str(error))) from None
     except ValidationError as error:
         faults = _once_a_pattern(_root_causes(error.errors()), document)
-        lines = [document.locate(*explain(fault)) for fault in faults[:MOST_SHOWN]]
-        more = [f"and {len(faults) - MOST_SHOWN} more"] * (len(faults) > MOST_SHOWN)
+        lines = [document.locate(*explain(fault)) for fault in faults[:MAX_SHOWN]]
+        more = [f"and {len(faults) - MAX_SHOWN} more"] * (len(faults) > MAX_SHOWN)
         raise InputError("\n".join(lines + more)) from None
     return config
 

@@ -10,8 +10,8 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from estimand.config.plant import Config
-from estimand.config.repetition import SECTIONS
+from estimand.config.for_each import SECTIONS
+from estimand.config.root import Config
 from estimand.times import format_duration
 
 MERGE = "<<"

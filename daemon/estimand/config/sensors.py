@@ -6,12 +6,12 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, TypeAdapter, ValidatorFunctionWrapHandler, field_validator, model_validator
 
 from estimand.config.connections import Output
-from estimand.config.fields import Bounds, Duration, MisplacedError, Name, Patience, ScanInterval, Section
+from estimand.config.fields import Bounds, Duration, MisplacedError, Name, PositiveDuration, ScanInterval, Section
 from estimand.errors import suggestion
 
-MOST_INPUTS = 500
-MOST_MODES = 12
-LONGEST_LAG = 20_000  # scans; each is a row that the sensor keeps in memory
+MAX_INPUTS = 500
+MAX_MODES = 12
+MAX_LAG = 20_000  # scans; each is a row that the sensor keeps in memory
 
 ModelKind = Literal["auto", "rvm", "gpr", "rbf-wpls", "pls"]
 CorrectionKind = Literal["auto", "adaptive", "arma", "bias", "none"]
@@ -45,7 +45,7 @@ class Dynamics(Section):
 
 
 class SensorConfig(Section):
-    inputs: Annotated[tuple[Name, ...], Field(min_length=1, max_length=MOST_INPUTS)]
+    inputs: Annotated[tuple[Name, ...], Field(min_length=1, max_length=MAX_INPUTS)]
     """Tags, or other sensors."""
     lab: Name
     """The tag of the lab results."""
@@ -71,7 +71,7 @@ class SensorConfig(Section):
     """[low, high]: what the quality can physically be; 'none' leaves an end open."""
     leave_out: tuple[tuple[str, str], ...] = ()
     """Periods [from, to] whose labs are not used in a fit; a date alone is that whole day."""
-    lab_overdue: Patience | None = None
+    lab_overdue: PositiveDuration | None = None
     """How long without a lab makes the estimate uncertain; by default, learnt from the labs."""
     outputs: tuple[Output, ...] = ()
     """Where the estimates go; nothing else is ever written."""
@@ -88,8 +88,8 @@ class SensorConfig(Section):
         if isinstance(given, str):
             return TypeAdapter(ModeRule).validate_python(given)
         ages = TypeAdapter(tuple[Duration, ...]).validate_python(given)
-        if len(ages) >= MOST_MODES or any(late <= early for early, late in pairwise((0, *ages))):
-            raise ValueError(f"give fewer than {MOST_MODES} batch ages in rising order, such as [44h, 120h]")
+        if len(ages) >= MAX_MODES or any(late <= early for early, late in pairwise((0, *ages))):
+            raise ValueError(f"give fewer than {MAX_MODES} batch ages in rising order, such as [44h, 120h]")
         return ages
 
     @model_validator(mode="after")
@@ -102,8 +102,8 @@ class SensorConfig(Section):
         for name, known in self.dynamics.items():
             if name not in self.inputs:
                 raise MisplacedError(f"'{name}' is not an input; {suggestion(name, self.inputs)}", "dynamics", name)
-            if known.dead_time > LONGEST_LAG * self.every:
-                raise MisplacedError(f"a dead time spans at most {LONGEST_LAG} scans; raise 'every'", "dynamics", name)
+            if known.dead_time > MAX_LAG * self.every:
+                raise MisplacedError(f"a dead time spans at most {MAX_LAG} scans; raise 'every'", "dynamics", name)
         if not self.batch and self.modes not in ("auto", "none"):
             raise MisplacedError("modes follow the batch age; add 'batch', or remove 'modes'", "modes")
         if not self.batch and self.quality == "final":

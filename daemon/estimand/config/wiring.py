@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from estimand.config.fields import MisplacedError, Place
-from estimand.config.plant import Config
+from estimand.config.root import Config
 from estimand.errors import suggestion
 
-MOST_NAMED = 20
+MAX_NAMED = 20
 HEARTBEAT = "a heartbeat"
 
 
@@ -37,7 +37,7 @@ def _check_addresses(config: Config, name: str, wired: set[str]) -> None:
             if spare := sorted(wired - {*config.process_tags, *config.lab_tags}):
                 message += f"; {suggestion(tag, spare)}"
             elif others := [other for other in needs.values() if other not in wired and other != tag]:
-                message += f"; also missing: {', '.join(others[:MOST_NAMED])}{', ...' * (len(others) > MOST_NAMED)}"
+                message += f"; also missing: {', '.join(others[:MAX_NAMED])}{', ...' * (len(others) > MAX_NAMED)}"
             raise MisplacedError(message, "sensors", name, *place)
     if config.tag(sensor.lab).metric:
         message = f"Sparkplug can lose a message, so the lab '{sensor.lab}' needs a plain topic"

@@ -9,7 +9,7 @@ import numpy as np
 
 from estimand.demo.penicillin import BATCH_HOURS, Log, ferment
 from estimand.demo.recipes import draw_recipe
-from estimand.engine.vocabulary import Lab
+from estimand.engine.types import LabResult
 
 HOUR = 3600.0
 START = datetime(2020, 1, 1, tzinfo=UTC).timestamp()
@@ -42,7 +42,7 @@ ANALYSERS = {
 INPUTS = DCS | ANALYSERS
 
 
-class Row(NamedTuple):
+class PlantRow(NamedTuple):
     time: float
     number: int
     """Of the batch that is running, or is next."""
@@ -50,7 +50,7 @@ class Row(NamedTuple):
     """The inputs and the batch age in hours."""
     truth: float | None
     """The penicillin in g/L; None between batches."""
-    labs: list[Lab]
+    labs: list[LabResult]
     """The results that are reported at this time."""
 
     @property
@@ -58,7 +58,7 @@ class Row(NamedTuple):
         return IDLE if self.truth is None else f"B{self.number:03d}"
 
 
-def campaign(first: int = 1, seed: int = 0) -> Iterator[Row]:
+def campaign(first: int = 1, seed: int = 0) -> Iterator[PlantRow]:
     """Endless rows from batch `first` on. A batch's times and values follow from its number and the seed alone."""
     for group in count(first, SIDE_BY_SIDE):
         numbers = range(group, group + SIDE_BY_SIDE)
@@ -67,7 +67,7 @@ def campaign(first: int = 1, seed: int = 0) -> Iterator[Row]:
             yield from _cycle(log, index, number, seed)
 
 
-def _cycle(log: Log, index: int, number: int, seed: int) -> Iterator[Row]:
+def _cycle(log: Log, index: int, number: int, seed: int) -> Iterator[PlantRow]:
     """The charged vessel waits, the batch runs, and the emptying lasts until the last lab is in."""
     start = START + ((number - 1) * CYCLE_HOURS + IDLE_HOURS // 2) * HOUR
     truth = log["penicillin"][index].tolist()
@@ -77,12 +77,16 @@ def _cycle(log: Log, index: int, number: int, seed: int) -> Iterator[Row]:
         age, time = min(max(hour, 0), BATCH_HOURS), start + hour * HOUR
         values = {tag: float(f"{column[age]:.6g}") for tag, column in columns.items()}
         values[AGE] = float(age if age == hour else 0)
-        yield Row(time, number, values, truth[age] if age == hour else None, [x for x in labs if x.reported == time])
+        yield PlantRow(
+            time, number, values, truth[age] if age == hour else None, [x for x in labs if x.reported == time]
+        )
 
 
-def _labs(truth: list[float], start: float, rng: np.random.Generator) -> list[Lab]:
+def _labs(truth: list[float], start: float, rng: np.random.Generator) -> list[LabResult]:
     labs = []
     for age in range(rng.integers(1, LAB_EVERY, endpoint=True), len(truth), LAB_EVERY):
         sampled, delay = start + age * HOUR, int(rng.integers(*LAB_DELAYS, endpoint=True))
-        labs.append(Lab(LAB, sampled, sampled + delay * HOUR, round(max(0.0, rng.normal(truth[age], LAB_NOISE)), 3)))
+        labs.append(
+            LabResult(LAB, sampled, sampled + delay * HOUR, round(max(0.0, rng.normal(truth[age], LAB_NOISE)), 3))
+        )
     return labs

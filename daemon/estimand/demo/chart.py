@@ -6,7 +6,7 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
 from estimand.demo.penicillin import BATCH_HOURS
-from estimand.demo.tally import Tally
+from estimand.demo.score import DemoScore
 
 ESTIMATE, TRUTH, LAB = "bold cyan", "magenta", "bold yellow"
 BRAILLE, DOTS = 0x2800, ((0x01, 0x02, 0x04, 0x40), (0x08, 0x10, 0x20, 0x80))
@@ -15,7 +15,7 @@ MARGIN = 5
 
 
 class Chart:
-    def __init__(self, tally: Tally) -> None:
+    def __init__(self, tally: DemoScore) -> None:
         self._tally = tally
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from estimand.errors import InputError
-from estimand.models.predictor import Array
+from estimand.models.basis import Array
 from estimand.times import format_time
 
 HEADER = ["time", "BATCH", "SETPOINT", "CURRENT", "POWER", "HEAT"]
@@ -20,7 +20,7 @@ START = 1735718400.0  # 2025-01-01 08:00 UTC
 TICK, TICKS, CYCLE = 600.0, 60, 72  # a batch runs for ten hours of every twelve
 CHARGES = 10
 USUAL_CURRENT = 15.0  # kA
-MOST_CURRENT = 30.0
+MAX_CURRENT = 30.0
 PAST_BATCHES = 15
 
 KW_PER_KA = math.sqrt(3) * 190 * 0.9
@@ -79,8 +79,8 @@ def _advised(advice: Path) -> Array:
                     set_points[(float(row["start_s"]) <= ages) & (ages < float(row["end_s"]))] = float(row["new"])
         except (KeyError, TypeError, ValueError, csv.Error):
             raise InputError(f"{advice} is not as 'estimand advise' wrote it; run that again") from None
-    if not np.all((set_points >= 0) & (set_points <= MOST_CURRENT)):
-        raise InputError(f"{advice} must advise a SETPOINT of 0 to {MOST_CURRENT:.0f} kA for all ten hours")
+    if not np.all((set_points >= 0) & (set_points <= MAX_CURRENT)):
+        raise InputError(f"{advice} must advise a SETPOINT of 0 to {MAX_CURRENT:.0f} kA for all ten hours")
     return set_points
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from estimand.demo.recipes import NOISE, Recipe
-from estimand.models.predictor import Array
+from estimand.models.basis import Array
 
 MU_X, K_X, K_OX = 0.092, 0.15, 2e-2  # growth
 MU_P, K_P, K_I, K_OP, HYDROLYSIS = 0.005, 2e-4, 0.10, 5e-4, 0.04  # production

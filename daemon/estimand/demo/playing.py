@@ -5,12 +5,12 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from itertools import chain
 
 from estimand.demo.addresses import Addresses
-from estimand.demo.campaign import Row
+from estimand.demo.campaign import PlantRow
 from estimand.demo.servers import serve
 from estimand.times import format_time
 
 
-async def paced(rows: Iterator[Row], speed: float) -> AsyncIterator[Row]:
+async def paced(rows: Iterator[PlantRow], speed: float) -> AsyncIterator[PlantRow]:
     """At most `speed` rows a second. Lost time is not made up: in a burst, one protocol would outrun the other."""
     clock = asyncio.get_running_loop().time
     # In a thread, since the servers must go on answering while the next batches are computed.
@@ -23,7 +23,7 @@ async def paced(rows: Iterator[Row], speed: float) -> AsyncIterator[Row]:
         await asyncio.sleep(due - clock())
 
 
-async def play(addresses: Addresses, rows: Iterator[Row], speed: float, say: Callable[[str], None]) -> None:
+async def play(addresses: Addresses, rows: Iterator[PlantRow], speed: float, say: Callable[[str], None]) -> None:
     """Serve the rows, whether or not anybody listens."""
     first, batch = next(rows), None
     async with serve(addresses, first) as servers:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from estimand.models.predictor import Array
+from estimand.models.basis import Array
 
 Profile = float | Callable[[Array], Array]
 """A constant, or a function from batch ages to values."""

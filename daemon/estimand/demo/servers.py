@@ -18,7 +18,7 @@ from asyncua.common.node import Node
 from asyncua.server.server import Server
 
 from estimand.demo import addresses as at
-from estimand.demo.campaign import AGE, ANALYSERS, BATCH, DCS, Row
+from estimand.demo.campaign import AGE, ANALYSERS, BATCH, DCS, PlantRow
 from estimand.errors import InputError
 from estimand.times import format_time
 
@@ -34,7 +34,7 @@ class Servers:
     nodes: dict[str, Node]
     mqtt: aiomqtt.Client
 
-    async def show(self, row: Row) -> None:
+    async def show(self, row: PlantRow) -> None:
         # Labs go first: one that is reported at this time belongs to this time's scan.
         for lab in row.labs:
             result = {"value": lab.value, "sampled": format_time(lab.sampled), "reported": format_time(lab.reported)}
@@ -50,7 +50,7 @@ class Servers:
 
 
 @asynccontextmanager
-async def serve(addresses: at.Addresses, first: Row) -> AsyncIterator[Servers]:
+async def serve(addresses: at.Addresses, first: PlantRow) -> AsyncIterator[Servers]:
     """The nodes start with the values and stamp of `first`: one stamped now would throw a data clock years ahead."""
     for library in ("asyncua", "amqtt", "transitions", "mqtt"):  # they log every client's coming and going
         logging.getLogger(library).setLevel(logging.CRITICAL)
@@ -88,7 +88,7 @@ def _unless_hung_up(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) ->
 
 
 @asynccontextmanager
-async def _dcs(addresses: at.Addresses, first: Row) -> AsyncIterator[dict[str, Node]]:
+async def _dcs(addresses: at.Addresses, first: PlantRow) -> AsyncIterator[dict[str, Node]]:
     server = Server()
     await server.init()
     server.set_server_name("estimand simulated fermenter")
@@ -108,7 +108,7 @@ async def _dcs(addresses: at.Addresses, first: Row) -> AsyncIterator[dict[str, N
         yield nodes
 
 
-def _dcs_values(row: Row) -> dict[str, ua.DataValue]:
+def _dcs_values(row: PlantRow) -> dict[str, ua.DataValue]:
     stamp = cast(ua.DateTime, datetime.fromtimestamp(row.time, UTC))
     values = {tag: row.values[tag] for tag in (*DCS, AGE)} | {BATCH: row.batch}
     return {tag: ua.DataValue(ua.Variant(value), SourceTimestamp=stamp) for tag, value in values.items()}

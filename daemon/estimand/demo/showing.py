@@ -14,14 +14,14 @@ from pathlib import Path
 
 from rich.console import Console
 
-from estimand.config.plant import Metrics
+from estimand.config.root import MetricsConfig
 from estimand.demo import addresses as at
-from estimand.demo.campaign import Row, campaign
+from estimand.demo.campaign import PlantRow, campaign
 from estimand.demo.files import CONFIG, HISTORY, LABS, write_files
 from estimand.demo.lifetime import Child, estimand
 from estimand.demo.playing import paced
+from estimand.demo.score import DemoScore, Message
 from estimand.demo.servers import Servers, serve
-from estimand.demo.tally import Message, Tally
 from estimand.demo.view import viewing
 from estimand.errors import InputError
 from estimand.times import format_time
@@ -43,7 +43,7 @@ class Demo:
     parent: Path | None
     """Where to make the demo's own folder."""
     console: Console = field(default_factory=Console)
-    tally: Tally = field(default_factory=Tally)
+    tally: DemoScore = field(default_factory=DemoScore)
     folder: Path | None = None
 
     async def run(self) -> None:
@@ -86,7 +86,7 @@ class Demo:
     def _reserve_metrics(self) -> socket.socket:
         if self.metrics_port is None:
             with suppress(InputError):
-                return at.reserve(Metrics().address[1])
+                return at.reserve(MetricsConfig().address[1])
         return at.reserve(self.metrics_port or 0, "--metrics-port")
 
 
@@ -108,7 +108,7 @@ class _Replies:
     async def ready(self, port: int) -> None:
         await self._until(lambda: asyncio.to_thread(_is_ready, port), "the daemon did not become ready", poll=0.1)
 
-    async def estimate(self, row: Row) -> Message:
+    async def estimate(self, row: PlantRow) -> Message:
         """The estimate for this row, once it has come back on both protocols."""
         stamp = format_time(row.time)
 

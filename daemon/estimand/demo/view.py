@@ -14,7 +14,7 @@ from rich.text import Text
 from estimand.demo import addresses as at
 from estimand.demo import chart
 from estimand.demo.campaign import AGE, HOUR
-from estimand.demo.tally import Tally
+from estimand.demo.score import DemoScore
 from estimand.times import format_time
 from estimand.words import counted
 
@@ -24,7 +24,7 @@ Cell = str | Text
 
 
 @contextmanager
-def viewing(console: Console, notes: list[str]) -> Iterator[Callable[[Tally], None]]:
+def viewing(console: Console, notes: list[str]) -> Iterator[Callable[[DemoScore], None]]:
     """Gives a function to call after each scan. `notes` stay on the screen."""
     if not console.is_terminal or console.is_dumb_terminal or console.options.ascii_only:
         yield _Lines(console).update
@@ -32,7 +32,7 @@ def viewing(console: Console, notes: list[str]) -> Iterator[Callable[[Tally], No
     with Live(console=console, screen=True, auto_refresh=False) as live:
         due = 0.0
 
-        def update(tally: Tally) -> None:
+        def update(tally: DemoScore) -> None:
             nonlocal due
             if monotonic() >= due:
                 due = monotonic() + FRAME
@@ -47,7 +47,7 @@ class _Lines:
     def __init__(self, console: Console) -> None:
         self._console, self._status = console, ""
 
-    def update(self, tally: Tally) -> None:
+    def update(self, tally: DemoScore) -> None:
         assert tally.row
         status = _status(tally).plain
         if tally.row.labs or status != self._status:
@@ -58,7 +58,7 @@ class _Lines:
         self._status = status
 
 
-def screen(tally: Tally, notes: list[str]) -> Layout:
+def screen(tally: DemoScore, notes: list[str]) -> Layout:
     assert tally.row
     legend = Text.assemble(
         "Penicillin, g/L   ", ("⠒⠒ estimate", chart.ESTIMATE), ("  ⠒⠒ truth", chart.TRUTH), ("  o lab", chart.LAB)
@@ -103,7 +103,7 @@ def _grid(*rows: tuple[Cell, Cell]) -> Table:
     return grid
 
 
-def _labs(tally: Tally) -> Table:
+def _labs(tally: DemoScore) -> Table:
     table = Table(box=None, padding=(0, 1), pad_edge=False, header_style="dim")
     for heading in ("drawn at", "late by", "g/L"):
         table.add_column(heading, justify="right", no_wrap=True)
@@ -113,24 +113,24 @@ def _labs(tally: Tally) -> Table:
     return table
 
 
-def _batch(tally: Tally) -> str:
+def _batch(tally: DemoScore) -> str:
     if not tally.row or tally.row.truth is None:
         return "idle"
     return f"{tally.row.batch} at {tally.row.values[AGE]:.0f} h, mode {tally.estimate['mode'] or '-'}"
 
 
-def _status(tally: Tally) -> Text:
+def _status(tally: DemoScore) -> Text:
     status, reason = tally.estimate["status"], tally.estimate["reason"]
     return Text(status if status == "good" else f"{status} ({reason})", COLOURS[status])
 
 
-def _value(tally: Tally) -> str:
+def _value(tally: DemoScore) -> str:
     if tally.estimate["value"] is None:
         return "-"
     return "{value:.3f} g/L ({lower:.3f} to {upper:.3f})".format_map(tally.estimate)
 
 
-def _truth(tally: Tally) -> str:
+def _truth(tally: DemoScore) -> str:
     if not tally.row or tally.row.truth is None:
         return "-"
     value, truth = tally.estimate["value"], tally.row.truth

@@ -10,11 +10,11 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from estimand.engine.model import Model
-from estimand.engine.vocabulary import Lab
-from estimand.models.ensemble import NORMAL_QUANTILE, Belief, Moment
+from estimand.engine.types import LabResult
+from estimand.models.ensemble import NORMAL_QUANTILE, EnsembleState, ScanFeatures
 
 HORIZON = 14 * 86400.0  # before the newest result
-FEWEST_OPEN, MOST_OPEN = 30, 1000  # results after the checkpoint, whatever their age
+MIN_OPEN, MAX_OPEN = 30, 1000  # results after the checkpoint, whatever their age
 
 
 class Verdict(StrEnum):
@@ -31,21 +31,21 @@ class Verdict(StrEnum):
     """Outside the tag's range or the sensor's limits, or not positive on a log scale."""
 
 
-class Outcome(NamedTuple):
+class LabOutcome(NamedTuple):
     """What became of a lab result. A later outcome for the same result replaces this one."""
 
     sensor: str
     model: str
-    lab: Lab
+    lab: LabResult
     verdict: Verdict
     expected: tuple[float, float, float] | None = None
     """The value, lower and upper end that the earlier results gave for the sample time."""
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
-    lab: Lab
-    moment: Moment
+class AppliedLab:
+    lab: LabResult
+    moment: ScanFeatures
     verdict: Verdict | None = None
     """None until it is folded."""
     expected: tuple[float, float, float] | None = None
@@ -54,18 +54,18 @@ class Entry:
 @dataclass(frozen=True, eq=False)
 class CorrectionState:
     horizon: float
-    checkpoint: Belief
-    entries: tuple[Entry, ...]
+    checkpoint: EnsembleState
+    entries: tuple[AppliedLab, ...]
     """The results after the horizon, in the order of their sample times."""
-    belief: Belief
+    belief: EnsembleState
 
 
-class Correction:
+class LabCorrector:
     def __init__(self, sensor: str, model: Model) -> None:
         self._sensor, self._model = sensor, model
-        self.state = CorrectionState(model.belief.time, model.belief, (), model.belief)
+        self.state = CorrectionState(model.initial_state.time, model.initial_state, (), model.initial_state)
 
-    def take(self, results: list[tuple[Lab, Moment | Verdict]]) -> list[Outcome]:
+    def take(self, results: list[tuple[LabResult, ScanFeatures | Verdict]]) -> list[LabOutcome]:
         """Each result comes with its scan, or with the verdict that keeps it out. Taking one again changes nothing."""
         state, entries, outcomes = self.state, list(self.state.entries), {}
         first_change = len(entries)
@@ -80,9 +80,9 @@ class Correction:
             if lab.sampled <= state.horizon and scan is not Verdict.FITTED:
                 scan = Verdict.TOO_LATE
             if isinstance(scan, Verdict):
-                outcomes[lab.sampled] = Outcome(self._sensor, self._model.id, lab, scan)
-            if known or isinstance(scan, Moment):
-                entries[at : at + bool(known)] = [Entry(lab, scan)] if isinstance(scan, Moment) else []
+                outcomes[lab.sampled] = LabOutcome(self._sensor, self._model.id, lab, scan)
+            if known or isinstance(scan, ScanFeatures):
+                entries[at : at + bool(known)] = [AppliedLab(lab, scan)] if isinstance(scan, ScanFeatures) else []
                 first_change = min(first_change, at)
         if first_change < max(len(entries), len(state.entries)):
             start = first_change if first_change == len(state.entries) else 0
@@ -93,20 +93,20 @@ class Correction:
             self.state = self._close_old(replace(state, entries=tuple(entries), belief=belief))
         return list(outcomes.values())
 
-    def _outcome(self, entry: Entry) -> Outcome:
-        return Outcome(self._sensor, self._model.id, entry.lab, entry.verdict or Verdict.USED, entry.expected)
+    def _outcome(self, entry: AppliedLab) -> LabOutcome:
+        return LabOutcome(self._sensor, self._model.id, entry.lab, entry.verdict or Verdict.USED, entry.expected)
 
-    def _fold(self, belief: Belief, entries: list[Entry], start: int) -> Belief:
+    def _fold(self, belief: EnsembleState, entries: list[AppliedLab], start: int) -> EnsembleState:
         """Fold the entries from `start` on, and note each one's verdict in place."""
         ensemble, scale = self._model.ensemble, self._model.scale
         for at in range(start, len(entries)):
             entry = entries[at]
             assert entry.lab.value is not None
             belief, forecast, confirmed, undone_after = ensemble.fold(
-                belief, entry.moment, scale.inward(entry.lab.value)
+                belief, entry.moment, scale.transform(entry.lab.value)
             )
             half = NORMAL_QUANTILE * forecast.deviation
-            value, lower, upper = (scale.outward(forecast.value + side) for side in (0, -half, half))
+            value, lower, upper = (scale.inverse_transform(forecast.value + side) for side in (0, -half, half))
             verdict = Verdict.HELD if belief.suspect else Verdict.USED
             entries[at] = replace(entry, verdict=verdict, expected=(value, lower, upper))
             if confirmed and at:
@@ -117,10 +117,10 @@ class Correction:
 
     def _close_old(self, state: CorrectionState) -> CorrectionState:
         entries = state.entries
-        if len(entries) <= FEWEST_OPEN:
+        if len(entries) <= MIN_OPEN:
             return state
         old = bisect_left(entries, entries[-1].lab.sampled - HORIZON, key=lambda entry: entry.lab.sampled)
-        if not (closed := max(min(old, len(entries) - FEWEST_OPEN), len(entries) - MOST_OPEN)):
+        if not (closed := max(min(old, len(entries) - MIN_OPEN), len(entries) - MAX_OPEN)):
             return state
         checkpoint = self._fold(state.checkpoint, list(entries[:closed]), 0)
         return CorrectionState(entries[closed - 1].lab.sampled, checkpoint, entries[closed:], state.belief)

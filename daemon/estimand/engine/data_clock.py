@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import count
 from typing import Self
 
-from estimand.config.plant import Config
-from estimand.engine.plant import Plant
+from estimand.config.root import Config
+from estimand.engine.scheduler import Scheduler
 from estimand.engine.sensor import Scan, Sensor
-from estimand.engine.vocabulary import Estimate, Sample, Status
+from estimand.engine.types import Estimate, Sample, Status
 from estimand.times import scan_after, scan_at_or_after
 
-MOST_WAITING = 200_000  # samples a sensor keeps while one of its tags has yet to speak
+MAX_WAITING = 200_000  # samples a sensor keeps while one of its tags has yet to speak
 
 
 class _Timeline:
@@ -26,20 +26,22 @@ class _Timeline:
         self._first = self._heard = -math.inf
         self._due = -math.inf
 
-    def add(self, tag: str, value: float | str | None, stamp: float, vouched: bool, doubtful: bool = False) -> None:
-        heapq.heappush(self._waiting, (stamp, next(self._order), tag, value, vouched, doubtful))
+    def add(
+        self, tag: str, value: float | str | None, stamp: float, report_by_exception: bool, doubtful: bool = False
+    ) -> None:
+        heapq.heappush(self._waiting, (stamp, next(self._order), tag, value, report_by_exception, doubtful))
         if self._silent:
             if tag in self._silent:
                 self._silent.remove(tag)
                 self._first = max(self._first, stamp)
-            if len(self._waiting) > MOST_WAITING:
+            if len(self._waiting) > MAX_WAITING:
                 self.deliver(self._waiting[0][0])
 
     def deliver(self, until: float) -> None:
-        waiting, intakes = self._waiting, self.sensor.scanner.intakes
+        waiting, intakes = self._waiting, self.sensor.scanner.sinks
         while waiting and waiting[0][0] <= until:
-            stamp, _, tag, value, vouched, doubtful = heapq.heappop(waiting)
-            intakes[tag].take(value, stamp, vouched, doubtful)
+            stamp, _, tag, value, report_by_exception, doubtful = heapq.heappop(waiting)
+            intakes[tag].take(value, stamp, report_by_exception, doubtful)
             if stamp > self._heard:
                 self._heard = stamp
 
@@ -62,7 +64,7 @@ class _Timeline:
                 return
 
 
-class DataClockPlant(Plant):
+class DataClockScheduler(Scheduler):
     def __init__(self, config: Config, sensors: Mapping[str, Sensor]) -> None:
         super().__init__(config, sensors)
         self._timelines = {name: _Timeline(sensor) for name, sensor in self.sensors.items()}
@@ -88,7 +90,7 @@ class DataClockPlant(Plant):
         return max(*self._newest.values(), 0.0)
 
     def take(self, samples: Iterable[Sample], now: float = 0.0) -> None:
-        for tag, value, stamp, vouched, _ in samples:
+        for tag, value, stamp, report_by_exception, _ in samples:
             if (newest := self._newest.get(tag)) is None:
                 continue
             if stamp is None:
@@ -102,9 +104,9 @@ class DataClockPlant(Plant):
                     continue
                 newest = stamp  # the one far ahead was wrong, and would keep the scans running on held values
             if stamp >= newest:
-                self._newest[tag], self._last[tag] = stamp, (value, stamp, vouched)
+                self._newest[tag], self._last[tag] = stamp, (value, stamp, report_by_exception)
             for timeline in self._feeds[tag]:
-                timeline.add(tag, value, stamp, vouched)
+                timeline.add(tag, value, stamp, report_by_exception)
 
     def advance(self, now: float = 0.0) -> Iterator[Scan]:
         for name, (tags, every) in self._paces.items():
@@ -126,7 +128,7 @@ class DataClockPlant(Plant):
                     downgraded.append(estimate)
         return downgraded
 
-    def succeed(self, old: Self) -> None:
+    def take_over_from(self, old: Self) -> None:
         self._last = {tag: last for tag, last in old._last.items() if tag in self._newest}
         self._newest |= {tag: stamp for tag, (_, stamp, _) in self._last.items()}
         for name, sensor in self.sensors.items():

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimand.models.predictor import Array, Scaling
+from estimand.models.basis import Array, Scaling
 
 BRIDGED_SHARE = 0.05  # of a batch; with more of it made up, its integrals are in doubt
 
 
 @dataclass(frozen=True)
-class Term:
+class Feature:
     input: int
     lag: float = 0.0
     tau: float = 0.0
@@ -22,12 +22,12 @@ class Term:
 
 
 @dataclass(frozen=True, eq=False)
-class Recipe:
+class FeatureSpec:
     """A row has one feature a term, and the batch age last."""
 
     every: float
     scaling: Scaling
-    terms: tuple[Term, ...]
+    terms: tuple[Feature, ...]
     settling: float = math.inf
     """How long a cold start shows in the estimate, where that has been measured."""
 
@@ -42,9 +42,9 @@ class Recipe:
 
 
 @dataclass(eq=False)
-class FeatureState:
+class FilterState:
     time: float = -math.inf
-    serial: float = math.nan
+    key: float = math.nan
     age: float = 0.0
     values: Array = field(default_factory=lambda: np.zeros(0))
     ring: Array = field(default_factory=lambda: np.zeros((0, 0)))
@@ -61,15 +61,15 @@ class FeatureState:
         self.healed_at += step
 
 
-class Step(NamedTuple):
+class FeatureRow(NamedTuple):
     row: Array
     elapsed: float
     restarted: bool
 
 
-class Features:
-    def __init__(self, recipe: Recipe) -> None:
-        self.recipe, self.state = recipe, FeatureState()
+class FilterBank:
+    def __init__(self, recipe: FeatureSpec) -> None:
+        self.recipe, self.state = recipe, FilterState()
         terms, every = recipe.terms, recipe.every
         self._inputs = np.array([term.input for term in terms])
         lags, self._width = np.array([round(term.lag / every) for term in terms]), len(recipe.scaling.centre)
@@ -80,15 +80,15 @@ class Features:
         kept = np.array([math.exp(-every / term.tau) if term.tau else 0.0 for term in terms])
         self._decay = np.where(self._sums, 1.0, kept)
 
-    def advance(self, time: float, x: Array, serial: float, age: float) -> Step:
+    def advance(self, time: float, x: Array, serial: float, age: float) -> FeatureRow:
         """Take a scan's inputs. Scans left out since the last call are bridged with the values of that call."""
         state, every, z = self.state, self.recipe.every, self.recipe.scaling(x)
         gap = time - state.time - every
         # A batch whose age leaps has had its start corrected, so its integrals begin again.
         leapt = abs(age - state.age - gap - every) > max(3 * every, BRIDGED_SHARE * age)
-        if serial != state.serial or (leapt if serial else gap > 5 * self.recipe.memory):
+        if serial != state.key or (leapt if serial else gap > 5 * self.recipe.memory):
             self._restart(time, z, serial, age)
-            return Step(np.append(self.state.values, age), age, True)
+            return FeatureRow(np.append(self.state.values, age), age, True)
         if (skipped := round(gap / every)) > 0:
             self._bridge(skipped)
             state.bridged += gap
@@ -97,7 +97,7 @@ class Features:
         state.time = time
         row = np.empty(len(state.values) + 1)
         row[:-1], row[-1] = state.values, age
-        return Step(row, max(gap, 0.0) + every, False)
+        return FeatureRow(row, max(gap, 0.0) + every, False)
 
     @property
     def warming(self) -> bool:
@@ -110,7 +110,7 @@ class Features:
 
     def _restart(self, time: float, z: Array, serial: float, age: float) -> None:
         values = z[self._inputs] * np.where(self._sums, self._covered(0.0, age), 1.0)
-        self.state = FeatureState(time, serial, age, values, np.tile(z, (self._depth, 1)))
+        self.state = FilterState(time, serial, age, values, np.tile(z, (self._depth, 1)))
         # A batch's filters started like this in training too, so they need no warming.
         unseen = age * (age > 2 * self.recipe.every) if serial else math.inf
         self.state.warm_at = time + min(unseen, self.recipe.memory, self.recipe.settling)

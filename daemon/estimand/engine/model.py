@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass
 
 from estimand.config.sensors import SensorConfig
-from estimand.engine.features import Recipe
-from estimand.engine.gauge import Habits
+from estimand.engine.features import FeatureSpec
+from estimand.engine.input_checks import TagLimits
+from estimand.models.basis import Array
 from estimand.models.domain import Domain
-from estimand.models.ensemble import Belief, Ensemble
-from estimand.models.predictor import Array
-from estimand.models.schedule import Schedule
+from estimand.models.ensemble import Ensemble, EnsembleState
+from estimand.models.mode_map import ModeMap
 from estimand.times import format_duration
 
 
@@ -21,16 +21,16 @@ class LabScale:
     spread: float
     log: bool = False
 
-    def inward(self, value: float) -> float:
+    def transform(self, value: float) -> float:
         return ((math.log(value) if self.log else value) - self.centre) / self.spread
 
-    def outward(self, level: float) -> float:
+    def inverse_transform(self, level: float) -> float:
         value = level * self.spread + self.centre
         return math.exp(min(value, 700.0)) if self.log else value
 
 
 @dataclass(frozen=True)
-class LabReach:
+class LabMatchWindow:
     """Which scan a lab result belongs to: the last one, at or before its sample time, that is within these."""
 
     within: float
@@ -43,37 +43,37 @@ class Model:
     id: str
     inputs: tuple[str, ...]
     lab: str
-    habits: dict[str, Habits]
+    tag_limits: dict[str, TagLimits]
     domain: Domain
-    recipe: Recipe
+    features: FeatureSpec
     scale: LabScale
     ensemble: Ensemble
-    belief: Belief
+    initial_state: EnsembleState
     """As the training labs left it."""
     gains: Array
     """The root mean square move of the standardised estimate for a lasting move of each input by its spread."""
     usual_error: float
     """The standardised estimate's usual standard deviation on held-out labs."""
-    schedule: Schedule
+    modes: ModeMap
     longest_batch: float
     """Zero for a continuous unit."""
     final: bool
     """Whether it estimates the quality at the end of the batch."""
-    reach: LabReach
+    lab_window: LabMatchWindow
     lab_overdue: float
     fitted_labs: Array
     """The sample times of the labs that the fit saw, in order."""
     trained_from: float
     trained_until: float
 
-    def misfit(self, sensor: SensorConfig) -> str:
+    def incompatibility(self, sensor: SensorConfig) -> str:
         """Why this model cannot serve that sensor; empty where it can."""
         if missing := [tag for tag in self.inputs if tag not in sensor.inputs]:
             return f"it needs the input {', '.join(missing)}"
         if self.lab != sensor.lab:
             return f"it was fitted on the lab {self.lab}"
-        if self.recipe.every != sensor.every:
-            return f"it was fitted with 'every: {format_duration(self.recipe.every)}'"
+        if self.features.every != sensor.every:
+            return f"it was fitted with 'every: {format_duration(self.features.every)}'"
         if bool(self.longest_batch) != bool(sensor.batch):
             return f"it was fitted {'with' if self.longest_batch else 'without'} 'batch'"
         return ""

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from estimand.config.plant import Config
-from estimand.engine.batch_clock import BatchState
-from estimand.engine.gauge import Habits
+from estimand.config.root import Config
+from estimand.engine.batch_tracking import BatchState
+from estimand.engine.input_checks import TagLimits
 from estimand.engine.model import Model
-from estimand.engine.model_run import ModelRun, Result, RunState
+from estimand.engine.model_runner import ModelResult, ModelRunner, RunnerState
 from estimand.engine.scanner import Reading, Scanner
-from estimand.engine.vocabulary import Estimate, Reason, Status
+from estimand.engine.types import Estimate, Reason, Status
 
 FADING = math.exp(-1 / 30)  # the step between two models fades with a time constant of 30 scans
 SEVERITY = {Status.GOOD: 0, Status.UNCERTAIN: 1, Status.BAD: 2}
@@ -21,7 +21,7 @@ class Scan(NamedTuple):
     estimate: Estimate
     """The one that goes to the plant."""
     reading: Reading
-    results: dict[str, Result]
+    results: dict[str, ModelResult]
     """By model id: the live model's, and the shadows'."""
     offset: float = 0.0
     """What is left of the step from the last change of model; `estimate` includes it."""
@@ -32,19 +32,19 @@ class Scan(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class SensorState:
     batches: tuple[BatchState, ...]
-    runs: dict[str, RunState]
+    runners: dict[str, RunnerState]
     offset: float
     live: str
     former: str
 
 
 class Sensor:
-    def __init__(self, name: str, config: Config, model: Model | None, habits: Mapping[str, Habits] = {}) -> None:
+    def __init__(self, name: str, config: Config, model: Model | None, habits: Mapping[str, TagLimits] = {}) -> None:
         """`habits` serve a sensor that has no model to bring its own."""
         self.name, self.settings = name, config.sensors[name]
-        self.scanner = Scanner(name, config, model.habits if model else habits)
-        self.live = ModelRun(name, config, model) if model else None
-        self.runs = {self.live.model.id: self.live} if self.live else {}
+        self.scanner = Scanner(name, config, model.tag_limits if model else habits)
+        self.live = ModelRunner(name, config, model) if model else None
+        self.runners = {self.live.model.id: self.live} if self.live else {}
         self.estimate: Estimate | None = None
         """The last one given."""
         self.former = ""
@@ -52,11 +52,11 @@ class Sensor:
         self._scanned: Estimate | None = None
         self._offset = 0.0
 
-    def promote(self, run: ModelRun) -> None:
+    def promote(self, run: ModelRunner) -> None:
         """Make `run` live from the next scan. The model that it replaces goes on in shadow."""
         self.former, self.live = self.live.model.id if self.live else self.former, run
-        self.runs[run.model.id] = run
-        self.scanner.expect(run.model.habits)
+        self.runners[run.model.id] = run
+        self.scanner.expect(run.model.tag_limits)
 
     def scan(self, time: float) -> Scan:
         return self.take(self.scanner.read(time))
@@ -64,16 +64,19 @@ class Sensor:
     def take(self, reading: Reading) -> Scan:
         """Scan a reading that has been made already, such as one from the record."""
         time, results, error = reading.time, {}, None
-        for model, run in self.runs.items():
+        for model, run in self.runners.items():
             try:
                 results[model] = run.scan(reading)
             except (ArithmeticError, ValueError) as failure:
                 # One model's numerical failure must cost only its own estimate.
-                results[model], error = Result(Estimate(time, self.name, Reason.FAULT, model=model), None, []), failure
+                results[model], error = (
+                    ModelResult(Estimate(time, self.name, Reason.FAULT, model=model), None, []),
+                    failure,
+                )
         if self.live:
             self.estimate = self._smoothed(results[self.live.model.id].estimate, results)
         else:
-            self.estimate = Estimate(time, self.name, Reason.NO_MODEL, batch=reading.phase.batch)
+            self.estimate = Estimate(time, self.name, Reason.NO_MODEL, batch=reading.batch.id)
         self._scanned = self.estimate
         return Scan(self.estimate, reading, results, self._offset, error)
 
@@ -96,25 +99,25 @@ class Sensor:
             self.estimate = self.estimate._replace(value=None, lower=None, upper=None, uncorrected=None, mode=None)
         return self.estimate
 
-    def remember(self, now: float) -> SensorState:
+    def checkpoint(self, now: float) -> SensorState:
         """Valid until the next scan."""
-        runs = {model: run.remember() for model, run in self.runs.items()}
+        runs = {model: run.checkpoint() for model, run in self.runners.items()}
         live = self.live.model.id if self.live else ""
-        return SensorState(self.scanner.remember(now), runs, self._offset, live, self.former)
+        return SensorState(self.scanner.checkpoint(now), runs, self._offset, live, self.former)
 
     def restore(self, state: SensorState) -> None:
         self.scanner.restore(state.batches)
         same = self.live is not None and self.live.model.id == state.live
         self._offset, self.former = (state.offset, state.former) if same else (0.0, state.live or state.former)
-        for model in state.runs.keys() & self.runs.keys():
-            self.runs[model].restore(state.runs[model])
+        for model in state.runners.keys() & self.runners.keys():
+            self.runners[model].restore(state.runners[model])
 
     def shift(self, step: float) -> None:
         self.scanner.shift(step)
-        for run in self.runs.values():
+        for run in self.runners.values():
             run.trail.shift(step)
 
-    def _smoothed(self, estimate: Estimate, results: dict[str, Result]) -> Estimate:
+    def _smoothed(self, estimate: Estimate, results: dict[str, ModelResult]) -> Estimate:
         if estimate.value is None or estimate.lower is None or estimate.upper is None:
             self._offset = 0.0
             return estimate

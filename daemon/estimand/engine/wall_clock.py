@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Self
 
-from estimand.config.plant import Config
-from estimand.engine.lateness import Lateness
-from estimand.engine.plant import Plant
-from estimand.engine.scanner import Intake
+from estimand.config.root import Config
+from estimand.engine.clock_skew import ClockSkewEstimator
+from estimand.engine.scanner import SampleSink
+from estimand.engine.scheduler import Scheduler
 from estimand.engine.sensor import Scan, Sensor
-from estimand.engine.vocabulary import Estimate, Sample, Status
+from estimand.engine.types import Estimate, Sample, Status
 from estimand.times import scan_after, scan_at_or_before
 
 BRISK = 1.0  # seconds; scans this close together see a lost input as soon as a tick would
@@ -23,13 +23,13 @@ def _newest_scan(now: float, due: float, every: float) -> tuple[float, float, in
     return time, scan_after(time, every), round((time - due) / every)
 
 
-class WallClockPlant(Plant):
+class WallClockScheduler(Scheduler):
     def __init__(self, config: Config, sensors: Mapping[str, Sensor], now: float) -> None:
         super().__init__(config, sensors)
-        self._lateness: defaultdict[str, Lateness] = defaultdict(Lateness)
-        self._intakes: dict[str, list[Intake]] = {}
+        self._lateness: defaultdict[str, ClockSkewEstimator] = defaultdict(ClockSkewEstimator)
+        self._intakes: dict[str, list[SampleSink]] = {}
         for sensor in self.sensors.values():
-            for tag, intake in sensor.scanner.intakes.items():
+            for tag, intake in sensor.scanner.sinks.items():
                 self._intakes.setdefault(tag, []).append(intake)
         self._due = {name: scan_after(now, sensor.settings.every) for name, sensor in self.sensors.items()}
 
@@ -41,15 +41,15 @@ class WallClockPlant(Plant):
         return now
 
     def take(self, samples: Iterable[Sample], now: float) -> None:
-        for tag, value, stamp, vouched, retained in samples:
-            if vouched or value is None:
+        for tag, value, stamp, report_by_exception, retained in samples:
+            if report_by_exception or value is None:
                 taken = now
             elif stamp is None:
                 taken = 0.0 if retained else now
             else:
                 taken = self._lateness[tag].taken_at(stamp, now, retained)
             for intake in self._intakes.get(tag, ()):
-                intake.take(value, taken, vouched)
+                intake.take(value, taken, report_by_exception)
 
     def advance(self, now: float) -> Iterator[Scan]:
         for name, sensor in self.sensors.items():
@@ -76,13 +76,13 @@ class WallClockPlant(Plant):
             sensor.shift(step)
             self._due[name] = scan_after(now, sensor.settings.every)
 
-    def succeed(self, old: Self) -> None:
+    def take_over_from(self, old: Self) -> None:
         self._lateness = old._lateness
         for name, sensor in self.sensors.items():
             if name in old.sensors and old.sensors[name].settings.every == sensor.settings.every:
                 self._due[name], self.missed[name] = old._due[name], old.missed[name]
             if old.sensors.get(name) is not sensor:
-                for tag, intake in sensor.scanner.intakes.items():
+                for tag, intake in sensor.scanner.sinks.items():
                     if known := old._intakes.get(tag):
                         intake.take(*known[0].last())
 

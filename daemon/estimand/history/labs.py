@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from estimand.engine.vocabulary import Lab
+from estimand.engine.types import LabResult
 from estimand.errors import InputError
-from estimand.history.limits import counted_as, split_sign
+from estimand.history.detection_limits import counted_as, split_sign
 from estimand.history.notes import Notes, quoted
-from estimand.history.tables import Job, Track
+from estimand.history.tables import Job, TagRows
 from estimand.times import MICROSECONDS, format_time
 
 
 @dataclass(frozen=True)
 class LabFile:
-    labs: list[Lab]
+    labs: list[LabResult]
     """In the order of their reported times, so a revision follows what it revises."""
     assumed_delay: set[str]
     """The tags for which `lab_delay` stood in for a reported time."""
@@ -24,19 +24,19 @@ class LabFile:
 
 
 class _Row(NamedTuple):
-    lab: Lab
+    lab: LabResult
     assumed: bool
     source: str
     line: int
 
 
-def gather_labs(tracks: Iterable[Track], job: Job, delay: Callable[[str], float]) -> LabFile:
+def gather_labs(tracks: Iterable[TagRows], job: Job, delay: Callable[[str], float]) -> LabFile:
     rows = [row for track in tracks for row in _rows(track, job, delay(track.tag))]
     rows = list(_distinct(rows, job.notes))
     return LabFile([row.lab for row in rows], {row.lab.tag for row in rows if row.assumed}, job.notes.written())
 
 
-def _rows(track: Track, job: Job, delay: float) -> Iterator[_Row]:
+def _rows(track: TagRows, job: Job, delay: float) -> Iterator[_Row]:
     assert track.cells is not None
     reports = [math.nan] * len(track.times) if track.reported is None else track.reported.tolist()
     columns = track.lines.tolist(), track.times.tolist(), reports, track.values.tolist(), track.cells
@@ -53,7 +53,7 @@ def _rows(track: Track, job: Job, delay: float) -> Iterator[_Row]:
             )
         if assumed := math.isnan(reported):
             reported = round((sampled + delay) * MICROSECONDS) / MICROSECONDS
-        yield _Row(Lab(track.tag, sampled, reported, value), assumed, track.source, line)
+        yield _Row(LabResult(track.tag, sampled, reported, value), assumed, track.source, line)
 
 
 def _result(cell: str, number: float, below_limit: str) -> tuple[float | None, str]:
@@ -72,8 +72,8 @@ def _result(cell: str, number: float, below_limit: str) -> tuple[float | None, s
 def _distinct(rows: list[_Row], notes: Notes) -> Iterator[_Row]:
     """Drop a result that repeats the standing one; any other value is a revision."""
     stated = {row.lab._replace(reported=0) for row in rows if not row.assumed}
-    standing: dict[tuple[str, float], Lab] = {}
-    seen: set[Lab] = set()
+    standing: dict[tuple[str, float], LabResult] = {}
+    seen: set[LabResult] = set()
     for row in sorted(rows, key=lambda row: (row.lab.reported, row.lab.sampled, row.lab.tag)):
         lab = row.lab
         before = standing.get((lab.tag, lab.sampled))

@@ -10,7 +10,7 @@ from estimand.history.headings import END, OFFSET, QUALITY, REPORTED, SAMPLED, T
 from estimand.history.numbers import is_number
 from estimand.history.quality import is_verdict
 from estimand.history.sheets import Sheet
-from estimand.history.stamps import is_clock, is_stamp, states
+from estimand.history.timestamps import is_clock, is_stamp, states
 
 MIDNIGHT = re.compile(r"[T ]+(?:00?:00(?::00(?:\.0+)?)?|12:00(?::00)? AM)\s*$")
 

@@ -11,13 +11,13 @@ from estimand.errors import InputError
 from estimand.history.batch_ids import one_spelling
 from estimand.history.cells import Mask
 from estimand.history.series import Series
-from estimand.history.tables import Track
+from estimand.history.tables import TagRows
 from estimand.times import format_time
 
 ROUNDING = 1e-5  # two exports of one sample may differ in their sixth digit
 
 
-def merge(tracks: list[Track], keep: str | None) -> Series:
+def merge(tracks: list[TagRows], keep: str | None) -> Series:
     """Sort by time and keep one sample an instant; `keep` says which, where they differ."""
     times, values, lines = (np.concatenate([getattr(t, name) for t in tracks]) for name in ("times", "values", "lines"))
     if values.dtype == object:

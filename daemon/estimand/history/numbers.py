@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from estimand.engine.vocabulary import ABSURD
+from estimand.engine.types import ABSURD
 from estimand.errors import InputError
 from estimand.history.cells import Cells, Floats, Integers, Mask, by_shape, shape_of
 from estimand.history.notes import quoted

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from estimand.config.connections import Tag
 from estimand.config.files import Files
-from estimand.config.plant import Config
+from estimand.config.root import Config
 from estimand.errors import InputError, suggestion
 from estimand.history.cells import Names
 from estimand.history.labs import LabFile, gather_labs
 from estimand.history.merging import merge
 from estimand.history.series import History
-from estimand.history.tables import Job, Track, read_tracks
+from estimand.history.tables import Job, TagRows, read_tracks
 
 log = logging.getLogger(__name__)
 DEFAULTS = Files()
@@ -54,7 +54,7 @@ def read_tags(
 ) -> HistoryFile:
     """The given tags, or all that have samples, under their first spelling. `text_tags` are read as batch ids."""
     job = Job(Names(tags), settings, zone, text_tags)
-    tracks: dict[str, list[Track]] = {}
+    tracks: dict[str, list[TagRows]] = {}
     for path in paths:
         for track in read_tracks(path, job):
             if len(track.times):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from estimand.engine.vocabulary import Sample
+from estimand.engine.types import Sample
 
 
 @dataclass(frozen=True)

@@ -18,12 +18,12 @@ from python_calamine import CalamineError, CalamineWorkbook, CellError
 from estimand.errors import InputError
 from estimand.history.cells import Cells
 from estimand.history.headings import TIME
-from estimand.history.stamps import is_stamp
+from estimand.history.timestamps import is_stamp
 
 HEAD_ROWS = 300
 HEAD_BYTES = 1 << 20
 CHUNK_CELLS = 1 << 16
-MOST_COLUMNS = 16_384
+MAX_COLUMNS = 16_384
 SEPARATORS = "\t;|,"  # a tie goes to the earlier one, since a comma may be a decimal mark
 WESTERN = "cp1252"
 UNICODE = ("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32")
@@ -80,8 +80,8 @@ def _text(path: Path, start: bytes, code_page: str | None) -> Sheet:
     heads = {mark: list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in _separators(lines)}
     separator = max(heads, key=lambda mark: sum(map(_has_time, heads[mark])))
     width = max(map(len, heads[separator]), default=0) + 1  # one spare column shows a row that is too long
-    if width > MOST_COLUMNS + 1:
-        raise InputError(f"{path}: more than {MOST_COLUMNS} columns; export fewer tags a file")
+    if width > MAX_COLUMNS + 1:
+        raise InputError(f"{path}: more than {MAX_COLUMNS} columns; export fewer tags a file")
 
     def chunks() -> Iterator[list[Cells]]:
         try:

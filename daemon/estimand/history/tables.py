@@ -12,17 +12,17 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from estimand.config.files import Files
-from estimand.engine.vocabulary import batch_id
+from estimand.engine.types import batch_id
 from estimand.errors import InputError
 from estimand.history.cells import Cells, Floats, Integers, Mask, Names, filled, groups, tidy
+from estimand.history.detection_limits import split_sign
 from estimand.history.layout import Block, Layout, NoTableError, find_layout
-from estimand.history.limits import split_sign
 from estimand.history.notes import Notes, quoted
 from estimand.history.numbers import Notation, Numbers
 from estimand.history.quality import Quality, is_bad
 from estimand.history.sheets import Sheet, open_sheets
-from estimand.history.stamps import Calendar
-from estimand.history.timelines import Timeline, stamp_cells
+from estimand.history.time_columns import Timeline, stamp_cells
+from estimand.history.timestamps import Calendar
 
 MARKER = re.compile(r"\s*\$RT_\w+\$\s*")  # WinCC logs its own starts and stops among the tags
 
@@ -43,7 +43,7 @@ class Job:
     """The wanted tags that the files name, with or without values."""
 
 
-class Track(NamedTuple):
+class TagRows(NamedTuple):
     """Consecutive rows of one tag."""
 
     tag: str
@@ -65,7 +65,7 @@ class _Piece(NamedTuple):
     cells: Cells | None
 
 
-def read_tracks(path: Path, job: Job) -> Iterator[Track]:
+def read_tracks(path: Path, job: Job) -> Iterator[TagRows]:
     faults: list[tuple[str, NoTableError]] = []
     found = False
     for sheet in open_sheets(path, job.settings.encoding):
@@ -96,7 +96,7 @@ class _Table:
         # The first row with values but no time, by time column: a footer, unless more data follows.
         self._loose: dict[int, tuple[int, str]] = {}
 
-    def tracks(self) -> Iterator[Track]:
+    def tracks(self) -> Iterator[TagRows]:
         job, blocks = self._job, self._layout.blocks
         job.declared |= {column.tag for block in blocks for column in block.fields if column.tag}
         timelines = [
@@ -120,7 +120,7 @@ class _Table:
                 report = next(reports)[1] if reports else None
                 yield from (self._track(piece, lines, times, report) for piece in found.pop(0))
 
-    def _track(self, piece: _Piece, lines: Integers, times: Floats, reported: Floats | None) -> Track:
+    def _track(self, piece: _Piece, lines: Integers, times: Floats, reported: Floats | None) -> TagRows:
         values: NDArray[Any] = (
             self._notation.settle(piece.values, self._job.settings.decimal)
             if isinstance(piece.values, Numbers)
@@ -130,7 +130,7 @@ class _Table:
         rows = piece.rows[kept]
         cells = None if piece.cells is None else piece.cells[kept]
         report = None if reported is None else reported[rows]
-        return Track(piece.tag, self._source, lines[rows], times[rows], values[kept], cells, report)
+        return TagRows(piece.tag, self._source, lines[rows], times[rows], values[kept], cells, report)
 
     def _chunks(self) -> Iterator[tuple[Integers, list[Cells]]]:
         """The rows below the header, with their line numbers."""

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from estimand.history.cells import Integers, Mask, groups
-from estimand.history.stamps import DAY
+from estimand.history.timestamps import DAY
 from estimand.times import MICROSECONDS
 
 QUARTER = 900 * MICROSECONDS  # clocks change on the quarter hour

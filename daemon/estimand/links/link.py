@@ -11,27 +11,27 @@ from abc import ABC, abstractmethod
 from collections.abc import Coroutine
 from typing import Any
 
-from estimand.engine.vocabulary import Estimate, Sample
+from estimand.engine.types import Estimate, Sample
 from estimand.errors import InputError
-from estimand.links.courier import LabCourier
-from estimand.links.tally import Tally, printable
-from estimand.links.vocabulary import Listing, Probe, Receiver
-from estimand.links.wiring import Wiring
+from estimand.links.health import Tally, printable
+from estimand.links.lab_outbox import LabOutbox
+from estimand.links.spec import LinkSpec
+from estimand.links.types import Listing, Probe, Receiver
 
 FIRST_PAUSE = 0.25
-LONGEST_PAUSE = 2.0
+MAX_PAUSE = 2.0
 PAUSE_AFTER_REFUSAL = 10.0  # a wrong login, tried too often, locks the account
 STEADY = 10.0  # a session that lasted this long earns a quick retry
 
 
 class Link(ABC):
-    def __init__(self, wired: Wiring, dry_run: bool) -> None:
+    def __init__(self, wired: LinkSpec, dry_run: bool) -> None:
         self.name = wired.name
         self.wired = wired
         self.dry_run = dry_run
         self.tally = Tally(wired.name)
         self.health = self.tally.health
-        self.labs = LabCourier(wired, self.tally, dry_run)
+        self.labs = LabOutbox(wired, self.tally, dry_run)
         self._samples_at_loss = -1
 
     @abstractmethod
@@ -107,7 +107,7 @@ class Link(ABC):
                 await self.session(receiver)
             except Exception as error:
                 self.lose(receiver, error)
-                pause = FIRST_PAUSE if clock() - started > STEADY else min(2 * pause, LONGEST_PAUSE)
+                pause = FIRST_PAUSE if clock() - started > STEADY else min(2 * pause, MAX_PAUSE)
                 await asyncio.sleep(PAUSE_AFTER_REFUSAL if isinstance(error, InputError) else pause)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from estimand.config.connections import Connection
 from estimand.errors import InputError
 
-LARGEST_FILE = 1 << 20
+MAX_FILE = 1 << 20
 
 
 def secret_path(path: Path) -> Path:
@@ -28,7 +28,7 @@ def check_credential_names(connections: Iterable[Connection]) -> None:
 def read_file(path: Path, key: str) -> bytes:
     try:
         with path.open("rb") as file:
-            return file.read(LARGEST_FILE)
+            return file.read(MAX_FILE)
     except OSError as error:
         raise InputError(f"cannot read the {key} {path}: {error.strerror}") from None
 

@@ -4,11 +4,11 @@ import math
 import re
 from datetime import UTC, datetime, tzinfo
 
-from estimand.engine.vocabulary import batch_id
-from estimand.history.limits import counted_as, split_sign
+from estimand.engine.types import batch_id
+from estimand.history.detection_limits import counted_as, split_sign
 from estimand.times import parse_time
 
-LONGEST_TEXT = 200
+MAX_TEXT = 200
 LATEST = datetime(3000, 1, 1, tzinfo=UTC).timestamp()
 EARLIEST_COUNT = 1e8  # 1973; a smaller number is an uptime or a spreadsheet's day, not a Unix time
 
@@ -44,13 +44,13 @@ def as_batch_id(value: object) -> str | None:
         text = str(+value)
     else:
         return None
-    return batch_id(text) if len(text) <= LONGEST_TEXT and text.isprintable() else None
+    return batch_id(text) if len(text) <= MAX_TEXT and text.isprintable() else None
 
 
 def as_time(value: object, zone: tzinfo | None) -> float:
     """ISO 8601 text, or a count of seconds or milliseconds since 1970. Raises ValueError."""
     if isinstance(value, str):
-        seconds = parse_time(value[:LONGEST_TEXT], zone)
+        seconds = parse_time(value[:MAX_TEXT], zone)
     else:
         count = as_number(value) or 0
         seconds = count / 1000 if count > LATEST else count

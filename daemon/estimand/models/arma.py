@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from estimand.models.predictor import Array
+from estimand.models.basis import Array
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from estimand.models.predictor import Array, Indices
+from estimand.models.basis import Array, Indices
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimand.models.member import SURPRISE_LIMIT, Lapse, Member, Track, View
-from estimand.models.predictor import Array
+from estimand.models.basis import Array
+from estimand.models.member import SURPRISE_LIMIT, BasisOutput, KalmanState, Member, TimeSinceLab
 
 COVERAGE = 0.9
 NORMAL_QUANTILE = 1.6448536269514722
@@ -20,7 +20,7 @@ CALIBRATION_STEP = 0.08  # a lab outside the interval widens it by nine times wh
 SUSPECT = 6.0  # standard deviations, beyond which a lab waits for the next one to confirm it
 
 
-class Moment(NamedTuple):
+class ScanFeatures(NamedTuple):
     """All that a lab result needs to know of the scan at which it was sampled."""
 
     time: float
@@ -38,32 +38,32 @@ class Moment(NamedTuple):
         return struct.pack("5d", time, batch, age, doubtful, len(row)) + row.tobytes() + totals.tobytes()
 
     @classmethod
-    def unpack(cls, packed: bytes) -> "Moment":
+    def unpack(cls, packed: bytes) -> "ScanFeatures":
         flat = np.frombuffer(packed)
         time, batch, age, doubtful, width = flat[:5].tolist()
         return cls(time, batch, age, flat[5 : 5 + int(width)], flat[5 + int(width) :], bool(doubtful))
 
 
 @dataclass(frozen=True, eq=False)
-class Suspect:
-    moment: Moment
+class HeldOutlier:
+    moment: ScanFeatures
     value: float
     surprise: float
 
 
 @dataclass(frozen=True, eq=False)
-class Belief:
+class EnsembleState:
     """What the labs so far have taught."""
 
     time: float
     batch: float
-    tracks: tuple[Track, ...]
+    tracks: tuple[KalmanState, ...]
     errors: Array
     """Each member's discounted mean squared error, every lab scored before it was used."""
     stretch: float
     """The factor that makes the members' standard deviation give an honest interval."""
-    suspect: Suspect | None = None
-    fallback: "Belief | None" = None
+    suspect: HeldOutlier | None = None
+    fallback: "EnsembleState | None" = None
     """The belief from before a jump, or before surprises at doubtful inputs, until a sound lab decides between them."""
 
 
@@ -73,8 +73,8 @@ class Forecast(NamedTuple):
     uncorrected: float
 
 
-class Fold(NamedTuple):
-    belief: Belief
+class UpdateResult(NamedTuple):
+    belief: EnsembleState
     forecast: Forecast
     """Made without the lab."""
     confirmed: bool
@@ -111,16 +111,16 @@ class Ensemble:
         rates = [one.expand(row, age)[0] * (elapsed / one.rate_span) for one in self.members if one.rate_span]
         return totals + np.concatenate(rates)
 
-    def views(self, moment: Moment) -> list[View]:
+    def views(self, moment: ScanFeatures) -> list[BasisOutput]:
         row, age, totals = moment.row, moment.age, moment.totals
         return [member.view(row, age, totals[span]) for member, span in self._totals]
 
-    def lapse(self, belief: Belief, moment: Moment) -> Lapse:
+    def lapse(self, belief: EnsembleState, moment: ScanFeatures) -> TimeSinceLab:
         if self.restarts and moment.batch != belief.batch:
-            return Lapse(moment.age, True)
-        return Lapse(abs(moment.time - belief.time), False)
+            return TimeSinceLab(moment.age, True)
+        return TimeSinceLab(abs(moment.time - belief.time), False)
 
-    def shares(self, belief: Belief, since_lab: float) -> tuple[list[float], float]:
+    def shares(self, belief: EnsembleState, since_lab: float) -> tuple[list[float], float]:
         """The members' weights, and the stretch of the interval."""
         unaided = min(max((since_lab / self.usual_wait - 1) / 4, 0.0), 1.0)
         stretch = belief.stretch + unaided * (self.unaided_stretch - belief.stretch)
@@ -131,10 +131,12 @@ class Ensemble:
         total = sum(weights)
         return [weight / total for weight in weights], stretch
 
-    def forecast(self, belief: Belief, moment: Moment) -> Forecast:
+    def forecast(self, belief: EnsembleState, moment: ScanFeatures) -> Forecast:
         return self.weigh(belief, moment, self.views(moment))[0]
 
-    def weigh(self, belief: Belief, moment: Moment, views: list[View]) -> tuple[Forecast, list[float]]:
+    def weigh(
+        self, belief: EnsembleState, moment: ScanFeatures, views: list[BasisOutput]
+    ) -> tuple[Forecast, list[float]]:
         """The blend, and each member's own value."""
         lapse = self.lapse(belief, moment)
         shares, stretch = self.shares(belief, lapse.elapsed)
@@ -148,7 +150,7 @@ class Ensemble:
         variance = square - (value - means[0]) ** 2  # the members' own, and their disagreement
         return Forecast(value, max(stretch * math.sqrt(variance), self.least_deviation), uncorrected), means
 
-    def fold(self, belief: Belief, moment: Moment, value: float) -> Fold:
+    def fold(self, belief: EnsembleState, moment: ScanFeatures, value: float) -> UpdateResult:
         """Take a lab result, or hold it back as the belief's suspect."""
         views, undone_after = self.views(moment), math.inf
         forecast, means = self.weigh(belief, moment, views)
@@ -165,7 +167,7 @@ class Ensemble:
         if held and confirmed:
             belief = self._update(belief, held.moment, self.views(held.moment), held.value, jump=True)
         if surprise > SUSPECT and not confirmed:
-            belief = replace(belief, suspect=Suspect(moment, value, error))
+            belief = replace(belief, suspect=HeldOutlier(moment, value, error))
         else:
             belief = self._update(belief, moment, views, value, jump=False)
             squares = (value - np.array(means)) ** 2
@@ -176,9 +178,11 @@ class Ensemble:
             elif not moment.doubtful:
                 belief = replace(belief, fallback=None)
         stretch = belief.stretch * math.exp(CALIBRATION_STEP * ((surprise > NORMAL_QUANTILE) - (1 - COVERAGE)))
-        return Fold(replace(belief, stretch=max(stretch, 0.05)), given, confirmed, undone_after)
+        return UpdateResult(replace(belief, stretch=max(stretch, 0.05)), given, confirmed, undone_after)
 
-    def _update(self, belief: Belief, moment: Moment, views: list[View], value: float, *, jump: bool) -> Belief:
+    def _update(
+        self, belief: EnsembleState, moment: ScanFeatures, views: list[BasisOutput], value: float, *, jump: bool
+    ) -> EnsembleState:
         lapse = self.lapse(belief, moment)
         parts = zip(self.members, belief.tracks, views, strict=True)
         tracks = tuple(member.fold(track, view, lapse, value, belief.stretch, jump) for member, track, view in parts)

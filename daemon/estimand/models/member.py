@@ -14,22 +14,22 @@ from typing import NamedTuple
 import numpy as np
 
 from estimand.models.arma import Arma
-from estimand.models.local import LocalPredictor
-from estimand.models.predictor import Array, Basis, Indices
-from estimand.models.schedule import Schedule
+from estimand.models.basis import Array, Basis, Indices
+from estimand.models.local_pls import LocalPredictor
+from estimand.models.mode_map import ModeMap
 
 SURPRISE_LIMIT = 3.0  # standard deviations
 
 
 @dataclass(frozen=True, eq=False)
-class Track:
+class KalmanState:
     """The filter's state just after its last lab."""
 
     mean: Array
     covariance: Array
 
 
-class View(NamedTuple):
+class BasisOutput(NamedTuple):
     """What a member makes of one scan, whatever the labs say."""
 
     uncorrected: float
@@ -38,7 +38,7 @@ class View(NamedTuple):
     spread: float
 
 
-class Lapse(NamedTuple):
+class TimeSinceLab(NamedTuple):
     """The way from the last lab to a scan."""
 
     elapsed: float
@@ -50,7 +50,7 @@ class Lapse(NamedTuple):
 class Member:
     name: str
     features: Indices
-    schedule: Schedule
+    modes: ModeMap
     parts: tuple[Basis | LocalPredictor, ...]
     """One a mode. A local predictor counts as a basis of one column, its prediction."""
     weights: Array
@@ -82,7 +82,7 @@ class Member:
             columns, lost = _evaluate(self.parts[0], x)
             return columns, float(lost), self.spreads.item()
         columns, missed, spread = np.zeros(self.offsets[-1]), 0.0, 0.0
-        for mode, share in self.schedule.shares(age):
+        for mode, share in self.modes.shares(age):
             own, lost = _evaluate(self.parts[mode], x)
             columns[self.offsets[mode] : self.offsets[mode + 1]] = share * own
             missed += share * float(lost)
@@ -93,7 +93,7 @@ class Member:
         """`expand` for many rows of this member's own features."""
         shares = np.zeros((len(x), len(self.parts)))
         for row, age in enumerate(ages.tolist()):
-            for mode, share in self.schedule.shares(age):
+            for mode, share in self.modes.shares(age):
                 shares[row, mode] = share
         columns, missed = np.zeros((len(x), self.offsets[-1])), np.zeros(len(x))
         for mode, part in enumerate(self.parts):
@@ -103,19 +103,19 @@ class Member:
                 missed[rows] += shares[rows, mode] * lost
         return columns, missed, shares @ self.spreads
 
-    def view(self, row: Array, age: float, total: Array) -> View:
+    def view(self, row: Array, age: float, total: Array) -> BasisOutput:
         """`total` is the sum of `expand` over the batch so far; only a rate member has one."""
         columns, missed, spread = (np.append(total, 1.0), 0.0, 1.0) if self.rate_span else self.expand(row, age)
-        return View(float(columns.dot(self.weights)), columns, missed, spread)
+        return BasisOutput(float(columns.dot(self.weights)), columns, missed, spread)
 
-    def blank(self) -> Track:
+    def blank(self) -> KalmanState:
         """No lab yet, and no doubt about the weights."""
         size = self._split + self.adaptive * len(self.weights)
         covariance = np.zeros((size, size))
         covariance[1 : self._split, 1 : self._split] = self.residual.start()
-        return Track(np.zeros(size), covariance)
+        return KalmanState(np.zeros(size), covariance)
 
-    def forecast(self, track: Track, view: View, lapse: Lapse) -> tuple[float, float]:
+    def forecast(self, track: KalmanState, view: BasisOutput, lapse: TimeSinceLab) -> tuple[float, float]:
         """The mean and variance of a lab result."""
         # Moving the readout back in time is far cheaper than moving the covariance forward.
         spread, head, added = view.spread, [1.0], 0.0
@@ -136,7 +136,9 @@ class Member:
         doubt = abs(float(readout.dot(track.covariance).dot(readout)))  # rounding can take it just below zero
         return mean, doubt + spread * spread * added + self.noise(view, mean)
 
-    def fold(self, track: Track, view: View, lapse: Lapse, value: float, stretch: float, jump: bool) -> Track:
+    def fold(
+        self, track: KalmanState, view: BasisOutput, lapse: TimeSinceLab, value: float, stretch: float, jump: bool
+    ) -> KalmanState:
         """Take a lab result. `stretch` is how much larger errors run than the filter's own variance says."""
         split, move, added = self._split, *self.step(lapse)
         mean, covariance, residual = track.mean.copy(), track.covariance.copy(), slice(1, split)
@@ -158,11 +160,11 @@ class Member:
             surprise = min(max(surprise, -limit), limit)
         if self.bias_gain:
             mean[0] += self.bias_gain * surprise
-            return Track(mean, covariance)
+            return KalmanState(mean, covariance)
         covariance -= np.outer(reach, reach) / variance
-        return Track(mean + reach * (surprise / variance), covariance)
+        return KalmanState(mean + reach * (surprise / variance), covariance)
 
-    def noise(self, view: View, level: float) -> float:
+    def noise(self, view: BasisOutput, level: float) -> float:
         # A frozen member's residual was fitted to held-out errors, which hold what its basis misses.
         return (
             view.spread**2 * self.residual.noise
@@ -170,7 +172,7 @@ class Member:
             + self.relative_noise * (level - self.zero) ** 2
         )
 
-    def step(self, lapse: Lapse) -> tuple[Array, Array]:
+    def step(self, lapse: TimeSinceLab) -> tuple[Array, Array]:
         move, added = self.residual.step(lapse.elapsed)
         if lapse.new_batch:
             return np.zeros_like(move), move @ self.residual.start() @ move.T + added

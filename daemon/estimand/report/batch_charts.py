@@ -9,16 +9,16 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from estimand.engine.correction import Verdict
+from estimand.engine.lab_matching import pair
 from estimand.engine.model import Model
-from estimand.models.estimator import evenly
-from estimand.models.predictor import Array, Indices
+from estimand.estimators.base import evenly
+from estimand.models.basis import Array, Indices
+from estimand.offline.replay import Trace
 from estimand.report import figures
 from estimand.report.figures import BLUE, GREY, INK, chart, dots
-from estimand.training.fitting import Fit
-from estimand.training.replaying import Trace
-from estimand.training.study import pair
+from estimand.training.fit import Fit
 
-MOST_BATCHES, MOST_POINTS, MOST_INPUTS = 40, 300, 5
+MAX_BATCHES, MAX_POINTS, MAX_INPUTS = 40, 300, 5
 AGES = 20  # at which a replay's final quality is scored
 
 Narrowing = Sequence[tuple[float, float, float]]
@@ -28,7 +28,7 @@ Narrowing = Sequence[tuple[float, float, float]]
 def fitted_batches(fit: Fit) -> Figure:
     """The labs, and the inputs that move the estimate most."""
     study, model = fit.study, fit.model
-    scans, columns = study.scans, np.argsort(-model.gains, kind="stable")[: MOST_INPUTS + model.final].tolist()
+    scans, columns = study.scans, np.argsort(-model.gains, kind="stable")[: MAX_INPUTS + model.final].tolist()
     count = len(columns) + (not model.final)
     rows = -(-count // 3)
     figure = figures.canvas(0.4 + 2.1 * rows)
@@ -96,7 +96,7 @@ def _paired_labs(trace: Trace) -> tuple[Indices, Array]:
     valid = np.isfinite(trace.column("value"))
     labs = [one.lab for _, one in sorted(trace.outcomes.items()) if one.verdict is Verdict.USED]
     sampled = np.array([lab.sampled for lab in labs])
-    at = pair(trace.column("time")[valid], trace.column("age")[valid], sampled, trace.model.reach)
+    at = pair(trace.column("time")[valid], trace.column("age")[valid], sampled, trace.model.lab_window)
     return at[at >= 0], np.array([lab.value for lab in labs], dtype=np.float64)[at >= 0]
 
 
@@ -106,7 +106,7 @@ def _batches(serials: Array) -> list[Indices]:
 
 def _trajectories(axes: Axes, serials: Array, ages: Array, values: Array) -> None:
     batches = _batches(serials)
-    shown = [batches[one][evenly(len(batches[one]), MOST_POINTS)] for one in evenly(len(batches), MOST_BATCHES)]
+    shown = [batches[one][evenly(len(batches[one]), MAX_POINTS)] for one in evenly(len(batches), MAX_BATCHES)]
     lines = [np.column_stack([ages[rows], values[rows]]) for rows in shown]
     alpha = 0.8 if len(lines) < 8 else 0.4
     axes.add_collection(LineCollection(lines, colors=BLUE, linewidths=0.7, alpha=alpha, rasterized=True))
@@ -114,7 +114,7 @@ def _trajectories(axes: Axes, serials: Array, ages: Array, values: Array) -> Non
 
 
 def _modes(axes: Axes, model: Model, longest: float, seconds: float) -> None:
-    edges = np.array([0.0, *model.schedule.boundaries, longest]) / seconds
+    edges = np.array([0.0, *model.modes.boundaries, longest]) / seconds
     axes.set_xlim(0, edges[-1])
     axes.grid(False, axis="x")
     if len(edges) > 2:

@@ -14,13 +14,13 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
-from estimand.models.predictor import Array
+from estimand.models.basis import Array
 from estimand.times import UNITS
 
 INK, GREY, FAINT, RULE = "#1c2530", "#667180", "#aab2bd", "#e6e9ed"
 BLUE, BAND, GREEN, AMBER, RED = "#1f5fa8", "#c5d9ef", "#3c8a5a", "#d98e04", "#b3372c"
 WIDTH = 9.6  # inches; about the page's column at 96 dots each
-MOST_VECTORS = 400  # more marks than this are smaller as a bitmap
+MAX_VECTORS = 400  # more marks than this are smaller as a bitmap
 
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a tag may hold a $
@@ -88,7 +88,7 @@ def dots(axes: Axes, x: Array, y: Array, colour: str = INK, name: str = "", **st
     if len(x):
         size = 4.5 if len(x) < 100 else 3.2 if len(x) < 1000 else 2.0
         style = {"marker": "o", "markersize": size, "markeredgewidth": 0, "zorder": 3, **style}
-        axes.plot(x, y, linestyle="none", color=colour, label=name, rasterized=len(x) > MOST_VECTORS, **style)
+        axes.plot(x, y, linestyle="none", color=colour, label=name, rasterized=len(x) > MAX_VECTORS, **style)
 
 
 def days(times: Array) -> Array:

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from estimand.models.predictor import Array
+from estimand.models.basis import Array
+from estimand.offline.scorecard import Scorecard
 from estimand.report import figures
-from estimand.training.scorecard import Scorecard
 
 
-class Score(NamedTuple):
+class ScoreRow(NamedTuple):
     """NaN where a figure does not apply."""
 
     method: str
@@ -20,12 +20,12 @@ class Score(NamedTuple):
     coverage: float
 
 
-def scores(card: Scorecard, *, batches: bool) -> list[Score]:
+def scores(card: Scorecard, *, batches: bool) -> list[ScoreRow]:
     """The sensor, the last lab and the linear model; none without labs."""
     if not len(card):
         return []
     return [
-        Score(
+        ScoreRow(
             method,
             card.rmse(values),
             *card.relative_errors(values),

@@ -10,14 +10,14 @@ from markupsafe import Markup
 
 from estimand.engine.correction import Verdict
 from estimand.engine.model import Model
-from estimand.engine.vocabulary import Lab
+from estimand.engine.types import LabResult
+from estimand.offline.replay import REASONS, Trace
+from estimand.offline.scorecard import Scorecard
 from estimand.report import batch_charts, time_charts
 from estimand.report.page import render
-from estimand.report.scores import Score, parity, scores
-from estimand.training.fitting import Fit
-from estimand.training.replaying import REASONS, Trace
-from estimand.training.scorecard import Scorecard
-from estimand.training.verdict import Judgement, judge
+from estimand.report.scores import ScoreRow, parity, scores
+from estimand.report.summary import Rating, rate
+from estimand.training.fit import Fit
 
 NEGLIGIBLE = 0.02  # of the greatest influence
 ONE_SIGN = 0.5  # the mean gain over its root mean square; below this, the sign depends on the operating point
@@ -35,9 +35,9 @@ class Part(NamedTuple):
     """Rendered at once, so that a fleet's fits need not stay in memory."""
 
     name: str
-    judgement: Judgement
+    judgement: Rating
     labs: int
-    scores: list[Score]
+    scores: list[ScoreRow]
     html: Markup
 
 
@@ -91,7 +91,7 @@ def replay_part(name: str, trace: Trace, lines: Sequence[str]) -> Part:
 
 
 def failed_part(name: str, words: str, why: str) -> Part:
-    judgement = Judgement("poor", words)
+    judgement = Rating("poor", words)
     return Part(name, judgement, 0, [], render("sensor.html", name=name, judgement=judgement, lines=[why], model=None))
 
 
@@ -123,7 +123,7 @@ def inputs(fit: Fit) -> list[Input]:
 
 def _part(template: str, name: str, model: Model, card: Scorecard, lines: Sequence[str], **own: object) -> Part:
     batches = model.ensemble.restarts
-    judgement, table = judge(card, batches=batches), scores(card, batches=batches)
+    judgement, table = rate(card, batches=batches), scores(card, batches=batches)
     plot = len(card) and parity(card, model.lab, batches=batches)
     shared = {
         "name": name,
@@ -140,8 +140,8 @@ def _influences(model: Model) -> dict[str, float]:
     return dict(zip(model.inputs, (model.gains / (model.gains.max() or 1.0)).tolist(), strict=True))
 
 
-def _by_reason(left_out: Sequence[tuple[Lab, str]]) -> dict[str, list[Lab]]:
-    groups: dict[str, list[Lab]] = {}
+def _by_reason(left_out: Sequence[tuple[LabResult, str]]) -> dict[str, list[LabResult]]:
+    groups: dict[str, list[LabResult]] = {}
     for lab, why in left_out:
         groups.setdefault(why, []).append(lab)
     return groups

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from estimand.models.predictor import Array, Indices
+from estimand.models.basis import Array, Indices
 
 COLUMNS = 800
 

@@ -5,15 +5,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from estimand.engine.correction import Verdict
-from estimand.engine.vocabulary import Lab, Reason, Status
-from estimand.models.predictor import Array
+from estimand.engine.types import LabResult, Reason, Status
+from estimand.models.basis import Array
+from estimand.offline.replay import REASONS, Trace
 from estimand.report import figures
 from estimand.report.figures import AMBER, BAND, BLUE, FAINT, GREEN, GREY, INK, RED, chart, days, dots
 from estimand.report.thinning import COLUMNS, Curve, stretches, thinned
-from estimand.training.fitting import Fit
-from estimand.training.replaying import REASONS, Trace
+from estimand.training.fit import Fit
 
-MOST_BATCH_NAMES = 16
+MAX_BATCH_NAMES = 16
 COLOURS = {"good": GREEN, "uncertain": AMBER, "bad": RED, "no batch": FAINT}
 
 
@@ -50,7 +50,7 @@ def held_out(fit: Fit) -> Figure:
 def replayed(trace: Trace) -> Figure:
     """Every scan, and below it the status."""
     model, times, figure = trace.model, trace.column("time"), figures.canvas(4.3)
-    every = model.recipe.every
+    every = model.features.every
     top, bottom = figure.subplots(2, sharex=True, height_ratios=(5, 1))
     _estimate(top, thinned(Curve(times, *map(trace.column, ("value", "lower", "upper"))), every))
     used = [one.lab for one in trace.outcomes.values() if one.verdict is Verdict.USED and one.lab.sampled >= times[0]]
@@ -86,7 +86,7 @@ def _estimate(axes: Axes, curve: Curve, *, line: bool = True) -> None:
         axes.vlines(x[alone], *ends, color=BAND, linewidth=4.5, zorder=1, label="90% interval" * (not joined))
 
 
-def _strays(axes: Axes, labs: list[Lab], name: str) -> None:
+def _strays(axes: Axes, labs: list[LabResult], name: str) -> None:
     """A wild result must not flatten the rest, so it sits on the edge."""
     (first, last), (low, high) = axes.get_xlim(), axes.get_ylim()
     axes.set(xlim=(first, last), ylim=(low, high))
@@ -99,7 +99,7 @@ def _strays(axes: Axes, labs: list[Lab], name: str) -> None:
 def _batch_names(axes: Axes, trace: Trace) -> None:
     valid = np.isfinite(trace.column("value"))
     serials, starts = np.unique(trace.column("serial")[valid], return_index=True)
-    if 0 < len(serials) <= MOST_BATCH_NAMES:
+    if 0 < len(serials) <= MAX_BATCH_NAMES:
         above = axes.secondary_xaxis("top")
         names = [figures.label(trace.batches[serial], 110 // len(serials)) for serial in serials.tolist()]
         above.set_xticks(days(trace.column("time")[valid][starts]), names, ha="left", fontsize=8)

@@ -3,7 +3,7 @@
 import time
 from functools import partial
 
-LEAST_STEP = 0.25
+MIN_STEP = 0.25
 
 # Time spent suspended has really passed, so it must count as uptime and not as a step.
 uptime = partial(time.clock_gettime, time.CLOCK_BOOTTIME) if hasattr(time, "CLOCK_BOOTTIME") else time.monotonic
@@ -19,7 +19,7 @@ class Clock:
 
     def step(self) -> float:
         """Follow the system's clock; gives the step that it has taken, or 0."""
-        if abs(step := _offset() - self._offset) < LEAST_STEP:
+        if abs(step := _offset() - self._offset) < MIN_STEP:
             return 0.0
         self._offset += step
         self.steps += 1

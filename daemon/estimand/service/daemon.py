@@ -10,20 +10,20 @@ from itertools import islice
 
 from prometheus_client import Histogram
 
-from estimand.config.plant import Config
-from estimand.engine.data_clock import DataClockPlant
+from estimand.config.root import Config
+from estimand.engine.data_clock import DataClockScheduler
 from estimand.engine.sensor import Sensor
-from estimand.engine.vocabulary import Estimate, Reason, Sample
-from estimand.engine.wall_clock import WallClockPlant
+from estimand.engine.types import Estimate, Reason, Sample
+from estimand.engine.wall_clock import WallClockScheduler
+from estimand.links.health import Tally
 from estimand.links.link import Link
-from estimand.links.tally import Tally
-from estimand.links.vocabulary import LabMessage
-from estimand.service import roster
+from estimand.links.types import LabMessage
+from estimand.service import sensor_loader
 from estimand.service.clock import Clock
-from estimand.service.lab_desk import LabDesk
-from estimand.service.post import Post
-from estimand.service.recorder import Recorder
-from estimand.service.switchboard import Switchboard
+from estimand.service.lab_intake import LabIntake
+from estimand.service.link_manager import LinkManager
+from estimand.service.sensor_runtime import SensorRuntime
+from estimand.service.store_writer import StoreWriter
 from estimand.service.systemd import notify
 from estimand.store.audit import Event
 from estimand.times import format_duration, format_time
@@ -31,8 +31,8 @@ from estimand.times import format_duration, format_time
 TICK = 1.0
 STALLED = 10.0
 SAVE_EVERY = 5.0
-MOST_SAVES = 50  # sensors in a tick
-MOST_AT_ONCE = 1000  # scans
+MAX_SAVES = 50  # sensors in a tick
+MAX_AT_ONCE = 1000  # scans
 COLLECT_EVERY = 30  # ticks; the collector counts objects, and a failed TLS connection leaves a megabyte in a few
 LATENCIES = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0)
 
@@ -41,10 +41,14 @@ log = logging.getLogger(__name__)
 
 class Daemon:
     def __init__(
-        self, config: Config, found: Mapping[str, roster.Found], links: dict[str, Link], recorder: Recorder
+        self,
+        config: Config,
+        found: Mapping[str, sensor_loader.StoredSensor],
+        links: dict[str, Link],
+        recorder: StoreWriter,
     ) -> None:
         self.config, self.recorder, self.clock = config, recorder, Clock()
-        self.posts: dict[str, Post] = {}
+        self.posts: dict[str, SensorRuntime] = {}
         self.ticks = 0
         self.ticked = asyncio.Event()
         self.reload_fault, self.loaded_at = "", self.clock.now()
@@ -59,9 +63,9 @@ class Daemon:
         self._work, self._ended = asyncio.Event(), self._loop.create_future()
         self._jobs: set[asyncio.Future[None]] = set()
         self._ticked_at = -math.inf
-        self.plant = self._make_plant({name: roster.build(config, name, one) for name, one in found.items()})
-        self.desk = LabDesk(config, self.plant, recorder, self.clock, self._work.set)
-        self.board = Switchboard(self, links)
+        self.plant = self._make_plant({name: sensor_loader.build(config, name, one) for name, one in found.items()})
+        self.desk = LabIntake(config, self.plant, recorder, self.clock, self._work.set)
+        self.board = LinkManager(self, links)
         self._post(found)
 
     @property
@@ -113,26 +117,26 @@ class Daemon:
                 self._tick()
                 next_tick = max(next_tick + TICK, now + TICK / 2)
             wake_at = next_tick
-            if isinstance(self.plant, WallClockPlant):
+            if isinstance(self.plant, WallClockScheduler):
                 wake_at = min(wake_at, self._loop.time() + self.plant.next_scan - self.clock.now())
             alarm = self._loop.call_at(wake_at, self._work.set)
             await self._work.wait()
             alarm.cancel()
         self._ended.result()
 
-    def reconfigure(self, config: Config, found: Mapping[str, roster.Found]) -> None:
+    def reconfigure(self, config: Config, found: Mapping[str, sensor_loader.StoredSensor]) -> None:
         """`found` has the sensors that are new or changed; the others go on as they are."""
         old, found = self.plant, dict(found)
         for name in found.keys() & self.posts.keys():
-            found[name] = roster.carried_over(found[name], old.sensors[name], self.posts[name].time(self.wall))
-        built = {name: roster.build(config, name, one) for name, one in found.items()}
+            found[name] = sensor_loader.carried_over(found[name], old.sensors[name], self.posts[name].time(self.wall))
+        built = {name: sensor_loader.build(config, name, one) for name, one in found.items()}
         for name in built.keys() & old.sensors.keys():
             built[name].estimate = old.sensors[name].estimate
         for name in self.posts.keys() - config.sensors.keys():
             self.posts[name].save(self.wall)
         self.config = self.desk.config = config
         self.plant = self.desk.plant = self._make_plant(old.sensors | built)
-        self.plant.succeed(old)  # type: ignore[arg-type]  # a reload cannot change the kind of clock
+        self.plant.take_over_from(old)  # type: ignore[arg-type]  # a reload cannot change the kind of clock
         self._post(found)
         self._work.set()
 
@@ -147,17 +151,17 @@ class Daemon:
             if last := post.sensor.estimate:
                 post.downgraded(Estimate(last.time if self._follows_data else now, name, Reason.STOPPED))
 
-    def _make_plant(self, sensors: Mapping[str, Sensor]) -> WallClockPlant | DataClockPlant:
+    def _make_plant(self, sensors: Mapping[str, Sensor]) -> WallClockScheduler | DataClockScheduler:
         self._follows_data = self.config.clock == "data"
         if self._follows_data:
-            return DataClockPlant(self.config, sensors)
-        return WallClockPlant(self.config, sensors, self.clock.now())
+            return DataClockScheduler(self.config, sensors)
+        return WallClockScheduler(self.config, sensors, self.clock.now())
 
-    def _post(self, found: Mapping[str, roster.Found]) -> None:
+    def _post(self, found: Mapping[str, sensor_loader.StoredSensor]) -> None:
         posts = dict(self.posts)
         for name, one in found.items():
             sensor = self.plant.sensors[name]
-            posts[name] = Post(sensor, one.fault, self.recorder, self._tally)
+            posts[name] = SensorRuntime(sensor, one.fault, self.recorder, self._tally)
             if sensor.live:
                 self.desk.enrol(sensor.live, afresh=one.correction is None)
                 self.audit("model_live", name, sensor.live.model.id)
@@ -168,7 +172,7 @@ class Daemon:
     def _scan(self) -> None:
         due = self.plant.advance(self.clock.now())
         # One step for many sensors, and then the next, keeps each step's code in the processor's cache.
-        while scans := list(islice(due, MOST_AT_ONCE)):
+        while scans := list(islice(due, MAX_AT_ONCE)):
             for scan in scans:
                 self.board.write(scan.estimate)
             now = self.clock.now()
@@ -183,7 +187,7 @@ class Daemon:
         for estimate in self.plant.tick(self.clock.now()):
             self.board.write(estimate)
             self.posts[estimate.sensor].downgraded(estimate)
-        if isinstance(self.plant, DataClockPlant) and (sample := self.plant.outrun):
+        if isinstance(self.plant, DataClockScheduler) and (sample := self.plant.outrun):
             self.plant.outrun = None
             self._tally.say(
                 "stamps",
@@ -192,7 +196,7 @@ class Daemon:
             )
         self.board.beat(self.ticks)
         notify("WATCHDOG=1")
-        for post in sorted(self.posts.values(), key=lambda post: post.saved_at)[:MOST_SAVES]:
+        for post in sorted(self.posts.values(), key=lambda post: post.saved_at)[:MAX_SAVES]:
             if now - post.saved_at >= SAVE_EVERY:
                 post.saved_at = now
                 post.save(self.wall)
@@ -201,7 +205,7 @@ class Daemon:
         self.ticked.set()
 
     def _follow_clock(self) -> None:
-        if (step := self.clock.step()) and isinstance(self.plant, WallClockPlant):
+        if (step := self.clock.step()) and isinstance(self.plant, WallClockScheduler):
             self.plant.shift(step, self.clock.now())
             self.save_all()
             way = "on" if step > 0 else "back"

@@ -10,12 +10,12 @@ from importlib.metadata import version
 from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics, generate_latest
 
 from estimand.engine.correction import Verdict
-from estimand.engine.model_run import ModelRun
-from estimand.engine.scores import WINDOW, score
-from estimand.engine.vocabulary import Estimate, Reason, Status
+from estimand.engine.model_runner import ModelRunner
+from estimand.engine.online_scores import WINDOW, score
+from estimand.engine.types import Estimate, Reason, Status
 from estimand.service.daemon import Daemon
 from estimand.service.exposition import Point, exposition, label
-from estimand.service.post import Post
+from estimand.service.sensor_runtime import SensorRuntime
 
 STATUS_CODES = {Status.BAD: 0, Status.UNCERTAIN: 1, Status.GOOD: 2}
 HELP = {
@@ -68,7 +68,7 @@ HELP = {
 }
 
 
-class Metrics:
+class MetricsPage:
     def __init__(self, daemon: Daemon, *, dry_run: bool) -> None:
         self._daemon = daemon
         build = {"clock": daemon.config.clock, "dry_run": str(dry_run).lower(), "version": version("estimand")}
@@ -113,7 +113,7 @@ class Metrics:
         yield "build_info", self._build, 1
 
 
-def _sensor_points(post: Post) -> Iterator[Point]:
+def _sensor_points(post: SensorRuntime) -> Iterator[Point]:
     sensor, scan, run = post.sensor, post.scan, post.sensor.live
     labels = label("sensor", sensor.name)
     estimate = sensor.estimate or Estimate(0.0, sensor.name, Reason.STOPPED if run else Reason.NO_MODEL)
@@ -130,9 +130,9 @@ def _sensor_points(post: Post) -> Iterator[Point]:
     for verdict, count in {Verdict.USED: 0, Verdict.HELD: 0, **post.verdicts}.items():
         yield "lab_verdicts_total", f"{labels},{label('verdict', verdict.value)}", count
     if scan:
-        phase = scan.reading.phase
+        phase = scan.reading.batch
         yield "scan_timestamp_seconds", labels, scan.reading.time
-        yield "batch_age_seconds", labels, phase.age if phase.batch and phase.reason.status is not Status.BAD else None
+        yield "batch_age_seconds", labels, phase.age if phase.id and phase.reason.status is not Status.BAD else None
         for tag, health in zip(sensor.settings.inputs, scan.reading.health, strict=True):
             yield "input_health", f"{label('input', tag)},{labels}", health
     if run:
@@ -145,11 +145,11 @@ def _sensor_points(post: Post) -> Iterator[Point]:
             if value is not None and plain is not None:
                 yield "correction", labels, value - plain
                 if not scale.log or min(value, plain) > 0:
-                    yield "correction_ratio", labels, scale.inward(value) - scale.inward(plain)
+                    yield "correction_ratio", labels, scale.transform(value) - scale.transform(plain)
 
 
-def _lab_points(run: ModelRun, labels: str) -> Iterator[Point]:
-    entries = run.correction.state.entries
+def _lab_points(run: ModelRunner, labels: str) -> Iterator[Point]:
+    entries = run.corrector.state.entries
     if entries:
         yield "lab_value", labels, entries[-1].lab.value
         yield "lab_timestamp_seconds", labels, entries[-1].lab.sampled

@@ -1,6 +1,6 @@
 """Trees of dataclasses and arrays as JSON and raw numbers, never a pickle.
 
-The type hints are the format: to rename, add or remove a stored field is to make a new format version.
+`stored_names.py` says what each type and field is called on disk, and the type hints say how to read it back.
 """
 
 import dataclasses
@@ -13,6 +13,8 @@ from functools import cache
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 import numpy as np
+
+from estimand.store.stored_names import STORED_TYPES
 
 T = TypeVar("T")
 LENGTH = struct.Struct("<I")
@@ -35,8 +37,9 @@ def _encode(part: Any, numbers: bytearray) -> Any:
         numbers.extend(part.astype(KINDS[part.dtype.kind], copy=False).tobytes())
         return {"array": part.dtype.kind, "shape": part.shape, "at": at}
     if dataclasses.is_dataclass(part) or hasattr(part, "_fields"):
-        kind: type = type(part)
-        return {"type": kind.__name__} | {name: _encode(getattr(part, name), numbers) for name in _fields(kind)}
+        stored = STORED_TYPES[type(part).__name__]
+        fields = {name: _encode(getattr(part, attribute), numbers) for name, attribute in stored.fields.items()}
+        return {"type": stored.name} | fields
     if isinstance(part, dict):
         return {key: _encode(item, numbers) for key, item in part.items()}
     return [_encode(item, numbers) for item in part] if isinstance(part, tuple | list) else part
@@ -50,21 +53,31 @@ def decode(kind: type[T], data: Any, numbers: bytes) -> T:
 def _decode(hint: Any, part: Any, numbers: bytes) -> Any:
     origin, inner = get_origin(hint), get_args(hint)
     if origin in (Union, types.UnionType):
-        named = [one for one in inner if isinstance(part, dict) and part.get("type") == one.__name__]
-        return None if part is None else _decode((named or inner)[0], part, numbers)
+        return None if part is None else _decode(_alternative(inner, part), part, numbers)
     if origin is np.ndarray:
         flat = np.frombuffer(numbers, KINDS[part["array"]], math.prod(part["shape"]), part["at"])
         return flat.reshape(part["shape"]).copy()
     if origin is dict:
         return {key: _decode(inner[1], item, numbers) for key, item in part.items()}
     if origin in (tuple, list):
-        hints = inner[:1] * len(part) if origin is list or inner[-1] is ... else inner
-        return origin(_decode(one, item, numbers) for one, item in zip(hints, part, strict=True))
+        each = inner[:1] * len(part) if origin is list or inner[-1] is ... else inner
+        return origin(_decode(one, item, numbers) for one, item in zip(each, part, strict=True))
     if origin is Literal:
         return part
     if hint in (float, int, bool, str) or issubclass(hint, Enum):
         return hint(part)
-    return hint(**{name: _decode(one, part[name], numbers) for name, one in _fields(hint).items()})
+    fields, hints = STORED_TYPES[hint.__name__].fields, _field_hints(hint)
+    return hint(**{attribute: _decode(hints[attribute], part[name], numbers) for name, attribute in fields.items()})
+
+
+def _alternative(hints: tuple[Any, ...], part: Any) -> Any:
+    """Of a union's types, the one that `part` names; or else the first."""
+    if isinstance(part, dict):
+        for hint in hints:
+            stored = STORED_TYPES.get(hint.__name__)
+            if stored and stored.name == part.get("type"):
+                return hint
+    return hints[0]
 
 
 def pack(value: object) -> bytes:
@@ -79,5 +92,5 @@ def unpack(kind: type[T], packed: bytes) -> T:
 
 
 @cache
-def _fields(kind: type) -> dict[str, Any]:
+def _field_hints(kind: type) -> dict[str, Any]:
     return get_type_hints(kind)

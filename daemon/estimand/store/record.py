@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from estimand.engine.batch_clock import Phase
+from estimand.engine.batch_tracking import BatchContext
 from estimand.engine.scanner import Reading
 from estimand.engine.sensor import Scan
-from estimand.engine.vocabulary import Estimate, Reason
+from estimand.engine.types import Estimate, Reason
 from estimand.errors import InputError
-from estimand.models.ensemble import Moment
+from estimand.models.ensemble import ScanFeatures
 from estimand.store.database import explained, open_database, transaction
 from estimand.store.lock import is_held
 
@@ -44,49 +44,49 @@ OF_SENSOR = "series IN (SELECT id FROM series WHERE sensor = ?)"
 ORPHANS = "DELETE FROM moments WHERE time < (SELECT coalesce(min(time), 1e300) FROM scans)"
 
 
-class Series(NamedTuple):
+class SeriesKey(NamedTuple):
     sensor: str
     inputs: tuple[str, ...]
     every: float
 
 
-class Row(NamedTuple):
+class ScanRow(NamedTuple):
     """A scan, ready to be written."""
 
     time: float
-    series: Series
+    series: SeriesKey
     rest: tuple[Any, ...]
 
     @classmethod
-    def of_scan(cls, series: Series, scan: Scan) -> "Row":
-        reading, phase, models = scan.reading, scan.reading.phase, b""
+    def of_scan(cls, series: SeriesKey, scan: Scan) -> "ScanRow":
+        reading, phase, models = scan.reading, scan.reading.batch, b""
         for model, (estimate, moment, _) in scan.results.items():
             if estimate.value is not None:
                 name, packed = model.encode(), moment.pack() if moment else b""
                 head = MODEL_HEAD.pack(estimate.value, estimate.lower, estimate.upper, len(name), len(packed))
                 models += head + name + packed
         taken = struct.pack(f"<{len(reading.taken)}d", *reading.taken)
-        read = (str(phase.reason), phase.serial, phase.age, reading.values.tobytes(), reading.health, taken)
+        read = (str(phase.reason), phase.key, phase.age, reading.values.tobytes(), reading.health, taken)
         return cls(reading.time, series, (*_columns(scan.estimate), scan.offset, *read, models))
 
     @classmethod
-    def of_change(cls, series: Series, estimate: Estimate) -> "Row":
+    def of_change(cls, series: SeriesKey, estimate: Estimate) -> "ScanRow":
         return cls(estimate.time, series, (*_columns(estimate), *[None] * 8))
 
-    def moment(self, model: str) -> Moment | None:
+    def moment(self, model: str) -> ScanFeatures | None:
         return _moment(self.rest[-1], model)
 
 
-class Opinion(NamedTuple):
+class ModelEstimate(NamedTuple):
     """One model's own estimate at a scan."""
 
     value: float
     lower: float
     upper: float
-    moment: Moment | None
+    moment: ScanFeatures | None
 
 
-class Recorded(NamedTuple):
+class RecordedScan(NamedTuple):
     estimate: Estimate
     inputs: tuple[str, ...]
     """The names of the reading's values."""
@@ -94,7 +94,7 @@ class Recorded(NamedTuple):
     reading: Reading | None
     """None for a change of status between scans."""
     offset: float
-    opinions: dict[str, Opinion]
+    opinions: dict[str, ModelEstimate]
     """By model id: the live model and the shadows, where they had a value."""
 
 
@@ -102,12 +102,12 @@ class Record:
     def __init__(self, folder: Path) -> None:
         self.path = folder / FILE
         self._db = open_database(self.path, SCHEMA, FORMAT)
-        self._series: dict[Series, int] = {}
+        self._series: dict[SeriesKey, int] = {}
 
     def close(self) -> None:
         self._db.close()
 
-    def append(self, rows: Sequence[Row]) -> None:
+    def append(self, rows: Sequence[ScanRow]) -> None:
         if new := {row.series for row in rows} - self._series.keys():
             with transaction(self._db):
                 found = {series: self._register(series) for series in new}
@@ -122,7 +122,7 @@ class Record:
                 else:
                     self._db.executemany(_insert(1), zip(*[values] * COLUMNS, strict=True))
 
-    def recall(self, sensor: str, model: str, time: float, within: float) -> Moment | None:
+    def recall(self, sensor: str, model: str, time: float, within: float) -> ScanFeatures | None:
         """The model's last moment at or before `time`, and at most `within` before it."""
         query = f"SELECT models FROM scans WHERE time BETWEEN ? AND ? AND {OF_SENSOR} ORDER BY time DESC"
         rows = self._db.execute(query, (time - within, time, sensor))
@@ -133,9 +133,9 @@ class Record:
         query = "SELECT moment FROM moments WHERE time BETWEEN ? AND ? AND sensor = ? AND model = ? ORDER BY time DESC"
         earliest = math.nextafter(scanned.time, math.inf) if scanned else time - within
         later = self._db.execute(f"{query} LIMIT 1", (earliest, time, sensor, model)).fetchone()
-        return Moment.unpack(later[0]) if later else scanned
+        return ScanFeatures.unpack(later[0]) if later else scanned
 
-    def add_moments(self, sensor: str, model: str, moments: Iterable[Moment]) -> None:
+    def add_moments(self, sensor: str, model: str, moments: Iterable[ScanFeatures]) -> None:
         """For scans at which the model did not run, so that a lab result that is still to come finds its own."""
         rows = [(moment.time, sensor, model, moment.pack()) for moment in moments]
         with transaction(self._db):
@@ -150,11 +150,11 @@ class Record:
         row = self._db.execute(query, (start, end, sensor, most)).fetchone()
         return float(row[0]) if row else start
 
-    def scans(self, sensor: str, start: float = -math.inf, end: float = math.inf) -> Iterator[Recorded]:
+    def scans(self, sensor: str, start: float = -math.inf, end: float = math.inf) -> Iterator[RecordedScan]:
         """From `start` to `end` inclusive, oldest first, with the changes of status between them."""
         return self._read(sensor, "time BETWEEN ? AND ? ORDER BY time, scans.rowid", start, end)
 
-    def at(self, sensor: str, time: float = math.inf, *, changes: bool = True) -> Recorded | None:
+    def at(self, sensor: str, time: float = math.inf, *, changes: bool = True) -> RecordedScan | None:
         """What was in force at `time`; without `changes`, the scan behind that."""
         clause = "time <= ? AND (? OR health IS NOT NULL) ORDER BY time DESC, scans.rowid DESC LIMIT 1"
         return next(iter(list(self._read(sensor, clause, time, changes))), None) if self.knows(sensor) else None
@@ -201,13 +201,13 @@ class Record:
     def _pragma(self, name: str) -> int:
         return int(self._db.execute(f"PRAGMA {name}").fetchone()[0])
 
-    def _register(self, series: Series) -> int:
+    def _register(self, series: SeriesKey) -> int:
         key = (series.sensor, json.dumps(series.inputs), series.every)
         self._db.execute("INSERT OR IGNORE INTO series (sensor, inputs, every) VALUES (?, ?, ?)", key)
         query = "SELECT id FROM series WHERE sensor = ? AND inputs = ? AND every = ?"
         return int(self._db.execute(query, key).fetchone()[0])
 
-    def _read(self, sensor: str, clause: str, *values: object) -> Iterator[Recorded]:
+    def _read(self, sensor: str, clause: str, *values: object) -> Iterator[RecordedScan]:
         names: dict[int, tuple[tuple[str, ...], float]] = {}
         for row in self._db.execute(f"SELECT * FROM scans WHERE {OF_SENSOR} AND {clause}", (sensor, *values)):
             time, series, reason, value, lower, upper, mode, batch, suspects, model, uncorrected = row[:11]
@@ -222,8 +222,10 @@ class Record:
             reading = None
             if health is not None:
                 stamps = struct.unpack(f"<{len(health)}d", taken)
-                reading = Reading(time, np.frombuffer(inputs), health, stamps, Phase(Reason(phase), batch, serial, age))
-            yield Recorded(estimate, *names[series], reading, offset or 0.0, dict(_opinions(models)))
+                reading = Reading(
+                    time, np.frombuffer(inputs), health, stamps, BatchContext(Reason(phase), batch, serial, age)
+                )
+            yield RecordedScan(estimate, *names[series], reading, offset or 0.0, dict(_opinions(models)))
 
 
 def require_record(folder: Path, sensors: Iterable[str]) -> None:
@@ -245,16 +247,16 @@ def _columns(estimate: Estimate) -> tuple[Any, ...]:
     return str(reason), value, lower, upper, mode, batch, "\n".join(suspects), model, uncorrected
 
 
-def _opinions(models: bytes | None) -> Iterator[tuple[str, Opinion]]:
+def _opinions(models: bytes | None) -> Iterator[tuple[str, ModelEstimate]]:
     end = 0
     while models and end < len(models):
         value, lower, upper, name_size, moment_size = MODEL_HEAD.unpack_from(models, end)
         name = end + MODEL_HEAD.size
         moment = name + name_size
         end = moment + moment_size
-        unpacked = Moment.unpack(models[moment:end]) if moment_size else None
-        yield models[name:moment].decode(), Opinion(value, lower, upper, unpacked)
+        unpacked = ScanFeatures.unpack(models[moment:end]) if moment_size else None
+        yield models[name:moment].decode(), ModelEstimate(value, lower, upper, unpacked)
 
 
-def _moment(models: bytes | None, model: str) -> Moment | None:
+def _moment(models: bytes | None, model: str) -> ScanFeatures | None:
     return next((opinion.moment for name, opinion in _opinions(models) if name == model), None)

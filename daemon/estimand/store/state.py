@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from estimand.store import audit, ledger, memory, starts
+from estimand.store import audit, batch_starts, checkpoints, ledger
 from estimand.store.database import explained, open_database, transaction
 
 FORMAT = 1
@@ -18,11 +18,13 @@ FILE = "state.db"
 class State:
     def __init__(self, folder: Path) -> None:
         self.path = folder / FILE
-        self.db = open_database(self.path, audit.SCHEMA + ledger.SCHEMA + memory.SCHEMA + starts.SCHEMA, FORMAT)
+        self.db = open_database(
+            self.path, audit.SCHEMA + ledger.SCHEMA + checkpoints.SCHEMA + batch_starts.SCHEMA, FORMAT
+        )
         self.audit = audit.Audit(self.db)
         self.ledger = ledger.Ledger(self.db, self.audit)
-        self.memory = memory.Memory(self.db)
-        self.starts = starts.Starts(self.db, self.audit)
+        self.memory = checkpoints.Checkpoints(self.db)
+        self.starts = batch_starts.BatchStarts(self.db, self.audit)
 
     def close(self) -> None:
         self.db.close()

@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from estimand.engine.features import Features, Recipe
-from estimand.models.ensemble import Ensemble, Moment
-from estimand.models.estimator import evenly
+from estimand.engine.features import FeatureSpec, FilterBank
+from estimand.estimators.base import evenly
+from estimand.models.basis import Array, Indices
+from estimand.models.ensemble import Ensemble, ScanFeatures
 from estimand.models.member import Member
-from estimand.models.predictor import Array, Indices
-from estimand.training.scans import Scans
+from estimand.offline.from_history import Scans
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,11 +104,11 @@ class Dataset:
         starts = evenly(len(self) - run + 1, most // run)
         return self[np.unique(starts[:, None] + np.arange(run))]
 
-    def moments(self, ensemble: Ensemble) -> list[Moment]:
+    def moments(self, ensemble: Ensemble) -> list[ScanFeatures]:
         totals = [self.totals(member) for member in ensemble.members if member.rate_span]
         joined = np.hstack([np.zeros((len(self), 0)), *totals])
         places = zip(self.times.tolist(), self.serials.tolist(), self.ages.tolist(), self.at, joined, strict=True)
-        return [Moment(time, serial, age, self.grid.rows[at], total) for time, serial, age, at, total in places]
+        return [ScanFeatures(time, serial, age, self.grid.rows[at], total) for time, serial, age, at, total in places]
 
     def totals(self, member: Member) -> Array:
         """A rate member's summed basis at each lab."""
@@ -116,11 +116,11 @@ class Dataset:
         return self.grid.integrate(rates / member.rate_span)[self.at]
 
 
-def feature_grid(scans: Scans, recipe: Recipe, labs_at: Indices, others: int) -> tuple[Grid, Indices]:
+def feature_grid(scans: Scans, recipe: FeatureSpec, labs_at: Indices, others: int) -> tuple[Grid, Indices]:
     """Run the engine's own feature code over all scans. Also gives each lab's row."""
     kept = np.union1d(labs_at, evenly(len(scans.times), others))
     wanted = np.isin(np.arange(len(scans.times)), kept).tolist()
-    features, rows = Features(recipe), []
+    features, rows = FilterBank(recipe), []
     for time, x, serial, age, keep in zip(
         scans.times.tolist(), scans.x, scans.serials.tolist(), scans.ages.tolist(), wanted, strict=True
     ):

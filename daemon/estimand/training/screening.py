@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from estimand.models.evidence import Evidence
-from estimand.models.predictor import Array, Scaling
-from estimand.training.bank import FeatureSet
+from estimand.estimators.marginal_likelihood import MarginalLikelihood
+from estimand.models.basis import Array, Scaling
 from estimand.training.dataset import Dataset
-from estimand.training.processes import drifting_kernel
+from estimand.training.feature_candidates import FeatureSet
+from estimand.training.gp_members import drifting_kernel
 
 BLOCK = 400  # labs
 OUTLIER = 4.5  # standard deviations of the leave-one-out residual
-LEAST_OUTLIER = 0.5  # of the labs' own spread; where labs are nearly exact, a small miss is the model's
-MOST_DROPPED = 0.1
+MIN_OUTLIER = 0.5  # of the labs' own spread; where labs are nearly exact, a small miss is the model's
+MAX_DROPPED = 0.1
 ROUNDS = 4
 
 
@@ -47,8 +47,8 @@ def _bad_in_block(data: Dataset, features: FeatureSet) -> np.ndarray:
         # Faults inflate the fitted noise, and among few labs so much that none would stand out from it.
         size /= min(1.0, max(_robust_deviation(size), 0.6))
         beside = np.pad(size, 1)
-        worst = (size > OUTLIER) & (np.abs(residuals) > LEAST_OUTLIER) & (size >= np.fmax(beside[:-2], beside[2:]))
-        if not worst.any() or bad.sum() + worst.sum() > max(MOST_DROPPED * len(data), 2):
+        worst = (size > OUTLIER) & (np.abs(residuals) > MIN_OUTLIER) & (size >= np.fmax(beside[:-2], beside[2:]))
+        if not worst.any() or bad.sum() + worst.sum() > max(MAX_DROPPED * len(data), 2):
             break
         bad[kept[worst]] = True
     return bad
@@ -58,6 +58,6 @@ def _robust_deviation(sizes: Array) -> float:
     return float(np.quantile(sizes, 0.8)) / 1.2816
 
 
-def _evidence(data: Dataset, features: FeatureSet) -> Evidence:
+def _evidence(data: Dataset, features: FeatureSet) -> MarginalLikelihood:
     x = data.x(features.columns)
     return drifting_kernel(data, Scaling.of(x)(x), np.zeros((x.shape[1], 0)), steps=25)[3]

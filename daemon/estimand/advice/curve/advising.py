@@ -8,17 +8,17 @@ import numpy as np
 from markupsafe import Markup
 
 from estimand.advice.batches import Past
-from estimand.advice.contract import Advice, Row
+from estimand.advice.contract import Advice, AdviceRow
 from estimand.advice.curve import charts
 from estimand.advice.curve.evidence import CONFIDENCE, Gain
-from estimand.advice.curve.limits import Limits
+from estimand.advice.curve.limits import CurveLimits
 from estimand.advice.curve.phases import find_phases, spread
-from estimand.advice.curve.proposal import SIGNIFICANT, Outcome, Proposal, propose
+from estimand.advice.curve.proposal import SIGNIFICANT, CurveOutcome, CurveProposal, propose
 from estimand.advice.curve.slicing import Sliced, slice_batches
 from estimand.config.advice_curve import CurveAdvice
 from estimand.report.figures import age_unit
 from estimand.report.page import number, render
-from estimand.training.verdict import Judgement
+from estimand.report.summary import Rating
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class Finding:
     settings: CurveAdvice
     sliced: Sliced
     phases: list[slice]
-    proposal: Proposal
+    proposal: CurveProposal
 
     @property
     def effect(self) -> Gain | None:
@@ -41,7 +41,7 @@ def study_curve(settings: CurveAdvice, past: Past) -> Finding:
     sliced, rate = slice_batches(settings, past), settings.rate_limit
     phases = find_phases(sliced.x)
     low, high = settings.bounds or (-math.inf, math.inf)
-    limits = Limits(
+    limits = CurveLimits(
         low, high, rate.change / rate.per * sliced.edges[1] if rate else math.inf, settings.total == "fixed"
     )
     merit = sliced.quality if settings.goal == "maximise" else -sliced.quality
@@ -61,16 +61,16 @@ def _strays(finding: Finding) -> int:
     return int(np.sum((new < curves.min(axis=0) - slack) | (new > curves.max(axis=0) + slack)))
 
 
-def _judge(finding: Finding) -> Judgement:
+def _judge(finding: Finding) -> Rating:
     proposal = finding.proposal
-    if proposal.outcome is not Outcome.CHANGE:
+    if proposal.outcome is not CurveOutcome.CHANGE:
         kept = (proposal.new == proposal.old).all()
-        return Judgement("none", "No change") if kept else Judgement("fair", "Change only to keep the limits")
+        return Rating("none", "No change") if kept else Rating("fair", "Change only to keep the limits")
     if finding.settings.step == "paper":
-        return Judgement("poor", "The paper's step, unguarded")
+        return Rating("poor", "The paper's step, unguarded")
     if proposal.gain and proposal.gain.lower > 0 and not _strays(finding):
-        return Judgement("good", "Try the new curve")
-    return Judgement("fair", "Try the new curve; the gain is uncertain")
+        return Rating("good", "Try the new curve")
+    return Rating("fair", "Try the new curve; the gain is uncertain")
 
 
 def _lines(finding: Finding) -> list[str]:
@@ -81,11 +81,11 @@ def _lines(finding: Finding) -> list[str]:
     none = f"{len(sliced.quality)} batches show no link between {curve} and {lab} ({chance}, above {SIGNIFICANT})."
     lines = [
         {
-            Outcome.CHANGE: f"{link}." if proposal.p_value <= SIGNIFICANT else none,
-            Outcome.NO_GAIN: f"{link}, but no step within the data and the limits is expected to gain.",
-            Outcome.NO_EVIDENCE: none,
-            Outcome.SAME_CURVES: f"{curve} is the same in every batch, so they cannot show what a change would do.",
-            Outcome.SAME_QUALITY: f"Apart from a drift or the batch's length, {lab} is the same in every batch.",
+            CurveOutcome.CHANGE: f"{link}." if proposal.p_value <= SIGNIFICANT else none,
+            CurveOutcome.NO_GAIN: f"{link}, but no step within the data and the limits is expected to gain.",
+            CurveOutcome.NO_EVIDENCE: none,
+            CurveOutcome.SAME_CURVES: f"{curve} is the same in every batch, so none shows what a change would do.",
+            CurveOutcome.SAME_QUALITY: f"Apart from a drift or the batch's length, {lab} is the same in every batch.",
         }[proposal.outcome]
     ]
     if (proposal.allowed != proposal.old).any():
@@ -102,7 +102,7 @@ def _lines(finding: Finding) -> list[str]:
             f"In {strays} of {len(proposal.new)} slices the new curve lies beyond every past batch, "
             "where the expected change is a guess."
         )
-    if proposal.outcome is Outcome.CHANGE:
+    if proposal.outcome is CurveOutcome.CHANGE:
         lines.append("A link is no proof of cause. Try the curve on one batch, then ask again.")
     if sliced.lengths.max() > 1.02 * sliced.edges[-1]:
         lines.append(
@@ -126,11 +126,13 @@ def _signed(value: float) -> str:
     return "+" * bool(value > 0) + number(value, 2)
 
 
-def _rows(finding: Finding) -> list[Row]:
+def _rows(finding: Finding) -> list[AdviceRow]:
     edges, old, new = finding.sliced.edges.tolist(), finding.proposal.old.tolist(), finding.proposal.new.tolist()
     sigma = spread(finding.sliced.curves).tolist()
     return [
-        Row(finding.settings.curve, edges[at], edges[at + 1], old[at], new[at], {"phase": count, "spread": sigma[at]})
+        AdviceRow(
+            finding.settings.curve, edges[at], edges[at + 1], old[at], new[at], {"phase": count, "spread": sigma[at]}
+        )
         for count, phase in enumerate(finding.phases, 1)
         for at in range(phase.start, phase.stop)
     ]

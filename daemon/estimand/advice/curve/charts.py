@@ -8,16 +8,16 @@ from matplotlib.figure import Figure
 
 from estimand.advice.curve.evidence import CONFIDENCE, Gain
 from estimand.advice.curve.phases import spread
-from estimand.advice.curve.proposal import Proposal
+from estimand.advice.curve.proposal import CurveProposal
 from estimand.advice.curve.slicing import Sliced
 from estimand.config.advice_curve import CurveAdvice
-from estimand.models.predictor import Array
+from estimand.models.basis import Array
 from estimand.report import figures
 from estimand.report.figures import BAND, BLUE, FAINT, GREY, INK, RED, chart
 
 
 @chart
-def curves(settings: CurveAdvice, sliced: Sliced, phases: Sequence[slice], proposal: Proposal) -> Figure:
+def curves(settings: CurveAdvice, sliced: Sliced, phases: Sequence[slice], proposal: CurveProposal) -> Figure:
     old, new, past = proposal.old, proposal.new, sliced.curves
     changed, sigma = bool((new != old).any()), spread(past)
     figure = figures.canvas(5.2 if changed else 3.4)
@@ -43,7 +43,7 @@ def curves(settings: CurveAdvice, sliced: Sliced, phases: Sequence[slice], propo
 
 
 @chart
-def cosines(sliced: Sliced, phases: Sequence[slice], proposal: Proposal) -> Figure:
+def cosines(sliced: Sliced, phases: Sequence[slice], proposal: CurveProposal) -> Figure:
     figure = figures.canvas(2.0)
     axes = figure.subplots()
     ages = _ages(axes, sliced)

@@ -16,7 +16,7 @@ from scipy.linalg import null_space
 from scipy.special import log_ndtr, softmax
 
 from estimand.advice.curve.phases import standardised
-from estimand.models.predictor import Array, Indices
+from estimand.models.basis import Array, Indices
 
 LENGTH = 1.5  # of the RBF, in standard deviations of its slice
 SIGNAL_TO_NOISE = np.geomspace(0.1, 300, 12)
@@ -67,7 +67,7 @@ class _Model(NamedTuple):
         return np.asarray(-0.5 * (len(turned) * np.log(left.clip(1e-300)) + np.log(self.scales).sum(axis=1)[:, None]))
 
 
-class Evidence:
+class CurveEvidence:
     def __init__(self, z: Array, phases: Sequence[slice], nuisance: Array) -> None:
         """`z` holds the standardised curves. What the columns of `nuisance` explain is not credited to the curve."""
         self._z, self._free, self._spans = z, null_space(nuisance.T), _spans(z.shape[1], phases)

@@ -7,13 +7,13 @@ import numpy as np
 from scipy.optimize import LinearConstraint, minimize
 
 from estimand.errors import InputError
-from estimand.models.predictor import Array
+from estimand.models.basis import Array
 
 TOLERANCE = 1e-7  # of the distance to be moved
 
 
 @dataclass(frozen=True)
-class Limits:
+class CurveLimits:
     low: float = -math.inf
     high: float = math.inf
     largest_step: float = math.inf

@@ -5,9 +5,9 @@ from itertools import pairwise
 import numpy as np
 from sklearn.cluster import KMeans
 
-from estimand.models.predictor import Array, Indices
+from estimand.models.basis import Array, Indices
 
-MOST_CLUSTERS = 8
+MAX_CLUSTERS = 8
 WORTHWHILE = 0.08  # the share of the slices' scatter that one more cluster must explain
 SHORTEST = 3  # slices; in a shorter phase the plane of two loadings says little
 JUMP = 0.05  # of the batch; a shorter run is noise
@@ -37,7 +37,7 @@ def weighted_loadings(x: Array) -> Array:
 def find_phases(x: Array) -> list[slice]:
     batches, slices, tags = x.shape
     points = weighted_loadings(x).reshape(slices, -1)
-    most = min(MOST_CLUSTERS, len(np.unique(points.round(9), axis=0)))
+    most = min(MAX_CLUSTERS, len(np.unique(points.round(9), axis=0)))
     if tags == 1:
         return [slice(0, slices)]
     labels = np.zeros(slices, dtype=np.intp)

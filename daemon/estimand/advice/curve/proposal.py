@@ -6,18 +6,18 @@ from enum import Enum, auto
 import numpy as np
 from scipy.stats import rankdata
 
-from estimand.advice.curve.evidence import Evidence, Gain
-from estimand.advice.curve.limits import Limits
+from estimand.advice.curve.evidence import CurveEvidence, Gain
+from estimand.advice.curve.limits import CurveLimits
 from estimand.advice.curve.phases import spread, standardised
-from estimand.advice.curve.step import Step, fused_step
-from estimand.models.predictor import Array
+from estimand.advice.curve.step import CurveStep, fused_step
+from estimand.models.basis import Array
 
 SIGNIFICANT = 0.03
-BEST_SHARE, FEWEST_BEST = 0.3, 5
+BEST_SHARE, MIN_BEST = 0.3, 5
 BEYOND_BEST = 1.3  # times the best batches' deviation from the mean curve
 
 
-class Outcome(Enum):
+class CurveOutcome(Enum):
     CHANGE = auto()
     SAME_CURVES = auto()
     SAME_QUALITY = auto()
@@ -26,33 +26,35 @@ class Outcome(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class Proposal:
-    outcome: Outcome
+class CurveProposal:
+    outcome: CurveOutcome
     old: Array
     allowed: Array
     """The nearest curve to `old` within the limits."""
     new: Array
-    step: Step
+    step: CurveStep
     p_value: float = 1.0
     gain: Gain | None = None
     """In merit, of `new` over `old`; None where they are the same, or the batches cannot tell."""
 
 
 def propose(
-    curves: Array, merit: Array, lengths: Array, phases: list[slice], limits: Limits, *, guarded: bool = True
-) -> Proposal:
+    curves: Array, merit: Array, lengths: Array, phases: list[slice], limits: CurveLimits, *, guarded: bool = True
+) -> CurveProposal:
     """`curves` has a row a batch, oldest first. A higher `merit` is better."""
     sigma, count = spread(curves), len(curves)
     old, unit = np.where(sigma > 0, curves.mean(axis=0), curves[0]), np.where(sigma > 0, sigma, np.inf)
     allowed = limits.allowed(old)
     # A drift of the plant, or a longer run, must not pass for an effect of the curve.
     nuisance = np.column_stack([np.ones(count), standardised(np.column_stack([np.arange(count), lengths]))])
-    evidence = Evidence(standardised(curves), phases, nuisance)
+    evidence = CurveEvidence(standardised(curves), phases, nuisance)
     ranks, surplus = evidence.residual(rankdata(merit)), evidence.residual(merit - merit.mean())
     telling = np.abs(ranks).max() > 1e-6 and np.abs(surplus).max() > 1e-9 * np.abs(merit).max()
     step = fused_step(curves, (ranks if guarded else merit) * telling, phases)
     if not (telling and sigma.any()):
-        return Proposal(Outcome.SAME_QUALITY if sigma.any() else Outcome.SAME_CURVES, old, allowed, allowed, step)
+        return CurveProposal(
+            CurveOutcome.SAME_QUALITY if sigma.any() else CurveOutcome.SAME_CURVES, old, allowed, allowed, step
+        )
 
     def gain(curve: Array) -> Gain:
         return evidence.gain(surplus, (curve - old) / unit)
@@ -63,19 +65,19 @@ def propose(
     else:
         floor, ceiling = np.where(sigma > 0, -np.inf, allowed), np.where(sigma > 0, np.inf, allowed)
     new, p_value = limits.nearest(old + step.change, allowed, floor, ceiling), evidence.p_value(ranks, surplus)
-    outcome = Outcome.CHANGE
+    outcome = CurveOutcome.CHANGE
     if guarded and p_value > SIGNIFICANT:
-        outcome, new = Outcome.NO_EVIDENCE, allowed
+        outcome, new = CurveOutcome.NO_EVIDENCE, allowed
     elif np.abs((new - allowed) / unit).max() < 1e-6 or (
         guarded and gain(new).expected <= max(gain(allowed).expected, 0)
     ):
-        outcome, new = Outcome.NO_GAIN, allowed
-    return Proposal(outcome, old, allowed, new, step, p_value, gain(new) if (new != old).any() else None)
+        outcome, new = CurveOutcome.NO_GAIN, allowed
+    return CurveProposal(outcome, old, allowed, new, step, p_value, gain(new) if (new != old).any() else None)
 
 
 def _reach(curves: Array, ranks: Array, old: Array, sigma: Array) -> Array:
     """How far each slice may go: where the best batches went, and never past one σ or past every batch."""
-    count = max(round(BEST_SHARE * len(curves)), FEWEST_BEST)
+    count = max(round(BEST_SHARE * len(curves)), MIN_BEST)
     weights = np.log((count + 0.5) / rankdata(-ranks)).clip(0)
     towards_best = BEYOND_BEST * np.average(curves - old, axis=0, weights=weights)
     return np.asarray((old + towards_best.clip(-sigma, sigma)).clip(curves.min(axis=0), curves.max(axis=0)))

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from estimand.advice.batches import LeftOut, Past
+from estimand.advice.batches import ExcludedBatch, Past
 from estimand.config.advice_curve import CurveAdvice
 from estimand.errors import InputError
-from estimand.models.predictor import Array
+from estimand.models.basis import Array
 
-FEWEST_BATCHES, MOST_BATCHES = 10, 300
+MIN_BATCHES, MAX_BATCHES = 10, 300
 SHORT = 0.75  # of the median length; one aborted batch must not cut all the others
 
 
@@ -21,7 +21,7 @@ class Sliced:
     """[batch, slice, tag]; the curve is the first tag."""
     quality: Array
     lengths: Array
-    left_out: list[LeftOut]
+    left_out: list[ExcludedBatch]
 
     @property
     def curves(self) -> Array:
@@ -31,13 +31,13 @@ class Sliced:
 def slice_batches(settings: CurveAdvice, past: Past) -> Sliced:
     least = SHORT * float(np.median([batch.length for batch in past.batches] or 0.0))
     short = f"shorter than {SHORT:.0%} of the usual batch"
-    left_out = [LeftOut(batch.id, short) for batch in past.batches if batch.length < least]
+    left_out = [ExcludedBatch(batch.id, short) for batch in past.batches if batch.length < least]
     batches = [batch for batch in past.batches if batch.length >= least]
-    left_out += [LeftOut(batch.id, f"older than the newest {MOST_BATCHES}") for batch in batches[:-MOST_BATCHES]]
-    batches = batches[-MOST_BATCHES:]
-    if len(batches) < FEWEST_BATCHES:
+    left_out += [ExcludedBatch(batch.id, f"older than the newest {MAX_BATCHES}") for batch in batches[:-MAX_BATCHES]]
+    batches = batches[-MAX_BATCHES:]
+    if len(batches) < MIN_BATCHES:
         raise InputError(
-            f"a curve needs at least {FEWEST_BATCHES} whole batches with a final {settings.lab}, and does well from "
+            f"a curve needs at least {MIN_BATCHES} whole batches with a final {settings.lab}, and does well from "
             f"about 50; found {len(batches)}" + f", and {len(left_out)} {short}" * bool(left_out)
         )
     lengths = np.array([batch.length for batch in batches])

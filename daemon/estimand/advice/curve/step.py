@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from estimand.advice.curve.phases import spread, standardised
-from estimand.models.predictor import Array
+from estimand.models.basis import Array
 
 
-class Step(NamedTuple):
+class CurveStep(NamedTuple):
     cosines: Array
     """By slice."""
     cp2: Array
@@ -19,14 +19,14 @@ class Step(NamedTuple):
     """C ω σ cos θ, by slice."""
 
 
-def fused_step(curves: Array, merit: Array, phases: Sequence[slice]) -> Step:
+def fused_step(curves: Array, merit: Array, phases: Sequence[slice]) -> CurveStep:
     """`curves` has a row a batch; a higher `merit` is better."""
     z, q = standardised(curves), standardised(merit)
     angles = np.concatenate([cosines(z[:, phase], q) for phase in phases])
     explained = np.array([cp2(z[:, phase], q) for phase in phases])
     weights = explained / (explained.sum() or 1.0)
     by_slice = np.repeat(len(phases) * weights, [phase.stop - phase.start for phase in phases])
-    return Step(angles, explained, weights, by_slice * spread(curves) * angles)
+    return CurveStep(angles, explained, weights, by_slice * spread(curves) * angles)
 
 
 def cosines(z: Array, q: Array) -> Array:

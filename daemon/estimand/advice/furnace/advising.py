@@ -4,19 +4,19 @@ from functools import partial
 
 from markupsafe import Markup
 
-from estimand.advice.contract import Advice, Row
+from estimand.advice.contract import Advice, AdviceRow
 from estimand.advice.furnace.charts import schedule_chart
-from estimand.advice.furnace.schedule import Charge, Schedule, plan
+from estimand.advice.furnace.schedule import Charge, EnergySchedule, plan
 from estimand.config.advice_furnace import FurnaceAdvice
 from estimand.report.page import number, percent, render
+from estimand.report.summary import Rating
 from estimand.times import format_duration
-from estimand.training.verdict import Judgement
 
 
 def advise_furnace(settings: FurnaceAdvice) -> Advice:
     schedule = plan(settings)
     rows = [
-        Row("current_kA", charge.start, charge.end, schedule.constant_current, charge.current, _balance(charge))
+        AdviceRow("current_kA", charge.start, charge.end, schedule.constant_current, charge.current, _balance(charge))
         for charge in schedule.charges
     ]
     return Advice(*_verdict(settings, schedule), rows, partial(_draw, settings, schedule))
@@ -36,7 +36,7 @@ def _balance(charge: Charge) -> dict[str, float]:
     }
 
 
-def _verdict(settings: FurnaceAdvice, schedule: Schedule) -> tuple[Judgement, list[str]]:
+def _verdict(settings: FurnaceAdvice, schedule: EnergySchedule) -> tuple[Rating, list[str]]:
     charges, product = schedule.charges, schedule.product
     currents = [charge.current for charge in charges]
     preheat = sum(charge.preheat for charge in charges) / settings.efficiency / product
@@ -59,9 +59,9 @@ def _verdict(settings: FurnaceAdvice, schedule: Schedule) -> tuple[Judgement, li
         doubts.append(f"By this balance, the constant current does not melt {_listed(short)} in time.")
     lines += [*doubts, "These figures are calculated. No real furnace has checked the model."]
     if schedule.saving < 0.5:
-        return Judgement("none", "No saving against a constant current"), lines
+        return Rating("none", "No saving against a constant current"), lines
     share = percent(schedule.saving * product / schedule.constant_electricity, 1)
-    return Judgement("fair" if doubts else "good", f"Saves {schedule.saving:.0f} kWh a tonne ({share})"), lines
+    return Rating("fair" if doubts else "good", f"Saves {schedule.saving:.0f} kWh a tonne ({share})"), lines
 
 
 def _listed(charges: list[int]) -> str:
@@ -69,7 +69,7 @@ def _listed(charges: list[int]) -> str:
     return f"charge{'s' * (len(charges) > 1)} {', '.join(map(str, charges[:8]))}{more}"
 
 
-def _draw(settings: FurnaceAdvice, schedule: Schedule) -> Markup:
+def _draw(settings: FurnaceAdvice, schedule: EnergySchedule) -> Markup:
     balances = [_balance(charge) for charge in schedule.charges]
     chart = schedule_chart(schedule, settings.ratings)
     return render("advice_furnace.html", settings=settings, schedule=schedule, balances=balances, chart=chart)

@@ -3,12 +3,12 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from estimand.advice.furnace.schedule import HOUR, Schedule
+from estimand.advice.furnace.schedule import HOUR, EnergySchedule
 from estimand.report.figures import AMBER, BAND, BLUE, FAINT, GREEN, GREY, RED, age_unit, canvas, chart
 
 
 @chart
-def schedule_chart(schedule: Schedule, ratings: tuple[float, float]) -> Figure:
+def schedule_chart(schedule: EnergySchedule, ratings: tuple[float, float]) -> Figure:
     figure, charges = canvas(5.0), schedule.charges
     top, bottom = figure.subplots(2, sharex=True)
     unit, seconds = age_unit(charges[-1].end)

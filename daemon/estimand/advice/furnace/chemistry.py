@@ -12,7 +12,7 @@ OFF_GAS = 33.397  # kJ/mol: CO₂ from 298 K to 1000 K, at which it is taken to 
 SHOMATE = 47.25995, 5.681621, -0.872665, 0.104300, -1.053955  # solid MgO
 
 
-class Need(NamedTuple):
+class HeatDemand(NamedTuple):
     """Of one charge: the tonnes of MgO that it gives, and kWh."""
 
     product: float
@@ -33,9 +33,9 @@ def enthalpy(kelvin: float) -> float:
     return hot - cold
 
 
-def need(material: Material, tonnes: float) -> Need:
+def need(material: Material, tonnes: float) -> HeatDemand:
     """By Hess's law the path is free: decompose cold, then heat the products."""
     carbonate = material == "magnesite"
     moles = tonnes * 1e6 / (MGCO3 if carbonate else MGO)
     heats = enthalpy(MELTING_POINT), (DECOMPOSITION + OFF_GAS) * carbonate, FUSION
-    return Need(moles * MGO / 1e6, *(moles * heat / 3600 for heat in heats))
+    return HeatDemand(moles * MGO / 1e6, *(moles * heat / 3600 for heat in heats))

@@ -6,7 +6,7 @@ from functools import partial
 
 from scipy.optimize import brentq
 
-from estimand.advice.furnace.chemistry import AMBIENT, MELTING_POINT, MGO, Need, enthalpy, need
+from estimand.advice.furnace.chemistry import AMBIENT, MELTING_POINT, MGO, HeatDemand, enthalpy, need
 from estimand.config.advice_furnace import FurnaceAdvice
 from estimand.errors import InputError
 
@@ -22,7 +22,7 @@ class Charge:
     planned: float
     """The time asked for; `time` differs where a rating holds the current."""
     current: float
-    need: Need
+    need: HeatDemand
     preheat: float
     heat_loss: float
     electricity: float
@@ -43,7 +43,7 @@ class Charge:
 
 
 @dataclass(frozen=True)
-class Schedule:
+class EnergySchedule:
     charges: list[Charge]
     heat_loss: float
     """In kW."""
@@ -65,7 +65,7 @@ class Schedule:
         return (self.constant_electricity - self.electricity) / self.product
 
 
-def plan(furnace: FurnaceAdvice) -> Schedule:
+def plan(furnace: FurnaceAdvice) -> EnergySchedule:
     needs = [need(furnace.material, tonnes) for tonnes in furnace.charges]
     useful = sum(one.total for one in needs) * HOUR / sum(furnace.times)
     loss = (
@@ -86,7 +86,7 @@ def plan(furnace: FurnaceAdvice) -> Schedule:
         charges.append(Charge(tonnes, start, time, planned, current, wanted, *flows))
         latent += wanted.melting - preheat(time)
     constant = furnace.constant_current or max(charge.current for charge in charges)
-    return Schedule(charges, loss, constant, furnace.kw_per_ka * constant * charges[-1].end / HOUR)
+    return EnergySchedule(charges, loss, constant, furnace.kw_per_ka * constant * charges[-1].end / HOUR)
 
 
 def _preheat(furnace: FurnaceAdvice, most: float, time: float) -> float:

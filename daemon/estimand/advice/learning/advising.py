@@ -6,14 +6,14 @@ import numpy as np
 from markupsafe import Markup
 
 from estimand.advice.batches import Past
-from estimand.advice.contract import Advice, Row
+from estimand.advice.contract import Advice, AdviceRow
 from estimand.advice.learning import charts
-from estimand.advice.learning.limits import Limits
-from estimand.advice.learning.step import Step, next_step
+from estimand.advice.learning.limits import StepLimits
+from estimand.advice.learning.step import LearningStep, next_step
 from estimand.advice.learning.tables import Tables, tabulate
 from estimand.advice.learning.verdict import verdict
 from estimand.config.advice_learning import LearningAdvice
-from estimand.config.plant import Config
+from estimand.config.root import Config
 from estimand.errors import InputError
 from estimand.report.page import render
 from estimand.times import format_duration
@@ -26,7 +26,7 @@ def advise_learning(settings: LearningAdvice, config: Config, past: Past) -> Adv
     edges, slices = tables.edges.tolist(), len(tables.edges) - 1
     wanted, expected = (np.broadcast_to(values, slices).tolist() for values in (tables.target, step.expected))
     rows = [
-        Row(tag, edges[at], edges[at + 1], old[at], new[at], {"target": wanted[at], "expected": expected[at]})
+        AdviceRow(tag, edges[at], edges[at + 1], old[at], new[at], {"target": wanted[at], "expected": expected[at]})
         for tag, old, new in zip(settings.inputs, tables.inputs[-1].tolist(), step.inputs.tolist(), strict=True)
         for at in range(slices)
     ]
@@ -35,14 +35,14 @@ def advise_learning(settings: LearningAdvice, config: Config, past: Past) -> Adv
     return Advice(judgement, [*lines, *tables.notes], rows, draw, tables.left_out)
 
 
-def _limits(settings: LearningAdvice, tables: Tables) -> tuple[Limits, Limits]:
+def _limits(settings: LearningAdvice, tables: Tables) -> tuple[StepLimits, StepLimits]:
     """Those of every batch, and those of the next."""
     handles, last, edges = settings.inputs.values(), tables.inputs[-1], tables.edges
     low, high = np.array([one.bounds or (-np.inf, np.inf) for one in handles]).T[:, :, None] + np.zeros_like(last)
     spacing = np.diff(edges[:-1] + edges[1:]).min(initial=np.inf) / 2
     rates = [one.rate_limit.change / one.rate_limit.per * spacing if one.rate_limit else np.inf for one in handles]
     steps = np.array([[one.step or np.inf] for one in handles])
-    limits = Limits(low, high, np.array(rates))
+    limits = StepLimits(low, high, np.array(rates))
     now = limits.within(last - steps, last + steps).tightened()
     for tag, at in np.argwhere(now.low > now.high + 1e-9 * np.abs(last))[:1]:
         raise InputError(
@@ -52,7 +52,7 @@ def _limits(settings: LearningAdvice, tables: Tables) -> tuple[Limits, Limits]:
     return limits, now
 
 
-def _draw(settings: LearningAdvice, tables: Tables, step: Step, rows: list[Row]) -> Markup:
+def _draw(settings: LearningAdvice, tables: Tables, step: LearningStep, rows: list[AdviceRow]) -> Markup:
     name, final = settings.target.name, bool(settings.target.lab)
     return render(
         "advice_learning.html",

@@ -5,9 +5,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from estimand.advice.learning.step import Step
+from estimand.advice.learning.step import LearningStep
 from estimand.advice.learning.tables import Tables
-from estimand.models.predictor import Array
+from estimand.models.basis import Array
 from estimand.report.figures import (
     AMBER,
     BLUE,
@@ -26,7 +26,7 @@ from estimand.report.figures import (
 
 
 @chart
-def input_chart(tags: list[str], tables: Tables, step: Step) -> Figure:
+def input_chart(tags: list[str], tables: Tables, step: LearningStep) -> Figure:
     figure = canvas(0.9 + 2.0 * len(tags))
     column = figure.subplots(len(tags), sharex=True, squeeze=False)[:, 0]
     for index, (tag, axes) in enumerate(zip(tags, column, strict=True)):
@@ -40,7 +40,7 @@ def input_chart(tags: list[str], tables: Tables, step: Step) -> Figure:
 
 
 @chart
-def trajectory_chart(name: str, tables: Tables, step: Step) -> Figure:
+def trajectory_chart(name: str, tables: Tables, step: LearningStep) -> Figure:
     figure = canvas(2.9)
     axes = figure.subplots()
     edges = _past(axes, name, tables, tables.outputs)
@@ -51,7 +51,7 @@ def trajectory_chart(name: str, tables: Tables, step: Step) -> Figure:
 
 
 @chart
-def progress_chart(name: str, tables: Tables, step: Step, *, final: bool) -> Figure:
+def progress_chart(name: str, tables: Tables, step: LearningStep, *, final: bool) -> Figure:
     figure = canvas(2.5)
     axes = figure.subplots()
     outputs = np.vstack([tables.outputs, step.expected])

@@ -11,16 +11,16 @@ from itertools import product
 import numpy as np
 from scipy.special import logsumexp
 
-from estimand.models.pls import PLS
-from estimand.models.predictor import Array, Indices
+from estimand.estimators.pls import PLS
+from estimand.models.basis import Array, Indices
 
-LEAST_BATCHES = 8
+MIN_BATCHES = 8
 DRIFTS = (0.0, 0.1, 1.0, 30.0)  # the level's variance from batch to batch, over that of the noise
-LEAST_DRIFT = 0.25  # in following the level, so that the last batch always counts for about 40% or more
+MIN_DRIFT = 0.25  # in following the level, so that the last batch always counts for about 40% or more
 MEMORIES = (1, 2, 4)  # slices of input that an output may depend on, besides all before it
 STRENGTHS = np.logspace(-1, 6, 15)  # the effect's variance over that of the noise
-LEAST_ODDS, LEAST_OWN_ODDS = 50.0, 3.0  # for an effect at all, and then on one output
-LEAST_DOUBT = 0.003  # of an output's variance: a plant is not linear, even where its data are free of noise
+MIN_ODDS, MIN_OWN_ODDS = 50.0, 3.0  # for an effect at all, and then on one output
+MIN_DOUBT = 0.003  # of an output's variance: a plant is not linear, even where its data are free of noise
 CLEAR, NO_WORSE = 2.5, 1.1  # standard errors of a slope; the factor in held-out error that dropping the rest may cost
 UNSEEN = 1e-6  # the variance of a direction in which the inputs never moved
 
@@ -61,17 +61,17 @@ def identify(inputs: Array, outputs: Array) -> Response:
     moves, surprises = _filter(z, drift)[0], _filter(outputs, drift)[0]
     gain, doubt = np.zeros((outputs.shape[1], x.shape[1])), np.zeros((x.shape[1], x.shape[1]))
     noise, components = (surprises**2).mean(axis=0), 0
-    for output in np.flatnonzero((log_odds >= np.log(LEAST_OWN_ODDS)) & (odds >= LEAST_ODDS)):
+    for output in np.flatnonzero((log_odds >= np.log(MIN_OWN_ODDS)) & (odds >= MIN_ODDS)):
         window = windows[memory][output]
-        seen, least = moves[:, window], LEAST_DOUBT * noise[output]
+        seen, least = moves[:, window], MIN_DOUBT * noise[output]
         gain[output, window], noise[output], used = _clear_slopes(seen, surprises[:, output])
         information = seen.T @ seen + UNSEEN * count * np.eye(len(window))
         doubt[np.ix_(window, window)] += max(noise[output], least) * np.linalg.inv(information)
         components = max(components, used)
 
-    level = _filter(outputs - z @ gain.T, max(drift, LEAST_DRIFT))[1]
+    level = _filter(outputs - z @ gain.T, max(drift, MIN_DRIFT))[1]
     variance = float(noise.mean() * _filter(outputs, drift)[2][-1])
-    unsure = variance * (1 - 1 / _filter(outputs, max(drift, LEAST_DRIFT))[2][-1]) / (1 + drift)
+    unsure = variance * (1 - 1 / _filter(outputs, max(drift, MIN_DRIFT))[2][-1]) / (1 + drift)
     return Response(gain / scale, doubt / np.outer(scale, scale), level, unsure**0.5, variance**0.5, odds, components)
 
 

@@ -4,21 +4,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from estimand.models.predictor import Array
+from estimand.models.basis import Array
 
 
 @dataclass(frozen=True)
-class Limits:
+class StepLimits:
     low: Array
     """Inputs × slices, as is `high`."""
     high: Array
     rate: Array
     """For each input, the most that it may change between slices; infinite for no limit."""
 
-    def within(self, low: Array, high: Array) -> "Limits":
+    def within(self, low: Array, high: Array) -> "StepLimits":
         return replace(self, low=np.maximum(self.low, low), high=np.minimum(self.high, high))
 
-    def tightened(self) -> "Limits":
+    def tightened(self) -> "StepLimits":
         """The same curves, in the least box: a bound on one slice also binds its neighbours through the rate."""
         low, high = self.low.copy(), self.high.copy()
         for index in np.flatnonzero(np.isfinite(self.rate)):

@@ -6,13 +6,13 @@ from typing import Literal
 import numpy as np
 
 from estimand.advice.learning import swarm
-from estimand.advice.learning.gain import LEAST_BATCHES, Response, identify, spreads
-from estimand.advice.learning.limits import Limits
+from estimand.advice.learning.gain import MIN_BATCHES, Response, identify, spreads
+from estimand.advice.learning.limits import StepLimits
 from estimand.advice.learning.trust import Trust, review, rms
-from estimand.models.predictor import Array
+from estimand.models.basis import Array
 
 EFFORT = 0.02  # λ, over the square of the greatest gain
-LONGEST_STEP = 0.5  # of the range of the past batches
+MAX_STEP = 0.5  # of the range of the past batches
 STRIKES = 2  # failed moves with no success between; then it holds
 FAR = 100.0  # spreads; where the search for the limit of reach ends if the bounds are open
 
@@ -21,14 +21,14 @@ Obstacle = Literal["limits", "data", "failures"]
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class LearningStep:
     action: Action
     inputs: Array
     """Tags × slices."""
     expected: Array
     """The outputs that the model expects of them."""
     response: Response
-    allowed: Limits
+    allowed: StepLimits
     """The limits of this step, with those that the data set."""
     kept: list[int]
     """The batches that the model rests on. The step is from the last of them."""
@@ -38,7 +38,9 @@ class Step:
     """The error that the model expects to be left in the end."""
 
 
-def next_step(inputs: Array, outputs: Array, target: Array, limits: Limits, now: Limits, explore: float) -> Step:
+def next_step(
+    inputs: Array, outputs: Array, target: Array, limits: StepLimits, now: StepLimits, explore: float
+) -> LearningStep:
     """`limits` hold for every batch and `now` for the next alone. Both are tightened, and leave room for a curve."""
     trust = review(inputs, outputs, target)
     kept, response = _model(inputs, outputs, trust)
@@ -48,14 +50,14 @@ def next_step(inputs: Array, outputs: Array, target: Array, limits: Limits, now:
     failed, last, inputs = kept[-1] < len(inputs) - 1, inputs[kept[-1]], inputs[kept]
     error, stay = target - response.level, now.repair(last)
     low, high = inputs.min(axis=0), inputs.max(axis=0)
-    beyond, longest = explore * (high - low), np.minimum(LONGEST_STEP * (high - low), trust.radius[:, None])
+    beyond, longest = explore * (high - low), np.minimum(MAX_STEP * (high - low), trust.radius[:, None])
     low, high = np.maximum(low - beyond, last - longest), np.minimum(high + beyond, last + longest)
     # Where the user's limits force a move, they overrule those of the data.
     allowed = now.within(np.minimum(low, stay), np.maximum(high, stay)).tightened()
 
-    def step(action: Action, curves: Array) -> Step:
+    def step(action: Action, curves: Array) -> LearningStep:
         expected = response.level + response.gain @ (curves - last).ravel()
-        return Step(action, curves, expected, response, allowed, kept)
+        return LearningStep(action, curves, expected, response, allowed, kept)
 
     if failed:
         return step("go back", stay)
@@ -72,7 +74,7 @@ def next_step(inputs: Array, outputs: Array, target: Array, limits: Limits, now:
         moved = step("stuck" if rms(error) > response.scatter else "on target", stay)
     enough = max(response.scatter, 0.1 * rms(error))
     if rms(target - moved.expected) > enough:
-        everywhere = Limits(np.full_like(last, -np.inf), np.full_like(last, np.inf), np.full(len(last), np.inf))
+        everywhere = StepLimits(np.full_like(last, -np.inf), np.full_like(last, np.inf), np.full(len(last), np.inf))
         least, unbound = problem.least_error(limits), problem.least_error(everywhere)
         if least > enough:
             return replace(moved, obstacle="limits" if unbound < 0.8 * least else "data", least_error=least)
@@ -83,7 +85,7 @@ def _model(inputs: Array, outputs: Array, trust: Trust) -> tuple[list[int], Resp
     """Moves on trial have failed too if they undo the evidence that led to them."""
     response = identify(inputs[trust.kept], outputs[trust.kept])
     earlier = trust.kept[: len(trust.kept) - trust.on_trial]
-    if not response.shown and trust.on_trial and len(earlier) >= LEAST_BATCHES:
+    if not response.shown and trust.on_trial and len(earlier) >= MIN_BATCHES:
         before = identify(inputs[earlier], outputs[earlier])
         if before.shown:
             return earlier, before
@@ -97,7 +99,7 @@ class _Problem:
     last: Array
     scale: Array
 
-    def solve(self, limits: Limits, start: Array, caution: float = 1.0) -> Array:
+    def solve(self, limits: StepLimits, start: Array, caution: float = 1.0) -> Array:
         """The swarm flies in units of each tag's spread, about the last batch."""
         gain, shape = self.response.gain * self.scale, self.last.shape
         doubt = self.response.doubt * np.outer(self.scale, self.scale)
@@ -113,7 +115,7 @@ class _Problem:
         box = moves(limits.low), moves(limits.high)
         return curves(swarm.least_squares(matrix, goal, moves(start), box, lambda some: moves(curves(some))))
 
-    def least_error(self, limits: Limits) -> float:
+    def least_error(self, limits: StepLimits) -> float:
         """After many steps: with hardly any caution, but still not in directions that the data never took."""
         start, far = limits.repair(self.last), FAR * self.scale.reshape(self.last.shape)
         best = self.solve(limits.within(start - far, start + far).tightened(), start, caution=0.01)

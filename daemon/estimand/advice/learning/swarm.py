@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from estimand.models.predictor import Array
+from estimand.models.basis import Array
 
 PARTICLES = 60
 INERTIA, PULL = 0.7298, 1.49618  # Clerc and Kennedy's constriction
-FLIGHT, MOST_FLIGHTS = 20, 400  # a flight is so many rounds between two turns of the axes
+FLIGHT, MAX_FLIGHTS = 20, 400  # a flight is so many rounds between two turns of the axes
 PATIENCE, PROGRESS = 14, 1e-4  # it ends when so many flights lower the cost by less than this share
 ON_BOUND = 1e-9
 
@@ -31,7 +31,7 @@ def least_squares(
     places[0] = start
     speeds, best, least = np.zeros(shape), places.copy(), cost(places)
     records: list[float] = []
-    for flight in range(MOST_FLIGHTS):
+    for flight in range(MAX_FLIGHTS):
         records.append(least.min())
         if len(records) > PATIENCE and records[-1] >= (1 - PROGRESS) * records[-1 - PATIENCE]:
             break

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from estimand.advice.batches import LeftOut, PastBatch
+from estimand.advice.batches import ExcludedBatch, PastBatch
 from estimand.advice.furnace.schedule import plan
-from estimand.advice.learning.gain import LEAST_BATCHES
+from estimand.advice.learning.gain import MIN_BATCHES
 from estimand.config.advice_furnace import FurnaceAdvice
-from estimand.config.advice_learning import MOST_UNKNOWNS, USUAL_SLICES, LearningAdvice, Target
-from estimand.config.plant import Config
+from estimand.config.advice_learning import MAX_UNKNOWNS, USUAL_SLICES, LearningAdvice, LearningTarget
+from estimand.config.root import Config
 from estimand.errors import InputError
 from estimand.history.reading import read_tags
-from estimand.models.predictor import Array
+from estimand.models.basis import Array
 from estimand.times import format_duration
 
-MOST_BATCHES = 500  # the newest
+MAX_BATCHES = 500  # the newest
 COVER = 0.9  # the share of a trajectory for which a batch must run
 STRETCH = 1.5  # for a final quality, the factor by which a batch's length may differ from the usual
 
@@ -31,12 +31,12 @@ class Tables:
     """Batches × slices, or one column for a final quality."""
     target: Array
     notes: list[str]
-    left_out: list[LeftOut]
+    left_out: list[ExcludedBatch]
 
 
 def tabulate(settings: LearningAdvice, config: Config, batches: list[PastBatch]) -> Tables:
     _check_count(len(batches))
-    batches, target = batches[-MOST_BATCHES:], settings.target
+    batches, target = batches[-MAX_BATCHES:], settings.target
     usual, notes = float(np.median([batch.length for batch in batches])), list[str]()
     knots, means = _trajectory(target, config, usual, notes)
     if usual < COVER * knots[-1]:
@@ -46,15 +46,15 @@ def tabulate(settings: LearningAdvice, config: Config, batches: list[PastBatch])
         notes.append(f"The advice ends with the target, at {format_duration(knots[-1])}; the batches run longer.")
     by_charge = target.schedule and not settings.slices
     edges = knots if by_charge else np.linspace(0, knots[-1], (settings.slices or USUAL_SLICES) + 1)
-    if len(settings.inputs) * (len(edges) - 1) > MOST_UNKNOWNS:
-        raise InputError(f"inputs times slices may be at most {MOST_UNKNOWNS}; lower 'slices'")
+    if len(settings.inputs) * (len(edges) - 1) > MAX_UNKNOWNS:
+        raise InputError(f"inputs times slices may be at most {MAX_UNKNOWNS}; lower 'slices'")
     if np.diff(edges).min() < 0.999 * settings.every:
         raise InputError(f"a slice of {format_duration(np.diff(edges).min())} has no scan; lower 'slices' or 'every'")
 
     shortest, longest = (usual / STRETCH, usual * STRETCH) if target.lab else (COVER * knots[-1], np.inf)
     used = [batch for batch in batches if shortest <= batch.length <= longest]
     why = f"its length is far from the usual {format_duration(usual)}"
-    left_out = [LeftOut(batch.id, why) for batch in batches if not shortest <= batch.length <= longest]
+    left_out = [ExcludedBatch(batch.id, why) for batch in batches if not shortest <= batch.length <= longest]
     _check_count(len(used))
     # A final quality belongs to the whole batch, so there the slices stretch with it.
     own = [edges * (batch.length / usual if target.lab else 1) for batch in used]
@@ -65,12 +65,12 @@ def tabulate(settings: LearningAdvice, config: Config, batches: list[PastBatch])
 
 
 def _check_count(count: int) -> None:
-    if count < LEAST_BATCHES:
-        raise InputError(f"learning needs {LEAST_BATCHES} usable batches, and found {count}; export more")
+    if count < MIN_BATCHES:
+        raise InputError(f"learning needs {MIN_BATCHES} usable batches, and found {count}; export more")
 
 
 def _trajectory(
-    target: Target, config: Config, usual: float, notes: list[str]
+    target: LearningTarget, config: Config, usual: float, notes: list[str]
 ) -> tuple[Array, Callable[[Array], Array]]:
     """The ages at which the target steps or bends, and a function for its mean between any edges."""
     if target.points:
@@ -96,7 +96,7 @@ def _trajectory(
     return knots, means
 
 
-def _model_batch(target: Target, config: Config, notes: list[str]) -> tuple[Array, Array]:
+def _model_batch(target: LearningTarget, config: Config, notes: list[str]) -> tuple[Array, Array]:
     """Each sample holds until the next, and the last for the usual gap."""
     assert target.file
     found = read_tags([target.file], config.zone, config.files, tags=[target.name])

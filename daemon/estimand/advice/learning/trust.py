@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from estimand.advice.learning.gain import LEAST_DOUBT, spreads
-from estimand.models.predictor import Array
+from estimand.advice.learning.gain import MIN_DOUBT, spreads
+from estimand.models.basis import Array
 
 WARM_UP = 7  # forecasts, before their usual miss is known
 SURE, WILD = 4.0, 2.5  # usual misses: a shortfall beyond doubt, and the most that one batch may teach
@@ -74,7 +74,7 @@ class _Forecaster:
         squares, widenings = np.array(self._misses).T
         noise = np.average(squares / widenings, weights=1 / widenings) * (1 + move @ self._covariance @ move)
         # Until the slopes are known, that is a guess, and the latest misses tell more.
-        return change, float(np.sqrt(max(noise, squares[-WARM_UP:].mean()) + LEAST_DOUBT * rms(change) ** 2))
+        return change, float(np.sqrt(max(noise, squares[-WARM_UP:].mean()) + MIN_DOUBT * rms(change) ** 2))
 
     def learn(self, move: Array, change: Array) -> None:
         (forecast, usual), pull = self.forecast(move), self._covariance @ move

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from estimand.advice.learning.gain import LEAST_ODDS
-from estimand.advice.learning.step import Step
+from estimand.advice.learning.gain import MIN_ODDS
+from estimand.advice.learning.step import LearningStep
 from estimand.advice.learning.tables import Tables
 from estimand.advice.learning.trust import rms
 from estimand.config.advice_learning import LearningAdvice
 from estimand.report.page import number
-from estimand.training.verdict import Judgement
+from estimand.report.summary import Rating
 
 OBSTACLES = {
     "limits": "Within the inputs' bounds and rate limits, the model expects an error of about {} to remain.",
@@ -18,7 +18,7 @@ OBSTACLES = {
 }
 
 
-def verdict(settings: LearningAdvice, tables: Tables, step: Step) -> tuple[Judgement, list[str]]:
+def verdict(settings: LearningAdvice, tables: Tables, step: LearningStep) -> tuple[Rating, list[str]]:
     name, last, response = settings.target.name, tables.ids[-1], step.response
     error, left = rms(tables.target - tables.outputs[-1]), rms(tables.target - step.expected)
     if settings.target.lab:
@@ -32,28 +32,28 @@ def verdict(settings: LearningAdvice, tables: Tables, step: Step) -> tuple[Judge
     hold = "Keep to the limits" if changed else "No change"
     match step.action:
         case "move":
-            judgement = Judgement("good", "Move towards the target")
+            judgement = Rating("good", "Move towards the target")
             lines.append(f"{outlook}; a batch scatters by about {number(response.scatter, 2)}.")
         case "on target":
-            judgement = Judgement("good", f"{hold}: on target")
+            judgement = Rating("good", f"{hold}: on target")
             lines.append(f"The lasting error is within a batch's scatter, about {number(response.scatter, 2)}.")
         case "no effect":
-            judgement = Judgement("none", f"{hold}: the inputs show no effect on {name}")
+            judgement = Rating("none", f"{hold}: the inputs show no effect on {name}")
             lines.append(
-                f"The odds for an effect are {number(response.odds, 2)} to 1, and a move takes {LEAST_ODDS:.0f} to 1. "
+                f"The odds for an effect are {number(response.odds, 2)} to 1, and a move takes {MIN_ODDS:.0f} to 1. "
                 "Vary the inputs more from batch to batch, lower 'slices', or add batches."
             )
         case "go back":
-            judgement = Judgement("fair", f"Go back to the inputs of batch {tables.ids[step.kept[-1]]}")
+            judgement = Rating("fair", f"Go back to the inputs of batch {tables.ids[step.kept[-1]]}")
             lines.append("The last move should have helped, and clearly did not. The next try will be shorter.")
         case "stuck":
-            judgement = Judgement("poor", f"{hold}: the target is out of reach")
+            judgement = Rating("poor", f"{hold}: the target is out of reach")
             if not step.obstacle:
                 lines.append("No step helps within the limits and the range that 'explore' allows.")
     if step.obstacle:
         lines.append(OBSTACLES[step.obstacle].format(number(step.least_error, 2)))
         if step.action == "move":
-            judgement = Judgement("fair", "Move closer; the target is out of reach")
+            judgement = Rating("fair", "Move closer; the target is out of reach")
     if changed and step.action not in ("move", "go back"):
         lines.append(f"Batch {last} broke the bounds or the rate limit; the advice changes it only to keep them.")
     seen = tables.inputs[step.kept]

@@ -26,16 +26,16 @@ from estimand.config.connections import Connection
 from estimand.links.mqtt.packets import PING_ANSWER, Message, Packets
 from estimand.links.mqtt.security import tls_context
 from estimand.links.secrets import read_password
-from estimand.links.vocabulary import Health
+from estimand.links.types import LinkHealth
 
 TIMEOUT = 3.0
 KEEPALIVE = 4  # a frozen broker is noticed after twice this
 FAREWELL = 0.8  # for each of its two steps
 SESSION_EXPIRY = 30 * 86400
-LARGEST_PACKET = 4 << 20
-MOST_IN_FLIGHT = 100
+MAX_PACKET = 4 << 20
+MAX_IN_FLIGHT = 100
 TOPICS_A_REQUEST = 200
-MOST_AT_ONCE = 1 << 16  # bytes read before the loop has its turn; more than a TLS record, so none is left half read
+MAX_AT_ONCE = 1 << 16  # bytes read before the loop has its turn; more than a TLS record, so none is left half read
 
 Version = aiomqtt.ProtocolVersion
 
@@ -47,7 +47,7 @@ class Client(aiomqtt.Client):
     def __init__(
         self,
         connection: Connection,
-        health: Health,
+        health: LinkHealth,
         on_message: Callable[["Client", Message], None],
         identifier: str,
         persistent: bool,
@@ -57,8 +57,8 @@ class Client(aiomqtt.Client):
         modern = version == Version.V5
         properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
         properties.SessionExpiryInterval = SESSION_EXPIRY if persistent else 0
-        properties.MaximumPacketSize = LARGEST_PACKET
-        properties.ReceiveMaximum = MOST_IN_FLIGHT
+        properties.MaximumPacketSize = MAX_PACKET
+        properties.ReceiveMaximum = MAX_IN_FLIGHT
         super().__init__(
             *connection.address,
             username=connection.username,
@@ -147,7 +147,7 @@ class Client(aiomqtt.Client):
         await asyncio.wait([self._lost], timeout=FAREWELL)
 
     def _on_connect(self, client: Any, userdata: Any, flags: Any, reason_code: Any, properties: Any = None) -> None:
-        self.window = min(getattr(properties, "ReceiveMaximum", self.window), MOST_IN_FLIGHT)
+        self.window = min(getattr(properties, "ReceiveMaximum", self.window), MAX_IN_FLIGHT)
         super()._on_connect(client, userdata, flags, reason_code, properties)
 
     def _on_disconnect(self, client: Any, userdata: Any, flags: Any, reason_code: Any, properties: Any = None) -> None:
@@ -194,7 +194,7 @@ class Client(aiomqtt.Client):
         """Says whether all that has come is read, and was messages: an answer is often followed by the next."""
         taken, only_messages = 0, True
         try:
-            while taken < MOST_AT_ONCE and (chunk := self._next_chunk()):
+            while taken < MAX_AT_ONCE and (chunk := self._next_chunk()):
                 taken += len(chunk)
                 self.paho._last_bytes_received = time.monotonic()
                 for packet in self._packets.read(chunk):
@@ -203,7 +203,7 @@ class Client(aiomqtt.Client):
                     else:
                         only_messages = False
                         self._hand_to_paho(packet)
-            if taken < MOST_AT_ONCE:
+            if taken < MAX_AT_ONCE:
                 self.paho._loop_rc_handle(MQTTErrorCode.MQTT_ERR_CONN_LOST)
         except BlockingIOError:
             return only_messages
@@ -214,7 +214,7 @@ class Client(aiomqtt.Client):
     def _next_chunk(self) -> bytes:
         """Empty once the connection has ended."""
         try:
-            return paho.Client._sock_recv(self.paho, MOST_AT_ONCE)
+            return paho.Client._sock_recv(self.paho, MAX_AT_ONCE)
         except BlockingIOError:
             raise
         except OSError:

@@ -13,7 +13,7 @@ from estimand.errors import InputError
 from estimand.links.mqtt.client import Client, Version
 from estimand.links.mqtt.packets import Message
 from estimand.links.mqtt.security import explain_tls
-from estimand.links.vocabulary import Health
+from estimand.links.types import LinkHealth
 
 LOGIN_REFUSALS = (134, 135)
 BUSY = (136, 137)
@@ -22,7 +22,7 @@ BUSY = (136, 137)
 class Dialer:
     """Speaks MQTT 5, which reports a refused publish, or else 3.1.1. A client is never used twice."""
 
-    def __init__(self, connection: Connection, health: Health) -> None:
+    def __init__(self, connection: Connection, health: LinkHealth) -> None:
         self._connection, self._health = connection, health
         self._has_spoken_5 = False
 

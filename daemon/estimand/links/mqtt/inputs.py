@@ -4,21 +4,21 @@ from collections.abc import Iterable
 from functools import partial
 
 from estimand.config.connections import SPARKPLUG
-from estimand.links.courier import LabCourier
+from estimand.links.health import Tally
+from estimand.links.lab_outbox import LabOutbox
 from estimand.links.mqtt.client import Client
 from estimand.links.mqtt.messages import read_fields, read_lab, read_samples
 from estimand.links.mqtt.packets import Message
 from estimand.links.sparkplug.edge import EdgeNodes
-from estimand.links.tally import Tally
-from estimand.links.vocabulary import Receiver
-from estimand.links.wiring import Source, Wiring
+from estimand.links.spec import LinkSpec, TagAddress
+from estimand.links.types import Receiver
 
 REMEMBERED_PACKETS = 128  # of a tag's undated results; more than can be in flight
 
 
-def by_topic(sources: Iterable[Source]) -> dict[str, list[Source]]:
+def by_topic(sources: Iterable[TagAddress]) -> dict[str, list[TagAddress]]:
     """Those on plain topics."""
-    topics: dict[str, list[Source]] = {}
+    topics: dict[str, list[TagAddress]] = {}
     for source in sources:
         if not source.address.startswith(SPARKPLUG):
             topics.setdefault(source.address, []).append(source)
@@ -30,7 +30,7 @@ class SampleRouter:
 
     qos = 0
 
-    def __init__(self, wired: Wiring, receiver: Receiver, tally: Tally) -> None:
+    def __init__(self, wired: LinkSpec, receiver: Receiver, tally: Tally) -> None:
         self._zone, self._receiver, self._tally = wired.zone, receiver, tally
         self._plain = by_topic(wired.inputs)
         self.edges = EdgeNodes(wired.inputs, tally)
@@ -61,7 +61,7 @@ class LabRouter:
 
     qos = 1
 
-    def __init__(self, wired: Wiring, queue: LabCourier, tally: Tally) -> None:
+    def __init__(self, wired: LinkSpec, queue: LabOutbox, tally: Tally) -> None:
         self._zone, self._queue, self._tally = wired.zone, queue, tally
         self.topics = by_topic(wired.labs)
         self._with_inputs = by_topic(wired.inputs).keys()
@@ -87,7 +87,7 @@ class LabRouter:
             # Even an unreadable one, or it would come back for ever and block those behind it.
             self._queue.then(partial(client.paho.ack, message.mid, message.qos))
 
-    def _read(self, topic: str, sources: list[Source], message: Message) -> None:
+    def _read(self, topic: str, sources: list[TagAddress], message: Message) -> None:
         fields, found = read_fields(message.payload), topic in self._with_inputs
         for source in sources:
             try:

@@ -10,18 +10,18 @@ from contextlib import AsyncExitStack
 
 import aiomqtt
 
-from estimand.engine.vocabulary import Estimate, Sample
+from estimand.engine.types import Estimate, Sample
 from estimand.errors import InputError
 from estimand.links.link import Link, until_one_ends
-from estimand.links.mqtt import survey
+from estimand.links.mqtt.browse import TagWatcher, TopicWatcher, Watcher, unheard
 from estimand.links.mqtt.client import Client
 from estimand.links.mqtt.dialer import Dialer
 from estimand.links.mqtt.inputs import LabRouter, Router, SampleRouter
 from estimand.links.mqtt.outputs import Publisher
 from estimand.links.mqtt.security import tls_context
 from estimand.links.secrets import read_password
-from estimand.links.vocabulary import Listing, Probe, Receiver
-from estimand.links.wiring import Wiring
+from estimand.links.spec import LinkSpec
+from estimand.links.types import Listing, Probe, Receiver
 
 UPKEEP = 0.25
 RESUBSCRIBE = 10.0
@@ -30,7 +30,7 @@ UNHEARD = 60.0  # a broker may grant a subscription and deliver nothing
 
 
 class MqttLink(Link):
-    def __init__(self, wired: Wiring, dry_run: bool) -> None:
+    def __init__(self, wired: LinkSpec, dry_run: bool) -> None:
         super().__init__(wired, dry_run)
         read_password(wired.connection)
         tls_context(wired.connection, self.health)
@@ -50,7 +50,7 @@ class MqttLink(Link):
         inputs, identifier = SampleRouter(self.wired, receiver, self.tally), self._identifier(self.dry_run)
         will = aiomqtt.Will(self._status_topic, b"offline", qos=1, retain=True) if self._status_topic else None
         if not self.health.connects:
-            # A link that we replace may have vouched for these, and we have yet to hear of them.
+            # A link that we replace may have kept these fresh, and we have yet to hear of them.
             receiver.take_samples([Sample(source.tag, None) for source in inputs.edges.sources])
         async with AsyncExitStack() as stack:
             client = await stack.enter_async_context(self._dialer.connect(inputs.on_message, identifier, will=will))
@@ -96,7 +96,7 @@ class MqttLink(Link):
                 tried = now
             if now - started > UNHEARD:
                 for tag in inputs.unheard.keys() - self.health.missing.keys():
-                    self.tally.miss(tag, survey.unheard(inputs.unheard[tag]))
+                    self.tally.miss(tag, unheard(inputs.unheard[tag]))
 
     async def _subscribe(self, client: Client, router: Router, topics: Collection[str]) -> Collection[str]:
         """Returns those that were refused."""
@@ -121,16 +121,16 @@ class MqttLink(Link):
             await self._publisher.drain()
 
     async def probe(self, patience: float) -> list[Probe]:
-        watcher = survey.TagWatcher(self.wired)
+        watcher = TagWatcher(self.wired)
         await self._visit(watcher, patience)
         return watcher.rows()
 
     async def browse(self, patience: float, under: str | None) -> Listing:
-        watcher = survey.TopicWatcher(under)
+        watcher = TopicWatcher(under)
         await self._visit(watcher, patience)
         return watcher.listing()
 
-    async def _visit(self, watcher: survey.Watcher, patience: float) -> None:
+    async def _visit(self, watcher: Watcher, patience: float) -> None:
         try:
             async with self._dialer.connect(watcher.on_message, self._identifier(visiting=True)) as client:
                 await until_one_ends(client.until_lost(), watcher.watch(client, patience))

@@ -7,12 +7,12 @@ from datetime import tzinfo
 
 from pydantic_core import to_json
 
-from estimand.engine.vocabulary import Estimate, Sample
-from estimand.links.values import LONGEST_TEXT, as_batch_id, as_number, as_result, as_time
-from estimand.links.vocabulary import LabMessage
-from estimand.links.wiring import Source
+from estimand.engine.types import Estimate, Sample
+from estimand.links.spec import TagAddress
+from estimand.links.types import LabMessage
+from estimand.links.values import MAX_TEXT, as_batch_id, as_number, as_result, as_time
 
-LARGEST_PAYLOAD = 256 << 10
+MAX_PAYLOAD = 256 << 10
 DEEPEST = 16
 ABSENT = object()
 WORDS = {"true": True, "false": False, "null": None}
@@ -30,12 +30,12 @@ def write_estimate(estimate: Estimate) -> bytes:
 
 def read_fields(payload: bytes) -> Fields:
     """A JSON object; a bare value counts as its field `value`."""
-    if len(payload) > LARGEST_PAYLOAD:
-        raise ValueError(f"the message is larger than {LARGEST_PAYLOAD >> 10} KiB")
+    if len(payload) > MAX_PAYLOAD:
+        raise ValueError(f"the message is larger than {MAX_PAYLOAD >> 10} KiB")
     try:
         text = payload.decode("utf-8-sig").strip()
         if not text.startswith(("{", "[", '"')):
-            if len(text) > LONGEST_TEXT or not text.isprintable():
+            if len(text) > MAX_TEXT or not text.isprintable():
                 raise ValueError
             return {"value": WORDS.get(text.lower(), text)}
         content = json.loads(text)
@@ -66,7 +66,7 @@ def look_up(fields: Fields, key: str) -> object:
     return found
 
 
-def read_samples(fields: Fields, sources: Iterable[Source], zone: tzinfo | None, retained: bool) -> list[Sample]:
+def read_samples(fields: Fields, sources: Iterable[TagAddress], zone: tzinfo | None, retained: bool) -> list[Sample]:
     """A field that is left out is no new sample; one that holds no number is a bad sample."""
     stamp = _time(fields, "time", zone)
     return [
@@ -76,7 +76,7 @@ def read_samples(fields: Fields, sources: Iterable[Source], zone: tzinfo | None,
     ]
 
 
-def read_lab(fields: Fields, source: Source, zone: tzinfo | None) -> LabMessage | None:
+def read_lab(fields: Fields, source: TagAddress, zone: tzinfo | None) -> LabMessage | None:
     """None if the message has no result for this tag."""
     value = look_up(fields, source.key)
     if value is ABSENT:

@@ -11,11 +11,11 @@ from typing import Any
 
 from paho.mqtt.reasoncodes import ReasonCode
 
-from estimand.engine.vocabulary import Estimate
+from estimand.engine.types import Estimate
+from estimand.links.health import Tally
 from estimand.links.mqtt.client import Client
 from estimand.links.mqtt.messages import write_estimate
-from estimand.links.tally import Tally
-from estimand.links.wiring import Wiring
+from estimand.links.spec import LinkSpec
 
 CONFIRM_TOPIC = 10.0
 CONFIRM_CONNECTION = 1.0
@@ -25,7 +25,7 @@ STALLED = 1.5  # with no answer for this long, estimates would only pile up in t
 class Publisher:
     """Lives for one connection, so nothing waits for a reconnect. Behind a slow broker, the newest estimate wins."""
 
-    def __init__(self, client: Client, wired: Wiring, tally: Tally) -> None:
+    def __init__(self, client: Client, wired: LinkSpec, tally: Tally) -> None:
         self._client, self._tally = client, tally
         self._topics = {sensor: [str(output.topic) for output in outputs] for sensor, outputs in wired.outputs.items()}
         self._confirm_at: dict[str, float] = {}

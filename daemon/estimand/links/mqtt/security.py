@@ -7,12 +7,12 @@ from cryptography import x509
 from estimand.config.connections import Connection
 from estimand.errors import InputError
 from estimand.links.secrets import read_file, secret_path
-from estimand.links.vocabulary import Health
+from estimand.links.types import LinkHealth
 
 EXPIRED, WRONG_NAME = (9, 10), (62, 64)  # OpenSSL's verification codes
 
 
-def tls_context(connection: Connection, health: Health) -> ssl.SSLContext | None:
+def tls_context(connection: Connection, health: LinkHealth) -> ssl.SSLContext | None:
     if connection.scheme != "mqtts":
         return None
     try:

@@ -12,13 +12,13 @@ from dataclasses import dataclass, field
 
 from asyncua import ua
 
-from estimand.engine.vocabulary import Sample
+from estimand.engine.types import Sample
+from estimand.links.health import Tally
 from estimand.links.opcua.labs import LabReader
 from estimand.links.opcua.session import MONITOR_LIMIT, TIMEOUT, UNKNOWN_NODE, Session, chunks, content, seconds
-from estimand.links.tally import Tally
+from estimand.links.spec import LinkSpec, TagAddress
+from estimand.links.types import Receiver
 from estimand.links.values import as_batch_id, as_number
-from estimand.links.vocabulary import Receiver
-from estimand.links.wiring import Source, Wiring
 
 KEEP_ALIVE = 2.0
 SHORT_QUEUE, LONG_QUEUE = 10, 1000
@@ -30,7 +30,7 @@ GONE = {ua.StatusCodes.BadNodeIdUnknown, ua.StatusCodes.BadNodeIdInvalid}
 class Item:
     """A node, and all that read it."""
 
-    inputs: list[Source] = field(default_factory=list)
+    inputs: list[TagAddress] = field(default_factory=list)
     labs: list[LabReader] = field(default_factory=list)
     node: str = ""
     timed: bool = False
@@ -44,7 +44,7 @@ class Item:
 
 class Subscription:
     def __init__(
-        self, session: Session, wired: Wiring, readers: Sequence[LabReader], receiver: Receiver, tally: Tally
+        self, session: Session, wired: LinkSpec, readers: Sequence[LabReader], receiver: Receiver, tally: Tally
     ) -> None:
         self._session, self._wired, self._receiver, self._tally = session, wired, receiver, tally
         items: dict[str, Item] = defaultdict(Item)

@@ -10,19 +10,19 @@ import time
 from abc import ABC, abstractmethod
 from datetime import datetime
 
-from estimand.links.courier import LabCourier
+from estimand.links.health import Tally
+from estimand.links.lab_outbox import LabOutbox
 from estimand.links.opcua.session import seconds
-from estimand.links.tally import Tally
+from estimand.links.spec import LinkSpec, TagAddress
+from estimand.links.types import LabMessage
 from estimand.links.values import as_result, as_time
-from estimand.links.vocabulary import LabMessage
-from estimand.links.wiring import Source, Wiring
 
 RESTAMP = 300.0  # the same value is written anew only if its stamp had stood still for this long
 TOGETHER = 30.0  # how far apart a result's value and time may be written
 SETTLE = 1.0
 
 
-def sample_time(value: object, wired: Wiring) -> float | None:
+def sample_time(value: object, wired: LinkSpec) -> float | None:
     """None for an empty node. Raises ValueError."""
     if isinstance(value, datetime):
         return seconds(value)
@@ -32,7 +32,7 @@ def sample_time(value: object, wired: Wiring) -> float | None:
 class LabReader(ABC):
     """Lives for one session."""
 
-    def __init__(self, source: Source, wired: Wiring, labs: LabCourier, tally: Tally) -> None:
+    def __init__(self, source: TagAddress, wired: LinkSpec, labs: LabOutbox, tally: Tally) -> None:
         self.source, self._wired, self._labs, self._tally = source, wired, labs, tally
         self.nodes = [node for node in (source.address, source.sampled_node) if node]
         self._value: float | None = None
@@ -62,7 +62,7 @@ class LabReader(ABC):
 class LoneValue(LabReader):
     """A result without a sample time: each new value is one."""
 
-    def __init__(self, source: Source, wired: Wiring, labs: LabCourier, tally: Tally) -> None:
+    def __init__(self, source: TagAddress, wired: LinkSpec, labs: LabOutbox, tally: Tally) -> None:
         super().__init__(source, wired, labs, tally)
         self._was_empty = False
 
@@ -87,7 +87,7 @@ class LoneValue(LabReader):
 class ValueAndTime(LabReader):
     """Only a new sample time makes a result. The two nodes are written in either order, so it waits for its value."""
 
-    def __init__(self, source: Source, wired: Wiring, labs: LabCourier, tally: Tally) -> None:
+    def __init__(self, source: TagAddress, wired: LinkSpec, labs: LabOutbox, tally: Tally) -> None:
         super().__init__(source, wired, labs, tally)
         self._sampled: float | None = None
         self._sampled_stamp: float | None = None

@@ -6,24 +6,24 @@ from contextlib import asynccontextmanager
 
 from asyncua import ua
 
-from estimand.engine.vocabulary import Estimate
+from estimand.engine.types import Estimate
 from estimand.errors import InputError
 from estimand.links.link import Link, until_one_ends
-from estimand.links.opcua import survey
+from estimand.links.opcua import browse
 from estimand.links.opcua.inputs import Subscription
 from estimand.links.opcua.labs import LoneValue, ValueAndTime
 from estimand.links.opcua.outputs import Writer
 from estimand.links.opcua.security import Identity
 from estimand.links.opcua.session import Session, open_session
 from estimand.links.secrets import read_password
-from estimand.links.vocabulary import Listing, Probe, Receiver
-from estimand.links.wiring import Wiring
+from estimand.links.spec import LinkSpec
+from estimand.links.types import Listing, Probe, Receiver
 
 UPKEEP = 1.0
 
 
 class OpcUaLink(Link):
-    def __init__(self, wired: Wiring, dry_run: bool) -> None:
+    def __init__(self, wired: LinkSpec, dry_run: bool) -> None:
         super().__init__(wired, dry_run)
         read_password(wired.connection)
         self._identity = Identity(wired) if wired.connection.security == "encrypted" else None
@@ -75,11 +75,11 @@ class OpcUaLink(Link):
 
     async def probe(self, patience: float) -> list[Probe]:
         async with self._visit() as session:
-            return await survey.probe(session, self.wired)
+            return await browse.probe(session, self.wired)
 
     async def browse(self, patience: float, under: str | None) -> Listing:
         async with self._visit() as session:
-            return await survey.browse(session, under)
+            return await browse.browse(session, under)
 
     @asynccontextmanager
     async def _visit(self) -> AsyncIterator[Session]:

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 
 from asyncua import ua
 
-from estimand.engine.vocabulary import Estimate, Status
+from estimand.engine.types import Estimate, Status
+from estimand.links.health import Tally
 from estimand.links.opcua.session import WRITE_LIMIT, Session, chunks, content
-from estimand.links.tally import Tally
-from estimand.links.wiring import Wiring
+from estimand.links.spec import LinkSpec
 
 QUALITY = {Status.GOOD: 192, Status.UNCERTAIN: 64, Status.BAD: 0}
 Kind = ua.VariantType
@@ -63,7 +63,7 @@ async def node_kinds(session: Session, nodes: list[str]) -> dict[str, Kind | str
 
 
 @dataclass
-class Target:
+class OutputNode:
     node: str
     status_node: str | None
     heartbeat_node: str | None
@@ -80,10 +80,10 @@ class Target:
 class Writer:
     """Lives for one session, so nothing waits for a reconnect. Behind a slow server, the newest estimate wins."""
 
-    def __init__(self, session: Session, wired: Wiring, tally: Tally) -> None:
+    def __init__(self, session: Session, wired: LinkSpec, tally: Tally) -> None:
         self._session, self._tally = session, tally
         self._targets = {
-            sensor: [Target(str(output.node), output.status_node, output.heartbeat_node) for output in outputs]
+            sensor: [OutputNode(str(output.node), output.status_node, output.heartbeat_node) for output in outputs]
             for sensor, outputs in wired.outputs.items()
         }
         self._all = [target for targets in self._targets.values() for target in targets]
@@ -145,7 +145,7 @@ class Writer:
             if sensor in estimates or (refusal and sensor not in self._tally.health.refused):
                 self._tally.wrote(sensor, refusal)
 
-    async def _show(self, targets: Iterable[Target]) -> None:
+    async def _show(self, targets: Iterable[OutputNode]) -> None:
         by_node = {target.status_node: target for target in targets if target.status_node}
         await self._send({node: target.due for node, target in by_node.items()})
         for node, target in by_node.items():

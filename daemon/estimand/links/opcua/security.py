@@ -14,9 +14,9 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from estimand.errors import InputError
+from estimand.links.health import printable
 from estimand.links.secrets import read_file, secret_path
-from estimand.links.tally import printable
-from estimand.links.wiring import Wiring
+from estimand.links.spec import LinkSpec
 from estimand.store.files import SHARED, share
 
 LIFETIME = timedelta(days=3650)
@@ -33,7 +33,7 @@ POLICIES = (
 class Identity:
     """Our certificate and key. Servers trust this very certificate, so it is made once and never replaced."""
 
-    def __init__(self, wired: Wiring) -> None:
+    def __init__(self, wired: LinkSpec) -> None:
         connection = wired.connection
         if connection.certificate_file and connection.key_file:
             self.file, key_file = connection.certificate_file, secret_path(connection.key_file)
@@ -69,7 +69,7 @@ class Identity:
         )
 
 
-async def secure(client: Client, wired: Wiring, identity: Identity) -> x509.Certificate:
+async def secure(client: Client, wired: LinkSpec, identity: Identity) -> x509.Certificate:
     """Set the client to sign and encrypt for the pinned server alone, and return that server's certificate."""
     offered = {
         endpoint.SecurityPolicyUri: endpoint.ServerCertificate
@@ -96,7 +96,7 @@ async def secure(client: Client, wired: Wiring, identity: Identity) -> x509.Cert
     return certificate
 
 
-def _check_pin(certificate: x509.Certificate, wired: Wiring) -> None:
+def _check_pin(certificate: x509.Certificate, wired: LinkSpec) -> None:
     fingerprint, pinned = certificate.fingerprint(hashes.SHA256()).hex(), wired.connection.server_fingerprint
     if fingerprint != pinned:
         cause = "does not match 'server_fingerprint': it was renewed, or another machine answers"

@@ -13,13 +13,13 @@ from asyncua import Client, ua
 from estimand.errors import InputError, suggestion
 from estimand.links.opcua.security import Identity, secure
 from estimand.links.secrets import read_password
+from estimand.links.spec import LinkSpec
+from estimand.links.types import LinkHealth
 from estimand.links.values import LATEST
-from estimand.links.vocabulary import Health
-from estimand.links.wiring import Wiring
 
 TIMEOUT = 5.0
-LARGEST_REQUEST = 1000  # nodes; it bounds the time for which one answer holds the loop
-LARGEST_MESSAGE = 16 << 20
+MAX_REQUEST = 1000  # nodes; it bounds the time for which one answer holds the loop
+MAX_MESSAGE = 16 << 20
 UNKNOWN_NODE = ua.StatusCode("BadNodeIdUnknown")
 NAMESPACES, STATE, READ_LIMIT, WRITE_LIMIT, MONITOR_LIMIT = (f"i={n}" for n in (2255, 2259, 11705, 11707, 11714))
 LOGIN_REFUSALS = {"BadUserAccessDenied", "BadIdentityTokenRejected", "BadIdentityTokenInvalid"}
@@ -58,7 +58,7 @@ class Session:
     async def start(self) -> None:
         for node, data in zip(self.limits, await self.read(list(self.limits)), strict=True):
             limit = content(data)
-            self.limits[node] = min(limit, LARGEST_REQUEST) if isinstance(limit, int) and limit > 0 else LARGEST_REQUEST
+            self.limits[node] = min(limit, MAX_REQUEST) if isinstance(limit, int) and limit > 0 else MAX_REQUEST
         await self.verify()
 
     async def verify(self) -> None:
@@ -111,12 +111,12 @@ class Session:
 
 
 @asynccontextmanager
-async def open_session(wired: Wiring, identity: Identity | None, health: Health) -> AsyncIterator[Session]:
+async def open_session(wired: LinkSpec, identity: Identity | None, health: LinkHealth) -> AsyncIterator[Session]:
     connection, (host, port) = wired.connection, wired.connection.address
     url = urlsplit(connection.url)._replace(netloc=f"[{host}]:{port}" if ":" in host else f"{host}:{port}").geturl()
     client = Client(url, timeout=TIMEOUT, watchdog_intervall=TIMEOUT)
     client.name = client.description = "estimand"
-    client.session_timeout, client.max_messagesize = 30_000, LARGEST_MESSAGE
+    client.session_timeout, client.max_messagesize = 30_000, MAX_MESSAGE
     if connection.username:
         client.set_user(connection.username)
         client.set_password(read_password(connection) or "")
@@ -136,7 +136,7 @@ async def open_session(wired: Wiring, identity: Identity | None, health: Health)
         await _close(client)
 
 
-async def _log_in(client: Client, wired: Wiring, identity: Identity | None) -> None:
+async def _log_in(client: Client, wired: LinkSpec, identity: Identity | None) -> None:
     url, username = wired.connection.url, wired.connection.username
     try:
         await client.connect()

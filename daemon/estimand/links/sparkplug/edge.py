@@ -9,13 +9,13 @@ import time
 from collections.abc import Iterable, Iterator
 
 from estimand.config.connections import SPARKPLUG
-from estimand.engine.vocabulary import Sample
+from estimand.engine.types import Sample
+from estimand.links.health import Tally
 from estimand.links.sparkplug.payload import Payload, read_payload, rebirth_request
-from estimand.links.tally import Tally
+from estimand.links.spec import TagAddress
 from estimand.links.values import as_batch_id, as_number
-from estimand.links.wiring import Source
 
-FIRST_PAUSE, LONGEST_PAUSE = 5.0, 60.0  # between rebirth requests to one node
+FIRST_PAUSE, MAX_PAUSE = 5.0, 60.0  # between rebirth requests to one node
 KINDS = {"NBIRTH", "NDATA", "NDEATH", "DBIRTH", "DDATA", "DDEATH"}
 
 
@@ -43,7 +43,7 @@ class Device:
     """The metrics of a device, or the node's own."""
 
     def __init__(self) -> None:
-        self.sources: dict[str, list[Source]] = {}
+        self.sources: dict[str, list[TagAddress]] = {}
         self.names: dict[int, str] = {}
         self.datatypes: dict[str, int] = {}
         self.born = False
@@ -126,9 +126,9 @@ class EdgeNode:
 class EdgeNodes:
     """Lives for one connection."""
 
-    def __init__(self, sources: Iterable[Source], tally: Tally) -> None:
+    def __init__(self, sources: Iterable[TagAddress], tally: Tally) -> None:
         self.sources = [source for source in sources if source.address.startswith(SPARKPLUG)]
-        self.filters: dict[str, list[Source]] = {}
+        self.filters: dict[str, list[TagAddress]] = {}
         self._nodes: dict[str, EdgeNode] = {}
         self._tally = tally
         for source in self.sources:
@@ -156,7 +156,7 @@ class EdgeNodes:
         for node in self._nodes.values():
             if node.needs_birth and now >= node.ask_at:
                 if allowed:
-                    node.ask_at, node.pause = now + node.pause, min(2 * node.pause, LONGEST_PAUSE)
+                    node.ask_at, node.pause = now + node.pause, min(2 * node.pause, MAX_PAUSE)
                     yield node.command_topic, rebirth_request()
                 else:
                     node.ask_at = now + 3600

@@ -7,7 +7,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message, message_fa
 
 from estimand.links.values import LATEST
 
-LARGEST_PAYLOAD = 2 << 20
+MAX_PAYLOAD = 2 << 20
 BOOLEAN = 11
 SIGNED = {1: 8, 2: 16, 3: 32, 4: 64}  # bits, by datatype
 UNSIGNED = {5: 8, 6: 16, 7: 32, 8: 64}
@@ -88,8 +88,8 @@ class Payload(NamedTuple):
 
 def read_payload(data: bytes | bytearray) -> Payload:
     """Raises ValueError."""
-    if len(data) > LARGEST_PAYLOAD:
-        raise ValueError(f"the message is larger than {LARGEST_PAYLOAD >> 20} MiB")
+    if len(data) > MAX_PAYLOAD:
+        raise ValueError(f"the message is larger than {MAX_PAYLOAD >> 20} MiB")
     try:
         payload = _Payload.FromString(bytes(data))
     except message.DecodeError:

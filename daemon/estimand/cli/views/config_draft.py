@@ -1,0 +1,118 @@
+"""The text of the config that `estimand init` writes."""
+
+import json
+import re
+from collections.abc import Iterable
+
+from estimand.config.files import Files
+from estimand.links.health import printable
+from estimand.training.suggest_config import ConfigSuggestion, SensorSuggestion
+
+SCHEMA_FILE = "estimand.schema.json"
+MAX_NAMED = 40
+
+
+def scalar(text: str) -> str:
+    """In quotes wherever any YAML reader might take it for something other than this text."""
+    plain = re.fullmatch(r"[A-Za-z_][\w./-]*", text) and not re.fullmatch(
+        r"(?i)null|true|false|yes|no|on|off|y|n", text
+    )
+    return text if plain else json.dumps(text, ensure_ascii=False).replace("\ufffd", r"\uFFFD")
+
+
+def wrapped(start: str, items: Iterable[str], indent: str, width: int) -> list[str]:
+    """Items with commas between, on lines that break only between them."""
+    lines = [start]
+    for index, item in enumerate(items):
+        lines[-1] += "," * bool(index)
+        if len(lines[-1]) + len(item) + 2 > width and (index or not start.endswith("[")):
+            lines.append(indent + item)
+        else:
+            lines[-1] += " " * (bool(index) or not start.endswith("[")) + item
+    return lines
+
+
+def left_out_lines(found: ConfigSuggestion, margin: str, most: int) -> list[str]:
+    lines = []
+    for why, names in list(found.left_out.items())[:MAX_NAMED]:
+        names = [printable(name)[:200] for name in dict.fromkeys(names)]
+        more = [f"and {len(names) - most} more"] * (len(names) > most)
+        lines += wrapped(f"{margin}{why}:", names[:most] + more, margin + "  ", 80)
+    return lines
+
+
+def sensor_names(sensors: list[SensorSuggestion]) -> list[str]:
+    """After the labs. A name is a folder too, and an input of the same name would mean that sensor."""
+    taken = {tag for sensor in sensors for tag in sensor.inputs}
+    names: list[str] = []
+    for sensor in sensors:
+        name = stem = re.sub(r"\W+", "_", sensor.lab.casefold()).strip("_")[:60] or "quality"
+        count = 1
+        while name in taken:
+            name = f"{stem}_{(count := count + 1)}"
+        taken.add(name)
+        names.append(name)
+    return names
+
+
+def draft(found: ConfigSuggestion, zone: str | None, files: Files, batch: str | None, assumed_delay: set[str]) -> str:
+    lines = [
+        f"# yaml-language-server: $schema={SCHEMA_FILE}",
+        "# Written by `estimand init`. It fits as it stands.",
+        "",
+    ]
+    if zone:
+        lines += [f"timezone: {scalar(zone)}  # for stamps without an offset", ""]
+    if settings := files.model_dump(exclude_defaults=True):
+        lines.append("files:  # what the exports leave open")
+        for key, value in settings.items():
+            lines.append(f"  {key}: {scalar(value) if isinstance(value, str) else _list(value)}")
+        lines.append("")
+    names = sensor_names(found.sensors)
+    lines.append("sensors:")
+    for index, (name, sensor) in enumerate(zip(names, found.sensors, strict=True)):
+        lines.append(f"  {scalar(name)}:")
+        lines += _inputs(found.sensors, index)
+        lines.append(f"    lab: {scalar(sensor.lab)}  # about {sensor.results} usable results")
+        lines.append(f"    every: {sensor.every}" + "  # how often to estimate" * (not index))
+        if batch:
+            lines.append(f"    batch: {{id: {scalar(batch)}}}")
+        if not index:
+            lines.append("    # limits: [0, none]  # what the quality can physically be")
+            lines += ["    # outputs:", f"    #   - {{connection: broker, topic: {scalar(f'estimates/{name}')}}}"]
+    if found.left_out:
+        lines += ["", "# Left out:", *left_out_lines(found, "#   ", MAX_NAMED)]
+    return "\n".join(lines + _hints(found.sensors[0], batch, assumed_delay)) + "\n"
+
+
+def _list(items: Iterable[str]) -> str:
+    return f"[{', '.join(map(scalar, items))}]"
+
+
+def _inputs(sensors: list[SensorSuggestion], index: int) -> list[str]:
+    inputs = sensors[index].inputs
+    alike = [other for other, sensor in enumerate(sensors) if sensor.inputs == inputs]
+    anchor = f"inputs{alike[0] + 1 if alike[0] else ''}"
+    if index != alike[0]:
+        return [f"    inputs: *{anchor}"]
+    lines = wrapped(f"    inputs: {f'&{anchor} ' * (len(alike) > 1)}[", map(scalar, inputs), " " * 6, 100)
+    return [*lines[:-1], lines[-1] + "]"]
+
+
+def _hints(sensor: SensorSuggestion, batch: str | None, assumed_delay: set[str]) -> list[str]:
+    delay = sensor.lab in assumed_delay
+    return [
+        "",
+        "# To go live, say where each input and lab is.",
+        "# With the connections in place, `estimand check CONFIG --browse` lists their nodes and topics.",
+        *["# The labs have no 'reported' time, so each is taken to come 4h after its sample: see lab_delay."] * delay,
+        "# connections:",
+        '#   dcs: {url: "opc.tcp://dcs.example:4840"}',
+        '#   broker: {url: "mqtts://broker.example", username: estimand, password_file: broker.secret}',
+        "# tags:",
+        *(
+            f"#   {scalar(tag)}: {{connection: dcs, node: {scalar(f'nsu=urn:plant;s={tag}')}}}"
+            for tag in filter(None, [sensor.inputs[0], batch])
+        ),
+        f"#   {scalar(sensor.lab)}: {{connection: broker, topic: lab/results{', lab_delay: 4h' * delay}}}",
+    ]

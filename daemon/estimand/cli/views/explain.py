@@ -1,0 +1,118 @@
+"""The screen of `estimand explain`."""
+
+import math
+
+from estimand.cli.views.table import number, say, stamp, table
+from estimand.engine.correction import Verdict
+from estimand.engine.input_checks import InputHealth
+from estimand.engine.scanner import Reading
+from estimand.engine.types import Reason
+from estimand.store.reader import StateReader
+from estimand.store.record import RecordedScan
+from estimand.times import format_duration, format_time
+from estimand.words import counted
+
+MAX_LABS = 8
+MEANINGS = {
+    Reason.STOPPED: "The daemon had stopped.",
+    Reason.FAULT: "The model failed numerically. Read the daemon's log, and fit again.",
+    Reason.NO_MODEL: "No model was live: there was none, it did not suit the config, or it was still catching up. "
+    "`estimand models` says which.",
+    Reason.NO_BATCH: "The unit was idle. There is nothing to do.",
+    Reason.BATCH_START_UNKNOWN: "The batch began while estimand could not see it, so its age is unknown. "
+    "Give its start with `estimand batch`.",
+    Reason.INPUTS_LOST: "More than a third of the inputs were lost, or the batch tag had yet to arrive. "
+    "Check the link and the tags with `estimand check`.",
+    Reason.INPUT_REPLACED: "A lost input was inferred from the others, and the interval is wider. Check that tag.",
+    Reason.INPUT_UNCERTAIN: "A spike was held back, or a sensor that feeds this one was uncertain. "
+    "If it lasts, check that input.",
+    Reason.BATCH_TAG_LOST: "The batch tag was lost, and the batch was taken to be still running. Check that tag.",
+    Reason.BATCH_OVERRUN: "The batch was 10% older than the longest in training. Refit if such batches are now usual.",
+    Reason.OUTSIDE_DOMAIN: "Inputs were where the training data were not. Check them, and if the move is for good, "
+    "refit with `estimand fit --recorded`.",
+    Reason.FAULT_LINGERS: "The named inputs had been lost or outside the domain, and that still moved the estimate "
+    "through its filters or integrals. It passes, at the latest with the batch.",
+    Reason.GAP_BRIDGED: "Filters or integrals held values from across a gap. It passes, at the latest with the batch.",
+    Reason.WARMING_UP: "The filters had just started. It passes.",
+    Reason.LAB_DISAGREES: "The last lab result was far from the estimate, and was held back. Check it; then revise or "
+    "withdraw it with `estimand lab`, or sample again.",
+    Reason.CORRECTION_UNCONFIRMED: "The correction had made a jump, or had learnt from doubtful inputs. The next lab "
+    "result confirms or undoes that; draw one.",
+    Reason.LAB_OVERDUE: "No lab result had come for a long time. Check the lab's feed, or add one with `estimand lab`.",
+    Reason.OK: "The inputs were valid, and inside the training domain.",
+}
+
+
+def print_explanation(seen: StateReader, name: str, at: float | None) -> None:
+    if not (row := seen.in_force(name, at)):
+        return _print_absence(seen, name, at)
+    estimate = row.estimate
+    scan = seen.record.at(name, estimate.time, changes=False) or row
+    print(f"{name} at {format_time(scan.estimate.time)}: {estimate.status} ({estimate.reason})")
+    named = f" It concerns {', '.join(estimate.suspects)}." * bool(estimate.suspects)
+    say(MEANINGS[estimate.reason] + named, "  ")
+    if scan is not row and row.reading is None:
+        say(f"This status dates from {stamp(estimate.time)}, between scans; the inputs below are the scan's.", "  ")
+    print("", *table(_facts(row, scan)), sep="\n")
+    if scan.reading:
+        print("", *table(_inputs(scan.inputs, scan.reading), right=(1, 2)), sep="\n")
+    if estimate.model:
+        _print_labs(seen, name, estimate.model, scan.estimate.time)
+    return None
+
+
+def _print_absence(seen: StateReader, name: str, at: float | None) -> None:
+    last = seen.record.at(name, math.inf if at is None else at, changes=False)
+    if at is not None:
+        why = "the daemon was not scanning it" if last else "the record begins later"
+        say(f"{name} had no estimate at {format_time(at)}: {why}.")
+    else:
+        why = "has no current scan of it" if seen.running else "is silent" if seen.silent else "is not running"
+        say(f"{name} has no estimate now: the daemon {why}.")
+    if last:
+        print(f"For the last scan before that, give --at {format_time(last.estimate.time)}")
+
+
+def _facts(row: RecordedScan, scan: RecordedScan) -> list[tuple[str, str]]:
+    estimate, facts = row.estimate, []
+    if estimate.value is not None and (own := scan.opinions.get(estimate.model)) and estimate.uncorrected is not None:
+        interval = f"90% interval {number(estimate.lower, 5)} to {number(estimate.upper, 5)}"
+        facts += [
+            ("Value", f"{number(estimate.value, 5)}, {interval}"),
+            ("  uncorrected", number(estimate.uncorrected, 5)),
+            ("  correction", f"{own.value - estimate.uncorrected:+.4g}, from the labs since the fit"),
+            ("  handover offset", f"{scan.offset:+.4g}, fading since the change of model" if scan.offset else "0"),
+        ]
+    facts.append(("Model", estimate.model or "none"))
+    shadows = {model: opinion for model, opinion in scan.opinions.items() if model != estimate.model}
+    facts += [("  in shadow", f"{model} gave {number(opinion.value, 5)}") for model, opinion in shadows.items()]
+    if estimate.batch and scan.reading:
+        known = scan.reading.batch.reason is not Reason.BATCH_START_UNKNOWN
+        age = f"{format_duration(scan.reading.batch.age)} old" if known else "of unknown age"
+        facts.append(("Batch", f"{estimate.batch}, {age}"))
+    return facts + [("Mode", str(estimate.mode))] * bool(estimate.mode)
+
+
+def _inputs(names: tuple[str, ...], reading: Reading) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = [("INPUT", "VALUE", "AGE", "HEALTH")]
+    for tag, value, health, taken in zip(names, reading.values.tolist(), reading.health, reading.taken, strict=True):
+        heard = math.isfinite(taken)
+        age = format_duration(round(max(reading.time - taken, 0), 3)) if heard else "-"
+        rows.append(
+            (tag, number(value, 6), age, InputHealth(health).name.lower().replace("_", " ") if heard else "unheard")
+        )
+    return rows
+
+
+def _print_labs(seen: StateReader, name: str, model: str, scan: float) -> None:
+    outcomes = [one for one in seen.state.ledger.as_of(name, model, scan) if one.verdict is not Verdict.FITTED]
+    if not outcomes:
+        return print("\nThe model had taken no lab result since its fit.")
+    used = sum(one.verdict is Verdict.USED for one in outcomes)
+    shown = f"; the last {MAX_LABS}" * (len(outcomes) > MAX_LABS)
+    print(f"\n{counted(len(outcomes), 'lab result')} as they stood then, {used} used{shown}:")
+    rows = [("SAMPLED", "VALUE", "EXPECTED", "VERDICT", "SINCE")]
+    for _, _, lab, verdict, expected in outcomes[-MAX_LABS:]:
+        values = number(lab.value, 6), number(expected[0] if expected else None)
+        rows.append((format_time(lab.sampled), *values, verdict, stamp(lab.reported)))
+    return print(*table(rows, right=(1, 2)), sep="\n")

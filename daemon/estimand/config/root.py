@@ -1,0 +1,197 @@
+"""A whole config file, and the checks that span its sections."""
+
+import re
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Annotated, Literal, Self
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import AfterValidator, ByteSize, Field, field_validator, model_validator
+
+from estimand.config.advice import AdviceConfig
+from estimand.config.advice_learning import LearningAdvice
+from estimand.config.connections import Connection, Output, Tag, check_address
+from estimand.config.fields import File, MisplacedError, Name, Place, PositiveDuration, Section
+from estimand.config.files import Files
+from estimand.config.for_each import Repetition
+from estimand.config.sensors import SensorConfig
+from estimand.errors import suggestion
+from estimand.times import parse_period
+
+PLAIN_TAG = Tag()
+NO_SUMMER_TIME = {"EST": "America/New_York, or Etc/GMT+5 for EST", "MST": "America/Denver, or America/Phoenix for MST"}
+
+
+def _folder_safe(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.\- ]{0,79}", name):
+        raise ValueError("a sensor's name has up to 80 letters, digits, spaces, '_', '-' or '.', and no sign first")
+    return name
+
+
+def _loose(name: str) -> str:
+    return " ".join(name.casefold().split())
+
+
+class MetricsConfig(Section):
+    listen: str = "127.0.0.1:9477"
+    """HOST:PORT for /metrics, /healthy and /ready."""
+
+    @property
+    def address(self) -> tuple[str, int]:
+        host, _, port = self.listen.rpartition(":")
+        return host.strip("[]"), int(port)
+
+    @field_validator("listen")
+    @classmethod
+    def _host_and_port(cls, listen: str) -> str:
+        match = re.fullmatch(r"\S+:(\d{1,5})", listen)
+        if not match or int(match[1]) > 65535:
+            raise ValueError("write HOST:PORT, such as 127.0.0.1:9477")
+        return listen
+
+
+class Retention(Section):
+    keep: PositiveDuration = 365 * 86400.0
+    """How long scans stay in the record."""
+    max_size: ByteSize = ByteSize(10 * 10**9)
+    """Beyond this size, such as 500MB or 20GB, the oldest scans go sooner."""
+
+    @field_validator("max_size")
+    @classmethod
+    def _room_for_labs(cls, size: ByteSize) -> ByteSize:
+        if size < 10**6:
+            raise ValueError("a lab result needs the scan at its sample time, so allow at least 1MB")
+        return size
+
+
+class Config(Repetition):
+    timezone: str | None = None
+    """The zone of stamps that have no offset, such as Europe/Berlin."""
+    state: File = Path("state")
+    """The folder for models and the record; by default state/NAME beside NAME.yaml."""
+    clock: Literal["wall", "data"] = "wall"
+    """Scan by this machine's clock, or by the samples' stamps."""
+    metrics: MetricsConfig = MetricsConfig()
+    """Where Prometheus finds the daemon."""
+    record: Retention = Retention()
+    """How much the daemon keeps."""
+    files: Files = Files()
+    """What history and lab files leave open."""
+    connections: dict[Name, Connection] = Field(default_factory=dict)
+    """The OPC UA servers and MQTT brokers, by a name of your choice."""
+    tags: dict[Name, Tag] = Field(default_factory=dict)
+    """Where each input and lab is in the plant, and what is known of it."""
+    sensors: dict[Annotated[str, AfterValidator(_folder_safe)], SensorConfig] = Field(default_factory=dict)
+    """The qualities to estimate, by a name of your choice."""
+    advice: dict[Name, AdviceConfig] = Field(default_factory=dict)
+    """What `estimand advise` works out for the next batch, by a name of your choice."""
+
+    @property
+    def zone(self) -> ZoneInfo | None:
+        return ZoneInfo(self.timezone) if self.timezone else None
+
+    @property
+    def process_tags(self) -> list[str]:
+        """The inputs and batch tags that come from the plant, not from another sensor."""
+        return list({tag: None for sensor in self.sensors.values() for tag in sensor.tags if tag not in self.sensors})
+
+    @property
+    def lab_tags(self) -> list[str]:
+        return list({sensor.lab: None for sensor in self.sensors.values()})
+
+    @property
+    def text_tags(self) -> set[str]:
+        """The batch ids: names, not numbers."""
+        return {sensor.batch.id for sensor in self.sensors.values() if sensor.batch and sensor.batch.id}
+
+    def tag(self, name: str) -> Tag:
+        return self.tags.get(name, PLAIN_TAG)
+
+    def only(self, names: list[str]) -> Self:
+        """With these sensors alone, so that the files need not hold the others' tags."""
+        return self.model_copy(update={"sensors": {name: one for name, one in self.sensors.items() if name in names}})
+
+    def upstream(self, name: str) -> list[str]:
+        return [tag for tag in self.sensors[name].inputs if tag in self.sensors]
+
+    def scan_order(self) -> list[str]:
+        """The sensors, each after those that feed it."""
+        return list(TopologicalSorter({name: self.upstream(name) for name in self.sensors}).static_order())
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str | None) -> str | None:
+        if name in NO_SUMMER_TIME:
+            raise ValueError(f"'{name}' has no summer time; write the place, such as {NO_SUMMER_TIME[name]} all year")
+        try:
+            return name and ZoneInfo(name).key
+        except (KeyError, ValueError, OSError):
+            # The nearest abbreviation or offset to a wrong one is hours away.
+            places = sorted(zone for zone in available_timezones() if "/" in zone and not zone.startswith("Etc/"))
+            hint = suggestion(str(name), places)
+            if not hint.endswith("?") or re.fullmatch(r"(?i)[a-z]{1,4}|.*\d.*", str(name)):
+                hint = "write UTC, or Area/City such as Europe/Berlin or America/Chicago"
+            raise ValueError(f"unknown zone; {hint}") from None
+
+    @model_validator(mode="after")
+    def _names_resolve(self) -> Self:
+        if not self.sensors and not self.advice:
+            given = "sensors" in self.model_fields_set
+            raise MisplacedError("add at least one sensor" if given else "add the key 'sensors'", "sensors")
+        sources = [source for entry in self.advice.values() if (source := entry.source)]
+        used = {*self.process_tags, *self.lab_tags, *(tag for one in sources for tag in (*one.process_tags, *one.labs))}
+        loosely = {_loose(name): name for name in used if name not in self.tags or self.for_each}
+        for name, tag in self.tags.items():
+            # Files match a tag in any case, so a fit would go ahead without this entry's settings.
+            if name not in used and (meant := loosely.get(_loose(name))):
+                raise MisplacedError(f"the sensors spell it '{meant}'; use the same case and spaces", "tags", name)
+            # Under for_each, such an entry is an override that has missed its copy.
+            if name not in used and self.for_each and not tag.connection:
+                raise MisplacedError(f"nothing uses this tag; {suggestion(name, sorted(used))}", "tags", name)
+            if name in self.sensors and any(name in sensor.inputs for sensor in self.sensors.values()):
+                raise MisplacedError(f"the input '{name}' is both a tag and a sensor; rename one", "tags", name)
+            if tag.connection:
+                self._check_address(tag, "tags", name)
+        ids = self.text_tags
+        for name, sensor in self.sensors.items():
+            self._check_batch_tags(sensor, ids, "sensors", name)
+            for index, output in enumerate(sensor.outputs):
+                self._check_address(output, "sensors", name, "outputs", index)
+            for index, period in enumerate(sensor.leave_out):
+                self._check_period(period, "sensors", name, "leave_out", index)
+        for name, entry in self.advice.items():
+            if isinstance(entry, LearningAdvice):
+                entry.check_schedule(self.advice, "advice", name)
+        try:
+            self.scan_order()
+        except CycleError as error:
+            circle = error.args[1]
+            message = f"sensors feed each other in a cycle ({' -> '.join(circle)}); remove one of these inputs"
+            raise MisplacedError(message, "sensors", circle[0], "inputs") from None
+        return self
+
+    def _check_batch_tags(self, sensor: SensorConfig, ids: set[str], *place: str | int) -> None:
+        numeric: dict[Place, str | None] = {("inputs", index): tag for index, tag in enumerate(sensor.inputs)}
+        if sensor.batch:
+            numeric["batch", "age"] = sensor.batch.age
+            for tag in sensor.batch.tags:
+                if tag in self.sensors:
+                    raise MisplacedError(f"'{tag}' is both a batch tag and a sensor; rename one", *place, "batch")
+        for key, name in numeric.items():
+            if name in ids:
+                message = f"'{name}' is a batch id, which is read as a name; give a tag that holds a number"
+                raise MisplacedError(message, *place, *key)
+
+    def _check_address(self, address: Tag | Output, *place: str | int) -> None:
+        name = str(address.connection)
+        if name not in self.connections:
+            raise MisplacedError(f"no connection '{name}'; {suggestion(name, self.connections)}", *place, "connection")
+        check_address(address, self.connections[name], *place)
+
+    def _check_period(self, period: tuple[str, str], *place: str | int) -> None:
+        try:
+            start, end = parse_period(*period, self.zone)
+        except ValueError as error:
+            raise MisplacedError(str(error), *place) from None
+        if start >= end:
+            raise MisplacedError("write [from, to], with the earlier time first", *place)

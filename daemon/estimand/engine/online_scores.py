@@ -1,0 +1,74 @@
+"""How a model has done on its latest labs, beside holding the last lab."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from estimand.engine.correction import AppliedLab, LabOutcome, Verdict
+
+WINDOW = 30
+MIN_COMPARED, MAX_COMPARED = 20, 200
+BLOCKS, T_QUANTILE = 10, 2.262  # Student's t for so many blocks, 5% on both sides together
+
+
+class OnlineScore(NamedTuple):
+    labs: int
+    error: float
+    """The root mean square of each result less what the results before it gave."""
+    hold_error: float
+    """The same, with the result before it as the estimate."""
+    coverage: float
+    """The share of the results inside their interval."""
+
+
+def score(entries: Sequence[AppliedLab], *, across_batches: bool) -> OnlineScore | None:
+    """Nobody holds a running quality over from the last batch, so such a pair counts only `across_batches`."""
+    used = [entry for entry in entries[-4 * WINDOW :] if entry.verdict is Verdict.USED]
+    rows = [
+        (entry.lab.value, before.lab.value, *entry.expected)
+        for before, entry in pairwise(used)
+        if entry.expected and entry.lab.value is not None and before.lab.value is not None
+        if across_batches or before.moment.batch == entry.moment.batch
+    ][-WINDOW:]
+    if not (count := len(rows)):
+        return None
+    return OnlineScore(
+        count,
+        math.hypot(*(value - expected for value, _, expected, _, _ in rows)) / math.sqrt(count),
+        math.hypot(*(value - held for value, held, _, _, _ in rows)) / math.sqrt(count),
+        sum(lower <= value <= upper for value, _, _, lower, upper in rows) / count,
+    )
+
+
+class Comparison(NamedTuple):
+    labs: int
+    errors: tuple[float, float]
+    coverages: tuple[float, float]
+    clear: bool
+    """Whether the errors differ by more than chance."""
+
+
+def compare(one: Sequence[LabOutcome], other: Sequence[LabOutcome], after: float) -> Comparison | None:
+    """On the latest results that both models scored. `after` is the end of the later one's training."""
+    scored = {outcome.lab.sampled: outcome for outcome in other if outcome.expected}
+    rows = [
+        [(own.lab.value, *own.expected), (twin.lab.value, *twin.expected)]
+        for own in one
+        if own.lab.sampled > after and own.expected and (twin := scored.get(own.lab.sampled)) and twin.expected
+        # What both hold back is a bad result; what only one does is that model's miss.
+        if Verdict.USED in (own.verdict, twin.verdict)
+    ][-MAX_COMPARED:]
+    if not rows:
+        return None
+    value, expected, lower, upper = np.array(rows).T
+    squares = (value - expected) ** 2
+    clear = False
+    if len(rows) >= MIN_COMPARED:
+        # Neighbouring errors go together, so runs of them count as one.
+        gains = np.array([block.mean() for block in np.array_split(squares[0] - squares[1], BLOCKS)])
+        clear = bool(abs(gains.mean()) > T_QUANTILE * gains.std(ddof=1) / math.sqrt(BLOCKS))
+    errors, inside = np.sqrt(squares.mean(axis=1)).tolist(), ((lower <= value) & (value <= upper)).mean(axis=1).tolist()
+    return Comparison(len(rows), (errors[0], errors[1]), (inside[0], inside[1]), clear)

@@ -1,0 +1,81 @@
+"""Many scans of one sensor as columns: the form in which a fit, a replay, a backfill and advice read the past."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from estimand.engine.batch_tracking import BatchContext
+from estimand.engine.scanner import Reading
+from estimand.engine.types import REASONS, Reason, Status
+from estimand.models.basis import Array, Indices
+
+IS_BAD = np.array([reason.status is Status.BAD for reason in REASONS])
+
+
+@dataclass(frozen=True, eq=False)
+class ScanTable:
+    """One row a scan, at rising times. A row holds what a `Reading` holds, less the times of its samples."""
+
+    times: Array
+    values: Array
+    """Scans × inputs; NaN where an input is lost."""
+    health: NDArray[np.uint8]
+    """Scans × inputs; an `InputHealth` each."""
+    batch_reasons: NDArray[np.uint8]
+    """The `Reason.code` of each scan's `BatchContext`."""
+    batch_ids: NDArray[np.object_]
+    batch_keys: Array
+    ages: Array
+
+    @classmethod
+    def build(
+        cls, times: Array, values: Array, health: NDArray[np.uint8], batches: Sequence[BatchContext] | None = None
+    ) -> Self:
+        """Without `batches`, the unit is continuous."""
+        if not batches:
+            count = len(times)
+            running, no_id = np.full(count, Reason.OK.code, np.uint8), np.full(count, "", dtype=object)
+            return cls(times, values, health, running, no_id, np.zeros(count), np.zeros(count))
+        reasons, ids, keys, ages = zip(*batches, strict=True)
+        codes = np.array([reason.code for reason in reasons], np.uint8)
+        return cls(
+            times, values, health, codes, np.array(ids, dtype=object), np.array(keys, float), np.array(ages, float)
+        )
+
+    @classmethod
+    def of(cls, readings: Sequence[Reading]) -> Self:
+        """From one reading or more."""
+        times = np.array([reading.time for reading in readings], float)
+        values = np.array([reading.values for reading in readings])
+        health = np.frombuffer(b"".join(reading.health for reading in readings), np.uint8).reshape(values.shape)
+        return cls.build(times, values, health, [reading.batch for reading in readings])
+
+    @classmethod
+    def concatenate(cls, tables: Sequence["ScanTable"]) -> Self:
+        """Of one table or more."""
+        return cls(*(np.concatenate([getattr(table, field.name) for table in tables]) for field in fields(cls)))
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, rows: slice | Indices | NDArray[np.bool_]) -> Self:
+        columns: list[Any] = [getattr(self, field.name)[rows] for field in fields(self)]
+        return type(self)(*columns)
+
+    @property
+    def running(self) -> NDArray[np.bool_]:
+        """Marks the scans of a continuous unit, or of a batch whose age is known."""
+        return ~IS_BAD[self.batch_reasons]
+
+    def batch(self, row: int) -> BatchContext:
+        reason = REASONS[self.batch_reasons[row]]
+        return BatchContext(reason, self.batch_ids[row], self.batch_keys.item(row), self.ages.item(row))
+
+    def batch_rows(self) -> list[slice]:
+        """Each batch's rows; one slice for a continuous unit."""
+        edges = [0, *(np.flatnonzero(np.diff(self.batch_keys)) + 1).tolist(), len(self)]
+        return [slice(start, stop) for start, stop in pairwise(edges)]

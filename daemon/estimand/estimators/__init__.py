@@ -1,0 +1,1 @@
+"""Fitting on plain arrays, with scikit-learn and scipy. The daemon never imports this."""

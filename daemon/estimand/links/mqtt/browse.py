@@ -1,0 +1,150 @@
+"""What `estimand check` sees of a broker. A broker lists nothing, so we listen for a while."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from estimand.config.connections import SPARKPLUG
+from estimand.errors import InputError, suggestion
+from estimand.links.health import Tally
+from estimand.links.mqtt.client import Client
+from estimand.links.mqtt.inputs import by_topic
+from estimand.links.mqtt.messages import Fields, read_fields, read_lab, read_samples
+from estimand.links.mqtt.packets import Message
+from estimand.links.sparkplug.edge import EdgeNodes, data_topic
+from estimand.links.sparkplug.payload import read_payload
+from estimand.links.spec import LinkSpec, TagAddress
+from estimand.links.types import Listing, Probe
+from estimand.links.values import MAX_TEXT, as_number
+
+MAX_ROWS = 20_000
+LINGER = 0.3  # for retained messages, which follow the subscription at once
+
+
+def unheard(source: TagAddress) -> str:
+    if source.address.startswith(SPARKPLUG):
+        return f"no metric '{source.key}' has arrived on {source.address}; check its name, and see 'rebirth'"
+    return f"no field '{source.key}' has arrived on {source.address}; check the topic, and the right to read it"
+
+
+class Watcher(ABC):
+    def __init__(self, topics: list[str]) -> None:
+        self.topics = topics
+        self.refused: dict[str, str] = {}
+        self.enough = asyncio.Event()
+
+    @abstractmethod
+    def on_message(self, client: Client, message: Message) -> None: ...
+
+    async def watch(self, client: Client, patience: float) -> None:
+        self.refused = await client.subscribe_all(dict.fromkeys(self.topics, 0))
+        await asyncio.sleep(LINGER)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.enough.wait(), patience)
+
+
+class TagWatcher(Watcher):
+    def __init__(self, wired: LinkSpec) -> None:
+        self._wired = wired
+        self._plain = by_topic(wired.inputs | wired.labs)
+        self._edges = EdgeNodes(wired.inputs, Tally(wired.name))
+        super().__init__([*self._plain, *self._edges.filters])
+        self._rows: dict[str, Probe] = {}
+        self._awaited = {source.tag for source in wired.inputs}
+        if not self._awaited:
+            self.enough.set()
+
+    def on_message(self, client: Client, message: Message) -> None:
+        for source in self._plain.get(message.topic, ()):
+            self._look(source, message)
+        if message.topic.startswith(SPARKPLUG) and not message.retain:
+            with suppress(ValueError):
+                for tag, value, stamp, *_ in self._edges.read(message.topic, message.payload):
+                    self._rows[tag] = Probe(tag, "", _type(value), value, stamp, "read", _bad(value))
+                    self._awaited.discard(tag)
+        if not self._awaited:
+            self.enough.set()
+
+    def _look(self, source: TagAddress, message: Message) -> None:
+        row = Probe(source.tag, "", access="read, retained" if message.retain else "read")
+        try:
+            fields = read_fields(message.payload)
+            if source in self._wired.inputs:
+                samples = read_samples(fields, [source], self._wired.zone, False)
+                found = [(sample.value, sample.stamp) for sample in samples]
+            else:
+                found = [(lab.value, lab.sampled)] if (lab := read_lab(fields, source, self._wired.zone)) else []
+        except ValueError as error:
+            self._rows[source.tag] = replace(row, problem=str(error))
+            return
+        for value, stamp in found:
+            self._rows[source.tag] = replace(row, type=_type(value), value=value, stamp=stamp, problem=_bad(value))
+            self._awaited.discard(source.tag)
+        if not found and source.tag not in self._rows:
+            hint = suggestion(source.key, (key for key, _ in _leaves(fields)))
+            self._rows[source.tag] = replace(row, problem=f"the message has no field '{source.key}'; {hint}")
+
+    def rows(self) -> list[Probe]:
+        sources = self._plain | self._edges.filters
+        refused = {source.tag: why for topic, why in self.refused.items() for source in sources[topic]}
+        rows = []
+        for source in sorted(self._wired.inputs | self._wired.labs, key=lambda source: source.tag):
+            # Labs are rare, and a quiet Sparkplug metric speaks only when the daemon asks for a birth.
+            asked_later = source.address.startswith(SPARKPLUG) and self._wired.connection.rebirth
+            silence = unheard(source) if source in self._wired.inputs and not asked_later else ""
+            row = Probe(source.tag, "", access="nothing heard", problem=refused.get(source.tag, silence))
+            address = source.address if source.key == "value" else f"{source.address} {source.key}"
+            rows.append(replace(self._rows.get(source.tag, row), address=address))
+        for sensor, outputs in self._wired.outputs.items():
+            rows += [Probe(f"{sensor} output", str(output.topic), "JSON", access="not tried") for output in outputs]
+        return rows
+
+
+class TopicWatcher(Watcher):
+    def __init__(self, under: str | None) -> None:
+        super().__init__([f"{under.rstrip('/#')}/#" if under and under != "#" else "#"])
+        self._rows: dict[tuple[str, str], Probe] = {}
+
+    def on_message(self, client: Client, message: Message) -> None:
+        topic, access = message.topic, "read, retained" if message.retain else "read"
+        found: list[tuple[str, object]]
+        try:
+            if topic.startswith(SPARKPLUG):
+                topic = data_topic(topic)
+                metrics = read_payload(message.payload).metrics if topic else []
+                found = [(metric.name, metric.value(metric.datatype)) for metric in metrics if metric.name]
+            else:  # a bare number is text until a tag reads it
+                leaves = _leaves(read_fields(message.payload))
+                found = [(key, value if (number := as_number(value)) is None else number) for key, value in leaves]
+        except ValueError:
+            found = [("", None)]
+        for key, value in found:
+            if len(self._rows) >= MAX_ROWS:
+                self.enough.set()
+                return
+            shown = value if value is None or isinstance(value, float) else str(value)[:MAX_TEXT]
+            name, address = key[:MAX_TEXT], topic[:1000]
+            self._rows[address, name] = Probe(name, address, _type(value), shown, access=access)
+
+    def listing(self) -> Listing:
+        for why in self.refused.values():
+            raise InputError(f"{why}; narrow it with --under TOPIC")
+        return Listing([row for _, row in sorted(self._rows.items())], not self.enough.is_set())
+
+
+def _leaves(fields: Fields, path: str = "") -> Iterator[tuple[str, object]]:
+    for key, value in fields.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{path}{key}.")
+        else:
+            yield f"{path}{key}", value
+
+
+def _type(value: object) -> str:
+    return "text" if isinstance(value, str) else "number" if isinstance(value, (float, int)) else ""
+
+
+def _bad(value: object) -> str:
+    return "it holds no usable value" if value is None else ""

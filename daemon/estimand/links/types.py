@@ -1,0 +1,63 @@
+"""What passes between a link and the service, whatever the protocol."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from estimand.engine.types import Sample
+
+
+@dataclass(frozen=True)
+class LabMessage:
+    """A lab result as it arrives; the receiver supplies the times that it lacks."""
+
+    tag: str
+    value: float
+    sampled: float | None = None
+    reported: float | None = None
+
+
+class Receiver(Protocol):
+    def take_samples(self, samples: list[Sample]) -> None:
+        """Returns at once."""
+
+    async def take_lab(self, message: LabMessage) -> None:
+        """Returns once the result is on disk, however long that takes; only then may it be acknowledged."""
+
+
+@dataclass
+class LinkHealth:
+    up: bool = False
+    """Connected and subscribed."""
+    fault: str = ""
+    """Why it is down, in words for the engineer."""
+    connects: int = 0
+    samples: int = 0
+    rejected: int = 0
+    """Messages that could not be read."""
+    refused: dict[str, str] = field(default_factory=dict)
+    """For each sensor whose last write failed, why."""
+    refusals: int = 0
+    certificates: dict[str, float] = field(default_factory=dict)
+    """When the "client" and the "server" certificate expire."""
+    missing: dict[str, str] = field(default_factory=dict)
+    """For each tag that the server does not deliver, why."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One row of `estimand check`: a tag or an output."""
+
+    name: str
+    address: str
+    type: str = ""
+    value: float | str | None = None
+    stamp: float | None = None
+    access: str = ""
+    problem: str = ""
+
+
+class Listing(NamedTuple):
+    """What `estimand check --browse` found."""
+
+    rows: list[Probe]
+    complete: bool

@@ -1,0 +1,63 @@
+"""Estimates beside the labs that they had not seen, and beside two yardsticks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from estimand.engine.model import Model
+from estimand.models.basis import Array
+
+CLEAR_GAIN = 0.95  # of the last lab's RMSE; anything above is no better in practice
+
+
+@dataclass(frozen=True, eq=False)
+class Baselines:
+    """What a plant would do without this model, fitted on the same data."""
+
+    linear: Model
+    last_lab: Model
+
+
+@dataclass(frozen=True, eq=False)
+class Scorecard:
+    """In the lab's units, one entry a lab."""
+
+    sampled: Array
+    lab: Array
+    value: Array
+    lower: Array
+    upper: Array
+    last_lab: Array
+    """The last result reported by then; in a batch, the usual batch shifted by it."""
+    linear: Array
+    """PLS with a bias update."""
+
+    def __len__(self) -> int:
+        return len(self.lab)
+
+    def rmse(self, values: Array) -> float:
+        return float(np.sqrt(np.mean((values - self.lab) ** 2)))
+
+    @property
+    def near_zero(self) -> NDArray[np.bool_]:
+        """The labs against which any error is huge, so that they have no relative error."""
+        return np.abs(self.lab) * len(self) <= 0.01 * float(np.abs(self.lab).sum())
+
+    def relative_errors(self, values: Array) -> tuple[float, float]:
+        """The mean and the maximum of |error / lab|, as fractions; NaN where no lab has one."""
+        usable = ~self.near_zero & np.isfinite(values)
+        errors = np.abs(values[usable] / self.lab[usable] - 1)
+        return (float(errors.mean()), float(errors.max())) if len(errors) else (np.nan, np.nan)
+
+    @property
+    def coverage(self) -> float:
+        return float(np.mean((self.lower <= self.lab) & (self.lab <= self.upper)))
+
+    @property
+    def r2(self) -> float:
+        return 1 - self.rmse(self.value) ** 2 / max(float(self.lab.var()), 1e-300)
+
+    @property
+    def beats_last_lab(self) -> bool:
+        return self.rmse(self.value) < CLEAR_GAIN * self.rmse(self.last_lab)

@@ -1,0 +1,114 @@
+"""Learn from the history how each tag usually behaves, so that the engine can tell when it does not."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from estimand.config.connections import Tag
+from estimand.config.sensors import Batch
+from estimand.engine.input_checks import Gauge, TagLimits
+from estimand.engine.types import ABSURD
+from estimand.history.series import History, Series
+from estimand.models.basis import Array, Indices
+
+MARGIN = 3.0  # times what the history shows
+WILD = 1000.0  # spans; a value this far off is a fault of the instrument or historian, not a state of the process
+WELL_SAMPLED = 30
+FROZEN_SCANS, FROZEN_SECONDS = 30, 600.0  # the least for which a value must stand still to count as frozen
+
+
+def sampling_habits(history: History, tags: list[str], batch: Batch | None = None) -> dict[str, TagLimits]:
+    """What the samples alone show: the gaps between them, and the values that are no measurement."""
+    known = {tag: history[tag] for tag in tags if len(history.get(tag, ()))}
+    clock = max(known.values(), key=len).times if known else np.zeros(0)
+    ids = {tag: series for tag, series in known.items() if series.values.dtype == object}
+    changes = np.sort(np.concatenate([np.zeros(0), *(series.times[_changes(series)] for series in ids.values())]))
+    habits = {}
+    for tag, series in known.items():
+        low, high = _plausible(series)
+        habits[tag] = TagLimits(MARGIN * _usual_gap(series, clock, changes), low=low, high=high)
+        if tag in ids:
+            habits[tag] = _with_starts(habits[tag], series, clock)
+        elif batch and tag == batch.age and len(rises := np.diff(series.values)[np.diff(series.values) > 0]):
+            habits[tag] = replace(habits[tag], step=float(np.median(rises)))
+    return habits
+
+
+def with_motion(habits: TagLimits, values: Array, joined: Array, every: float) -> TagLimits:
+    """Add what the scans show: how far a tag steps and how long it rests. `joined` marks scans that follow on."""
+    steps = np.abs(np.diff(values))[joined[1:] > 0]
+    steps = steps[np.isfinite(steps)]
+    moves = np.flatnonzero(steps)
+    # A set-point or a switch rests and leaps by design.
+    if len(moves) < max(len(steps) / 50, 20):
+        return habits
+    rest = float(np.diff(moves, prepend=-1, append=len(steps)).max())
+    low, high = np.nanquantile(values, [0.005, 0.995])
+    return replace(
+        habits,
+        frozen_after=max(MARGIN * rest * every, FROZEN_SCANS * every, FROZEN_SECONDS),
+        largest_step=float(max(MARGIN * np.quantile(steps[moves], 0.995), high - low)),
+    )
+
+
+def despiked(values: Array, joined: Array, habits: TagLimits, every: float) -> Array:
+    """As the engine will read this tag, now that its habits are known."""
+    if not (np.abs(np.diff(values)) > habits.largest_step).any():
+        return values
+    gauge, read = Gauge(Tag(), habits, every), []
+    for scan, (value, follows) in enumerate(zip(values.tolist(), joined.tolist(), strict=True)):
+        if not follows:
+            gauge.scan(scan, running=False)
+        gauge.take(value if value == value else None, scan)
+        read.append(gauge.scan(scan, running=True)[0])
+    return np.array(read)
+
+
+def _changes(ids: Series) -> Indices:
+    return np.flatnonzero(ids.values[1:] != ids.values[:-1]) + 1
+
+
+def _with_starts(habits: TagLimits, ids: Series, clock: Array) -> TagLimits:
+    changes = _changes(ids)
+    starts = np.flatnonzero(ids.values[changes].astype(bool))
+    if len(starts) < 2:
+        return habits
+    # Some plants log nothing between batches. For an id that is logged on change, the other tags show that.
+    began, heard = ids.times[changes[starts]], ids.times if len(ids) > 2 * len(changes) else clock
+    silence = float(np.quantile(began - heard[np.maximum(heard.searchsorted(began) - 1, 0)], 0.75))
+    ended = np.append(ids.times[changes], np.inf)[starts + 1]
+    length = float(np.median(clock[clock.searchsorted(ended) - 1] - began))
+    stale_after = max(habits.stale_after, MARGIN * silence)
+    return replace(habits, stale_after=stale_after, step=max(MARGIN * silence, length / 100), short_batch=0.7 * length)
+
+
+def _usual_gap(series: Series, clock: Array, changes: Array) -> float:
+    """The longest gap that is no outage. `clock` holds the stamps of the busiest tag.
+
+    A silence of all tags in which the batch id `changes` is idle time, and says nothing of a running unit.
+    """
+    times = np.append(series.times, max(clock[-1], series.times[-1]))
+    gaps, others = np.diff(times), np.diff(clock.searchsorted(times))
+    running = (np.diff(changes.searchsorted(times, "right")) == 0) | (others > 1)
+    if running.any():
+        gaps, others = gaps[running], others[running]
+    usual = float(np.quantile(gaps, 0.99))
+    # A compressed tag rests for long while the others go on; in an outage, all are silent together.
+    order = np.argsort(others, kind="stable")
+    typical = order[np.cumsum(others[order]).searchsorted(0.9 * others.sum())]
+    if others[typical] > 1:
+        usual = max(usual, float(gaps[typical]))
+    # What happened only once or twice, such as a tag being retired, is not usual.
+    return min(usual, float(np.sort(gaps)[-3])) if len(gaps) >= WELL_SAMPLED else usual
+
+
+def _plausible(series: Series) -> tuple[float, float]:
+    if series.values.dtype == object or not len(values := series.values[np.isfinite(series.values)]):
+        return -ABSURD, ABSURD
+    # Among the distinct values, a code such as -9999 or 1e30 is one outlier however often it is repeated.
+    distinct = np.unique(values)
+    low, high = np.quantile(distinct, [0.1, 0.9], method="nearest")
+    if len(distinct) < 10 or low == high:
+        return -ABSURD, ABSURD
+    span = max(high - low, 1e-2 * max(abs(low), abs(high)))
+    return float(low - WILD * span), float(high + WILD * span)

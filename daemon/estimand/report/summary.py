@@ -1,0 +1,102 @@
+"""A fit or a replay in a few plain sentences."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from estimand.engine.correction import Verdict
+from estimand.engine.types import Reason, Status
+from estimand.offline.replay import REASONS, Trace
+from estimand.offline.scorecard import CLEAR_GAIN, Scorecard
+from estimand.times import format_duration, format_time
+from estimand.training.fit import Fit
+from estimand.words import counted
+
+FEW_LABS = 20
+MAX_LISTED = 5
+HOLDING = {False: "holding the last lab", True: "the usual batch shifted by the last lab"}
+
+
+class Rating(NamedTuple):
+    tone: str
+    """good, fair, poor or none."""
+    words: str
+
+
+def rate(card: Scorecard, *, batches: bool) -> Rating:
+    """`batches` is for a quality that runs with the batch, where holding the last lab follows the usual batch."""
+    if not len(card):
+        return Rating("none", "Not scored: no lab result to compare with")
+    if not card.beats_last_lab:
+        return Rating("poor", f"No better than {HOLDING[batches]}")
+    own = card.rmse(card.value)
+    gain = f"{min(1 - own / card.rmse(card.last_lab), 0.99):.0%} less error than {HOLDING[batches]}"
+    # Where labs are mostly noise, any constant beats the last of them.
+    if own >= CLEAR_GAIN * float(card.lab.std()):
+        return Rating("poor", f"{gain}, but no better than the labs' average")
+    if own >= CLEAR_GAIN * card.rmse(card.linear):
+        return Rating("fair", f"{gain}, but no better than a linear model")
+    return Rating("good", gain)
+
+
+def of_scores(card: Scorecard, *, batches: bool) -> list[str]:
+    lines = [f"{rate(card, batches=batches).words}."]
+    if len(card):
+        own, last, linear = (card.rmse(values) for values in (card.value, card.last_lab, card.linear))
+        mean, most = card.relative_errors(card.value)
+        lines += [
+            f"RMSE {own:.3g} on {counted(len(card), 'lab')}, each scored before it was used; "
+            f"{HOLDING[batches]} gives {last:.3g}, and a linear model {linear:.3g}.",
+            f"R² {min(card.r2, 0.9999):.4f}; the 90% interval held {card.coverage:.0%} of the labs; "
+            f"relative error {mean:.1%} on average and {most:.1%} at most.",
+        ]
+    return lines + ["So few labs make these figures rough."] * (0 < len(card) < FEW_LABS)
+
+
+def of_fit(fit: Fit) -> list[str]:
+    model, study = fit.model, fit.study
+    batches = f" from {len(np.unique(study.scans.serials[study.at]))} batches" if model.longest_batch else ""
+    used = len(study.labs) + len(study.left_out) - len(fit.left_out)
+    lines = [
+        f"Fitted on {used} labs{batches}, {format_time(model.trained_from)} to {format_time(model.trained_until)}; "
+        f"validated {'by whole batches' if batches else 'forward in time'}.",
+        *of_scores(fit.scorecard, batches=model.ensemble.restarts),
+    ]
+    if fit.narrowing:
+        (_, _, first), (_, _, last) = fit.narrowing[0], fit.narrowing[-1]
+        lines.append(f"It estimates the final quality; the interval goes from ±{first:.3g} to ±{last:.3g} in a batch.")
+    if model.modes.boundaries:
+        lines.append(f"Modes change at batch age {', '.join(map(format_duration, model.modes.boundaries))}.")
+    leading = max(fit.trials, key=lambda trial: trial.share)
+    blended = len(model.ensemble.members)
+    lines.append(f"A blend of {blended}, led by {leading.name}." if blended > 1 else f"The model is {leading.name}.")
+    for why, count in Counter(left.why for left in fit.left_out).items():
+        listed = [f"{format_time(one.lab.sampled)} ({one.lab.value:g})" for one in fit.left_out if one.why == why]
+        more = ", ..." if count > MAX_LISTED else ""
+        lines.append(f"{counted(count, 'lab')} left out, {why}: {', '.join(listed[:MAX_LISTED])}{more}.")
+    return lines + [f"{note[0].upper()}{note[1:]}." for note in fit.notes]
+
+
+def of_replay(trace: Trace) -> list[str]:
+    model, times = trace.model, trace.column("time")
+    if not len(times):
+        return [f"No scan falls after {format_time(trace.start)}; give later history, or an earlier --from."]
+    reasons = Counter(REASONS[code] for code in trace.column("reason").astype(int).tolist())
+    shares = {status: sum(n for why, n in reasons.items() if why.status is status) / len(times) for status in Status}
+    causes = ", ".join(f"{why} {count}" for why, count in reasons.most_common() if why is not Reason.OK)
+    lines = [
+        f"{counted(len(times), 'scan')}, {format_time(times[0])} to {format_time(times[-1])}: "
+        + ", ".join(f"{share:.1%} {status}" for status, share in shares.items())
+        + (f" ({causes})." if causes else ".")
+    ]
+    if times[0] <= model.trained_until:
+        lines.append(f"Estimates up to {format_time(model.trained_until)} are in-sample: the model was fitted on them.")
+    lines += of_scores(trace.scorecard(), batches=model.ensemble.restarts)
+    unused = Counter(one.verdict for one in trace.outcomes.values() if one.verdict is not Verdict.USED)
+    if unused:
+        lines.append(f"Labs neither used nor scored: {', '.join(f'{n} {why}' for why, n in unused.items())}.")
+    if trace.suspects:
+        named = ", ".join(f"{tag} ({count})" for tag, count in trace.suspects.most_common(MAX_LISTED))
+        lines.append(f"Inputs most often behind a lowered status: {named}.")
+    return lines

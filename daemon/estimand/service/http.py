@@ -1,0 +1,73 @@
+"""The HTTP port. It answers GET on three paths, and can change nothing."""
+
+import socket
+import threading
+from collections.abc import Callable
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from socketserver import TCPServer, ThreadingMixIn
+from typing import Any
+
+MAX_CLIENTS = 32
+PLAIN = "text/plain; version=0.0.4; charset=utf-8"
+
+Page = Callable[[], tuple[bool, bytes]]
+
+
+class HttpServer(ThreadingMixIn, HTTPServer):
+    daemon_threads = True
+
+    def __init__(self, address: tuple[str, int]) -> None:
+        """Binds at once, so that a busy port shows before anything else has started."""
+        self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+        self.pages: dict[str, Page] = {}
+        self._room = threading.BoundedSemaphore(MAX_CLIENTS)
+        super().__init__(address, _Handler)
+
+    def start(self, metrics: Callable[[], bytes], healthy: Callable[[], bool], ready: Callable[[], bool]) -> None:
+        self.pages = {
+            "/metrics": lambda: (True, metrics()),
+            "/healthy": lambda: (True, b"healthy\n") if healthy() else (False, b"the scan loop has stalled\n"),
+            "/ready": lambda: (True, b"ready\n") if ready() else (False, b"not every connection is up\n"),
+        }
+        threading.Thread(target=self.serve_forever, args=(0.1,), name="web", daemon=True).start()
+
+    def stop(self) -> None:
+        if self.pages:
+            self.shutdown()
+        self.server_close()
+
+    def server_bind(self) -> None:
+        # HTTPServer would look up the host's name, which hangs on a network without DNS.
+        TCPServer.server_bind(self)
+
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        return self._room.acquire(blocking=False)
+
+    def finish_request(self, request: Any, client_address: Any) -> None:
+        try:
+            super().finish_request(request, client_address)
+        except OSError:
+            pass  # the client left
+        finally:
+            self._room.release()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: HttpServer
+    timeout = 10
+
+    def do_GET(self) -> None:
+        if page := self.server.pages.get(self.path.partition("?")[0]):
+            well, body = page()
+            self.send_response(HTTPStatus.OK if well else HTTPStatus.SERVICE_UNAVAILABLE)
+        else:
+            body = b"there are /metrics, /healthy and /ready\n"
+            self.send_response(HTTPStatus.NOT_FOUND)
+        self.send_header("Content-Type", PLAIN)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """A scrape is no news."""

@@ -1,0 +1,69 @@
+"""The names under which types and their fields are stored. They belong to the format, not to the code.
+
+To rename something in the code, change the right-hand side here, and old files still open. To change a left-hand
+side, or to add or remove a field, is to change the format: see `migrations.py`.
+"""
+
+from typing import NamedTuple
+
+
+class StoredType(NamedTuple):
+    """How one class is written."""
+
+    name: str
+    fields: dict[str, str]
+    """From each stored name to the attribute in the code."""
+
+
+def _stored(name: str, fields: str) -> StoredType:
+    """A field is `stored=attribute`, or one word where the two are spelt alike."""
+    pairs = (field.partition("=") for field in fields.split())
+    return StoredType(name, {stored: attribute or stored for stored, _, attribute in pairs})
+
+
+STORED_TYPES = {
+    # A model
+    "Model": _stored(
+        "Model",
+        """id inputs lab habits=tag_limits domain recipe=features scale ensemble belief=initial_state gains usual_error
+        schedule=modes longest_batch final reach=lab_window lab_overdue fitted_labs trained_from trained_until""",
+    ),
+    "Baselines": _stored("Yardsticks", "linear last_lab"),
+    "TagLimits": _stored("Habits", "stale_after frozen_after largest_step low high step short_batch"),
+    "Domain": _stored("Domain", "centre spread reach persistence boundaries regions"),
+    "Region": _stored("Region", "mean covariance index"),
+    "FeatureSpec": _stored("Recipe", "every scaling terms settling"),
+    "Feature": _stored("Term", "input lag tau window"),
+    "Scaling": _stored("Scaling", "centre gain"),
+    "LabScale": _stored("LabScale", "centre spread log"),
+    "LabMatchWindow": _stored("LabReach", "within least_age"),
+    "ModeMap": _stored("Schedule", "boundaries end"),
+    "Ensemble": _stored(
+        "Ensemble", "members priors usual_wait unaided_errors unaided_stretch restarts least_deviation"
+    ),
+    "Member": _stored(
+        "Member",
+        """name features schedule=modes parts weights spreads residual corrects adaptive bias_gain rate_span
+        relative_noise zero""",
+    ),
+    "Basis": _stored("Basis", "scaling linear stretch centres whitening amplitude"),
+    "LocalPredictor": _stored("LocalPredictor", "scaling samples targets gamma neighbours components noise"),
+    "Arma": _stored("Arma", "components noise"),
+    "Component": _stored("Component", "kind variance tau period phase"),
+    # A correction
+    "CorrectionState": _stored("CorrectionState", "horizon checkpoint entries belief"),
+    "AppliedLab": _stored("Entry", "lab moment verdict expected"),
+    "LabResult": _stored("Lab", "tag sampled reported value"),
+    "ScanFeatures": _stored("Moment", "time batch age row totals doubtful"),
+    "EnsembleState": _stored("Belief", "time batch tracks errors stretch suspect fallback"),
+    "KalmanState": _stored("Track", "mean covariance"),
+    "HeldOutlier": _stored("Suspect", "moment value surprise"),
+    # A sensor's checkpoint
+    "SensorState": _stored("SensorState", "batches runs=runners offset live former"),
+    "BatchState": _stored("BatchState", "id start serial=key known_until"),
+    "RunnerState": _stored("RunState", "trail inputs since"),
+    "PipelineState": _stored("TrailState", "taken other doubted_at suspects"),
+    "Strand": _stored("Strand", "features totals"),
+    "FilterState": _stored("FeatureState", "time serial=key age values ring head warm_at healed_at bridged"),
+}
+"""By the name of the class in the code."""

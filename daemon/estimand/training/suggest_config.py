@@ -1,0 +1,207 @@
+"""Which sensors a history and its labs can support, and with which inputs: the choices behind `estimand init`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from estimand.config.fields import MAX_NAME
+from estimand.config.sensors import MAX_INPUTS
+from estimand.engine.input_checks import STALE_SCANS
+from estimand.engine.scanner import spare_inputs
+from estimand.engine.types import LabResult
+from estimand.estimators.base import evenly
+from estimand.history.batch_ids import Batches
+from estimand.history.series import History, Series
+from estimand.models.basis import Array
+from estimand.offline.tag_limits import MARGIN, sampling_habits
+from estimand.times import parse_duration
+from estimand.training.prepare import MIN_BATCHES, MIN_LABS, current_results
+
+INTERVALS = "10ms 20ms 50ms 100ms 200ms 500ms 1s 2s 5s 10s 15s 30s 1min 2min 3min 5min 10min 15min 20min 30min"
+INTERVALS += " 1h 2h 3h 4h 6h 8h 12h 24h 7d"
+MOMENTS = 5000  # at which the tags are judged
+MAX_SCANS = 600_000  # a year of minutes; a fit's time grows with them
+MIN_VALID = 0.6  # a margin over what a fit demands, since only some moments are judged
+MAX_LABS_LOST = 0.2  # scans start once every input has a sample, so a late tag costs the labs before it
+
+
+@dataclass(frozen=True)
+class SensorSuggestion:
+    lab: str
+    results: int
+    inputs: list[str]
+    every: str
+
+
+@dataclass
+class ConfigSuggestion:
+    sensors: list[SensorSuggestion] = field(default_factory=list)
+    left_out: dict[str, list[str]] = field(default_factory=dict)
+    """The names of tags and labs, by the reason."""
+
+    def leave_out(self, name: str, why: str) -> None:
+        self.left_out.setdefault(why, []).append(name)
+
+
+@dataclass(frozen=True, eq=False)
+class _Results:
+    sampled: Array
+    reported: Array
+    values: Array
+
+
+def usual_step(history: History) -> float:
+    steps = [float(np.median(np.diff(series.times))) for series in history.values() if len(series) > 1]
+    return float(np.quantile(steps, 0.25, method="lower")) if steps else 0.0
+
+
+def suggest_config(
+    history: History, labs: list[LabResult], ids: dict[str, Batches], batch: str | None
+) -> ConfigSuggestion:
+    """`ids` holds the tags that look like batch ids, and `batch` is the one to use."""
+    found, results = ConfigSuggestion(), {}
+    for tag in dict.fromkeys(lab.tag for lab in labs):
+        own = _Results(*np.array([(lab.sampled, lab.reported, lab.value) for lab in current_results(labs, tag)]).T)
+        if why := _name_fault(tag) or _lab_fault(own.values, tag.casefold() in map(str.casefold, ids)):
+            found.leave_out(tag, why)
+        else:
+            results[tag] = own
+    lab_names, usable = {tag.casefold() for tag in results}, {}
+    for tag, series in history.items():
+        if tag in ids:
+            why = "" if tag == batch else "looks like a batch id; --batch chooses one"
+        elif not (why := "is a lab result" if tag.casefold() in lab_names else _name_fault(tag)):
+            why = _tag_fault(series, results)
+        if why:
+            found.leave_out(tag, why)
+        elif tag != batch:
+            usable[tag] = series
+    step, holds = usual_step(usable), _holds(usable)
+    for tag, own in results.items():
+        _propose(found, tag, own, usable, step, holds, ids[batch] if batch else None)
+    return found
+
+
+def _name_fault(name: str) -> str:
+    fits = name.isprintable() and len(name) <= MAX_NAME
+    return "" if fits else f"its name has control characters or is over {MAX_NAME} long"
+
+
+def _lab_fault(values: Array, is_batch_id: bool) -> str:
+    if len(values) < MIN_LABS:
+        return f"a lab with fewer than {MIN_LABS} results"
+    if not np.ptp(values):
+        return "a lab whose results are all the same"
+    steps = np.diff(values)
+    if is_batch_id or ((values % 1 == 0).all() and np.mean(steps[steps != 0] > 0) > 0.95 and len(set(values)) > 10):
+        return "in the lab file, but numbers the samples or batches"
+    return ""
+
+
+def _tag_fault(series: Series, results: dict[str, _Results]) -> str:
+    good = series[np.isfinite(series.values)]
+    if not len(good):
+        return "only text or bad samples (a unit beside a number makes it text)"
+    steps = np.diff(good.values)
+    if not (changes := int(np.count_nonzero(steps))):
+        return "constant"
+    for lab, own in results.items():
+        if _copies(good, changes, own):
+            return f"a copy of the lab {lab}, which would leak it into the fit"
+    return "only ever rises, like a counter" if changes > 20 and steps.min() >= 0 else ""
+
+
+def _copies(good: Series, changes: int, own: _Results) -> bool:
+    """A historian may hold a result from its sample or its report on, or draw lines between results."""
+    # Many results may be the same, such as zero early in a batch, and so may an honest tag be.
+    levels, counts = np.unique(own.values, return_counts=True)
+    telling = (own.values != levels[counts.argmax()]) & (own.sampled >= good.times[0]) & (own.sampled <= good.times[-1])
+    values = own.values[telling]
+    if len(values) < 8 or not (spread := float(np.ptp(np.quantile(values, [0.1, 0.9])))):
+        return False
+    for seen in _views(good, own):
+        seen = seen[telling]
+        if np.median(np.abs(seen - values)) < 0.002 * spread:
+            return True
+        # Rounded or in another unit, a copy still moves only when the lab does.
+        if changes <= 2 * len(own.values) and np.ptp(seen) and abs(np.corrcoef(seen, values)[0, 1]) > 0.98:
+            return True
+    return False
+
+
+def _views(good: Series, own: _Results) -> Iterator[Array]:
+    for times in (own.sampled, own.reported):
+        yield np.interp(times, good.times, good.values)
+        for rows in (good.times.searchsorted(times), good.times.searchsorted(np.append(times[1:], np.inf)) - 1):
+            yield good.values[rows.clip(0, len(good) - 1)]
+
+
+def _holds(tags: History) -> dict[str, float]:
+    """How long each tag's samples hold. The silence after the last is no habit: the tag may have been retired."""
+    habits = sampling_habits(tags, list(tags))
+    return {tag: min(one.stale_after, MARGIN * np.diff(tags[tag].times).max()) for tag, one in habits.items()}
+
+
+def _propose(
+    found: ConfigSuggestion,
+    lab: str,
+    own: _Results,
+    tags: History,
+    step: float,
+    holds: dict[str, float],
+    batches: Batches | None,
+) -> None:
+    if not tags:
+        return found.leave_out(lab, "a lab with no usable input")
+    clock = max(tags.values(), key=len).times
+    every = _interval(step, float(np.median(np.diff(own.sampled))), float(np.ptp(clock)), batches)
+    least = STALE_SCANS * parse_duration(every)
+    holds = {tag: max(hold, least) for tag, hold in holds.items()}
+    moments = batches.running(clock) if batches else clock
+    moments = moments[evenly(len(moments), MOMENTS)]
+    begin = float(np.median([series.times[0] for series in tags.values()]))
+    sampled = own.sampled[(own.sampled >= begin) & (own.sampled <= clock[-1] + (batches.length if batches else 0))]
+    if len(sampled) < MIN_LABS or not len(moments):
+        return found.leave_out(lab, f"a lab with fewer than {MIN_LABS} results within the history")
+    seen = {tag: _held(series, moments, holds[tag]) for tag, series in tags.items()}
+    watched = np.isfinite(list(seen.values())).any(axis=0).sum()
+    inputs: list[str] = []
+    for tag, values in seen.items():
+        values = values[np.isfinite(values)]
+        if len(values) < max(MIN_VALID * watched, 1):
+            found.leave_out(tag, "bad or silent for much of the time")
+        elif np.mean(sampled < tags[tag].times[0]) > MAX_LABS_LOST:
+            found.leave_out(tag, "starts late, so the earlier labs would be lost")
+        elif not np.ptp(values):
+            found.leave_out(tag, "constant while the unit runs")
+        elif len(inputs) == MAX_INPUTS:
+            found.leave_out(tag, f"a sensor has at most {MAX_INPUTS} inputs")
+        else:
+            inputs.append(tag)
+    if not inputs:
+        return found.leave_out(lab, "a lab with no usable input")
+    sampled = sampled[sampled >= max(tags[tag].times[0] for tag in inputs)]
+    if batches:
+        # The first batch may have begun before the history did.
+        sampled = sampled[batches.latest(sampled) >= (batches.starts[0] <= clock[0])]
+        if len(np.unique(batches.latest(sampled))) < MIN_BATCHES:
+            return found.leave_out(lab, f"a lab with results from fewer than {MIN_BATCHES} whole batches")
+    else:
+        lost = np.isnan([_held(tags[tag], sampled, holds[tag]) for tag in inputs]).sum(axis=0)
+        sampled = sampled[lost <= spare_inputs(len(inputs))]
+    if len(sampled) < MIN_LABS:
+        return found.leave_out(lab, f"a lab with fewer than {MIN_LABS} results while the inputs were good")
+    return found.sensors.append(SensorSuggestion(lab, len(sampled), inputs, every))
+
+
+def _held(series: Series, times: Array, hold: float) -> Array:
+    rows = series.times.searchsorted(times, "right") - 1
+    return np.where((rows >= 0) & (times - series.times[rows] <= hold), series.values[rows], np.nan)
+
+
+def _interval(step: float, lab_gap: float, span: float, batches: Batches | None) -> str:
+    """The history's own step; but scans of under a minute only where labs or batches are quick too."""
+    pace = min(lab_gap, batches.length) if batches else lab_gap
+    wanted = max(step, min(pace / 200, 60.0), span / MAX_SCANS, 0.01)
+    return min(INTERVALS.split(), key=lambda text: abs(np.log(parse_duration(text) / wanted)))

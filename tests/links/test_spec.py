@@ -1,0 +1,50 @@
+import re
+
+import pytest
+
+from estimand.config.loading import load_config
+from estimand.errors import InputError
+from estimand.links.spec import wiring
+from tests.support.links import write_config
+
+BROKER, DCS = {"url": "mqtt://127.0.0.1"}, {"url": "opc.tcp://127.0.0.1", "security": "none"}
+TAGS = {"A": {"topic": "a"}, "LAB": {"topic": "lab"}}
+METRIC = {"topic": "spBv1.0/g/NDATA/n", "metric": "m"}
+
+
+def test_a_link_is_rebuilt_only_for_what_concerns_it(tmp_path):
+    def wired(connection=BROKER, tags=TAGS, **more):
+        return wiring(load_config(write_config(tmp_path, connection, tags, **more)), "c")
+
+    assert wired() == wired(tags=TAGS | {"A": {"topic": "a", "range": [0, 1]}}, metrics={"listen": "127.0.0.1:1"})
+    assert wired() != wired(tags=TAGS | {"A": {"topic": "a", "field": "x"}})
+    assert wired() != wired(BROKER | {"client_id": "x"})
+    assert wired() != wired(outputs=[{"topic": "out"}])
+    assert wired() != wired(timezone="Europe/Berlin")
+
+
+@pytest.mark.parametrize(
+    ("connection", "tags", "output", "message"),
+    [
+        (DCS, {"A": {"node": "FIC101.PV"}}, None, "write a node id"),
+        (DCS, {"LAB": {"node": "i=1", "sampled_node": "i=1"}}, None, "in another node"),
+        (DCS, {"A": {"node": "i=1"}}, {"node": "i=2", "heartbeat_node": "i=1"}, "'i=1' already belongs to the tag 'A'"),
+        (
+            DCS,
+            {"LAB": {"node": "i=1", "sampled_node": "i=2"}},
+            {"node": "i=2"},
+            "'i=2' already belongs to the tag 'LAB'",
+        ),
+        (BROKER | {"status_topic": "a"}, TAGS, None, "'a' already belongs to the tag 'A'"),
+        (BROKER, {"A": {"topic": "plant/#"}}, None, "without '+' or '#'"),
+        (BROKER, {"A": {"topic": METRIC["topic"]}}, None, "add 'metric'"),
+        (BROKER, {"A": METRIC | {"topic": "spBv1.0/g/DDATA/n"}}, None, "a metric's topic is"),
+        (BROKER, {"LAB": METRIC}, None, "needs a plain topic"),
+        (BROKER, {}, {"topic": "spBv1.0/STATE/scada"}, "reserved"),
+        (BROKER, {}, {"topic": "out", "status_node": "i=1"}, "remove the nodes"),
+    ],
+)
+def test_a_wrong_address_is_explained(tmp_path, connection, tags, output, message):
+    wired = TAGS if "mqtt" in connection["url"] else {"A": {"node": "i=8"}, "LAB": {"node": "i=9"}}
+    with pytest.raises(InputError, match=re.escape(message)):
+        load_config(write_config(tmp_path, connection, wired | tags, outputs=[output] if output else []), live=True)

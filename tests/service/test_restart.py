@@ -1,0 +1,113 @@
+"""What outlasts a restart, and what happens when the disk fails."""
+
+import resource
+import time
+
+import pytest
+
+from estimand.store.codec import pack
+from estimand.times import format_time
+from tests.support.daemon import MODE_CHANGE, STEADY, quality, seconds
+from tests.support.processes import wait_until
+
+TRUTH = quality(STEADY)
+
+
+def test_a_batch_goes_on_after_a_kill_in_its_mode_and_with_its_correction(site, live):
+    site.add_sensor("s", "batch")
+    live.inputs["BATCH"] = "B7"
+    site.start()
+    site.wait_for("batch_start_unknown")
+    wait_until(lambda: any(one.estimate.batch for one in site.recorded()) and site.pulse())
+    began = round(time.time() - MODE_CHANGE - 10)
+    assert "not B8" in site.command("batch", ..., "s", "--start", format_time(began), "--id", "B8").stderr
+    assert "Batch B7" in site.command("batch", ..., "s", "--start", format_time(began)).stdout
+    estimate = live.next(mode=2)
+    live.lab(estimate["upper"], seconds(estimate))
+    assert list(wait_until(site.verdicts).values()) == ["used"]
+    before = pack(site.correction())
+
+    site.kill()
+    site.start()
+    estimate = live.next(mode=2, batch="B7")
+    assert site.metric("lab_timestamp_seconds", sensor="s") == site.ledger()[0].lab.sampled
+    site.stop()
+    last = next(one.reading for one in reversed(site.recorded()) if one.reading)
+    assert last.batch.age == pytest.approx(last.time - began)
+    assert pack(site.correction()) == before
+    assert [event.action for event in site.audit("model_live", "batch_start_set")] == ["model_live", "batch_start_set"]
+
+
+def test_a_batch_that_began_while_the_daemon_was_down_is_bad_until_its_start_is_given(site, live):
+    site.add_sensor("s", "batch")
+    site.start()
+    live.begin_batch("B1", site)
+    site.stop()
+    live.inputs["BATCH"] = "B2"
+    start = format_time(time.time() - MODE_CHANGE)
+    assert "name the batch with --id" in site.command("batch", ..., "s", "--start", start).stderr
+    assert site.command("batch", ..., "s", "--start", start, "--id", "B1").returncode == 0
+    site.start()
+    wait_until(lambda: "batch B1 is not running" in site.log)
+    assert live.next(batch="B2")["reason"] == "batch_start_unknown"
+    site.stop()
+    assert site.command("batch", ..., "s", "--start", start, "--id", "B2").returncode == 0
+    site.start()
+    assert live.next(mode=2)["batch"] == "B2"
+
+
+def test_a_full_disk_is_reported_and_stops_no_estimate(site, live):
+    site.start()
+    sampled = seconds(live.next(status="good"))
+    limits = resource.prlimit(site.process.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(site.process.pid, resource.RLIMIT_FSIZE, (1, limits[1]))
+    wait_until(lambda: site.metric("record_healthy") == 0 and "cannot record scans" in site.log)
+    meanwhile = seconds(live.next(status="good"))
+    for at in sampled, meanwhile:
+        live.lab(TRUTH, at)
+    wait_until(lambda: "cannot store lab results" in site.log)
+    live.next(status="good")
+    assert not site.ledger()
+
+    resource.prlimit(site.process.pid, resource.RLIMIT_FSIZE, limits)
+    wait_until(lambda: site.verdicts() == {sampled: "used", meanwhile: "used"} and site.metric("record_healthy"))
+    assert [one.estimate.time for one in site.recorded() if one.reading].count(meanwhile) == 1
+    assert site.log.count("cannot record scans") == 1
+
+
+def test_a_result_that_the_disk_has_not_taken_is_not_acknowledged_and_holds_up_no_scan(site, plant):
+    site.config["clock"] = "data"
+    site.start()
+    plant.play([STEADY] * 10)
+    sampled = seconds(plant.estimates()[-1])
+    wait_until(lambda: len(site.recorded()) == 10)
+    with site.stored() as state:
+        state.db.execute("BEGIN IMMEDIATE")
+        plant.lab(TRUTH, sampled)
+        plant.play([STEADY] * 10, first=10)
+        assert site.metric("labs_waiting") == 1
+        site.kill()
+    assert not site.ledger()
+    site.start()
+    wait_until(site.ledger)
+    plant.play([STEADY] * 2, first=20)
+    assert wait_until(site.verdicts) == {sampled: "used"}
+
+
+def test_a_damaged_correction_is_refolded_from_the_ledger(site, live):
+    site.start()
+    live.lab(TRUTH + 0.2, seconds(live.next(status="good")))
+    before = pack(wait_until(site.correction))
+    site.stop()
+    with site.stored() as state:
+        state.db.executescript("UPDATE corrections SET state = x'00'; UPDATE sensors SET state = x'00'")
+    site.start()
+    assert pack(wait_until(site.correction)) == before
+
+
+def test_a_file_that_is_no_database_is_refused_and_kept(site):
+    site.write()
+    (site.state / "state.db").write_text("notes " * 100)
+    done = site.command("run", ...)
+    assert (done.returncode, "state.db: file is not a database; restore it" in done.stderr) == (1, True)
+    assert (site.state / "state.db").read_text() == "notes " * 100

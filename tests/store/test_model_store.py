@@ -1,0 +1,61 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from estimand.errors import InputError
+from estimand.store.model_store import ModelStore
+from tests.support.units import column, column_model, config_of, estimates_of
+
+
+def shelf_in(folder, **settings):
+    return ModelStore(config_of(**settings).model_copy(update={"state": folder}), "q")
+
+
+def test_a_stored_model_gives_the_same_estimates(tmp_path):
+    saved = shelf_in(tmp_path).save(column_model())
+    loaded = shelf_in(tmp_path).load(saved.id)
+    before, after = (np.array([one[3:6] for one in estimates_of(column(), config_of(), m)]) for m in (saved, loaded))
+    np.testing.assert_allclose(after, before, rtol=1e-12)
+
+
+def test_only_the_first_model_goes_live_and_an_equal_one_is_not_kept_twice(tmp_path):
+    shelf = shelf_in(tmp_path)
+    first, again = shelf.save(column_model()), shelf.save(column_model())
+    second = shelf.save(replace(column_model(), lab_overdue=1.0))
+    assert shelf.ids() == [first.id, second.id]
+    assert shelf.live_id() == first.id == again.id
+    assert shelf.resolve("2") == second.id
+
+
+@pytest.mark.parametrize(("name", "content"), [("arrays.bin", b"\0" * 99), ("model.json", b"{"), ("model.json", b"[]")])
+def test_a_damaged_model_is_refused(tmp_path, name, content):
+    shelf = shelf_in(tmp_path)
+    saved = shelf.save(column_model())
+    (shelf.folder / saved.id / name).write_bytes(content)
+    with pytest.raises(InputError, match="cannot read this model"):
+        shelf.load(saved.id)
+
+
+def test_a_model_of_a_later_format_is_refused(tmp_path):
+    shelf = shelf_in(tmp_path)
+    saved = shelf.save(column_model())
+    (shelf.folder / saved.id / "model.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(InputError, match="a newer estimand"):
+        shelf.load(saved.id)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"inputs": ["A", "B"]}, "needs the input C, D"), ({"every": "2min"}, "every: 1min"), ({"lab": "R"}, "lab Q")],
+)
+def test_a_model_is_refused_for_a_sensor_that_has_changed(tmp_path, change, message):
+    saved = shelf_in(tmp_path).save(column_model())
+    with pytest.raises(InputError, match=message):
+        shelf_in(tmp_path, **change).load(saved.id)
+
+
+def test_inputs_may_be_reordered_or_added_under_a_model():
+    reordered = estimates_of(column(), config_of(inputs=["D", "C", "B", "A"]), column_model())
+    assert reordered == estimates_of(column(), config_of(), column_model())
