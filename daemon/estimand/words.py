@@ -1,6 +1,11 @@
-"""Counts in sentences."""
+"""Helpers for text that people read."""
 
 
 def counted(count: int, noun: str) -> str:
     """1 scan, 2 scans, 2 batches."""
     return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
+
+
+def printable(text: str) -> str:
+    """Escapes control characters: text from outside must not forge a line of the log or steer a terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -144,7 +144,7 @@ async def test_a_status_never_flatters_its_value(server, tmp_path):
         await link.drain()
         await send(link, estimate(1.0), estimate(2.0, Reason.OUTSIDE_DOMAIN), estimate(3.0))
         await send(link, estimate(None, Reason.INPUTS_LOST), estimate(4.0))
-        link.beat(258)
+        link.heartbeat(258)
         await link.drain()
     assert output.history() == [(0, 0), (1, 0), (1, 192), (1, 64), (2, 64), (3, 64), (3, 192), (3, 0), (4, 0), (4, 192)]
     assert server.get(output.beat) == 2
@@ -171,11 +171,11 @@ async def test_a_status_that_cannot_fall_stops_the_value_and_the_heartbeat(serve
     async with running(link := link_for(tmp_path, server, {}, outputs=[output.config])):
         await send(link, estimate(1.0))
         server.protect(output.status)
-        link.beat(1)
+        link.heartbeat(1)
         await send(link, estimate(2.0, Reason.INPUT_REPLACED))
         assert (output.shown(), server.get(output.beat), list(link.health.refused)) == ((1, 192), 0, ["s"])
         server.protect(output.status, False)
-        link.beat(2)
+        link.heartbeat(2)
         await link.drain()
     assert (output.shown(), server.get(output.beat)) == ((1, 0), 2)
 
@@ -184,7 +184,7 @@ async def test_a_dry_run_and_a_check_write_nothing(server, tmp_path):
     output, before = Output(server), server.writes()
     link = link_for(tmp_path, server, {"A": add(server)}, outputs=[output.config], dry_run=True)
     async with running(link) as seen:
-        link.beat(1)
+        link.heartbeat(1)
         await send(link, estimate(1.0))
         await seen.sees("A", 0)
     await link_for(tmp_path, server, {}, outputs=[output.config]).probe(0)

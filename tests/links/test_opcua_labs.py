@@ -33,7 +33,7 @@ class Bench:
     async def play(self, script):
         link, seen = self.link, Recorder()
         for session in script.split("|"):
-            reader = self.kind(*link.wired.labs, link.wired, link.labs, link.tally)
+            reader = self.kind(*link.spec.labs, link.spec, link.labs, link.health)
             for step in session.split():
                 if step[0] == "v":
                     reader.take(VALUE, None if step == "v?" else float(step[1:]), self.now)

@@ -34,7 +34,7 @@ def dcs(request, folder):
     nodes = {"A": ("Double", 1), "OUT": ("Double", 0)}
     server = OpcUaServer(folder, nodes, kind=request.param, certificate=certificate, users={"op": PASSWORD})
     connection = {"url": server.url, "username": "op", "password_file": folder / "right.secret"}
-    shutil.copy(Identity(link_to(folder, connection, NODE).wired).file, server.trusted)
+    shutil.copy(Identity(link_to(folder, connection, NODE).spec).file, server.trusted)
     with server:
         yield connection | {"server_fingerprint": certificate.fingerprint}
 
@@ -74,7 +74,7 @@ async def test_opcua_works_encrypted_and_logs_no_secret(dcs, folder, caplog):
     assert (await link.probe(0))[-1].value == 2
     assert set(link.health.certificates) == {"client", "server"}
     assert "connected to" in caplog.text
-    assert "horse" not in caplog.text + repr(link.health) + repr(link.wired)
+    assert "horse" not in caplog.text + repr(link.health) + repr(link.spec)
 
 
 async def test_an_unknown_server_is_refused_with_the_line_that_trusts_it(dcs, folder):
@@ -115,7 +115,7 @@ def test_our_certificate_is_made_once_and_its_key_is_private(tmp_path, state_mod
     monkeypatch.setattr("os.umask", lambda _: None)  # a shared folder would change it for the tests that follow
     (state := tmp_path / "state/plant").mkdir(parents=True)
     state.chmod(state_mode)
-    first, second = (Identity(link_to(tmp_path, {"url": NOWHERE}, NODE).wired) for _ in range(2))
+    first, second = (Identity(link_to(tmp_path, {"url": NOWHERE}, NODE).spec) for _ in range(2))
     assert first.certificate == second.certificate
     assert stat.S_IMODE((state / "certificate/estimand.key").stat().st_mode) == key_mode
     (state / "certificate/estimand.key").write_text("damaged")
@@ -126,7 +126,7 @@ def test_our_certificate_is_made_once_and_its_key_is_private(tmp_path, state_mod
 def test_a_certificate_from_the_plant_replaces_ours(tmp_path):
     given = Certificate(tmp_path, "given", uri="urn:plant:softsensor")
     link = link_to(tmp_path, {"url": NOWHERE, "certificate_file": given.file, "key_file": given.key_file}, NODE)
-    assert (Identity(link.wired).uri, link.health.certificates) == ("urn:plant:softsensor", {"client": given.expiry})
+    assert (Identity(link.spec).uri, link.health.certificates) == ("urn:plant:softsensor", {"client": given.expiry})
     assert not (tmp_path / "state").exists()
 
 
@@ -176,13 +176,13 @@ async def test_a_wrong_password_is_not_tried_in_quick_succession(broker, folder,
 def test_a_password_is_read_as_editors_save_it(tmp_path, saved):
     (tmp_path / "secret").write_bytes(saved)
     link = link_to(tmp_path, {"url": "mqtts://127.0.0.1", "username": "op", "password_file": "secret"}, TOPIC)
-    assert read_password(link.wired.connection) == "p w"
+    assert read_password(link.spec.connection) == "p w"
 
 
 def test_a_systemd_credential_stands_in_for_the_file(tmp_path, folder, monkeypatch):
     monkeypatch.setenv("CREDENTIALS_DIRECTORY", str(folder))
     connection = {"url": "mqtts://127.0.0.1", "username": "op", "password_file": "right.secret"}
-    assert read_password(link_to(tmp_path, connection, TOPIC).wired.connection) == PASSWORD
+    assert read_password(link_to(tmp_path, connection, TOPIC).spec.connection) == PASSWORD
     both = {"c": connection, "d": connection | {"password_file": "other/right.secret"}}
     with pytest.raises(InputError, match="both match the systemd credential"):
         link_to(tmp_path, connection, TOPIC, connections=both)

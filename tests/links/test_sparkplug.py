@@ -4,7 +4,7 @@ import random
 import pytest
 
 from estimand.engine.types import Sample
-from estimand.links.health import Tally
+from estimand.links.health import LinkHealth
 from estimand.links.sparkplug.edge import EdgeNodes
 from estimand.links.spec import TagAddress
 from tests.support.links import link_to, mutations, running, until
@@ -54,7 +54,7 @@ def wire():
 class Host:
     def __init__(self, wire, names="AB", born=True):
         sources = [TagAddress(name, topic("DDATA"), name, text=name == "String") for name in names]
-        self.wire, self.edges = wire, EdgeNodes(sources, Tally("c"))
+        self.wire, self.edges = wire, EdgeNodes(sources, LinkHealth("c"))
         if born:
             self.hear("NBIRTH", "nbirth")
             assert self.hear("DBIRTH", "dbirth") == {"A": 1, "B": 2}

@@ -4,7 +4,7 @@ import pytest
 
 from estimand.config.loading import load_config
 from estimand.errors import InputError
-from estimand.links.spec import wiring
+from estimand.links.spec import link_spec
 from tests.support.links import write_config
 
 BROKER, DCS = {"url": "mqtt://127.0.0.1"}, {"url": "opc.tcp://127.0.0.1", "security": "none"}
@@ -13,14 +13,14 @@ METRIC = {"topic": "spBv1.0/g/NDATA/n", "metric": "m"}
 
 
 def test_a_link_is_rebuilt_only_for_what_concerns_it(tmp_path):
-    def wired(connection=BROKER, tags=TAGS, **more):
-        return wiring(load_config(write_config(tmp_path, connection, tags, **more)), "c")
+    def spec(connection=BROKER, tags=TAGS, **more):
+        return link_spec(load_config(write_config(tmp_path, connection, tags, **more)), "c")
 
-    assert wired() == wired(tags=TAGS | {"A": {"topic": "a", "range": [0, 1]}}, metrics={"listen": "127.0.0.1:1"})
-    assert wired() != wired(tags=TAGS | {"A": {"topic": "a", "field": "x"}})
-    assert wired() != wired(BROKER | {"client_id": "x"})
-    assert wired() != wired(outputs=[{"topic": "out"}])
-    assert wired() != wired(timezone="Europe/Berlin")
+    assert spec() == spec(tags=TAGS | {"A": {"topic": "a", "range": [0, 1]}}, metrics={"listen": "127.0.0.1:1"})
+    assert spec() != spec(tags=TAGS | {"A": {"topic": "a", "field": "x"}})
+    assert spec() != spec(BROKER | {"client_id": "x"})
+    assert spec() != spec(outputs=[{"topic": "out"}])
+    assert spec() != spec(timezone="Europe/Berlin")
 
 
 @pytest.mark.parametrize(

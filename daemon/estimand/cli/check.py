@@ -87,7 +87,7 @@ def _within_range(row: "Probe", plant: "Config") -> "Probe":
 
 def _print_probes(rows: Sequence["Probe"], clock: str) -> int:
     """Returns the number of problems."""
-    from estimand.links.health import printable
+    from estimand.words import printable
 
     _print_table(rows, "Connected; no sensor uses it.", clock)
     faulty = [row for row in rows if row.problem]
@@ -107,7 +107,7 @@ def _print_listing(listing: "Listing", match: str, clock: str) -> None:
 
 def _print_table(rows: Sequence["Probe"], if_empty: str, clock: str) -> None:
     """Never wrapped or cut, so that an address can be copied."""
-    from estimand.links.health import printable
+    from estimand.words import printable
 
     if not rows:
         print(f"  {if_empty}")

@@ -93,8 +93,8 @@ def _drafted(
     from estimand.history.batch_ids import HEADING
     from estimand.history.reading import read_all_labs, read_tags
     from estimand.history.summary import summarise
-    from estimand.links.health import printable
     from estimand.training.suggest_config import suggest_config
+    from estimand.words import printable
 
     read = read_tags(history_files, settings.zone, settings.files)
     if not (history := read.history):

@@ -1,54 +1,55 @@
-"""Keeps a link's Health, and its log, which stays short whatever the plant sends."""
+"""The state of a link, as the metrics, `estimand status` and the log show it."""
 
 import logging
-import time
+from dataclasses import dataclass, field
 
-from estimand.links.types import LinkHealth
-
-PERIOD = 60.0
-MAX_LINES = 10  # of each kind, in a period
-MAX_LINE = 600
-
-log = logging.getLogger("estimand.links")
+from estimand.logs import RateLimitedLog
 
 
-def printable(text: str) -> str:
-    """Text from the network must not forge a line of the log or steer a terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+@dataclass
+class LinkHealth:
+    """A link's counters and faults. The methods record a fault and log it."""
 
+    name: str
+    """The connection's name in the config."""
+    up: bool = False
+    """Connected and subscribed."""
+    fault: str = ""
+    """Why it is down, in words for the engineer."""
+    connects: int = 0
+    samples: int = 0
+    rejected: int = 0
+    """Messages that could not be read."""
+    refused: dict[str, str] = field(default_factory=dict)
+    """For each sensor whose last write failed, why."""
+    refusals: int = 0
+    certificates: dict[str, float] = field(default_factory=dict)
+    """When the "client" and the "server" certificate expire."""
+    missing: dict[str, str] = field(default_factory=dict)
+    """For each tag that the server does not deliver, why."""
 
-class Tally:
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.health = LinkHealth()
-        self._said: dict[str, set[str]] = {}
-        self._since = time.monotonic()
+    def __post_init__(self) -> None:
+        self._log = RateLimitedLog(self.name)
 
-    def say(self, kind: str, text: str, level: int = logging.WARNING) -> None:
-        """Each kind has its own allowance, so that a flood of one hides no other."""
-        if (now := time.monotonic()) - self._since > PERIOD:
-            self._said, self._since = {}, now
-        said = self._said.setdefault(kind, set())
-        if len(said) < MAX_LINES and text not in said:
-            said.add(text)
-            last = f" (no more on {kind} for up to a minute)" if len(said) == MAX_LINES else ""
-            log.log(level, "%s: %s%s", self.name, printable(text[:MAX_LINE]), last)
+    def log(self, kind: str, text: str, level: int = logging.WARNING) -> None:
+        self._log.log(kind, text, level)
 
     def reject(self, address: str, why: str, kind: str = "messages") -> None:
-        self.health.rejected += 1
-        self.say(kind, f"{address}: {why}")
+        """Count a message that could not be used."""
+        self.rejected += 1
+        self.log(kind, f"{address}: {why}")
 
-    def miss(self, tag: str, why: str) -> None:
-        if self.health.missing.get(tag) != why:
-            self.health.missing[tag] = why
-            self.say("tags", f"{tag}: {why}")
+    def mark_missing(self, tag: str, why: str) -> None:
+        if self.missing.get(tag) != why:
+            self.missing[tag] = why
+            self.log("tags", f"{tag}: {why}")
 
-    def wrote(self, sensor: str, refusal: str) -> None:
-        """Note the outcome of a write; `refusal` is empty for a success."""
+    def record_write(self, sensor: str, refusal: str) -> None:
+        """`refusal` is empty for a write that succeeded."""
         if refusal:
-            self.health.refusals += 1
-            if self.health.refused.get(sensor) != refusal:
-                self.health.refused[sensor] = refusal
-                self.say("writes", f"cannot write {sensor}: {refusal}")
-        elif self.health.refused.pop(sensor, None):
-            self.say("writes", f"{sensor} is written again", logging.INFO)
+            self.refusals += 1
+            if self.refused.get(sensor) != refusal:
+                self.refused[sensor] = refusal
+                self.log("writes", f"cannot write {sensor}: {refusal}")
+        elif self.refused.pop(sensor, None):
+            self.log("writes", f"{sensor} is written again", logging.INFO)

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from urllib.parse import quote
 
-from estimand.links.health import Tally
+from estimand.links.health import LinkHealth
 from estimand.links.spec import LinkSpec
 from estimand.links.types import LabMessage, Receiver
 from estimand.store.files import write_whole
@@ -22,11 +22,11 @@ FORMAT = 1
 
 
 class LabOutbox:
-    def __init__(self, wired: LinkSpec, tally: Tally, dry_run: bool) -> None:
-        self._file = None if dry_run else wired.state / "links" / f"{quote(wired.name, safe='')}.json"
-        self._tags = {source.tag for source in wired.labs}
-        self._data_clock = wired.data_clock
-        self._tally = tally
+    def __init__(self, spec: LinkSpec, health: LinkHealth, dry_run: bool) -> None:
+        self._file = None if dry_run else spec.state / "links" / f"{quote(spec.name, safe='')}.json"
+        self._tags = {source.tag for source in spec.labs}
+        self._data_clock = spec.data_clock
+        self._health = health
         self._last: dict[str, LabMessage] = {}
         self._unstored: set[str] = set()
         self._queue: asyncio.Queue[tuple[str, LabMessage] | Callable[[], object]] = asyncio.Queue()
@@ -51,7 +51,7 @@ class LabOutbox:
         if again and last and message in (last, replace(last, reported=None)):
             return
         if self.room <= 0:
-            self._tally.reject(message.tag, f"dropped the result {message.value}: too many wait for the disk", "labs")
+            self._health.reject(message.tag, f"dropped the result {message.value}: too many wait for the disk", "labs")
             return
         if message.sampled is None and message.reported is None and not self._data_clock:
             message = replace(message, reported=round(time.time(), 3))
@@ -100,7 +100,7 @@ class LabOutbox:
         except FileNotFoundError:
             return
         except (OSError, ValueError, LookupError, TypeError) as error:
-            self._tally.say("state", f"cannot read {self._file}, which lists the last lab results: {error}")
+            self._health.log("state", f"cannot read {self._file}, which lists the last lab results: {error}")
             return
         for place, message, stored in entries:
             if message.tag in self._tags:
@@ -117,4 +117,4 @@ class LabOutbox:
             try:
                 await asyncio.to_thread(write_whole, self._file, json.dumps({"format": FORMAT, "last": last}).encode())
             except OSError as error:
-                self._tally.say("state", f"cannot write {self._file}: {error.strerror}")
+                self._health.log("state", f"cannot write {self._file}: {error.strerror}")

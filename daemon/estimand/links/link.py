@@ -13,10 +13,11 @@ from typing import Any
 
 from estimand.engine.types import Estimate, Sample
 from estimand.errors import InputError
-from estimand.links.health import Tally, printable
+from estimand.links.health import LinkHealth
 from estimand.links.lab_outbox import LabOutbox
 from estimand.links.spec import LinkSpec
 from estimand.links.types import Listing, Probe, Receiver
+from estimand.words import printable
 
 FIRST_PAUSE = 0.25
 MAX_PAUSE = 2.0
@@ -25,13 +26,15 @@ STEADY = 10.0  # a session that lasted this long earns a quick retry
 
 
 class Link(ABC):
-    def __init__(self, wired: LinkSpec, dry_run: bool) -> None:
-        self.name = wired.name
-        self.wired = wired
+    resend_on_connect = False
+    """Whether a new session marks the outputs bad, so that the estimates in force must be written again."""
+
+    def __init__(self, spec: LinkSpec, dry_run: bool) -> None:
+        self.name = spec.name
+        self.spec = spec
         self.dry_run = dry_run
-        self.tally = Tally(wired.name)
-        self.health = self.tally.health
-        self.labs = LabOutbox(wired, self.tally, dry_run)
+        self.health = LinkHealth(spec.name)
+        self.labs = LabOutbox(spec, self.health, dry_run)
         self._samples_at_loss = -1
 
     @abstractmethod
@@ -43,7 +46,7 @@ class Link(ABC):
         """Send an estimate to its sensor's outputs here. Returns at once, and never keeps one for a reconnect."""
 
     @abstractmethod
-    def beat(self, ticks: int) -> None:
+    def heartbeat(self, ticks: int) -> None:
         """Write the heartbeats. Returns at once."""
 
     @abstractmethod
@@ -73,7 +76,7 @@ class Link(ABC):
                 cause = os.strerror(number)
             case _:
                 cause = str(error) or type(error).__name__
-        return f"{self.wired.connection.url}: {printable(cause)}"
+        return f"{self.spec.connection.url}: {printable(cause)}"
 
     async def run(self, receiver: Receiver) -> None:
         """Stay connected until cancelled. A loss of the connection gives each process tag a bad sample."""
@@ -87,17 +90,17 @@ class Link(ABC):
         self.health.up, self.health.fault = True, ""
         self.health.connects += 1
         again = f" (reconnect {self.health.connects - 1})" if self.health.connects > 1 else ""
-        self.tally.say("the connection", f"connected to {self.wired.connection.url}{again}", logging.INFO)
+        self.health.log("the connection", f"connected to {self.spec.connection.url}{again}", logging.INFO)
 
     def lose(self, receiver: Receiver, error: Exception) -> None:
         """A session calls this before it tidies up, which can be slow when the server hangs."""
         fault = " ".join(self.explain(error).split())
         if fault != self.health.fault:
-            self.tally.say("the connection", fault)
+            self.health.log("the connection", fault)
         self.health.up, self.health.fault = False, fault
         if self.health.samples != self._samples_at_loss:
             self._samples_at_loss = self.health.samples
-            receiver.take_samples([Sample(source.tag, None) for source in self.wired.inputs])
+            receiver.take_samples([Sample(source.tag, None) for source in self.spec.inputs])
 
     async def _reconnect(self, receiver: Receiver) -> None:
         clock, pause = asyncio.get_running_loop().time, FIRST_PAUSE

@@ -37,7 +37,7 @@ class LinkSpec:
     data_clock: bool
 
 
-def wiring(config: Config, name: str) -> LinkSpec:
+def link_spec(config: Config, name: str) -> LinkSpec:
     text, below = config.text_tags, config.files.below_limit
 
     def sources(names: list[str]) -> frozenset[TagAddress]:

@@ -1,6 +1,6 @@
 """What passes between a link and the service, whatever the protocol."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from estimand.engine.types import Sample
@@ -22,25 +22,6 @@ class Receiver(Protocol):
 
     async def take_lab(self, message: LabMessage) -> None:
         """Returns once the result is on disk, however long that takes; only then may it be acknowledged."""
-
-
-@dataclass
-class LinkHealth:
-    up: bool = False
-    """Connected and subscribed."""
-    fault: str = ""
-    """Why it is down, in words for the engineer."""
-    connects: int = 0
-    samples: int = 0
-    rejected: int = 0
-    """Messages that could not be read."""
-    refused: dict[str, str] = field(default_factory=dict)
-    """For each sensor whose last write failed, why."""
-    refusals: int = 0
-    certificates: dict[str, float] = field(default_factory=dict)
-    """When the "client" and the "server" certificate expire."""
-    missing: dict[str, str] = field(default_factory=dict)
-    """For each tag that the server does not deliver, why."""
 
 
 @dataclass(frozen=True)

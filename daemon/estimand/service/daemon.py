@@ -15,9 +15,9 @@ from estimand.engine.data_clock import DataClockScheduler
 from estimand.engine.sensor import Sensor
 from estimand.engine.types import Estimate, Reason, Sample
 from estimand.engine.wall_clock import WallClockScheduler
-from estimand.links.health import Tally
 from estimand.links.link import Link
 from estimand.links.types import LabMessage
+from estimand.logs import RateLimitedLog
 from estimand.service import sensor_loader
 from estimand.service.clock import Clock
 from estimand.service.lab_intake import LabIntake
@@ -58,7 +58,7 @@ class Daemon:
             buckets=LATENCIES,
             registry=None,
         )
-        self._tally = Tally("sensors")
+        self._log = RateLimitedLog("sensors")
         self._loop = asyncio.get_running_loop()
         self._work, self._ended = asyncio.Event(), self._loop.create_future()
         self._jobs: set[asyncio.Future[None]] = set()
@@ -161,7 +161,7 @@ class Daemon:
         posts = dict(self.posts)
         for name, one in found.items():
             sensor = self.plant.sensors[name]
-            posts[name] = SensorRuntime(sensor, one.fault, self.recorder, self._tally)
+            posts[name] = SensorRuntime(sensor, one.fault, self.recorder, self._log)
             if sensor.live:
                 self.desk.enrol(sensor.live, afresh=one.correction is None)
                 self.audit("model_live", name, sensor.live.model.id)
@@ -189,12 +189,12 @@ class Daemon:
             self.posts[estimate.sensor].downgraded(estimate)
         if isinstance(self.plant, DataClockScheduler) and (sample := self.plant.outrun):
             self.plant.outrun = None
-            self._tally.say(
+            self._log.log(
                 "stamps",
                 f"{sample.tag} sends samples from long before its newest stamp, and they are not used; the data clock "
                 f"stands at {format_time(self.time())} and cannot go back: if that is wrong, restart the daemon",
             )
-        self.board.beat(self.ticks)
+        self.board.heartbeat(self.ticks)
         notify("WATCHDOG=1")
         for post in sorted(self.posts.values(), key=lambda post: post.saved_at)[:MAX_SAVES]:
             if now - post.saved_at >= SAVE_EVERY:

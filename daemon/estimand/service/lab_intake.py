@@ -11,9 +11,9 @@ from estimand.config.root import Config
 from estimand.engine.model_runner import ModelRunner
 from estimand.engine.scheduler import Scheduler
 from estimand.engine.types import LabResult
-from estimand.links.health import Tally
 from estimand.links.link import Link
 from estimand.links.types import LabMessage
+from estimand.logs import RateLimitedLog
 from estimand.models.ensemble import ScanFeatures
 from estimand.service.clock import Clock
 from estimand.service.store_writer import StoreWriter
@@ -51,7 +51,7 @@ class LabIntake:
         self._newcomers: dict[ModelRunner, Callable[[], list[LabResult]]] = {}
         self._cursor = self._ledger.last_change()
         self._turn, self._held_since = asyncio.Lock(), math.inf
-        self._tally = Tally("labs")
+        self._log = RateLimitedLog("labs")
 
     def holds_scans(self, links: Iterable[Link]) -> bool:
         """On the data clock a scan must not overtake a result that came before its samples, unless the disk hangs."""
@@ -126,7 +126,7 @@ class LabIntake:
         future = entry.dating is TimeSource.FUTURE and receipt in (IngestResult.ADDED, IngestResult.REVISED)
         self.receipts[lab.tag, "future" if future else receipt.value] += 1
         if future:
-            self._tally.say(
+            self._log.log(
                 "dates",
                 f"{lab.tag} {lab.value:g}, sampled {format_time(lab.sampled)}, is dated in the future and not used; "
                 "check the sender's clock and time zone, and enter it with `estimand lab add`",

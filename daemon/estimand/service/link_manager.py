@@ -9,7 +9,7 @@ from estimand.config.root import Config
 from estimand.engine.types import Estimate, Reason, Sample
 from estimand.links.link import Link
 from estimand.links.registry import make_link
-from estimand.links.spec import wiring
+from estimand.links.spec import link_spec
 from estimand.links.types import LabMessage
 
 DRAIN = 2.0
@@ -59,9 +59,9 @@ def links_for(config: Config, running: dict[str, Link], *, dry_run: bool) -> dic
     """A link for each connection that is in use: the running one where nothing about it changes."""
     links = {}
     for name in config.connections:
-        wired = wiring(config, name)
-        if wired.inputs or wired.labs or wired.outputs:
-            same = name in running and running[name].wired == wired
+        spec = link_spec(config, name)
+        if spec.inputs or spec.labs or spec.outputs:
+            same = name in running and running[name].spec == spec
             links[name] = running[name] if same else make_link(config, name, dry_run=dry_run)
     return links
 
@@ -85,18 +85,18 @@ class LinkManager:
         for link in self._outlets.get(estimate.sensor, ()):
             link.write(estimate)
 
-    def beat(self, ticks: int) -> None:
+    def heartbeat(self, ticks: int) -> None:
         for link in self.links.values():
             # A new OPC UA session marks its outputs bad, and the next scan may be hours away.
-            if link.wired.connection.protocol == "opcua" and self._sessions.get(link, 0) != link.health.connects:
+            if link.resend_on_connect and self._sessions.get(link, 0) != link.health.connects:
                 for estimate in self._core.estimates():
                     link.write(estimate)
-            link.beat(ticks)
+            link.heartbeat(ticks)
         self._sessions = {link: link.health.connects for link in self.links.values()}
 
     async def close(self) -> None:
         """Mark every output bad, and leave."""
-        await asyncio.gather(*(line.close(self._stopped(line.link.wired.outputs)) for line in self._lines.values()))
+        await asyncio.gather(*(line.close(self._stopped(line.link.spec.outputs)) for line in self._lines.values()))
 
     async def rewire(self, links: dict[str, Link]) -> None:
         """Two sessions of one name cannot overlap, so a link leaves before its successor connects."""
@@ -109,7 +109,7 @@ class LinkManager:
         self._adopt()
         closings = []
         for line in leaving:
-            old, new = line.link.wired, links[line.link.name].wired if line.link.name in links else None
+            old, new = line.link.spec, links[line.link.name].spec if line.link.name in links else None
             same_server = new is not None and new.connection.url == old.connection.url
             line.take_samples = lambda _: None
             gone = old.inputs - new.inputs if new and same_server else old.inputs
@@ -123,7 +123,7 @@ class LinkManager:
 
     async def _hand_over(self, line: _RunningLink, sent: set[Estimate]) -> None:
         link, core = line.link, self._core
-        unheard = {source.tag for source in link.wired.inputs}
+        unheard = {source.tag for source in link.spec.inputs}
 
         def take_samples(samples: list[Sample]) -> None:
             unheard.difference_update(sample.tag for sample in samples)
@@ -140,7 +140,7 @@ class LinkManager:
         else:
             # A new OPC UA session marks its outputs bad, and no link has sent the scans that fell in the gap.
             for estimate in core.estimates():
-                if link.wired.connection.protocol == "opcua" or estimate not in sent:
+                if link.resend_on_connect or estimate not in sent:
                     link.write(estimate)
         if line.take_samples is take_samples:
             line.take_samples = core.take_samples
@@ -149,7 +149,7 @@ class LinkManager:
         self.links = {name: line.link for name, line in self._lines.items()}
         self._outlets: dict[str, list[Link]] = {}
         for link in self.links.values():
-            for sensor in link.wired.outputs:
+            for sensor in link.spec.outputs:
                 self._outlets.setdefault(sensor, []).append(link)
 
     def _stopped(self, sensors: Iterable[str]) -> list[Estimate]:

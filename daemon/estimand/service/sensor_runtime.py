@@ -8,7 +8,7 @@ from estimand.engine.correction import CorrectionState, Verdict
 from estimand.engine.scanner import Reading
 from estimand.engine.sensor import Scan, Sensor
 from estimand.engine.types import Estimate, Reason, Status
-from estimand.links.health import Tally
+from estimand.logs import RateLimitedLog
 from estimand.service.store_writer import StoreWriter
 from estimand.store.checkpoints import SensorCheckpoint
 from estimand.store.ledger import VerdictRow
@@ -24,7 +24,7 @@ REMARKS = {
 
 
 class SensorRuntime:
-    def __init__(self, sensor: Sensor, fault: str, recorder: StoreWriter, tally: Tally) -> None:
+    def __init__(self, sensor: Sensor, fault: str, recorder: StoreWriter, log: RateLimitedLog) -> None:
         self.sensor = sensor
         self.fault = fault
         """Why the model that should be live is not."""
@@ -37,7 +37,7 @@ class SensorRuntime:
         self.verdicts: Counter[Verdict] = Counter()
         self.saved_at = -math.inf
         self._series = SeriesKey(sensor.name, sensor.settings.inputs, sensor.settings.every)
-        self._recorder, self._tally = recorder, tally
+        self._recorder, self._log = recorder, log
         self._corrections: dict[str, CorrectionState] = {}
         self._snapshot: SensorCheckpoint | None = None
         self._trouble = Reason.OK
@@ -55,7 +55,7 @@ class SensorRuntime:
         if last is None or last.reading.batch.key != scan.reading.batch.key:
             self.saved_at = -math.inf
         if scan.error:
-            self._tally.say("faults", f"{self.sensor.name}: the model failed: {scan.error!r}", logging.ERROR)
+            self._log.log("faults", f"{self.sensor.name}: the model failed: {scan.error!r}", logging.ERROR)
         self._remark(scan.estimate)
 
     def downgraded(self, estimate: Estimate) -> None:
@@ -84,7 +84,7 @@ class SensorRuntime:
                 self.verdicts[outcome.verdict] += 1
                 if remark := REMARKS.get(outcome.verdict):
                     text = f"{name}: the lab result {lab.value}, sampled {format_time(lab.sampled)}, {remark}"
-                    self._tally.say("lab results", text)
+                    self._log.log("lab results", text)
 
     def _remark(self, estimate: Estimate) -> None:
         """Only the way into and out of bad is worth a line; the record and the metrics have the rest."""
@@ -96,4 +96,4 @@ class SensorRuntime:
         if trouble is Reason.BATCH_START_UNKNOWN:
             text += f"; say when batch {estimate.batch} began with `estimand batch`"
         worrying = estimate.status is Status.BAD and trouble is not Reason.NO_BATCH
-        self._tally.say("statuses", text, logging.WARNING if worrying else logging.INFO)
+        self._log.log("statuses", text, logging.WARNING if worrying else logging.INFO)

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 
 from estimand.config.files import Files
-from estimand.links.health import printable
 from estimand.training.suggest_config import ConfigSuggestion, SensorSuggestion
+from estimand.words import printable
 
 SCHEMA_FILE = "estimand.schema.json"
 MAX_NAMED = 40

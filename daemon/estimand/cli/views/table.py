@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
-from estimand.links.health import printable
 from estimand.times import format_time
+from estimand.words import printable
 
 WIDTH = 80
 

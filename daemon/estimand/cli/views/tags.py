@@ -3,9 +3,8 @@
 from rich.cells import cell_len
 
 from estimand.history.summary import Stretch, TagSummary
-from estimand.links.health import printable
 from estimand.times import format_duration, format_time
-from estimand.words import counted
+from estimand.words import counted, printable
 
 MAX_ROWS = 50
 NAME_WIDTH = 18

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from estimand.config.connections import SPARKPLUG
 from estimand.errors import InputError, suggestion
-from estimand.links.health import Tally
+from estimand.links.health import LinkHealth
 from estimand.links.mqtt.client import Client
 from estimand.links.mqtt.inputs import by_topic
 from estimand.links.mqtt.messages import Fields, read_fields, read_lab, read_samples
@@ -46,13 +46,13 @@ class Watcher(ABC):
 
 
 class TagWatcher(Watcher):
-    def __init__(self, wired: LinkSpec) -> None:
-        self._wired = wired
-        self._plain = by_topic(wired.inputs | wired.labs)
-        self._edges = EdgeNodes(wired.inputs, Tally(wired.name))
+    def __init__(self, spec: LinkSpec) -> None:
+        self._spec = spec
+        self._plain = by_topic(spec.inputs | spec.labs)
+        self._edges = EdgeNodes(spec.inputs, LinkHealth(spec.name))
         super().__init__([*self._plain, *self._edges.filters])
         self._rows: dict[str, Probe] = {}
-        self._awaited = {source.tag for source in wired.inputs}
+        self._awaited = {source.tag for source in spec.inputs}
         if not self._awaited:
             self.enough.set()
 
@@ -71,11 +71,11 @@ class TagWatcher(Watcher):
         row = Probe(source.tag, "", access="read, retained" if message.retain else "read")
         try:
             fields = read_fields(message.payload)
-            if source in self._wired.inputs:
-                samples = read_samples(fields, [source], self._wired.zone, False)
+            if source in self._spec.inputs:
+                samples = read_samples(fields, [source], self._spec.zone, False)
                 found = [(sample.value, sample.stamp) for sample in samples]
             else:
-                found = [(lab.value, lab.sampled)] if (lab := read_lab(fields, source, self._wired.zone)) else []
+                found = [(lab.value, lab.sampled)] if (lab := read_lab(fields, source, self._spec.zone)) else []
         except ValueError as error:
             self._rows[source.tag] = replace(row, problem=str(error))
             return
@@ -90,14 +90,14 @@ class TagWatcher(Watcher):
         sources = self._plain | self._edges.filters
         refused = {source.tag: why for topic, why in self.refused.items() for source in sources[topic]}
         rows = []
-        for source in sorted(self._wired.inputs | self._wired.labs, key=lambda source: source.tag):
+        for source in sorted(self._spec.inputs | self._spec.labs, key=lambda source: source.tag):
             # Labs are rare, and a quiet Sparkplug metric speaks only when the daemon asks for a birth.
-            asked_later = source.address.startswith(SPARKPLUG) and self._wired.connection.rebirth
-            silence = unheard(source) if source in self._wired.inputs and not asked_later else ""
+            asked_later = source.address.startswith(SPARKPLUG) and self._spec.connection.rebirth
+            silence = unheard(source) if source in self._spec.inputs and not asked_later else ""
             row = Probe(source.tag, "", access="nothing heard", problem=refused.get(source.tag, silence))
             address = source.address if source.key == "value" else f"{source.address} {source.key}"
             rows.append(replace(self._rows.get(source.tag, row), address=address))
-        for sensor, outputs in self._wired.outputs.items():
+        for sensor, outputs in self._spec.outputs.items():
             rows += [Probe(f"{sensor} output", str(output.topic), "JSON", access="not tried") for output in outputs]
         return rows
 

@@ -23,10 +23,10 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from estimand.config.connections import Connection
+from estimand.links.health import LinkHealth
 from estimand.links.mqtt.packets import PING_ANSWER, Message, Packets
 from estimand.links.mqtt.security import tls_context
 from estimand.links.secrets import read_password
-from estimand.links.types import LinkHealth
 
 TIMEOUT = 3.0
 KEEPALIVE = 4  # a frozen broker is noticed after twice this

@@ -10,10 +10,10 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from estimand.config.connections import Connection
 from estimand.errors import InputError
+from estimand.links.health import LinkHealth
 from estimand.links.mqtt.client import Client, Version
 from estimand.links.mqtt.packets import Message
 from estimand.links.mqtt.security import explain_tls
-from estimand.links.types import LinkHealth
 
 LOGIN_REFUSALS = (134, 135)
 BUSY = (136, 137)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from estimand.config.connections import SPARKPLUG
-from estimand.links.health import Tally
+from estimand.links.health import LinkHealth
 from estimand.links.lab_outbox import LabOutbox
 from estimand.links.mqtt.client import Client
 from estimand.links.mqtt.messages import read_fields, read_lab, read_samples
@@ -30,12 +30,12 @@ class SampleRouter:
 
     qos = 0
 
-    def __init__(self, wired: LinkSpec, receiver: Receiver, tally: Tally) -> None:
-        self._zone, self._receiver, self._tally = wired.zone, receiver, tally
-        self._plain = by_topic(wired.inputs)
-        self.edges = EdgeNodes(wired.inputs, tally)
+    def __init__(self, spec: LinkSpec, receiver: Receiver, health: LinkHealth) -> None:
+        self._zone, self._receiver, self._health = spec.zone, receiver, health
+        self._plain = by_topic(spec.inputs)
+        self.edges = EdgeNodes(spec.inputs, health)
         self.topics = self._plain | self.edges.filters
-        self.unheard = {source.tag: source for source in wired.inputs}
+        self.unheard = {source.tag: source for source in spec.inputs}
 
     def on_message(self, client: Client, message: Message) -> None:
         topic = message.topic
@@ -45,15 +45,15 @@ class SampleRouter:
             else:  # Sparkplug forbids retained messages, and a stored birth says nothing of now
                 samples = [] if message.retain else self.edges.read(topic, message.payload)
         except ValueError as error:
-            self._tally.reject(topic, str(error))
+            self._health.reject(topic, str(error))
             return
-        self._tally.health.samples += len(samples)
+        self._health.samples += len(samples)
         self._receiver.take_samples(samples)
         if self.unheard:
             for sample in samples:
                 if sample.value is not None and sample.tag in self.unheard:
                     del self.unheard[sample.tag]
-                    self._tally.health.missing.pop(sample.tag, None)
+                    self._health.missing.pop(sample.tag, None)
 
 
 class LabRouter:
@@ -61,10 +61,10 @@ class LabRouter:
 
     qos = 1
 
-    def __init__(self, wired: LinkSpec, queue: LabOutbox, tally: Tally) -> None:
-        self._zone, self._queue, self._tally = wired.zone, queue, tally
-        self.topics = by_topic(wired.labs)
-        self._with_inputs = by_topic(wired.inputs).keys()
+    def __init__(self, spec: LinkSpec, queue: LabOutbox, health: LinkHealth) -> None:
+        self._zone, self._queue, self._health = spec.zone, queue, health
+        self.topics = by_topic(spec.labs)
+        self._with_inputs = by_topic(spec.inputs).keys()
         self._full = False
 
     def on_message(self, client: Client, message: Message) -> None:
@@ -72,7 +72,7 @@ class LabRouter:
         if message.qos and not self._full and self._queue.room <= len(sources) + 1:
             # A broker sends what we leave unanswered again only on a new connection.
             self._full = True
-            self._tally.say("labs", "too many lab results wait for the disk; the broker keeps the rest")
+            self._health.log("labs", "too many lab results wait for the disk; the broker keeps the rest")
             self._queue.then(partial(client.fail, ConnectionError("reconnecting for the lab results that were left")))
         if message.qos and self._full:
             return
@@ -82,7 +82,7 @@ class LabRouter:
             elif message.payload:  # an empty one only clears what the broker retains
                 self._read(topic, sources, message)
         except ValueError as error:
-            self._tally.reject(topic, str(error), "labs")
+            self._health.reject(topic, str(error), "labs")
         if message.qos:
             # Even an unreadable one, or it would come back for ever and block those behind it.
             self._queue.then(partial(client.paho.ack, message.mid, message.qos))
@@ -93,7 +93,7 @@ class LabRouter:
             try:
                 lab = read_lab(fields, source, self._zone)
             except ValueError as error:  # the message's other results still count
-                self._tally.reject(topic, str(error), "labs")
+                self._health.reject(topic, str(error), "labs")
                 found = True
                 continue
             if lab is None:

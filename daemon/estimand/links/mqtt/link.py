@@ -30,24 +30,24 @@ UNHEARD = 60.0  # a broker may grant a subscription and deliver nothing
 
 
 class MqttLink(Link):
-    def __init__(self, wired: LinkSpec, dry_run: bool) -> None:
-        super().__init__(wired, dry_run)
-        read_password(wired.connection)
-        tls_context(wired.connection, self.health)
-        self._dialer = Dialer(wired.connection, self.health)
-        self._status_topic = None if dry_run else wired.connection.status_topic
+    def __init__(self, spec: LinkSpec, dry_run: bool) -> None:
+        super().__init__(spec, dry_run)
+        read_password(spec.connection)
+        tls_context(spec.connection, self.health)
+        self._dialer = Dialer(spec.connection, self.health)
+        self._status_topic = None if dry_run else spec.connection.status_topic
         self._publisher: Publisher | None = None
 
     def _identifier(self, visiting: bool) -> str:
         """A broker gives a session, with its queued labs, to whoever comes with its name. 23 letters suit all."""
-        given = self.wired.connection.client_id
+        given = self.spec.connection.client_id
         if visiting:
             return f"{given or 'estimand'}{secrets.token_hex(5)}"
-        place = f"{socket.gethostname()}\n{self.wired.state.resolve()}\n{self.name}"
+        place = f"{socket.gethostname()}\n{self.spec.state.resolve()}\n{self.name}"
         return given or f"estimand{hashlib.sha256(place.encode()).hexdigest()[:10]}"
 
     async def session(self, receiver: Receiver) -> None:
-        inputs, identifier = SampleRouter(self.wired, receiver, self.tally), self._identifier(self.dry_run)
+        inputs, identifier = SampleRouter(self.spec, receiver, self.health), self._identifier(self.dry_run)
         will = aiomqtt.Will(self._status_topic, b"offline", qos=1, retain=True) if self._status_topic else None
         if not self.health.connects:
             # A link that we replace may have kept these fresh, and we have yet to hear of them.
@@ -55,16 +55,16 @@ class MqttLink(Link):
         async with AsyncExitStack() as stack:
             client = await stack.enter_async_context(self._dialer.connect(inputs.on_message, identifier, will=will))
             routes: dict[Client, Router] = {client: inputs}
-            if self.wired.labs:
+            if self.spec.labs:
                 # Labs have the lasting session to themselves. In it a broker would queue samples too, hand them
                 # over as if they were new, and drop labs once the queue was full of them.
-                labs = LabRouter(self.wired, self.labs, self.tally)
+                labs = LabRouter(self.spec, self.labs, self.health)
                 second = self._dialer.connect(
                     labs.on_message, f"{identifier}-labs", persistent=not self.dry_run, versions=(client.version,)
                 )
                 client.sibling = await stack.enter_async_context(second)
                 routes[client.sibling] = labs
-            publisher = Publisher(client, self.wired, self.tally)
+            publisher = Publisher(client, self.spec, self.health)
             try:
                 await until_one_ends(*map(Client.until_lost, routes), self._serve(routes, client, inputs, publisher))
             except asyncio.CancelledError:
@@ -83,12 +83,12 @@ class MqttLink(Link):
         if self._status_topic:
             publisher.announce(self._status_topic, b"online")
         self._publisher = None if self.dry_run else publisher
-        if len(inputs.topics) >= BUSY and not self.wired.data_clock:  # whose source may wait for each answer
+        if len(inputs.topics) >= BUSY and not self.spec.data_clock:  # whose source may wait for each answer
             client.rest = REST
         self.connected()
         started = tried = time.monotonic()
         while True:
-            for topic, request in inputs.edges.rebirths(self.wired.connection.rebirth and not self.dry_run):
+            for topic, request in inputs.edges.rebirths(self.spec.connection.rebirth and not self.dry_run):
                 client.send(topic, request)
             await asyncio.sleep(UPKEEP)
             if (now := time.monotonic()) - tried > RESUBSCRIBE:
@@ -96,7 +96,7 @@ class MqttLink(Link):
                 tried = now
             if now - started > UNHEARD:
                 for tag in inputs.unheard.keys() - self.health.missing.keys():
-                    self.tally.miss(tag, unheard(inputs.unheard[tag]))
+                    self.health.mark_missing(tag, unheard(inputs.unheard[tag]))
 
     async def _subscribe(self, client: Client, router: Router, topics: Collection[str]) -> Collection[str]:
         """Returns those that were refused."""
@@ -104,7 +104,7 @@ class MqttLink(Link):
         for topic in topics:
             for source in router.topics[topic]:
                 if topic in refusals:
-                    self.tally.miss(source.tag, refusals[topic])
+                    self.health.mark_missing(source.tag, refusals[topic])
                 else:
                     self.health.missing.pop(source.tag, None)
         return refusals
@@ -113,7 +113,7 @@ class MqttLink(Link):
         if self._publisher:
             self._publisher.write(estimate)
 
-    def beat(self, ticks: int) -> None:
+    def heartbeat(self, ticks: int) -> None:
         """The broker's keep-alive and our will do this job."""
 
     async def drain(self) -> None:
@@ -121,7 +121,7 @@ class MqttLink(Link):
             await self._publisher.drain()
 
     async def probe(self, patience: float) -> list[Probe]:
-        watcher = TagWatcher(self.wired)
+        watcher = TagWatcher(self.spec)
         await self._visit(watcher, patience)
         return watcher.rows()
 

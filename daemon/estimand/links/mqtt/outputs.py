@@ -12,7 +12,7 @@ from typing import Any
 from paho.mqtt.reasoncodes import ReasonCode
 
 from estimand.engine.types import Estimate
-from estimand.links.health import Tally
+from estimand.links.health import LinkHealth
 from estimand.links.mqtt.client import Client
 from estimand.links.mqtt.messages import write_estimate
 from estimand.links.spec import LinkSpec
@@ -25,9 +25,9 @@ STALLED = 1.5  # with no answer for this long, estimates would only pile up in t
 class Publisher:
     """Lives for one connection, so nothing waits for a reconnect. Behind a slow broker, the newest estimate wins."""
 
-    def __init__(self, client: Client, wired: LinkSpec, tally: Tally) -> None:
-        self._client, self._tally = client, tally
-        self._topics = {sensor: [str(output.topic) for output in outputs] for sensor, outputs in wired.outputs.items()}
+    def __init__(self, client: Client, spec: LinkSpec, health: LinkHealth) -> None:
+        self._client, self._health = client, health
+        self._topics = {sensor: [str(output.topic) for output in outputs] for sensor, outputs in spec.outputs.items()}
         self._confirm_at: dict[str, float] = {}
         self._in_flight: dict[int, tuple[str, str]] = {}
         self._held: dict[str, tuple[str, bytes]] = {}
@@ -42,7 +42,7 @@ class Publisher:
         try:
             payload = write_estimate(estimate)
         except ValueError as error:
-            self._tally.wrote(estimate.sensor, str(error))
+            self._health.record_write(estimate.sensor, str(error))
             self._confirm_at.update(dict.fromkeys(topics, 0.0))
             return
         now = time.monotonic()
@@ -91,7 +91,7 @@ class Publisher:
         else:
             self._refusals.pop(topic, None)
         if sensor:
-            self._tally.wrote(sensor, next(filter(None, map(self._refusals.get, self._topics[sensor])), ""))
+            self._health.record_write(sensor, next(filter(None, map(self._refusals.get, self._topics[sensor])), ""))
         elif reason.is_failure:
-            self._tally.say("writes", self._refusals[topic])
+            self._health.log("writes", self._refusals[topic])
         self._release()

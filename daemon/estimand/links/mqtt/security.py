@@ -6,8 +6,8 @@ from cryptography import x509
 
 from estimand.config.connections import Connection
 from estimand.errors import InputError
+from estimand.links.health import LinkHealth
 from estimand.links.secrets import read_file, secret_path
-from estimand.links.types import LinkHealth
 
 EXPIRED, WRONG_NAME = (9, 10), (62, 64)  # OpenSSL's verification codes
 

@@ -19,21 +19,21 @@ ACCESS = {0: "none", READ: "read", WRITE: "write", READ | WRITE: "read, write"}
 WRITTEN = {"output", "status", "heartbeat"}
 
 
-async def probe(session: Session, wired: LinkSpec) -> list[Probe]:
-    uses = [(source.tag, source.address, "text" if source.text else "number") for source in wired.inputs]
-    for source in wired.labs:
+async def probe(session: Session, spec: LinkSpec) -> list[Probe]:
+    uses = [(source.tag, source.address, "text" if source.text else "number") for source in spec.inputs]
+    for source in spec.labs:
         uses.append((source.tag, source.address, "lab"))
         if source.sampled_node:
             uses.append((f"{source.tag} sampled", source.sampled_node, "time"))
     uses.sort()
-    for sensor, outputs in wired.outputs.items():
+    for sensor, outputs in spec.outputs.items():
         for output in outputs:
             nodes = {"output": output.node, "status": output.status_node, "heartbeat": output.heartbeat_node}
             uses += [(f"{sensor} {role}", node, role) for role, node in nodes.items() if node]
-    return await _inspect(session, uses, wired)
+    return await _inspect(session, uses, spec)
 
 
-async def _inspect(session: Session, uses: list[tuple[str, str, str]], wired: LinkSpec | None) -> list[Probe]:
+async def _inspect(session: Session, uses: list[tuple[str, str, str]], spec: LinkSpec | None) -> list[Probe]:
     """`uses` has a name, a node and a role for each row."""
     nodes = [node for _, node, _ in uses]
     kinds, values = await node_kinds(session, nodes), await session.read(nodes)
@@ -48,7 +48,7 @@ async def _inspect(session: Session, uses: list[tuple[str, str, str]], wired: Li
         if role in WRITTEN:
             problem = _write_problem(role, kind, data, access)
         else:
-            problem = _read_problem(role, data, access, wired) if wired else ""
+            problem = _read_problem(role, data, access, spec) if spec else ""
         value = content(data)
         shown = value if value is None or isinstance(value, (float, int)) else str(value)
         rows.append(Probe(name, node, kind.name, shown, seconds(data.SourceTimestamp), ACCESS[access], problem))
@@ -67,7 +67,7 @@ def _write_problem(role: str, kind: ua.VariantType, data: ua.DataValue, access: 
     return ""
 
 
-def _read_problem(role: str, data: ua.DataValue, access: int, wired: LinkSpec) -> str:
+def _read_problem(role: str, data: ua.DataValue, access: int, spec: LinkSpec) -> str:
     value = content(data)
     if not access & READ:
         return "this login may not read it"
@@ -77,7 +77,7 @@ def _read_problem(role: str, data: ua.DataValue, access: int, wired: LinkSpec) -
         return f"its status is {data.StatusCode.name}"
     if role == "time":
         try:
-            sample_time(value, wired)
+            sample_time(value, spec)
         except ValueError as error:
             return str(error)
     elif (as_batch_id if role == "text" else as_number)(value) is None:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from asyncua import ua
 
 from estimand.engine.types import Sample
-from estimand.links.health import Tally
+from estimand.links.health import LinkHealth
 from estimand.links.opcua.labs import LabReader
 from estimand.links.opcua.session import MONITOR_LIMIT, TIMEOUT, UNKNOWN_NODE, Session, chunks, content, seconds
 from estimand.links.spec import LinkSpec, TagAddress
@@ -44,18 +44,18 @@ class Item:
 
 class Subscription:
     def __init__(
-        self, session: Session, wired: LinkSpec, readers: Sequence[LabReader], receiver: Receiver, tally: Tally
+        self, session: Session, spec: LinkSpec, readers: Sequence[LabReader], receiver: Receiver, health: LinkHealth
     ) -> None:
-        self._session, self._wired, self._receiver, self._tally = session, wired, receiver, tally
+        self._session, self._spec, self._receiver, self._health = session, spec, receiver, health
         items: dict[str, Item] = defaultdict(Item)
         # In order, a unit's tags are subscribed together and lie together in memory.
-        for source in sorted(wired.inputs, key=lambda source: source.tag):
+        for source in sorted(spec.inputs, key=lambda source: source.tag):
             items[source.address].inputs.append(source)
         for reader in readers:
             for node in reader.nodes:
                 items[node].labs.append(reader)
         for node, item in items.items():
-            item.node, item.timed = node, bool(item.labs) or wired.data_clock
+            item.node, item.timed = node, bool(item.labs) or spec.data_clock
         self._items = list(items.values())
         self._absent = set(range(len(items)))
         self._id = self._sequence = 0
@@ -65,7 +65,7 @@ class Subscription:
     async def start(self) -> None:
         if not self._items:
             return
-        interval = max(self._wired.connection.publish_interval, 0.01)
+        interval = max(self._spec.connection.publish_interval, 0.01)
         count = math.ceil(KEEP_ALIVE / interval)
         request = ua.CreateSubscriptionParameters(
             RequestedPublishingInterval=1000 * interval,
@@ -120,7 +120,7 @@ class Subscription:
                 self._items[handle].server_id = result.MonitoredItemId
                 if handle not in self._absent:
                     for tag in self._items[handle].tags:
-                        self._tally.health.missing.pop(tag, None)
+                        self._health.missing.pop(tag, None)
 
     def _request(self, handle: int, node_id: ua.NodeId) -> ua.MonitoredItemCreateRequest:
         parameters = ua.MonitoringParameters(ClientHandle=handle, DiscardOldest=True)
@@ -128,7 +128,7 @@ class Subscription:
             parameters.SamplingInterval, parameters.QueueSize = 0, LONG_QUEUE
             parameters.Filter = ua.DataChangeFilter(Trigger=ua.DataChangeTrigger.StatusValueTimestamp)
         else:
-            parameters.SamplingInterval = 1000 * self._wired.connection.publish_interval
+            parameters.SamplingInterval = 1000 * self._spec.connection.publish_interval
             parameters.QueueSize = SHORT_QUEUE
         target = ua.ReadValueId(NodeId=node_id, AttributeId=ua.AttributeIds.Value)
         return ua.MonitoredItemCreateRequest(target, ua.MonitoringMode.Reporting, parameters)
@@ -137,10 +137,10 @@ class Subscription:
         item = self._items[handle]
         self._absent.add(handle)
         why = self._session.why(item.node, status)
-        missing = self._tally.health.missing
+        missing = self._health.missing
         self._receiver.take_samples([Sample(source.tag, None) for source in item.inputs if source.tag not in missing])
         for tag in item.tags:
-            self._tally.miss(tag, why)
+            self._health.mark_missing(tag, why)
 
     def _on_publish(self, result: ua.PublishResult) -> None:
         if self._closed:
@@ -162,7 +162,7 @@ class Subscription:
 
     def _take(self, changes: list[ua.MonitoredItemNotification]) -> None:
         items, samples, results, remarkable = self._items, [], [], []
-        self._tally.health.samples += len(changes)
+        self._health.samples += len(changes)
         for change in changes:
             item, data = items[change.ClientHandle], change.Value
             value, stamp = content(data), seconds(data.SourceTimestamp) if item.timed else None
@@ -185,4 +185,4 @@ class Subscription:
         if status.value & 0xFFFF0000 in GONE:
             self._miss(handle, UNKNOWN_NODE)
         elif status.value & OVERFLOW == OVERFLOW and item.timed:
-            self._tally.reject(item.node, "the server's queue overflowed, and changes were lost")
+            self._health.reject(item.node, "the server's queue overflowed, and changes were lost")

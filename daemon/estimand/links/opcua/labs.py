@@ -10,7 +10,7 @@ import time
 from abc import ABC, abstractmethod
 from datetime import datetime
 
-from estimand.links.health import Tally
+from estimand.links.health import LinkHealth
 from estimand.links.lab_outbox import LabOutbox
 from estimand.links.opcua.session import seconds
 from estimand.links.spec import LinkSpec, TagAddress
@@ -22,18 +22,18 @@ TOGETHER = 30.0  # how far apart a result's value and time may be written
 SETTLE = 1.0
 
 
-def sample_time(value: object, wired: LinkSpec) -> float | None:
+def sample_time(value: object, spec: LinkSpec) -> float | None:
     """None for an empty node. Raises ValueError."""
     if isinstance(value, datetime):
         return seconds(value)
-    return as_time(value, wired.zone) if value else None
+    return as_time(value, spec.zone) if value else None
 
 
 class LabReader(ABC):
     """Lives for one session."""
 
-    def __init__(self, source: TagAddress, wired: LinkSpec, labs: LabOutbox, tally: Tally) -> None:
-        self.source, self._wired, self._labs, self._tally = source, wired, labs, tally
+    def __init__(self, source: TagAddress, spec: LinkSpec, labs: LabOutbox, health: LinkHealth) -> None:
+        self.source, self._spec, self._labs, self._health = source, spec, labs, health
         self.nodes = [node for node in (source.address, source.sampled_node) if node]
         self._value: float | None = None
         self._stamp: float | None = None
@@ -50,10 +50,10 @@ class LabReader(ABC):
         """Whether this looks freshly written."""
         number = as_result(value, self.source.below_limit)
         if number is None and value not in (None, ""):
-            self._tally.reject(self.source.address, f"the result {str(value)[:40]!r} is not a number", "labs")
+            self._health.reject(self.source.address, f"the result {str(value)[:40]!r} is not a number", "labs")
         last = self._labs.last(self.source.tag)
         known = self._value if self._value is not None else last and last.value
-        now = (stamp or 0) if self._wired.data_clock else time.monotonic()
+        now = (stamp or 0) if self._spec.data_clock else time.monotonic()
         rewritten = self._value is not None and stamp != self._stamp and now - self._heard >= RESTAMP
         self._value, self._stamp, self._heard = number, stamp, now
         return number is not None and (number != known or rewritten)
@@ -62,8 +62,8 @@ class LabReader(ABC):
 class LoneValue(LabReader):
     """A result without a sample time: each new value is one."""
 
-    def __init__(self, source: TagAddress, wired: LinkSpec, labs: LabOutbox, tally: Tally) -> None:
-        super().__init__(source, wired, labs, tally)
+    def __init__(self, source: TagAddress, spec: LinkSpec, labs: LabOutbox, health: LinkHealth) -> None:
+        super().__init__(source, spec, labs, health)
         self._was_empty = False
 
     def close(self) -> None:
@@ -75,7 +75,7 @@ class LoneValue(LabReader):
         self._was_empty |= self._value is None
         if not fresh or self._value is None:
             return
-        message = LabMessage(self.source.tag, self._value, reported=stamp if first or self._wired.data_clock else None)
+        message = LabMessage(self.source.tag, self._value, reported=stamp if first or self._spec.data_clock else None)
         if last is None and not self._was_empty:  # what stood there before we ever looked has no known age
             self._labs.note(self.source.tag, message)
         elif first and self._value == 0:  # a restarted PLC holds this until it has a result again
@@ -87,8 +87,8 @@ class LoneValue(LabReader):
 class ValueAndTime(LabReader):
     """Only a new sample time makes a result. The two nodes are written in either order, so it waits for its value."""
 
-    def __init__(self, source: TagAddress, wired: LinkSpec, labs: LabOutbox, tally: Tally) -> None:
-        super().__init__(source, wired, labs, tally)
+    def __init__(self, source: TagAddress, spec: LinkSpec, labs: LabOutbox, health: LinkHealth) -> None:
+        super().__init__(source, spec, labs, health)
         self._sampled: float | None = None
         self._sampled_stamp: float | None = None
         self._changes = 0
@@ -106,9 +106,9 @@ class ValueAndTime(LabReader):
                 return
         else:
             try:
-                sampled = sample_time(value, self._wired)
+                sampled = sample_time(value, self._spec)
             except ValueError as error:
-                self._tally.reject(node, str(error), "labs")
+                self._health.reject(node, str(error), "labs")
                 sampled = None
             if sampled == self._sampled:
                 return
@@ -116,7 +116,7 @@ class ValueAndTime(LabReader):
                 self._labs.offer(self.source.tag, self._pair)
                 self._changes, self._pair = self._changes - 1, None
             elif self._time_is_new():
-                self._tally.reject(node, "a result was overwritten before its value was certain", "labs")
+                self._health.reject(node, "a result was overwritten before its value was certain", "labs")
             self._sampled, self._sampled_stamp = sampled, stamp
         self._wait()
 
@@ -134,7 +134,7 @@ class ValueAndTime(LabReader):
     def _message(self) -> LabMessage | None:
         if self._value is None or not self._time_is_new():
             return None
-        reported = max(self._stamp or 0, self._sampled_stamp or 0) if self._wired.data_clock else None
+        reported = max(self._stamp or 0, self._sampled_stamp or 0) if self._spec.data_clock else None
         return LabMessage(self.source.tag, self._value, self._sampled, reported or None)
 
     def _wait(self) -> None:
@@ -144,7 +144,7 @@ class ValueAndTime(LabReader):
             self._pair = self._pair or message
         delay = SETTLE if message and self._value_is_new() else TOGETHER
         self._timer = asyncio.get_running_loop().call_later(
-            delay + self._wired.connection.publish_interval, self._settled
+            delay + self._spec.connection.publish_interval, self._settled
         )
 
     def _settled(self) -> None:
@@ -152,5 +152,5 @@ class ValueAndTime(LabReader):
             self._labs.offer(self.source.tag, message)
         elif self._changes and self._sampled is not None and self._value is not None:
             why = f"the value became {self._value:g} with no new sample time; if it is a correction, use `estimand lab`"
-            self._tally.reject(self.source.address, why, "labs")
+            self._health.reject(self.source.address, why, "labs")
         self._changes, self._pair = 0, None

@@ -23,26 +23,28 @@ UPKEEP = 1.0
 
 
 class OpcUaLink(Link):
-    def __init__(self, wired: LinkSpec, dry_run: bool) -> None:
-        super().__init__(wired, dry_run)
-        read_password(wired.connection)
-        self._identity = Identity(wired) if wired.connection.security == "encrypted" else None
+    resend_on_connect = True
+
+    def __init__(self, spec: LinkSpec, dry_run: bool) -> None:
+        super().__init__(spec, dry_run)
+        read_password(spec.connection)
+        self._identity = Identity(spec) if spec.connection.security == "encrypted" else None
         if self._identity:
             self.health.certificates["client"] = self._identity.certificate.not_valid_after_utc.timestamp()
         self._writer: Writer | None = None
 
     async def session(self, receiver: Receiver) -> None:
-        async with open_session(self.wired, self._identity, self.health) as session:
+        async with open_session(self.spec, self._identity, self.health) as session:
             readers = [
-                (ValueAndTime if source.sampled_node else LoneValue)(source, self.wired, self.labs, self.tally)
-                for source in self.wired.labs
+                (ValueAndTime if source.sampled_node else LoneValue)(source, self.spec, self.labs, self.health)
+                for source in self.spec.labs
             ]
-            subscription = Subscription(session, self.wired, readers, receiver, self.tally)
+            subscription = Subscription(session, self.spec, readers, receiver, self.health)
             try:
                 await subscription.start()
                 jobs = [session.until_lost(), self._keep_up(session, subscription)]
-                if self.wired.outputs and not self.dry_run:
-                    self._writer = Writer(session, self.wired, self.tally)
+                if self.spec.outputs and not self.dry_run:
+                    self._writer = Writer(session, self.spec, self.health)
                     jobs.append(self._writer.run())
                 self.connected()
                 await until_one_ends(*jobs)
@@ -65,9 +67,9 @@ class OpcUaLink(Link):
         if self._writer:
             self._writer.write(estimate)
 
-    def beat(self, ticks: int) -> None:
+    def heartbeat(self, ticks: int) -> None:
         if self._writer:
-            self._writer.beat(ticks)
+            self._writer.heartbeat(ticks)
 
     async def drain(self) -> None:
         if self._writer:
@@ -75,7 +77,7 @@ class OpcUaLink(Link):
 
     async def probe(self, patience: float) -> list[Probe]:
         async with self._visit() as session:
-            return await browse.probe(session, self.wired)
+            return await browse.probe(session, self.spec)
 
     async def browse(self, patience: float, under: str | None) -> Listing:
         async with self._visit() as session:
@@ -84,7 +86,7 @@ class OpcUaLink(Link):
     @asynccontextmanager
     async def _visit(self) -> AsyncIterator[Session]:
         try:
-            async with open_session(self.wired, self._identity, self.health) as session:
+            async with open_session(self.spec, self._identity, self.health) as session:
                 yield session
         except (OSError, ua.uaerrors.UaError, ValueError) as error:
             raise InputError(self.explain(error)) from None

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from asyncua import ua
 
 from estimand.engine.types import Estimate, Status
-from estimand.links.health import Tally
+from estimand.links.health import LinkHealth
 from estimand.links.opcua.session import WRITE_LIMIT, Session, chunks, content
 from estimand.links.spec import LinkSpec
 
@@ -80,11 +80,11 @@ class OutputNode:
 class Writer:
     """Lives for one session, so nothing waits for a reconnect. Behind a slow server, the newest estimate wins."""
 
-    def __init__(self, session: Session, wired: LinkSpec, tally: Tally) -> None:
-        self._session, self._tally = session, tally
+    def __init__(self, session: Session, spec: LinkSpec, health: LinkHealth) -> None:
+        self._session, self._health = session, health
         self._targets = {
             sensor: [OutputNode(str(output.node), output.status_node, output.heartbeat_node) for output in outputs]
-            for sensor, outputs in wired.outputs.items()
+            for sensor, outputs in spec.outputs.items()
         }
         self._all = [target for targets in self._targets.values() for target in targets]
         self._forms: dict[str, tuple[ua.WriteValue, ua.Variant]] = {}
@@ -100,7 +100,7 @@ class Writer:
             self._estimates[estimate.sensor] = estimate
             self._wake()
 
-    def beat(self, ticks: int) -> None:
+    def heartbeat(self, ticks: int) -> None:
         self._ticks = ticks
         self._wake()
 
@@ -135,15 +135,15 @@ class Writer:
             held = {target.heartbeat_node for target in self._all if target.flatters}
             beats = {t.heartbeat_node: ticks for t in self._all if t.heartbeat_node and t.heartbeat_node not in held}
             await self._send(dict(beats), counter=True)
-        if self._refusals or self._tally.health.refused:
+        if self._refusals or self._health.refused:
             self._report(estimates)
 
     def _report(self, estimates: dict[str, Estimate]) -> None:
         for sensor, targets in self._targets.items():
             nodes = (node for t in targets for node in (t.node, t.status_node, t.heartbeat_node))
             refusal = next((self._refusals[node] for node in nodes if node in self._refusals), "")
-            if sensor in estimates or (refusal and sensor not in self._tally.health.refused):
-                self._tally.wrote(sensor, refusal)
+            if sensor in estimates or (refusal and sensor not in self._health.refused):
+                self._health.record_write(sensor, refusal)
 
     async def _show(self, targets: Iterable[OutputNode]) -> None:
         by_node = {target.status_node: target for target in targets if target.status_node}

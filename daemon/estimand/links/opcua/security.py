@@ -14,10 +14,10 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from estimand.errors import InputError
-from estimand.links.health import printable
 from estimand.links.secrets import read_file, secret_path
 from estimand.links.spec import LinkSpec
 from estimand.store.files import SHARED, share
+from estimand.words import printable
 
 LIFETIME = timedelta(days=3650)
 DER, PEM = serialization.Encoding.DER, serialization.Encoding.PEM
@@ -33,12 +33,12 @@ POLICIES = (
 class Identity:
     """Our certificate and key. Servers trust this very certificate, so it is made once and never replaced."""
 
-    def __init__(self, wired: LinkSpec) -> None:
-        connection = wired.connection
+    def __init__(self, spec: LinkSpec) -> None:
+        connection = spec.connection
         if connection.certificate_file and connection.key_file:
             self.file, key_file = connection.certificate_file, secret_path(connection.key_file)
         else:
-            folder = wired.state / "certificate"
+            folder = spec.state / "certificate"
             self.file, key_file = folder / "estimand.der", folder / "estimand.key"
             try:
                 if not folder.exists():
@@ -69,7 +69,7 @@ class Identity:
         )
 
 
-async def secure(client: Client, wired: LinkSpec, identity: Identity) -> x509.Certificate:
+async def secure(client: Client, spec: LinkSpec, identity: Identity) -> x509.Certificate:
     """Set the client to sign and encrypt for the pinned server alone, and return that server's certificate."""
     offered = {
         endpoint.SecurityPolicyUri: endpoint.ServerCertificate
@@ -79,13 +79,13 @@ async def secure(client: Client, wired: LinkSpec, identity: Identity) -> x509.Ce
     policy = next((policy for policy in POLICIES if policy.URI in offered), None)
     if policy is None:
         raise InputError(
-            f"{wired.connection.url} offers no current encryption. Enable Basic256Sha256 with 'Sign and encrypt' "
+            f"{spec.connection.url} offers no current encryption. Enable Basic256Sha256 with 'Sign and encrypt' "
             "on the server, or set 'security: none' to do without."
         )
     chain = offered[policy.URI]
     first = chain[: 4 + int.from_bytes(chain[2:4])]  # a DER sequence of this size gives its length in bytes 2 and 3
     certificate = x509.load_der_x509_certificate(first)
-    _check_pin(certificate, wired)
+    _check_pin(certificate, spec)
     client.application_uri = identity.uri
     await client.set_security(
         policy,
@@ -96,16 +96,16 @@ async def secure(client: Client, wired: LinkSpec, identity: Identity) -> x509.Ce
     return certificate
 
 
-def _check_pin(certificate: x509.Certificate, wired: LinkSpec) -> None:
-    fingerprint, pinned = certificate.fingerprint(hashes.SHA256()).hex(), wired.connection.server_fingerprint
+def _check_pin(certificate: x509.Certificate, spec: LinkSpec) -> None:
+    fingerprint, pinned = certificate.fingerprint(hashes.SHA256()).hex(), spec.connection.server_fingerprint
     if fingerprint != pinned:
         cause = "does not match 'server_fingerprint': it was renewed, or another machine answers"
         raise InputError(
-            f"the certificate of {wired.connection.url} {cause if pinned else 'is not trusted yet'}.\n"
+            f"the certificate of {spec.connection.url} {cause if pinned else 'is not trusted yet'}.\n"
             f"  Subject:     {printable(certificate.subject.rfc4514_string()[:120])}\n"
             f"  Valid until: {certificate.not_valid_after_utc:%Y-%m-%d}\n"
             f"  SHA-1:       {certificate.fingerprint(hashes.SHA1()).hex()}\n"
-            f"If the server's own settings show the same thumbprint, put this under the connection '{wired.name}':\n"
+            f"If the server's own settings show the same thumbprint, put this under the connection '{spec.name}':\n"
             f"  server_fingerprint: {fingerprint}"
         )
 

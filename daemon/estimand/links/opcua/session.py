@@ -11,10 +11,10 @@ from urllib.parse import unquote, urlsplit
 from asyncua import Client, ua
 
 from estimand.errors import InputError, suggestion
+from estimand.links.health import LinkHealth
 from estimand.links.opcua.security import Identity, secure
 from estimand.links.secrets import read_password
 from estimand.links.spec import LinkSpec
-from estimand.links.types import LinkHealth
 from estimand.links.values import LATEST
 
 TIMEOUT = 5.0
@@ -111,8 +111,8 @@ class Session:
 
 
 @asynccontextmanager
-async def open_session(wired: LinkSpec, identity: Identity | None, health: LinkHealth) -> AsyncIterator[Session]:
-    connection, (host, port) = wired.connection, wired.connection.address
+async def open_session(spec: LinkSpec, identity: Identity | None, health: LinkHealth) -> AsyncIterator[Session]:
+    connection, (host, port) = spec.connection, spec.connection.address
     url = urlsplit(connection.url)._replace(netloc=f"[{host}]:{port}" if ":" in host else f"{host}:{port}").geturl()
     client = Client(url, timeout=TIMEOUT, watchdog_intervall=TIMEOUT)
     client.name = client.description = "estimand"
@@ -128,16 +128,16 @@ async def open_session(wired: LinkSpec, identity: Identity | None, health: LinkH
     client.connection_lost_callback = on_loss
     try:
         if identity:
-            health.certificates["server"] = (await secure(client, wired, identity)).not_valid_after_utc.timestamp()
-        await _log_in(client, wired, identity)
+            health.certificates["server"] = (await secure(client, spec, identity)).not_valid_after_utc.timestamp()
+        await _log_in(client, spec, identity)
         await session.start()
         yield session
     finally:
         await _close(client)
 
 
-async def _log_in(client: Client, wired: LinkSpec, identity: Identity | None) -> None:
-    url, username = wired.connection.url, wired.connection.username
+async def _log_in(client: Client, spec: LinkSpec, identity: Identity | None) -> None:
+    url, username = spec.connection.url, spec.connection.username
     try:
         await client.connect()
     except ua.uaerrors.UaStatusCodeError as error:

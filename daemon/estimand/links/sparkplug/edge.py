@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 
 from estimand.config.connections import SPARKPLUG
 from estimand.engine.types import Sample
-from estimand.links.health import Tally
+from estimand.links.health import LinkHealth
 from estimand.links.sparkplug.payload import Payload, read_payload, rebirth_request
 from estimand.links.spec import TagAddress
 from estimand.links.values import as_batch_id, as_number
@@ -126,11 +126,11 @@ class EdgeNode:
 class EdgeNodes:
     """Lives for one connection."""
 
-    def __init__(self, sources: Iterable[TagAddress], tally: Tally) -> None:
+    def __init__(self, sources: Iterable[TagAddress], health: LinkHealth) -> None:
         self.sources = [source for source in sources if source.address.startswith(SPARKPLUG)]
         self.filters: dict[str, list[TagAddress]] = {}
         self._nodes: dict[str, EdgeNode] = {}
-        self._tally = tally
+        self._health = health
         for source in self.sources:
             group, _, name, device = _split(source.address)
             node = self._nodes.setdefault(_filter(source.address), EdgeNode(group, name))
@@ -145,7 +145,7 @@ class EdgeNodes:
         try:
             payload = read_payload(data)
         except ValueError as error:
-            self._tally.reject(topic, str(error))
+            self._health.reject(topic, str(error))
             node.needs_birth = True
             return node.lose_track()
         return node.read(kind, device, payload)
@@ -161,4 +161,4 @@ class EdgeNodes:
                 else:
                     node.ask_at = now + 3600
                     why = "only 'rebirth: true' lets us ask for one, and never in a dry run"
-                    self._tally.say("births", f"waiting for a birth of the edge node {node.name}; {why}")
+                    self._health.log("births", f"waiting for a birth of the edge node {node.name}; {why}")
