@@ -45,7 +45,7 @@ def test_the_example_is_wired_and_has_its_overrides():
         "R03_TITRE",
     )
     assert [config.tags[tag].range for tag in ("R06_FEED", "R07_FEED")] == [(0, 0.2), (0, 0.3)]
-    assert config.tags["R07_FEED"].node == "nsu=urn:plant;s=R07.FIC1.PV"
+    assert config.tags["R07_FEED"].address.node == "nsu=urn:plant;s=R07.FIC1.PV"
 
 
 def test_an_override_may_stand_before_its_pattern(loaded):

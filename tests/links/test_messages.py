@@ -6,14 +6,16 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from estimand.config.protocols.mqtt import MqttAddress
 from estimand.links.mqtt.messages import DEEPEST, MAX_PAYLOAD, read_fields, read_lab, read_samples
-from estimand.links.spec import TagAddress
+from estimand.links.spec import TagSource
 from estimand.links.types import LabMessage
 from estimand.times import format_time
 from tests.support.links import mutations
 
 NOON = 1_700_000_000
-NUMBER, BATCH = TagAddress("A", "t", "value"), TagAddress("BATCH", "t", "value", text=True)
+NUMBER = TagSource("A", MqttAddress(topic="t"))
+BATCH = TagSource("BATCH", MqttAddress(topic="t"), is_text=True)
 
 
 def samples(payload, source=NUMBER, zone=None):
@@ -40,7 +42,7 @@ def test_a_batch_id_stays_text():
 
 
 def test_fields_are_found_by_key_or_path():
-    nested = TagAddress("A", "t", "a.b")
+    nested = TagSource("A", MqttAddress(topic="t", field="a.b"))
     assert samples(b'{"a": {"b": 1}}', nested)[0].value == 1
     assert samples(b'{"a": {"b": 1}, "a.b": 2}', nested)[0].value == 2
     assert samples(b'{"a": 1}', nested) == samples(b"1", nested) == []
@@ -72,7 +74,7 @@ def test_an_unusable_message_is_refused_with_its_cause(payload, cause):
 
 def test_nesting_up_to_the_limit_is_read():
     payload = b'{"x": [], "a":' * (DEEPEST - 1) + b'{"a": 1}' + b"}" * (DEEPEST - 1)
-    assert samples(payload, TagAddress("A", "t", ".".join("a" * DEEPEST)))[0].value == 1
+    assert samples(payload, TagSource("A", MqttAddress(topic="t", field=".".join("a" * DEEPEST))))[0].value == 1
 
 
 def test_a_lab_has_the_times_that_it_gives():

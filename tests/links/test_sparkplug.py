@@ -3,10 +3,11 @@ import random
 
 import pytest
 
+from estimand.config.protocols.mqtt import MqttAddress
 from estimand.engine.types import Sample
 from estimand.links.health import LinkHealth
 from estimand.links.sparkplug.edge import EdgeNodes
-from estimand.links.spec import TagAddress
+from estimand.links.spec import TagSource
 from tests.support.links import link_to, mutations, running, until
 from tests.support.mosquitto import Mosquitto, Peer
 from tests.support.sparkplug import decode, encode
@@ -53,7 +54,7 @@ def wire():
 
 class Host:
     def __init__(self, wire, names="AB", born=True):
-        sources = [TagAddress(name, topic("DDATA"), name, text=name == "String") for name in names]
+        sources = [TagSource(name, MqttAddress(topic=topic("DDATA"), metric=name), name == "String") for name in names]
         self.wire, self.edges = wire, EdgeNodes(sources, LinkHealth("c"))
         if born:
             self.hear("NBIRTH", "nbirth")

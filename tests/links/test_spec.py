@@ -1,9 +1,12 @@
 import re
+from pkgutil import resolve_name
 
 import pytest
 
 from estimand.config.loading import load_config
+from estimand.config.protocols.registry import PROTOCOLS
 from estimand.errors import InputError
+from estimand.links.link import WritingLink
 from estimand.links.spec import link_spec
 from tests.support.links import write_config
 
@@ -41,10 +44,41 @@ def test_a_link_is_rebuilt_only_for_what_concerns_it(tmp_path):
         (BROKER, {"A": METRIC | {"topic": "spBv1.0/g/DDATA/n"}}, None, "a metric's topic is"),
         (BROKER, {"LAB": METRIC}, None, "needs a plain topic"),
         (BROKER, {}, {"topic": "spBv1.0/STATE/scada"}, "reserved"),
-        (BROKER, {}, {"topic": "out", "status_node": "i=1"}, "remove the nodes"),
+        (
+            BROKER,
+            {},
+            {"topic": "out", "status_node": "i=1"},
+            "which takes no 'status_node'; remove it",
+        ),
+        (BROKER, {}, {"node": "i=1"}, "outputs: 'c' is mqtt://127.0.0.1, so give 'topic', not 'node'"),
+        (BROKER, {}, {"topc": "out"}, "outputs.topc: unknown key; did you mean 'topic'?"),
+        (DCS, {"A": {"topic": "a"}}, None, "tags.A: 'c' is opc.tcp://127.0.0.1, so give 'node', not 'topic'"),
+        (DCS, {"A": {}}, None, "tags.A: 'c' is opc.tcp://127.0.0.1, so give 'node'"),
+        (DCS, {"A": {"connection": None, "node": "i=1"}}, None, "tags.A: add 'connection'"),
+        (DCS | {"rebirth": "yes"}, {}, None, "connections.c.rebirth: this applies only to mqtts:// and mqtt://"),
+        (BROKER | {"ca_file": "ca.pem"}, {}, None, "connections.c.ca_file: this applies only to mqtts://"),
     ],
 )
 def test_a_wrong_address_is_explained(tmp_path, connection, tags, output, message):
     wired = TAGS if "mqtt" in connection["url"] else {"A": {"node": "i=8"}, "LAB": {"node": "i=9"}}
     with pytest.raises(InputError, match=re.escape(message)):
         load_config(write_config(tmp_path, connection, wired | tags, outputs=[output] if output else []), live=True)
+
+
+def test_keys_of_another_protocol_that_have_no_effect_are_allowed(tmp_path):
+    plain = load_config(write_config(tmp_path, DCS, {"A": {"node": "i=1"}}))
+    tags = {"A": {"node": "i=1", "topic": None, "field": "x"}}
+    assert load_config(write_config(tmp_path, DCS | {"rebirth": "no"}, tags)) == plain
+
+
+def test_a_dump_has_each_protocols_keys_where_the_file_has_them(tmp_path):
+    config = load_config(write_config(tmp_path, BROKER | {"client_id": "x"}, TAGS, outputs=[{"topic": "out"}]))
+    dump = config.model_dump(exclude_defaults=True)
+    assert dump["connections"]["c"] == BROKER | {"client_id": "x"}
+    assert dump["tags"]["A"] == {"connection": "c", "topic": "a"}
+    assert dump["sensors"]["s"]["outputs"] == ({"connection": "c", "topic": "out"},)
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS, ids=lambda protocol: protocol.connection.label)
+def test_a_protocol_has_outputs_exactly_if_its_link_writes(protocol):
+    assert issubclass(resolve_name(protocol.link), WritingLink) == (protocol.output is not None)

@@ -46,7 +46,7 @@ def check(
 
     problems = 0
     for name, (found, certificates) in zip(names, asyncio.run(visit_all()), strict=True):
-        print(f"{name}: {plant.connections[name].url}")
+        print(f"{name}: {plant.connections[name].location}")
         if isinstance(found, InputError):
             print(*(f"  {line}" for line in f"Problem: {found}".splitlines()), sep="\n")
             problems += 1
@@ -67,12 +67,16 @@ Visit = tuple["Listing | InputError", dict[str, float]]
 
 
 async def _visit(plant: "Config", name: str, wait: float, browse: bool, under: str | None) -> Visit:
+    from estimand.links.link import BrowsingLink
     from estimand.links.registry import make_link
     from estimand.links.types import Listing
 
     try:
         link = make_link(plant, name, dry_run=True)
-        found = await link.browse(wait, under) if browse else Listing(await link.probe(wait), complete=True)
+        if browse:
+            found = await link.browse(wait, under) if isinstance(link, BrowsingLink) else Listing([], complete=True)
+        else:
+            found = Listing(await link.probe(wait), complete=True)
     except InputError as error:
         return error, {}
     return found, link.health.certificates

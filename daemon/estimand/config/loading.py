@@ -11,6 +11,7 @@ from pydantic_core import ErrorDetails
 from estimand.config.advice import METHODS
 from estimand.config.fields import MisplacedError, Place
 from estimand.config.for_each import expand
+from estimand.config.protocols.dispatch import ALL_KEYS
 from estimand.config.root import Config
 from estimand.config.wiring import check_wiring
 from estimand.config.yaml_document import Document
@@ -102,6 +103,7 @@ def _section_at(place: Place) -> type[BaseModel]:
     for key in keys:
         annotation = section.model_fields[str(key)].annotation
         section = next(_sections_in(annotation))
+        section = ALL_KEYS.get(section, section)
         if getattr(annotation, "__origin__", None) in (dict, tuple):
             next(keys)
     return section

@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import AfterValidator, ByteSize, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, ValidationInfo, field_validator, model_validator
 
 from estimand.config.advice import AdviceConfig
 from estimand.config.advice_learning import LearningAdvice
-from estimand.config.connections import Connection, Output, Tag, check_address
+from estimand.config.connections import Tag
 from estimand.config.fields import File, MisplacedError, Name, Place, PositiveDuration, Section
 from estimand.config.files import Files
 from estimand.config.for_each import Repetition
+from estimand.config.protocols.dispatch import AnyConnection, AnyTag
 from estimand.config.sensors import SensorConfig
 from estimand.errors import suggestion
 from estimand.times import parse_period
@@ -26,6 +27,15 @@ def _folder_safe(name: str) -> str:
     if not re.fullmatch(r"\w[\w.\- ]{0,79}", name):
         raise ValueError("a sensor's name has up to 80 letters, digits, spaces, '_', '-' or '.', and no sign first")
     return name
+
+
+def _read_sensor(entry: object, info: ValidationInfo) -> SensorConfig:
+    """Its outputs are read in the protocols of their connections."""
+    context = {**(info.context or {}), "connections": info.data.get("connections", {})}
+    return SensorConfig.model_validate(entry, context=context)
+
+
+SensorName = Annotated[str, AfterValidator(_folder_safe)]
 
 
 def _loose(name: str) -> str:
@@ -77,11 +87,11 @@ class Config(Repetition):
     """How much the daemon keeps."""
     files: Files = Files()
     """What history and lab files leave open."""
-    connections: dict[Name, Connection] = Field(default_factory=dict)
+    connections: dict[Name, AnyConnection] = Field(default_factory=dict)
     """The OPC UA servers and MQTT brokers, by a name of your choice."""
-    tags: dict[Name, Tag] = Field(default_factory=dict)
+    tags: dict[Name, AnyTag] = Field(default_factory=dict)
     """Where each input and lab is in the plant, and what is known of it."""
-    sensors: dict[Annotated[str, AfterValidator(_folder_safe)], SensorConfig] = Field(default_factory=dict)
+    sensors: dict[SensorName, Annotated[SensorConfig, BeforeValidator(_read_sensor)]] = Field(default_factory=dict)
     """The qualities to estimate, by a name of your choice."""
     advice: dict[Name, AdviceConfig] = Field(default_factory=dict)
     """What `estimand advise` works out for the next batch, by a name of your choice."""
@@ -151,12 +161,12 @@ class Config(Repetition):
             if name in self.sensors and any(name in sensor.inputs for sensor in self.sensors.values()):
                 raise MisplacedError(f"the input '{name}' is both a tag and a sensor; rename one", "tags", name)
             if tag.connection:
-                self._check_address(tag, "tags", name)
+                self._check_connection_exists(tag.connection, "tags", name)
         ids = self.text_tags
         for name, sensor in self.sensors.items():
             self._check_batch_tags(sensor, ids, "sensors", name)
             for index, output in enumerate(sensor.outputs):
-                self._check_address(output, "sensors", name, "outputs", index)
+                self._check_connection_exists(output.connection, "sensors", name, "outputs", index)
             for index, period in enumerate(sensor.leave_out):
                 self._check_period(period, "sensors", name, "leave_out", index)
         for name, entry in self.advice.items():
@@ -182,11 +192,9 @@ class Config(Repetition):
                 message = f"'{name}' is a batch id, which is read as a name; give a tag that holds a number"
                 raise MisplacedError(message, *place, *key)
 
-    def _check_address(self, address: Tag | Output, *place: str | int) -> None:
-        name = str(address.connection)
+    def _check_connection_exists(self, name: str, *place: str | int) -> None:
         if name not in self.connections:
             raise MisplacedError(f"no connection '{name}'; {suggestion(name, self.connections)}", *place, "connection")
-        check_address(address, self.connections[name], *place)
 
     def _check_period(self, period: tuple[str, str], *place: str | int) -> None:
         try:

@@ -46,6 +46,7 @@ class _ForEditors(GenerateJsonSchema):
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         section = super().model_schema(schema)
+        section.pop("description", None)  # a class's docstring is for programmers
         section["properties"][MERGE] = {"description": "Take the keys of an anchored mapping, such as *reactor."}
         if required := section.pop("required", None):
             section |= {"if": {"required": [MERGE]}, "else": {"required": required}}

@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, TypeAdapter, ValidatorFunctionWrapHandler, field_validator, model_validator
 
-from estimand.config.connections import Output
 from estimand.config.fields import Bounds, Duration, MisplacedError, Name, PositiveDuration, ScanInterval, Section
+from estimand.config.protocols.dispatch import AnyOutput
 from estimand.errors import suggestion
 
 MAX_INPUTS = 500
@@ -73,7 +73,7 @@ class SensorConfig(Section):
     """Periods [from, to] whose labs are not used in a fit; a date alone is that whole day."""
     lab_overdue: PositiveDuration | None = None
     """How long without a lab makes the estimate uncertain; by default, learnt from the labs."""
-    outputs: tuple[Output, ...] = ()
+    outputs: tuple[AnyOutput, ...] = ()
     """Where the estimates go; nothing else is ever written."""
 
     @property

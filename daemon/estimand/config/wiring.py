@@ -6,51 +6,61 @@ from estimand.config.fields import MisplacedError, Place
 from estimand.config.root import Config
 from estimand.errors import suggestion
 
-MAX_NAMED = 20
+MAX_TAGS_NAMED = 20
 HEARTBEAT = "a heartbeat"
 
 
 def check_wiring(config: Config) -> None:
-    wired = {name for name, tag in config.tags.items() if tag.connection}
+    connected = {name for name, tag in config.tags.items() if tag.connection}
     for name in config.sensors:
-        _check_addresses(config, name, wired)
+        _check_tags_are_connected(config, name, connected)
     owners = {
         (tag.connection, address): f"the tag '{name}'"
         for name, tag in config.tags.items()
-        for address in (tag.node, tag.topic, tag.sampled_node)
+        if tag.address
+        for address in tag.address.addresses
     }
     for connection, address, owner, place in _written(config):
-        taken = owners.get((connection, address))
-        if address and taken and not taken == owner == HEARTBEAT:  # sensors may share one
-            raise MisplacedError(f"'{address}' already belongs to {taken}; give each a place of its own", *place)
+        earlier_owner = owners.get((connection, address))
+        shared_heartbeat = earlier_owner == owner == HEARTBEAT
+        if earlier_owner and not shared_heartbeat:
+            message = f"'{address}' already belongs to {earlier_owner}; give each a place of its own"
+            raise MisplacedError(message, *place)
         owners[connection, address] = owner
 
 
-def _check_addresses(config: Config, name: str, wired: set[str]) -> None:
+def _check_tags_are_connected(config: Config, name: str, connected: set[str]) -> None:
     sensor = config.sensors[name]
-    needs: dict[Place, str] = {("lab",): sensor.lab}
-    needs |= {("inputs", index): tag for index, tag in enumerate(sensor.inputs) if tag not in config.sensors}
-    needs |= {("batch", index): tag for index, tag in enumerate(sensor.batch.tags if sensor.batch else ())}
-    for place, tag in needs.items():
-        if tag not in wired:
-            message = f"'{tag}' needs an entry with its connection under 'tags'"
-            if spare := sorted(wired - {*config.process_tags, *config.lab_tags}):
-                message += f"; {suggestion(tag, spare)}"
-            elif others := [other for other in needs.values() if other not in wired and other != tag]:
-                message += f"; also missing: {', '.join(others[:MAX_NAMED])}{', ...' * (len(others) > MAX_NAMED)}"
-            raise MisplacedError(message, "sensors", name, *place)
-    if config.tag(sensor.lab).metric:
-        message = f"Sparkplug can lose a message, so the lab '{sensor.lab}' needs a plain topic"
-        raise MisplacedError(message, "tags", sensor.lab)
+    needed: dict[Place, str] = {("lab",): sensor.lab}
+    needed |= {("inputs", index): tag for index, tag in enumerate(sensor.inputs) if tag not in config.sensors}
+    needed |= {("batch", index): tag for index, tag in enumerate(sensor.batch.tags if sensor.batch else ())}
+    for place, tag in needed.items():
+        if tag in connected:
+            continue
+        message = f"'{tag}' needs an entry with its connection under 'tags'"
+        unused = sorted(connected - {*config.process_tags, *config.lab_tags})
+        others = [other for other in needed.values() if other not in connected and other != tag]
+        if unused:
+            message += f"; {suggestion(tag, unused)}"
+        elif others:
+            message += f"; also missing: {', '.join(others[:MAX_TAGS_NAMED])}"
+            if len(others) > MAX_TAGS_NAMED:
+                message += ", ..."
+        raise MisplacedError(message, "sensors", name, *place)
+    lab_address = config.tag(sensor.lab).address
+    if lab_address and lab_address.unfit_for_labs:
+        raise MisplacedError(lab_address.unfit_for_labs, "tags", sensor.lab)
 
 
-def _written(config: Config) -> Iterator[tuple[str, str | None, str, Place]]:
+def _written(config: Config) -> Iterator[tuple[str, str, str, Place]]:
     """The connection, the address, whose it is, and where the config says so."""
     for name, connection in config.connections.items():
-        yield name, connection.status_topic, "the status of the connection", ("connections", name, "status_topic")
+        for key, address in connection.status_addresses.items():
+            yield name, address, "the status of the connection", ("connections", name, key)
     for name, sensor in config.sensors.items():
         for index, output in enumerate(sensor.outputs):
             place = ("sensors", name, "outputs", index)
-            for address in (output.topic, output.node, output.status_node):
+            for address in output.addresses:
                 yield output.connection, address, f"an output of '{name}'", place
-            yield output.connection, output.heartbeat_node, HEARTBEAT, place
+            for address in output.heartbeat_addresses:
+                yield output.connection, address, HEARTBEAT, place

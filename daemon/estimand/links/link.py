@@ -26,8 +26,7 @@ STEADY = 10.0  # a session that lasted this long earns a quick retry
 
 
 class Link(ABC):
-    resend_on_connect = False
-    """Whether a new session marks the outputs bad, so that the estimates in force must be written again."""
+    """What every link has: it stays connected, hands samples and lab results on, and can be checked."""
 
     def __init__(self, spec: LinkSpec, dry_run: bool) -> None:
         self.name = spec.name
@@ -42,24 +41,8 @@ class Link(ABC):
         """Connect, call `connected` and serve until something fails. InputError is a fault that needs a person."""
 
     @abstractmethod
-    def write(self, estimate: Estimate) -> None:
-        """Send an estimate to its sensor's outputs here. Returns at once, and never keeps one for a reconnect."""
-
-    @abstractmethod
-    def heartbeat(self, ticks: int) -> None:
-        """Write the heartbeats. Returns at once."""
-
-    @abstractmethod
-    async def drain(self) -> None:
-        """Wait until what was written has left, or the connection is down."""
-
-    @abstractmethod
     async def probe(self, patience: float) -> list[Probe]:
         """Connect once and look at every tag and output, writing nothing. Raises InputError if it cannot connect."""
-
-    @abstractmethod
-    async def browse(self, patience: float, under: str | None) -> Listing:
-        """Connect once and list what the server offers, writing nothing. Raises InputError if it cannot connect."""
 
     def explain(self, error: BaseException) -> str:
         """A failure in the engineer's words."""
@@ -76,7 +59,7 @@ class Link(ABC):
                 cause = os.strerror(number)
             case _:
                 cause = str(error) or type(error).__name__
-        return f"{self.spec.connection.url}: {printable(cause)}"
+        return f"{self.spec.connection.location}: {printable(cause)}"
 
     async def run(self, receiver: Receiver) -> None:
         """Stay connected until cancelled. A loss of the connection gives each process tag a bad sample."""
@@ -90,7 +73,7 @@ class Link(ABC):
         self.health.up, self.health.fault = True, ""
         self.health.connects += 1
         again = f" (reconnect {self.health.connects - 1})" if self.health.connects > 1 else ""
-        self.health.log("the connection", f"connected to {self.spec.connection.url}{again}", logging.INFO)
+        self.health.log("the connection", f"connected to {self.spec.connection.location}{again}", logging.INFO)
 
     def lose(self, receiver: Receiver, error: Exception) -> None:
         """A session calls this before it tidies up, which can be slow when the server hangs."""
@@ -112,6 +95,32 @@ class Link(ABC):
                 self.lose(receiver, error)
                 pause = FIRST_PAUSE if clock() - started > STEADY else min(2 * pause, MAX_PAUSE)
                 await asyncio.sleep(PAUSE_AFTER_REFUSAL if isinstance(error, InputError) else pause)
+
+
+class WritingLink(Link):
+    """A link whose protocol has outputs."""
+
+    resend_on_connect = False
+    """Whether a new session marks the outputs bad, so that the estimates in force must be written again."""
+
+    @abstractmethod
+    def write(self, estimate: Estimate) -> None:
+        """Send an estimate to its sensor's outputs here. Returns at once, and never keeps one for a reconnect."""
+
+    def heartbeat(self, ticks: int) -> None:
+        """Write the heartbeats, if the protocol has any. Returns at once."""
+
+    @abstractmethod
+    async def drain(self) -> None:
+        """Wait until what was written has left, or the connection is down."""
+
+
+class BrowsingLink(Link):
+    """A link that can list what its server offers."""
+
+    @abstractmethod
+    async def browse(self, listen_seconds: float, under: str | None) -> Listing:
+        """Connect once and list what lies under an address, writing nothing. Raises InputError if it cannot connect."""
 
 
 async def until_one_ends(*jobs: Coroutine[Any, Any, None]) -> None:

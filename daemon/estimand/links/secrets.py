@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from estimand.config.connections import Connection
+from estimand.config.connections import Connection, ServerConnection
 from estimand.errors import InputError
 
 MAX_FILE = 1 << 20
@@ -20,8 +20,9 @@ def check_credential_names(connections: Iterable[Connection]) -> None:
     """One server must never be sent another's password."""
     owners: dict[Path, Path] = {}
     for connection in connections:
-        for path in filter(None, (connection.password_file, connection.key_file)):
-            if (other := owners.setdefault(secret_path(path), path)) != path and other.name == path.name:
+        for path in connection.secret_files:
+            other = owners.setdefault(secret_path(path), path)
+            if other != path and other.name == path.name:
                 raise InputError(f"{other} and {path} both match the systemd credential '{path.name}'; rename one")
 
 
@@ -33,7 +34,7 @@ def read_file(path: Path, key: str) -> bytes:
         raise InputError(f"cannot read the {key} {path}: {error.strerror}") from None
 
 
-def read_password(connection: Connection) -> str | None:
+def read_password(connection: ServerConnection) -> str | None:
     if not connection.password_file:
         return None
     path = secret_path(connection.password_file)

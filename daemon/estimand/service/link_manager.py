@@ -7,7 +7,7 @@ from typing import Protocol
 
 from estimand.config.root import Config
 from estimand.engine.types import Estimate, Reason, Sample
-from estimand.links.link import Link
+from estimand.links.link import Link, WritingLink
 from estimand.links.registry import make_link
 from estimand.links.spec import link_spec
 from estimand.links.types import LabMessage
@@ -45,11 +45,12 @@ class _RunningLink:
         self.task = self._core.spawn(self.link.run(self))
 
     async def close(self, last_words: Iterable[Estimate]) -> None:
-        for estimate in last_words:
-            self.link.write(estimate)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(DRAIN):
-                await self.link.drain()
+        if isinstance(self.link, WritingLink):
+            for estimate in last_words:
+                self.link.write(estimate)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(DRAIN):
+                    await self.link.drain()
         self.take_samples = lambda _: None
         if self.task and self.task.cancel():
             await asyncio.wait([self.task], timeout=DRAIN)
@@ -86,7 +87,7 @@ class LinkManager:
             link.write(estimate)
 
     def heartbeat(self, ticks: int) -> None:
-        for link in self.links.values():
+        for link in self._writers:
             # A new OPC UA session marks its outputs bad, and the next scan may be hours away.
             if link.resend_on_connect and self._sessions.get(link, 0) != link.health.connects:
                 for estimate in self._core.estimates():
@@ -110,7 +111,7 @@ class LinkManager:
         closings = []
         for line in leaving:
             old, new = line.link.spec, links[line.link.name].spec if line.link.name in links else None
-            same_server = new is not None and new.connection.url == old.connection.url
+            same_server = new is not None and new.connection.location == old.connection.location
             line.take_samples = lambda _: None
             gone = old.inputs - new.inputs if new and same_server else old.inputs
             self._core.take_samples([Sample(source.tag, None) for source in gone])
@@ -140,15 +141,16 @@ class LinkManager:
         else:
             # A new OPC UA session marks its outputs bad, and no link has sent the scans that fell in the gap.
             for estimate in core.estimates():
-                if link.resend_on_connect or estimate not in sent:
+                if isinstance(link, WritingLink) and (link.resend_on_connect or estimate not in sent):
                     link.write(estimate)
         if line.take_samples is take_samples:
             line.take_samples = core.take_samples
 
     def _adopt(self) -> None:
         self.links = {name: line.link for name, line in self._lines.items()}
-        self._outlets: dict[str, list[Link]] = {}
-        for link in self.links.values():
+        self._writers = [link for link in self.links.values() if isinstance(link, WritingLink)]
+        self._outlets: dict[str, list[WritingLink]] = {}
+        for link in self._writers:
             for sensor in link.spec.outputs:
                 self._outlets.setdefault(sensor, []).append(link)
 

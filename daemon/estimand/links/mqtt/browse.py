@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from estimand.config.connections import SPARKPLUG
+from estimand.config.protocols.mqtt import SPARKPLUG, MqttAddress
 from estimand.errors import InputError, suggestion
 from estimand.links.health import LinkHealth
 from estimand.links.mqtt.client import Client
 from estimand.links.mqtt.inputs import by_topic
 from estimand.links.mqtt.messages import Fields, read_fields, read_lab, read_samples
 from estimand.links.mqtt.packets import Message
+from estimand.links.mqtt.spec import MqttSource, MqttSpec
 from estimand.links.sparkplug.edge import EdgeNodes, data_topic
 from estimand.links.sparkplug.payload import read_payload
-from estimand.links.spec import LinkSpec, TagAddress
 from estimand.links.types import Listing, Probe
 from estimand.links.values import MAX_TEXT, as_number
 
@@ -23,10 +23,10 @@ MAX_ROWS = 20_000
 LINGER = 0.3  # for retained messages, which follow the subscription at once
 
 
-def unheard(source: TagAddress) -> str:
-    if source.address.startswith(SPARKPLUG):
-        return f"no metric '{source.key}' has arrived on {source.address}; check its name, and see 'rebirth'"
-    return f"no field '{source.key}' has arrived on {source.address}; check the topic, and the right to read it"
+def why_silent(address: MqttAddress) -> str:
+    if address.metric:
+        return f"no metric '{address.metric}' has arrived on {address.topic}; check its name, and see 'rebirth'"
+    return f"no field '{address.field}' has arrived on {address.topic}; check the topic, and the right to read it"
 
 
 class Watcher(ABC):
@@ -46,7 +46,7 @@ class Watcher(ABC):
 
 
 class TagWatcher(Watcher):
-    def __init__(self, spec: LinkSpec) -> None:
+    def __init__(self, spec: MqttSpec) -> None:
         self._spec = spec
         self._plain = by_topic(spec.inputs | spec.labs)
         self._edges = EdgeNodes(spec.inputs, LinkHealth(spec.name))
@@ -67,7 +67,7 @@ class TagWatcher(Watcher):
         if not self._awaited:
             self.enough.set()
 
-    def _look(self, source: TagAddress, message: Message) -> None:
+    def _look(self, source: MqttSource, message: Message) -> None:
         row = Probe(source.tag, "", access="read, retained" if message.retain else "read")
         try:
             fields = read_fields(message.payload)
@@ -83,8 +83,8 @@ class TagWatcher(Watcher):
             self._rows[source.tag] = replace(row, type=_type(value), value=value, stamp=stamp, problem=_bad(value))
             self._awaited.discard(source.tag)
         if not found and source.tag not in self._rows:
-            hint = suggestion(source.key, (key for key, _ in _leaves(fields)))
-            self._rows[source.tag] = replace(row, problem=f"the message has no field '{source.key}'; {hint}")
+            hint = suggestion(source.address.key, (key for key, _ in _leaves(fields)))
+            self._rows[source.tag] = replace(row, problem=f"the message has no field '{source.address.key}'; {hint}")
 
     def rows(self) -> list[Probe]:
         sources = self._plain | self._edges.filters
@@ -92,13 +92,17 @@ class TagWatcher(Watcher):
         rows = []
         for source in sorted(self._spec.inputs | self._spec.labs, key=lambda source: source.tag):
             # Labs are rare, and a quiet Sparkplug metric speaks only when the daemon asks for a birth.
-            asked_later = source.address.startswith(SPARKPLUG) and self._spec.connection.rebirth
-            silence = unheard(source) if source in self._spec.inputs and not asked_later else ""
+            asked_later = source.address.metric and self._spec.connection.rebirth
+            silence = why_silent(source.address) if source in self._spec.inputs and not asked_later else ""
             row = Probe(source.tag, "", access="nothing heard", problem=refused.get(source.tag, silence))
-            address = source.address if source.key == "value" else f"{source.address} {source.key}"
+            address = (
+                source.address.topic
+                if source.address.key == "value"
+                else f"{source.address.topic} {source.address.key}"
+            )
             rows.append(replace(self._rows.get(source.tag, row), address=address))
         for sensor, outputs in self._spec.outputs.items():
-            rows += [Probe(f"{sensor} output", str(output.topic), "JSON", access="not tried") for output in outputs]
+            rows += [Probe(f"{sensor} output", output.topic, "JSON", access="not tried") for output in outputs]
         return rows
 
 

@@ -22,7 +22,7 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
-from estimand.config.connections import Connection
+from estimand.config.protocols.mqtt import MqttConnection
 from estimand.links.health import LinkHealth
 from estimand.links.mqtt.packets import PING_ANSWER, Message, Packets
 from estimand.links.mqtt.security import tls_context
@@ -46,7 +46,7 @@ logging.getLogger("mqtt").setLevel(logging.CRITICAL)
 class Client(aiomqtt.Client):
     def __init__(
         self,
-        connection: Connection,
+        connection: MqttConnection,
         health: LinkHealth,
         on_message: Callable[["Client", Message], None],
         identifier: str,
@@ -60,7 +60,8 @@ class Client(aiomqtt.Client):
         properties.MaximumPacketSize = MAX_PACKET
         properties.ReceiveMaximum = MAX_IN_FLIGHT
         super().__init__(
-            *connection.address,
+            connection.host,
+            connection.port,
             username=connection.username,
             password=read_password(connection),
             tls_context=tls_context(connection, health),

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 import aiomqtt
 from paho.mqtt.reasoncodes import ReasonCode
 
-from estimand.config.connections import Connection
+from estimand.config.protocols.mqtt import MqttConnection, MqttTlsConnection
 from estimand.errors import InputError
 from estimand.links.health import LinkHealth
 from estimand.links.mqtt.client import Client, Version
@@ -22,7 +22,7 @@ BUSY = (136, 137)
 class Dialer:
     """Speaks MQTT 5, which reports a refused publish, or else 3.1.1. A client is never used twice."""
 
-    def __init__(self, connection: Connection, health: LinkHealth) -> None:
+    def __init__(self, connection: MqttConnection, health: LinkHealth) -> None:
         self._connection, self._health = connection, health
         self._has_spoken_5 = False
 
@@ -83,7 +83,7 @@ def _code(error: Exception) -> int | None:
     return code.value if isinstance(code, ReasonCode) else None
 
 
-def _cause(error: Exception, connection: Connection) -> Exception:
+def _cause(error: Exception, connection: MqttConnection) -> Exception:
     url, inner = connection.url, error.__context__
     if _code(error) in LOGIN_REFUSALS:
         login = f"the password of '{connection.username}'" if connection.username else "a login without 'username'"
@@ -93,8 +93,7 @@ def _cause(error: Exception, connection: Connection) -> Exception:
     if isinstance(inner, ssl.SSLError):
         return ConnectionError(explain_tls(inner, connection))
     if isinstance(error, ConnectionAbortedError):
-        needs = (
-            "a client certificate that it trusts, in 'certificate_file'" if connection.scheme == "mqtts" else "mqtts://"
-        )
+        uses_tls = isinstance(connection, MqttTlsConnection)
+        needs = "a client certificate that it trusts, in 'certificate_file'" if uses_tls else "mqtts://"
         return ConnectionError(f"the broker hung up before the login; it may require {needs}")
     return inner if isinstance(inner, OSError) else ConnectionError(str(error))

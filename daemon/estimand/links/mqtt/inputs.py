@@ -3,25 +3,24 @@
 from collections.abc import Iterable
 from functools import partial
 
-from estimand.config.connections import SPARKPLUG
 from estimand.links.health import LinkHealth
 from estimand.links.lab_outbox import LabOutbox
 from estimand.links.mqtt.client import Client
 from estimand.links.mqtt.messages import read_fields, read_lab, read_samples
 from estimand.links.mqtt.packets import Message
+from estimand.links.mqtt.spec import MqttSource, MqttSpec
 from estimand.links.sparkplug.edge import EdgeNodes
-from estimand.links.spec import LinkSpec, TagAddress
 from estimand.links.types import Receiver
 
 REMEMBERED_PACKETS = 128  # of a tag's undated results; more than can be in flight
 
 
-def by_topic(sources: Iterable[TagAddress]) -> dict[str, list[TagAddress]]:
+def by_topic(sources: Iterable[MqttSource]) -> dict[str, list[MqttSource]]:
     """Those on plain topics."""
-    topics: dict[str, list[TagAddress]] = {}
+    topics: dict[str, list[MqttSource]] = {}
     for source in sources:
-        if not source.address.startswith(SPARKPLUG):
-            topics.setdefault(source.address, []).append(source)
+        if not source.address.metric:
+            topics.setdefault(source.address.topic, []).append(source)
     return topics
 
 
@@ -30,7 +29,7 @@ class SampleRouter:
 
     qos = 0
 
-    def __init__(self, spec: LinkSpec, receiver: Receiver, health: LinkHealth) -> None:
+    def __init__(self, spec: MqttSpec, receiver: Receiver, health: LinkHealth) -> None:
         self._zone, self._receiver, self._health = spec.zone, receiver, health
         self._plain = by_topic(spec.inputs)
         self.edges = EdgeNodes(spec.inputs, health)
@@ -61,7 +60,7 @@ class LabRouter:
 
     qos = 1
 
-    def __init__(self, spec: LinkSpec, queue: LabOutbox, health: LinkHealth) -> None:
+    def __init__(self, spec: MqttSpec, queue: LabOutbox, health: LinkHealth) -> None:
         self._zone, self._queue, self._health = spec.zone, queue, health
         self.topics = by_topic(spec.labs)
         self._with_inputs = by_topic(spec.inputs).keys()
@@ -87,7 +86,7 @@ class LabRouter:
             # Even an unreadable one, or it would come back for ever and block those behind it.
             self._queue.then(partial(client.paho.ack, message.mid, message.qos))
 
-    def _read(self, topic: str, sources: list[TagAddress], message: Message) -> None:
+    def _read(self, topic: str, sources: list[MqttSource], message: Message) -> None:
         fields, found = read_fields(message.payload), topic in self._with_inputs
         for source in sources:
             try:
@@ -104,7 +103,7 @@ class LabRouter:
             elif not message.retain:  # a stored result without a time could be of any age
                 self._queue.offer(f"{source.tag}\n{message.mid % REMEMBERED_PACKETS}", lab, again=message.dup)
         if not found:
-            raise ValueError(f"the message has no field '{sources[0].key}'")
+            raise ValueError(f"the message has no field '{sources[0].address.field}'")
 
 
 Router = SampleRouter | LabRouter

@@ -12,15 +12,15 @@ import aiomqtt
 
 from estimand.engine.types import Estimate, Sample
 from estimand.errors import InputError
-from estimand.links.link import Link, until_one_ends
-from estimand.links.mqtt.browse import TagWatcher, TopicWatcher, Watcher, unheard
+from estimand.links.link import BrowsingLink, WritingLink, until_one_ends
+from estimand.links.mqtt.browse import TagWatcher, TopicWatcher, Watcher, why_silent
 from estimand.links.mqtt.client import Client
 from estimand.links.mqtt.dialer import Dialer
 from estimand.links.mqtt.inputs import LabRouter, Router, SampleRouter
 from estimand.links.mqtt.outputs import Publisher
 from estimand.links.mqtt.security import tls_context
+from estimand.links.mqtt.spec import MqttSpec
 from estimand.links.secrets import read_password
-from estimand.links.spec import LinkSpec
 from estimand.links.types import Listing, Probe, Receiver
 
 UPKEEP = 0.25
@@ -29,8 +29,12 @@ BUSY, REST = 100, 0.02  # woken for each message of so many topics, we would spe
 UNHEARD = 60.0  # a broker may grant a subscription and deliver nothing
 
 
-class MqttLink(Link):
-    def __init__(self, spec: LinkSpec, dry_run: bool) -> None:
+class MqttLink(WritingLink, BrowsingLink):
+    """Reads topics and Sparkplug metrics, and publishes estimates."""
+
+    spec: MqttSpec
+
+    def __init__(self, spec: MqttSpec, dry_run: bool) -> None:
         super().__init__(spec, dry_run)
         read_password(spec.connection)
         tls_context(spec.connection, self.health)
@@ -96,7 +100,7 @@ class MqttLink(Link):
                 tried = now
             if now - started > UNHEARD:
                 for tag in inputs.unheard.keys() - self.health.missing.keys():
-                    self.health.mark_missing(tag, unheard(inputs.unheard[tag]))
+                    self.health.mark_missing(tag, why_silent(inputs.unheard[tag].address))
 
     async def _subscribe(self, client: Client, router: Router, topics: Collection[str]) -> Collection[str]:
         """Returns those that were refused."""
@@ -112,9 +116,6 @@ class MqttLink(Link):
     def write(self, estimate: Estimate) -> None:
         if self._publisher:
             self._publisher.write(estimate)
-
-    def heartbeat(self, ticks: int) -> None:
-        """The broker's keep-alive and our will do this job."""
 
     async def drain(self) -> None:
         if self._publisher:

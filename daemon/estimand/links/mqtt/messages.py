@@ -8,7 +8,7 @@ from datetime import tzinfo
 from pydantic_core import to_json
 
 from estimand.engine.types import Estimate, Sample
-from estimand.links.spec import TagAddress
+from estimand.links.mqtt.spec import MqttSource
 from estimand.links.types import LabMessage
 from estimand.links.values import MAX_TEXT, as_batch_id, as_number, as_result, as_time
 
@@ -66,19 +66,19 @@ def look_up(fields: Fields, key: str) -> object:
     return found
 
 
-def read_samples(fields: Fields, sources: Iterable[TagAddress], zone: tzinfo | None, retained: bool) -> list[Sample]:
+def read_samples(fields: Fields, sources: Iterable[MqttSource], zone: tzinfo | None, retained: bool) -> list[Sample]:
     """A field that is left out is no new sample; one that holds no number is a bad sample."""
     stamp = _time(fields, "time", zone)
     return [
-        Sample(source.tag, as_batch_id(value) if source.text else as_number(value), stamp, False, retained)
+        Sample(source.tag, as_batch_id(value) if source.is_text else as_number(value), stamp, False, retained)
         for source in sources
-        if (value := look_up(fields, source.key)) is not ABSENT
+        if (value := look_up(fields, source.address.field)) is not ABSENT
     ]
 
 
-def read_lab(fields: Fields, source: TagAddress, zone: tzinfo | None) -> LabMessage | None:
+def read_lab(fields: Fields, source: MqttSource, zone: tzinfo | None) -> LabMessage | None:
     """None if the message has no result for this tag."""
-    value = look_up(fields, source.key)
+    value = look_up(fields, source.address.field)
     if value is ABSENT:
         return None
     if (number := as_result(value, source.below_limit)) is None:

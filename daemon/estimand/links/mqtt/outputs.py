@@ -15,7 +15,7 @@ from estimand.engine.types import Estimate
 from estimand.links.health import LinkHealth
 from estimand.links.mqtt.client import Client
 from estimand.links.mqtt.messages import write_estimate
-from estimand.links.spec import LinkSpec
+from estimand.links.mqtt.spec import MqttSpec
 
 CONFIRM_TOPIC = 10.0
 CONFIRM_CONNECTION = 1.0
@@ -25,9 +25,9 @@ STALLED = 1.5  # with no answer for this long, estimates would only pile up in t
 class Publisher:
     """Lives for one connection, so nothing waits for a reconnect. Behind a slow broker, the newest estimate wins."""
 
-    def __init__(self, client: Client, spec: LinkSpec, health: LinkHealth) -> None:
+    def __init__(self, client: Client, spec: MqttSpec, health: LinkHealth) -> None:
         self._client, self._health = client, health
-        self._topics = {sensor: [str(output.topic) for output in outputs] for sensor, outputs in spec.outputs.items()}
+        self._topics = {sensor: [output.topic for output in outputs] for sensor, outputs in spec.outputs.items()}
         self._confirm_at: dict[str, float] = {}
         self._in_flight: dict[int, tuple[str, str]] = {}
         self._held: dict[str, tuple[str, bytes]] = {}

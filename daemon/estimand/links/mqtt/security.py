@@ -4,7 +4,7 @@ import ssl
 
 from cryptography import x509
 
-from estimand.config.connections import Connection
+from estimand.config.protocols.mqtt import MqttConnection, MqttTlsConnection
 from estimand.errors import InputError
 from estimand.links.health import LinkHealth
 from estimand.links.secrets import read_file, secret_path
@@ -12,8 +12,8 @@ from estimand.links.secrets import read_file, secret_path
 EXPIRED, WRONG_NAME = (9, 10), (62, 64)  # OpenSSL's verification codes
 
 
-def tls_context(connection: Connection, health: LinkHealth) -> ssl.SSLContext | None:
-    if connection.scheme != "mqtts":
+def tls_context(connection: MqttConnection, health: LinkHealth) -> ssl.SSLContext | None:
+    if not isinstance(connection, MqttTlsConnection):
         return None
     try:
         context = ssl.create_default_context(cafile=connection.ca_file)
@@ -32,12 +32,13 @@ def tls_context(connection: Connection, health: LinkHealth) -> ssl.SSLContext | 
     return context
 
 
-def explain_tls(error: ssl.SSLError, connection: Connection) -> str:
+def explain_tls(error: ssl.SSLError, connection: MqttConnection) -> str:
     if isinstance(error, ssl.SSLCertVerificationError):
         if error.verify_code in EXPIRED:
             return "the broker's certificate has expired or is not valid yet; renew it, or set this machine's clock"
         if error.verify_code in WRONG_NAME:
-            return f"the broker's certificate is not for '{connection.address[0]}'; use the name that it bears"
-        signer = f"the CA in {connection.ca_file}" if connection.ca_file else "a CA that this machine trusts"
+            return f"the broker's certificate is not for '{connection.host}'; use the name that it bears"
+        ca_file = connection.ca_file if isinstance(connection, MqttTlsConnection) else None
+        signer = f"the CA in {ca_file}" if ca_file else "a CA that this machine trusts"
         return f"the broker's certificate is not signed by {signer} ({error.verify_message}); check 'ca_file'"
     return f"TLS failed ({error.reason}); check that this port speaks TLS, and 'certificate_file' if it needs one"

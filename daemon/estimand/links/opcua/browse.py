@@ -8,7 +8,7 @@ from estimand.errors import InputError
 from estimand.links.opcua.labs import sample_time
 from estimand.links.opcua.outputs import QUALITY, as_kind, node_kinds
 from estimand.links.opcua.session import Session, chunks, content, seconds
-from estimand.links.spec import LinkSpec
+from estimand.links.opcua.spec import OpcUaSpec
 from estimand.links.types import Listing, Probe
 from estimand.links.values import as_batch_id, as_number
 
@@ -19,12 +19,12 @@ ACCESS = {0: "none", READ: "read", WRITE: "write", READ | WRITE: "read, write"}
 WRITTEN = {"output", "status", "heartbeat"}
 
 
-async def probe(session: Session, spec: LinkSpec) -> list[Probe]:
-    uses = [(source.tag, source.address, "text" if source.text else "number") for source in spec.inputs]
+async def probe(session: Session, spec: OpcUaSpec) -> list[Probe]:
+    uses = [(source.tag, source.address.node, "text" if source.is_text else "number") for source in spec.inputs]
     for source in spec.labs:
-        uses.append((source.tag, source.address, "lab"))
-        if source.sampled_node:
-            uses.append((f"{source.tag} sampled", source.sampled_node, "time"))
+        uses.append((source.tag, source.address.node, "lab"))
+        if source.address.sampled_node:
+            uses.append((f"{source.tag} sampled", source.address.sampled_node, "time"))
     uses.sort()
     for sensor, outputs in spec.outputs.items():
         for output in outputs:
@@ -33,7 +33,7 @@ async def probe(session: Session, spec: LinkSpec) -> list[Probe]:
     return await _inspect(session, uses, spec)
 
 
-async def _inspect(session: Session, uses: list[tuple[str, str, str]], spec: LinkSpec | None) -> list[Probe]:
+async def _inspect(session: Session, uses: list[tuple[str, str, str]], spec: OpcUaSpec | None) -> list[Probe]:
     """`uses` has a name, a node and a role for each row."""
     nodes = [node for _, node, _ in uses]
     kinds, values = await node_kinds(session, nodes), await session.read(nodes)
@@ -67,7 +67,7 @@ def _write_problem(role: str, kind: ua.VariantType, data: ua.DataValue, access: 
     return ""
 
 
-def _read_problem(role: str, data: ua.DataValue, access: int, spec: LinkSpec) -> str:
+def _read_problem(role: str, data: ua.DataValue, access: int, spec: OpcUaSpec) -> str:
     value = content(data)
     if not access & READ:
         return "this login may not read it"

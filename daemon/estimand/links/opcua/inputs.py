@@ -16,7 +16,7 @@ from estimand.engine.types import Sample
 from estimand.links.health import LinkHealth
 from estimand.links.opcua.labs import LabReader
 from estimand.links.opcua.session import MONITOR_LIMIT, TIMEOUT, UNKNOWN_NODE, Session, chunks, content, seconds
-from estimand.links.spec import LinkSpec, TagAddress
+from estimand.links.opcua.spec import OpcUaSource, OpcUaSpec
 from estimand.links.types import Receiver
 from estimand.links.values import as_batch_id, as_number
 
@@ -30,7 +30,7 @@ GONE = {ua.StatusCodes.BadNodeIdUnknown, ua.StatusCodes.BadNodeIdInvalid}
 class Item:
     """A node, and all that read it."""
 
-    inputs: list[TagAddress] = field(default_factory=list)
+    inputs: list[OpcUaSource] = field(default_factory=list)
     labs: list[LabReader] = field(default_factory=list)
     node: str = ""
     timed: bool = False
@@ -44,13 +44,13 @@ class Item:
 
 class Subscription:
     def __init__(
-        self, session: Session, spec: LinkSpec, readers: Sequence[LabReader], receiver: Receiver, health: LinkHealth
+        self, session: Session, spec: OpcUaSpec, readers: Sequence[LabReader], receiver: Receiver, health: LinkHealth
     ) -> None:
         self._session, self._spec, self._receiver, self._health = session, spec, receiver, health
         items: dict[str, Item] = defaultdict(Item)
         # In order, a unit's tags are subscribed together and lie together in memory.
         for source in sorted(spec.inputs, key=lambda source: source.tag):
-            items[source.address].inputs.append(source)
+            items[source.address.node].inputs.append(source)
         for reader in readers:
             for node in reader.nodes:
                 items[node].labs.append(reader)
@@ -167,7 +167,9 @@ class Subscription:
             item, data = items[change.ClientHandle], change.Value
             value, stamp = content(data), seconds(data.SourceTimestamp) if item.timed else None
             for source in item.inputs:
-                samples.append(Sample(source.tag, as_batch_id(value) if source.text else as_number(value), stamp, True))
+                samples.append(
+                    Sample(source.tag, as_batch_id(value) if source.is_text else as_number(value), stamp, True)
+                )
             if item.labs:
                 results.append((item, value, stamp))
             if data.StatusCode is not None and data.StatusCode.value:

@@ -13,7 +13,7 @@ from datetime import datetime
 from estimand.links.health import LinkHealth
 from estimand.links.lab_outbox import LabOutbox
 from estimand.links.opcua.session import seconds
-from estimand.links.spec import LinkSpec, TagAddress
+from estimand.links.opcua.spec import OpcUaSource, OpcUaSpec
 from estimand.links.types import LabMessage
 from estimand.links.values import as_result, as_time
 
@@ -22,7 +22,7 @@ TOGETHER = 30.0  # how far apart a result's value and time may be written
 SETTLE = 1.0
 
 
-def sample_time(value: object, spec: LinkSpec) -> float | None:
+def sample_time(value: object, spec: OpcUaSpec) -> float | None:
     """None for an empty node. Raises ValueError."""
     if isinstance(value, datetime):
         return seconds(value)
@@ -32,9 +32,9 @@ def sample_time(value: object, spec: LinkSpec) -> float | None:
 class LabReader(ABC):
     """Lives for one session."""
 
-    def __init__(self, source: TagAddress, spec: LinkSpec, labs: LabOutbox, health: LinkHealth) -> None:
+    def __init__(self, source: OpcUaSource, spec: OpcUaSpec, labs: LabOutbox, health: LinkHealth) -> None:
         self.source, self._spec, self._labs, self._health = source, spec, labs, health
-        self.nodes = [node for node in (source.address, source.sampled_node) if node]
+        self.nodes = source.address.addresses
         self._value: float | None = None
         self._stamp: float | None = None
         self._heard = 0.0
@@ -50,7 +50,7 @@ class LabReader(ABC):
         """Whether this looks freshly written."""
         number = as_result(value, self.source.below_limit)
         if number is None and value not in (None, ""):
-            self._health.reject(self.source.address, f"the result {str(value)[:40]!r} is not a number", "labs")
+            self._health.reject(self.source.address.node, f"the result {str(value)[:40]!r} is not a number", "labs")
         last = self._labs.last(self.source.tag)
         known = self._value if self._value is not None else last and last.value
         now = (stamp or 0) if self._spec.data_clock else time.monotonic()
@@ -62,7 +62,7 @@ class LabReader(ABC):
 class LoneValue(LabReader):
     """A result without a sample time: each new value is one."""
 
-    def __init__(self, source: TagAddress, spec: LinkSpec, labs: LabOutbox, health: LinkHealth) -> None:
+    def __init__(self, source: OpcUaSource, spec: OpcUaSpec, labs: LabOutbox, health: LinkHealth) -> None:
         super().__init__(source, spec, labs, health)
         self._was_empty = False
 
@@ -87,7 +87,7 @@ class LoneValue(LabReader):
 class ValueAndTime(LabReader):
     """Only a new sample time makes a result. The two nodes are written in either order, so it waits for its value."""
 
-    def __init__(self, source: TagAddress, spec: LinkSpec, labs: LabOutbox, health: LinkHealth) -> None:
+    def __init__(self, source: OpcUaSource, spec: OpcUaSpec, labs: LabOutbox, health: LinkHealth) -> None:
         super().__init__(source, spec, labs, health)
         self._sampled: float | None = None
         self._sampled_stamp: float | None = None
@@ -97,7 +97,7 @@ class ValueAndTime(LabReader):
         self._timer: asyncio.TimerHandle | None = None
 
     def take(self, node: str, value: object, stamp: float | None) -> None:
-        if node == self.source.address:
+        if node == self.source.address.node:
             had_value = self._value is not None
             if self._take_value(value, stamp):
                 self._changes = self._changes + 1 if self._value_is_new() else 1
@@ -152,5 +152,5 @@ class ValueAndTime(LabReader):
             self._labs.offer(self.source.tag, message)
         elif self._changes and self._sampled is not None and self._value is not None:
             why = f"the value became {self._value:g} with no new sample time; if it is a correction, use `estimand lab`"
-            self._health.reject(self.source.address, why, "labs")
+            self._health.reject(self.source.address.node, why, "labs")
         self._changes, self._pair = 0, None

@@ -8,24 +8,27 @@ from asyncua import ua
 
 from estimand.engine.types import Estimate
 from estimand.errors import InputError
-from estimand.links.link import Link, until_one_ends
+from estimand.links.link import BrowsingLink, WritingLink, until_one_ends
 from estimand.links.opcua import browse
 from estimand.links.opcua.inputs import Subscription
 from estimand.links.opcua.labs import LoneValue, ValueAndTime
 from estimand.links.opcua.outputs import Writer
 from estimand.links.opcua.security import Identity
 from estimand.links.opcua.session import Session, open_session
+from estimand.links.opcua.spec import OpcUaSpec
 from estimand.links.secrets import read_password
-from estimand.links.spec import LinkSpec
 from estimand.links.types import Listing, Probe, Receiver
 
 UPKEEP = 1.0
 
 
-class OpcUaLink(Link):
+class OpcUaLink(WritingLink, BrowsingLink):
+    """Subscribes to nodes, and writes estimates with their status."""
+
+    spec: OpcUaSpec
     resend_on_connect = True
 
-    def __init__(self, spec: LinkSpec, dry_run: bool) -> None:
+    def __init__(self, spec: OpcUaSpec, dry_run: bool) -> None:
         super().__init__(spec, dry_run)
         read_password(spec.connection)
         self._identity = Identity(spec) if spec.connection.security == "encrypted" else None
@@ -36,7 +39,7 @@ class OpcUaLink(Link):
     async def session(self, receiver: Receiver) -> None:
         async with open_session(self.spec, self._identity, self.health) as session:
             readers = [
-                (ValueAndTime if source.sampled_node else LoneValue)(source, self.spec, self.labs, self.health)
+                (ValueAndTime if source.address.sampled_node else LoneValue)(source, self.spec, self.labs, self.health)
                 for source in self.spec.labs
             ]
             subscription = Subscription(session, self.spec, readers, receiver, self.health)

@@ -15,7 +15,7 @@ from asyncua import ua
 from estimand.engine.types import Estimate, Status
 from estimand.links.health import LinkHealth
 from estimand.links.opcua.session import WRITE_LIMIT, Session, chunks, content
-from estimand.links.spec import LinkSpec
+from estimand.links.opcua.spec import OpcUaSpec
 
 QUALITY = {Status.GOOD: 192, Status.UNCERTAIN: 64, Status.BAD: 0}
 Kind = ua.VariantType
@@ -80,10 +80,10 @@ class OutputNode:
 class Writer:
     """Lives for one session, so nothing waits for a reconnect. Behind a slow server, the newest estimate wins."""
 
-    def __init__(self, session: Session, spec: LinkSpec, health: LinkHealth) -> None:
+    def __init__(self, session: Session, spec: OpcUaSpec, health: LinkHealth) -> None:
         self._session, self._health = session, health
         self._targets = {
-            sensor: [OutputNode(str(output.node), output.status_node, output.heartbeat_node) for output in outputs]
+            sensor: [OutputNode(output.node, output.status_node, output.heartbeat_node) for output in outputs]
             for sensor, outputs in spec.outputs.items()
         }
         self._all = [target for targets in self._targets.values() for target in targets]

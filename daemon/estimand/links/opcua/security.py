@@ -14,8 +14,8 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from estimand.errors import InputError
+from estimand.links.opcua.spec import OpcUaSpec
 from estimand.links.secrets import read_file, secret_path
-from estimand.links.spec import LinkSpec
 from estimand.store.files import SHARED, share
 from estimand.words import printable
 
@@ -33,7 +33,7 @@ POLICIES = (
 class Identity:
     """Our certificate and key. Servers trust this very certificate, so it is made once and never replaced."""
 
-    def __init__(self, spec: LinkSpec) -> None:
+    def __init__(self, spec: OpcUaSpec) -> None:
         connection = spec.connection
         if connection.certificate_file and connection.key_file:
             self.file, key_file = connection.certificate_file, secret_path(connection.key_file)
@@ -69,7 +69,7 @@ class Identity:
         )
 
 
-async def secure(client: Client, spec: LinkSpec, identity: Identity) -> x509.Certificate:
+async def secure(client: Client, spec: OpcUaSpec, identity: Identity) -> x509.Certificate:
     """Set the client to sign and encrypt for the pinned server alone, and return that server's certificate."""
     offered = {
         endpoint.SecurityPolicyUri: endpoint.ServerCertificate
@@ -96,7 +96,7 @@ async def secure(client: Client, spec: LinkSpec, identity: Identity) -> x509.Cer
     return certificate
 
 
-def _check_pin(certificate: x509.Certificate, spec: LinkSpec) -> None:
+def _check_pin(certificate: x509.Certificate, spec: OpcUaSpec) -> None:
     fingerprint, pinned = certificate.fingerprint(hashes.SHA256()).hex(), spec.connection.server_fingerprint
     if fingerprint != pinned:
         cause = "does not match 'server_fingerprint': it was renewed, or another machine answers"

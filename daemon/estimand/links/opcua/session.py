@@ -13,8 +13,8 @@ from asyncua import Client, ua
 from estimand.errors import InputError, suggestion
 from estimand.links.health import LinkHealth
 from estimand.links.opcua.security import Identity, secure
+from estimand.links.opcua.spec import OpcUaSpec
 from estimand.links.secrets import read_password
-from estimand.links.spec import LinkSpec
 from estimand.links.values import LATEST
 
 TIMEOUT = 5.0
@@ -111,8 +111,9 @@ class Session:
 
 
 @asynccontextmanager
-async def open_session(spec: LinkSpec, identity: Identity | None, health: LinkHealth) -> AsyncIterator[Session]:
-    connection, (host, port) = spec.connection, spec.connection.address
+async def open_session(spec: OpcUaSpec, identity: Identity | None, health: LinkHealth) -> AsyncIterator[Session]:
+    connection = spec.connection
+    host, port = connection.host, connection.port
     url = urlsplit(connection.url)._replace(netloc=f"[{host}]:{port}" if ":" in host else f"{host}:{port}").geturl()
     client = Client(url, timeout=TIMEOUT, watchdog_intervall=TIMEOUT)
     client.name = client.description = "estimand"
@@ -136,7 +137,7 @@ async def open_session(spec: LinkSpec, identity: Identity | None, health: LinkHe
         await _close(client)
 
 
-async def _log_in(client: Client, spec: LinkSpec, identity: Identity | None) -> None:
+async def _log_in(client: Client, spec: OpcUaSpec, identity: Identity | None) -> None:
     url, username = spec.connection.url, spec.connection.username
     try:
         await client.connect()

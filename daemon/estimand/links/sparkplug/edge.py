@@ -8,11 +8,11 @@ import math
 import time
 from collections.abc import Iterable, Iterator
 
-from estimand.config.connections import SPARKPLUG
+from estimand.config.protocols.mqtt import SPARKPLUG
 from estimand.engine.types import Sample
 from estimand.links.health import LinkHealth
+from estimand.links.mqtt.spec import MqttSource
 from estimand.links.sparkplug.payload import Payload, read_payload, rebirth_request
-from estimand.links.spec import TagAddress
 from estimand.links.values import as_batch_id, as_number
 
 FIRST_PAUSE, MAX_PAUSE = 5.0, 60.0  # between rebirth requests to one node
@@ -43,7 +43,7 @@ class Device:
     """The metrics of a device, or the node's own."""
 
     def __init__(self) -> None:
-        self.sources: dict[str, list[TagAddress]] = {}
+        self.sources: dict[str, list[MqttSource]] = {}
         self.names: dict[int, str] = {}
         self.datatypes: dict[str, int] = {}
         self.born = False
@@ -69,7 +69,7 @@ class Device:
                 value = metric.value(self.datatypes.get(name) or metric.datatype)
                 for source in self.sources[name]:
                     yield Sample(
-                        source.tag, as_batch_id(value) if source.text else as_number(value), metric.stamp, True
+                        source.tag, as_batch_id(value) if source.is_text else as_number(value), metric.stamp, True
                     )
 
 
@@ -126,16 +126,16 @@ class EdgeNode:
 class EdgeNodes:
     """Lives for one connection."""
 
-    def __init__(self, sources: Iterable[TagAddress], health: LinkHealth) -> None:
-        self.sources = [source for source in sources if source.address.startswith(SPARKPLUG)]
-        self.filters: dict[str, list[TagAddress]] = {}
+    def __init__(self, sources: Iterable[MqttSource], health: LinkHealth) -> None:
+        self.sources = [source for source in sources if source.address.metric]
+        self.filters: dict[str, list[MqttSource]] = {}
         self._nodes: dict[str, EdgeNode] = {}
         self._health = health
         for source in self.sources:
-            group, _, name, device = _split(source.address)
-            node = self._nodes.setdefault(_filter(source.address), EdgeNode(group, name))
-            node.devices.setdefault(device, Device()).sources.setdefault(source.key, []).append(source)
-            self.filters.setdefault(_filter(source.address), []).append(source)
+            group, _, name, device = _split(source.address.topic)
+            node = self._nodes.setdefault(_filter(source.address.topic), EdgeNode(group, name))
+            node.devices.setdefault(device, Device()).sources.setdefault(source.address.key, []).append(source)
+            self.filters.setdefault(_filter(source.address.topic), []).append(source)
 
     def read(self, topic: str, data: bytes | bytearray) -> list[Sample]:
         _, kind, _, device = _split(topic)

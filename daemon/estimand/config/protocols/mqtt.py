@@ -1,0 +1,108 @@
+"""The keys of MQTT, with Sparkplug B."""
+
+import re
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, model_validator
+
+from estimand.config.connections import CertificateConnection, Output, ServerConnection, TagAddress
+from estimand.config.fields import File, MisplacedError, Name
+
+SPARKPLUG = "spBv1.0/"
+MAX_TOPIC_LENGTH = 1000
+
+
+def _one_topic(topic: str) -> str:
+    if not 0 < len(topic) <= MAX_TOPIC_LENGTH or not topic.isprintable() or set(topic) & set("+#"):
+        raise ValueError(f"write one whole topic of up to {MAX_TOPIC_LENGTH} characters, without '+' or '#'")
+    return topic
+
+
+Topic = Annotated[str, AfterValidator(_one_topic)]
+
+
+class MqttConnection(ServerConnection):
+    """An MQTT broker."""
+
+    label = "mqtt://"
+    example = "mqtt://HOST"
+    default_port = 1883
+
+    client_id: Name | None = None
+    """Our name at the MQTT broker, with -labs added for the labs' session; by default, made from host and state."""
+    status_topic: Topic | None = None
+    """The MQTT topic that holds 'online' or 'offline'."""
+    rebirth: bool = False
+    """Whether Sparkplug edge nodes may be asked to send all their metrics again."""
+
+    @property
+    def status_addresses(self) -> dict[str, str]:
+        return {"status_topic": self.status_topic} if self.status_topic else {}
+
+    @model_validator(mode="after")
+    def _password_is_protected(self) -> Self:
+        if self.password_file and self.security != "none" and not isinstance(self, MqttTlsConnection):
+            message = "mqtt:// would send the password in clear; use mqtts://, or allow it with 'security: none'"
+            raise MisplacedError(message, "password_file")
+        return self
+
+
+class MqttTlsConnection(MqttConnection, CertificateConnection):
+    """An MQTT broker, over TLS."""
+
+    label = "mqtts://"
+    example = "mqtts://HOST"
+    default_port = 8883
+
+    ca_file: File | None = None
+    """The authority that signed the MQTT broker's certificate; by default, those that this machine trusts."""
+
+
+class MqttAddress(TagAddress):
+    """The topic that a tag is read from, and its place in the message."""
+
+    topic: Topic
+    """The MQTT topic."""
+    field: str = "value"
+    """The key of the value in a JSON message; a.b looks inside a."""
+    metric: str | None = None
+    """The name of the metric, where `topic` is a Sparkplug B data topic."""
+
+    @property
+    def key(self) -> str:
+        """The Sparkplug metric, or else the JSON field."""
+        return self.metric or self.field
+
+    @property
+    def addresses(self) -> list[str]:
+        return [self.topic]
+
+    @property
+    def unfit_for_labs(self) -> str:
+        return "Sparkplug can lose a message, so a lab needs a plain topic" if self.metric else ""
+
+    @model_validator(mode="after")
+    def _metric_goes_with_sparkplug(self) -> Self:
+        if self.metric and not re.fullmatch(rf"{re.escape(SPARKPLUG)}[^/]+/(NDATA|DDATA/[^/]+)/[^/]+", self.topic):
+            forms = f"{SPARKPLUG}GROUP/NDATA/NODE or {SPARKPLUG}GROUP/DDATA/NODE/DEVICE"
+            raise MisplacedError(f"a metric's topic is {forms}", "metric")
+        if self.topic.startswith(SPARKPLUG) and not self.metric:
+            raise MisplacedError("this is a Sparkplug topic; add 'metric' to name the value", "topic")
+        return self
+
+
+class MqttOutput(Output):
+    """The topic that an estimate is published to."""
+
+    topic: Topic
+    """Gets each estimate as JSON, with its status and time."""
+
+    @property
+    def addresses(self) -> list[str]:
+        return [self.topic]
+
+    @model_validator(mode="after")
+    def _topic_is_not_reserved(self) -> Self:
+        if self.topic.startswith((SPARKPLUG, "$")):
+            raise MisplacedError("this topic is reserved for Sparkplug or the broker; choose another", "topic")
+        return self

@@ -1,0 +1,84 @@
+"""The keys of OPC UA."""
+
+import re
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, model_validator
+
+from estimand.config.connections import CertificateConnection, Output, TagAddress
+from estimand.config.fields import Duration, MisplacedError
+
+
+def _node_id(node: str) -> str:
+    identifier = r"i=[0-9]{1,10}|s=.+|g=[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}|b=[\w+/=]+"
+    if not re.fullmatch(rf"(ns=[0-9]{{1,4}};|nsu=[^;]+;)?({identifier})", node):
+        raise ValueError("write a node id, such as nsu=urn:plant;s=FIC101.PV; `estimand check --browse` lists them")
+    return node
+
+
+def _sha256_digits(given: str) -> str:
+    digits = re.sub(r"[:\s]", "", given).lower()
+    if not re.fullmatch(r"[0-9a-f]{64}", digits):
+        raise ValueError("write the 64 hexadecimal digits of the SHA-256 fingerprint that `estimand check` shows")
+    return digits
+
+
+NodeId = Annotated[str, AfterValidator(_node_id)]
+Fingerprint = Annotated[str, AfterValidator(_sha256_digits)]
+
+
+class OpcUaConnection(CertificateConnection):
+    """An OPC UA server."""
+
+    label = "opc.tcp://"
+    example = "opc.tcp://HOST:PORT"
+    default_port = 4840
+
+    server_fingerprint: Fingerprint | None = None
+    """The SHA-256 fingerprint of the OPC UA server's certificate, as `estimand check` shows it."""
+    publish_interval: Duration = 1.0
+    """How often an OPC UA server sends changes."""
+
+    @model_validator(mode="after")
+    def _certificates_need_encryption(self) -> Self:
+        if self.security == "none" and (self.server_fingerprint or self.certificate_file):
+            raise MisplacedError("with 'none' no certificate is used or checked; remove one or the other", "security")
+        return self
+
+
+class OpcUaAddress(TagAddress):
+    """The nodes that a tag is read from."""
+
+    node: NodeId
+    """The OPC UA node, such as nsu=urn:plant;s=FIC101.PV."""
+    sampled_node: NodeId | None = None
+    """For a lab result, the OPC UA node with the time at which the sample was drawn."""
+
+    @property
+    def addresses(self) -> list[str]:
+        return [node for node in (self.node, self.sampled_node) if node]
+
+    @model_validator(mode="after")
+    def _nodes_differ(self) -> Self:
+        if self.sampled_node == self.node:
+            raise MisplacedError("give the result's value in another node, under 'node'", "sampled_node")
+        return self
+
+
+class OpcUaOutput(Output):
+    """The nodes that an estimate is written to."""
+
+    node: NodeId
+    """Gets the value, unless it is bad."""
+    status_node: NodeId | None = None
+    """Gets 192 for good, 64 for uncertain and 0 for bad."""
+    heartbeat_node: NodeId | None = None
+    """Counts the daemon's ticks."""
+
+    @property
+    def addresses(self) -> list[str]:
+        return [node for node in (self.node, self.status_node) if node]
+
+    @property
+    def heartbeat_addresses(self) -> list[str]:
+        return [self.heartbeat_node] if self.heartbeat_node else []
