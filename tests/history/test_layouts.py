@@ -10,6 +10,7 @@ import pytest
 
 from estimand.errors import InputError
 from estimand.history import sheets
+from estimand.history.numbers import Notation
 from estimand.history.reading import read_tags
 
 T0, T1 = "2024-03-14T08:00:00Z", "2024-03-14T09:00:00Z"
@@ -249,3 +250,17 @@ def test_a_batch_id_that_one_file_groups_is_one_batch(history, resaved):
     later = f'time;A;ID\n2030-01-01T00:00:00Z;2;"{resaved}"\n2030-01-01T01:00:00Z;2;24.002\n'
     found = history(f"time,A,ID\n{T0},1,1001\n", later, batch="ID")
     assert [value for _, value in found["ID"]] == ["1001", "1001", "24.002"]
+
+
+@pytest.mark.parametrize("mark", ".,")
+@pytest.mark.parametrize(
+    "late", ["", "Bad", "nan", "inf", "TRUE", "1e3", "5-", "7", "1" * 25, "1.5", "1,5", "1.234.567"]
+)
+def test_a_cell_means_the_same_whether_or_not_pandas_parses_its_chunk(history, monkeypatch, mark, late):
+    monkeypatch.setattr(sheets, "CHUNK_CELLS", 1)
+    cells = ["0.5", *["1.234", "", "0.1234567890123456789"] * 1500]
+    cells = [cell.replace(".", mark) for cell in cells] + [late]
+    text = "time;A\n" + "".join(f"{1_700_000_000 + second};{cell}\n" for second, cell in enumerate(cells))
+    parsed = history(text, decimal="comma")
+    monkeypatch.setattr(Notation, "certain_decimal_mark", lambda _: None)
+    assert parsed == history(text, decimal="comma")

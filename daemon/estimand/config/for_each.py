@@ -11,8 +11,9 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from estimand.config.document import Document
 from estimand.config.fields import MisplacedError, Name, Place, Section
-from estimand.config.yaml_document import MAX_FILE, Document
+from estimand.config.yaml_document import MAX_FILE
 from estimand.errors import suggestion
 
 SECTIONS = ("connections", "tags", "sensors")

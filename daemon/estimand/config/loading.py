@@ -1,7 +1,7 @@
-"""From a file to a Config, or to messages that name the file, line and fix."""
+"""From a file or a dict to a Config, or to messages that name the place and the fix."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import get_args
 
@@ -9,12 +9,13 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from estimand.config.advice import METHODS
+from estimand.config.document import DictDocument, Document
 from estimand.config.fields import MisplacedError, Place
 from estimand.config.for_each import expand
 from estimand.config.protocols.dispatch import ALL_KEYS
 from estimand.config.root import Config
 from estimand.config.wiring import check_wiring
-from estimand.config.yaml_document import Document
+from estimand.config.yaml_document import YamlDocument
 from estimand.errors import InputError, suggestion
 
 MAX_SHOWN = 10
@@ -28,14 +29,18 @@ WORDING = {
 }
 
 
-def load_config(path: Path, *, live: bool = False, sensors: bool = True) -> Config:
+def load_config(source: Path | Mapping[str, object], *, live: bool = False, sensors: bool = True) -> Config:
     """With `live`, also require what it takes to reach the plant. Without `sensors`, advice alone will do."""
-    document = Document(path)
+    document: Document
+    if isinstance(source, Path):
+        document, folder, state = YamlDocument(source), source.absolute().parent, f"state/{source.stem}"
+    else:
+        document, folder, state = DictDocument(source), Path.cwd(), "state"
     content = document.content
     try:
         if isinstance(content, dict):
-            content = {"state": f"state/{path.stem}"} | expand(document, content)
-        config = Config.model_validate(content, context={"folder": path.absolute().parent})
+            content = {"state": state} | expand(document, content)
+        config = Config.model_validate(content, context={"folder": folder})
         if sensors and not config.sensors:
             raise MisplacedError("this config is for 'estimand advise' alone; add 'sensors' for this command")
         if live:

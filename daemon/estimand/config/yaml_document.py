@@ -9,11 +9,11 @@ from pathlib import Path
 
 import yaml
 
+from estimand.config.document import MAX_DEPTH, Document
 from estimand.config.fields import Place
 from estimand.errors import InputError
 
 MAX_FILE = 16 * 2**20
-DEEPEST = 20
 MAX_PARTS = 2_000_000
 # Text that has been through a word processor, a web page or a chat.
 WIDE_SPACES = re.compile("[\xa0\u2002-\u200a\u202f]")
@@ -21,13 +21,14 @@ CURLY_QUOTES = "“”„‘’‚«»"
 INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u2060\ufeff]")
 
 
-class Document:
+class YamlDocument(Document):
+    """A config file."""
+
     def __init__(self, path: Path) -> None:
+        super().__init__()
         self.path = path
         self._lines: dict[Place, int] = {}
         self._parts = 0
-        self.patterns: dict[Place, str] = {}
-        """For an entry that `for_each` made, the name under which the file has it."""
         try:
             with path.open("rb") as file:
                 content = file.read(MAX_FILE + 1)
@@ -86,13 +87,13 @@ class Document:
         depth = 0
         for event in yaml.parse(content, yaml.CBaseLoader):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > DEEPEST and event.start_mark:
-                raise InputError(f"{self.path}:{event.start_mark.line + 1}: nested deeper than {DEEPEST} levels")
+            if depth > MAX_DEPTH and event.start_mark:
+                raise InputError(f"{self.path}:{event.start_mark.line + 1}: nested deeper than {MAX_DEPTH} levels")
 
     def _convert(self, node: yaml.Node, place: Place, depth: int = 0) -> object:
         self._lines.setdefault(place, node.start_mark.line + 1)
         self._parts += 1
-        if depth > DEEPEST or self._parts > MAX_PARTS:
+        if depth > MAX_DEPTH or self._parts > MAX_PARTS:
             raise InputError(self.locate(place[:3], "aliases expand too far; does one refer to itself?"))
         if isinstance(node, yaml.SequenceNode):
             return [self._convert(item, (*place, index), depth + 1) for index, item in enumerate(node.value)]

@@ -11,7 +11,7 @@ from estimand.history.series import Series
 
 GROUPED = re.compile(r"(?P<whole>[1-9]\d{0,2}(?P<mark>[,.' \xa0\u202f])\d{3}(?:(?P=mark)\d{3})*)(?:[.,]0+)?")
 HEADING = re.compile(r"batch|(?<![a-z])(?:lot|lote|run|heat)(?:id|no|nr)?(?![a-z])|charge|партия|批", re.IGNORECASE)
-SHORTEST = 8  # samples of the process in a batch
+MIN_BATCH_SAMPLES = 8  # samples of the process in a batch
 MOSTLY = 0.8
 
 
@@ -26,6 +26,8 @@ def one_spelling(ids: Cells) -> Cells:
 
 @dataclass(frozen=True, eq=False)
 class Batches:
+    """The batches that an id tag shows, without the idle time between them."""
+
     ids: Cells
     starts: Floats
     ends: Floats
@@ -57,14 +59,14 @@ def may_be_id(series: Series, step: float) -> bool:
     if 2 * len(numbers) < len(series):
         return True
     steps = np.diff(numbers[numbers != 0])
-    lasting = 0 < np.count_nonzero(steps) * SHORTEST * step <= np.ptp(series.times)
+    lasting = 0 < np.count_nonzero(steps) * MIN_BATCH_SAMPLES * step <= np.ptp(series.times)
     return bool(lasting and (numbers % 1 == 0).all() and np.mean(steps[steps != 0] > 0) >= MOSTLY)
 
 
 def is_id(name: str, batches: Batches, step: float) -> bool:
     """An id lasts, and does not come back. A counter does the same, so numbers need a name or rests to show it."""
     count = len(batches.ids)
-    if count < 3 or len(set(batches.ids)) < MOSTLY * count or batches.length < SHORTEST * step:
+    if count < 3 or len(set(batches.ids)) < MOSTLY * count or batches.length < MIN_BATCH_SAMPLES * step:
         return False
     coded = np.mean([not one.isdigit() and any(map(str.isdigit, one)) for one in batches.ids]) >= MOSTLY
     rests = np.mean(batches.starts[1:] > batches.ends[:-1]) >= MOSTLY

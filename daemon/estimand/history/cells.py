@@ -1,14 +1,21 @@
-"""Columns of text, and the names in them."""
+"""Columns of cells, and the names in them."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
+from datetime import datetime, time, timedelta
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from python_calamine import CellError
 
 Cells = NDArray[np.object_]
+"""Text; an empty cell is the empty text."""
+ColumnData = NDArray[Any]
+"""Either Cells, or numbers that are parsed already, with NaN for an empty cell."""
 Mask = NDArray[np.bool_]
 Integers = NDArray[np.signedinteger[Any]]
 Floats = NDArray[np.float64]
@@ -41,15 +48,46 @@ def by_shape(cells: Cells) -> Iterator[tuple[str, Integers, Cells]]:
         yield shapes[code], rows, cells[rows]
 
 
-def filled(cells: Cells) -> Mask:
-    return np.array([bool(cell.strip()) for cell in cells], dtype=bool)
+def filled(column: ColumnData) -> Mask:
+    if column.dtype != object:
+        return np.asarray(~np.isnan(column))
+    return np.array([bool(cell.strip()) for cell in column], dtype=bool)
+
+
+def cell_text(cell: object, *, verbatim: bool = False) -> str:
+    """A cell of a workbook or a DataFrame, as a text file would have it.
+
+    A stored 1.234 is beyond doubt, so it is written 1.2340, which cannot be read as 1234. A name needs it `verbatim`.
+    """
+    if cell is None or cell is pd.NA or cell is pd.NaT:
+        return ""
+    match cell:
+        case str():
+            return cell.replace("\0", " ")
+        case float() | np.floating() | Decimal():
+            text = "" if cell != cell else repr(float(cell)).removesuffix(".0")
+            return text if verbatim else re.sub(r"(\.\d{3})$", r"\g<1>0", text)
+        case CellError():
+            return cell.value
+        case datetime() | time():
+            return cell.isoformat()
+        case timedelta() if timedelta() <= cell < timedelta(days=1):
+            return str(timedelta(seconds=cell.total_seconds()))
+    return str(cell).replace("\0", " ")
+
+
+def as_text(column: ColumnData, *, verbatim: bool = False) -> Cells:
+    if column.dtype == object:
+        return column
+    codes, numbers = pd.factorize(column, use_na_sentinel=False)
+    return np.array([cell_text(number, verbatim=verbatim) for number in numbers.tolist()], dtype=object)[codes]
 
 
 def tidy(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").split())
 
 
-class Names:
+class TagNames:
     """Gives the one spelling of a tag that files write with stray spaces or in another letter case."""
 
     def __init__(self, wanted: Iterable[str] | None) -> None:

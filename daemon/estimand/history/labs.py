@@ -8,13 +8,15 @@ from typing import NamedTuple
 from estimand.engine.types import LabResult
 from estimand.errors import InputError
 from estimand.history.detection_limits import counted_as, split_sign
-from estimand.history.notes import Notes, quoted
-from estimand.history.tables import Job, TagRows
+from estimand.history.notes import Notes, Origin, quoted
+from estimand.history.tables import ReadContext, TagRows
 from estimand.times import MICROSECONDS, format_time
 
 
 @dataclass(frozen=True)
 class LabFile:
+    """What the lab's sources hold."""
+
     labs: list[LabResult]
     """In the order of their reported times, so a revision follows what it revises."""
     assumed_delay: set[str]
@@ -26,34 +28,34 @@ class LabFile:
 class _Row(NamedTuple):
     lab: LabResult
     assumed: bool
-    source: str
+    origin: Origin
     line: int
 
 
-def gather_labs(tracks: Iterable[TagRows], job: Job, delay: Callable[[str], float]) -> LabFile:
-    rows = [row for track in tracks for row in _rows(track, job, delay(track.tag))]
-    rows = list(_distinct(rows, job.notes))
-    return LabFile([row.lab for row in rows], {row.lab.tag for row in rows if row.assumed}, job.notes.written())
+def gather_labs(parts: Iterable[TagRows], context: ReadContext, delay: Callable[[str], float]) -> LabFile:
+    rows = [row for part in parts for row in _rows(part, context, delay(part.tag))]
+    rows = list(_distinct(rows, context.notes))
+    return LabFile([row.lab for row in rows], {row.lab.tag for row in rows if row.assumed}, context.notes.written())
 
 
-def _rows(track: TagRows, job: Job, delay: float) -> Iterator[_Row]:
-    assert track.cells is not None
-    reports = [math.nan] * len(track.times) if track.reported is None else track.reported.tolist()
-    columns = track.lines.tolist(), track.times.tolist(), reports, track.values.tolist(), track.cells
+def _rows(part: TagRows, context: ReadContext, delay: float) -> Iterator[_Row]:
+    assert part.cells is not None
+    reports = [math.nan] * len(part.times) if part.reported is None else part.reported.tolist()
+    columns = part.lines.tolist(), part.times.tolist(), reports, part.values.tolist(), part.cells
     for line, sampled, reported, number, cell in zip(*columns, strict=True):
-        value, remark = _result(cell.strip(), number, job.settings.below_limit)
+        value, remark = _result(cell.strip(), number, context.settings.below_limit)
         if remark:
-            job.notes.add(track.source, f"{track.tag} {quoted(cell)} {remark}", [line])
+            context.notes.add(part.origin, f"{part.tag} {quoted(cell)} {remark}", [line])
         if value is None:
             continue
         if reported < sampled:
             raise InputError(
-                f"{track.source}, line {line}: reported at {format_time(reported)}, before it was sampled at "
+                f"{part.origin.at(line)}: reported at {format_time(reported)}, before it was sampled at "
                 f"{format_time(sampled)}; mend the wrong time, or empty the reported one"
             )
         if assumed := math.isnan(reported):
             reported = round((sampled + delay) * MICROSECONDS) / MICROSECONDS
-        yield _Row(LabResult(track.tag, sampled, reported, value), assumed, track.source, line)
+        yield _Row(LabResult(part.tag, sampled, reported, value), assumed, part.origin, line)
 
 
 def _result(cell: str, number: float, below_limit: str) -> tuple[float | None, str]:
@@ -70,19 +72,19 @@ def _result(cell: str, number: float, below_limit: str) -> tuple[float | None, s
 
 
 def _distinct(rows: list[_Row], notes: Notes) -> Iterator[_Row]:
-    """Drop a result that repeats the standing one; any other value is a revision."""
+    """Drop a result that repeats the current one; any other value is a revision."""
     stated = {row.lab._replace(reported=0) for row in rows if not row.assumed}
-    standing: dict[tuple[str, float], LabResult] = {}
+    current: dict[tuple[str, float], LabResult] = {}
     seen: set[LabResult] = set()
     for row in sorted(rows, key=lambda row: (row.lab.reported, row.lab.sampled, row.lab.tag)):
         lab = row.lab
-        before = standing.get((lab.tag, lab.sampled))
+        before = current.get((lab.tag, lab.sampled))
         if lab in seen or (row.assumed and lab._replace(reported=0) in stated):
             continue
         seen.add(lab)
         if before and before.value == lab.value:
             continue
         if before and before.reported == lab.reported:
-            notes.add(row.source, f"{lab.tag} has another value for the same times; the later row stands", [row.line])
-        standing[lab.tag, lab.sampled] = lab
+            notes.add(row.origin, f"{lab.tag} has another value for the same times; the later row stands", [row.line])
+        current[lab.tag, lab.sampled] = lab
         yield row

@@ -17,29 +17,34 @@ from estimand.times import format_time
 ROUNDING = 1e-5  # two exports of one sample may differ in their sixth digit
 
 
-def merge(tracks: list[TagRows], keep: str | None) -> Series:
+def merge(parts: list[TagRows], keep: str | None) -> Series:
     """Sort by time and keep one sample an instant; `keep` says which, where they differ."""
-    times, values, lines = (np.concatenate([getattr(t, name) for t in tracks]) for name in ("times", "values", "lines"))
+    times = np.concatenate([part.times for part in parts])
+    values = np.concatenate([part.values for part in parts])
     if values.dtype == object:
         values = one_spelling(values)
     if (np.diff(times) > 0).all():
         return Series(times, values)
-    sheets = [(source, sum(len(t.times) for t in own)) for source, own in groupby(tracks, lambda t: t.source)]
+    lines = np.concatenate([part.lines for part in parts])
+    by_origin = groupby(parts, lambda part: part.origin)
+    sheets = [(origin, sum(len(part.times) for part in own)) for origin, own in by_origin]
     sheet = np.repeat(np.arange(len(sheets)), [count for _, count in sheets])
     bad = pd.isna(values)
 
     def one_an_instant(rows: NDArray[Any], tied: Mask) -> NDArray[Any]:
         early, late = rows[:-1][tied], rows[1:][tied]
-        if not keep and (clash := ~(_alike(values[early], values[late]) | (bad[early] & bad[late]))).any():
+        clash = ~(_alike(values[early], values[late]) | (bad[early] & bad[late]))
+        if not keep and clash.any():
             pair = early[clash][0], late[clash][0]
-            here, there = (f"{sheets[sheet[row]][0]}, line {lines[row]}" for row in pair)
+            here, there = (sheets[sheet[row]][0].at(lines[row]) for row in pair)
             first, last = ("bad" if bad[row] else values[row] for row in pair)
             raise InputError(
-                f"{there}: '{tracks[0].tag}' is {last} at {format_time(times[pair[0]])}, but {first} in {here}; check "
+                f"{there}: '{parts[0].tag}' is {last} at {format_time(times[pair[0]])}, but {first} in {here}; check "
                 "that the times have kept their seconds and zone, or set 'files.duplicates' in the config "
                 "to first or last"
             )
-        return np.delete(rows, np.flatnonzero(tied) + (keep != "last"))
+        earlier = np.flatnonzero(tied)
+        return np.delete(rows, earlier if keep == "last" else earlier + 1)
 
     rows = np.argsort(times, kind="stable")
     rows = one_an_instant(rows, (np.diff(times[rows]) == 0) & (np.diff(sheet[rows]) == 0))

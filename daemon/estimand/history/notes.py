@@ -1,8 +1,36 @@
-"""What a reading could not take as written."""
+"""Where in a source something stands, and what a reading could not take as written."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
-LINES_SHOWN = 3
+MAX_LISTED_LINES = 3
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A file, a worksheet or a DataFrame, as messages name it. The readers count a sheet's lines from 1."""
+
+    name: str
+    unit: str = "line"
+    first_line: int = 0
+    """The line that users know as number 0."""
+
+    def __str__(self) -> str:
+        return self.name
+
+    def line(self, line: int) -> str:
+        return f"{self.unit} {line - self.first_line}"
+
+    def at(self, *lines: int) -> str:
+        """Such as "labs.csv, lines 4, 9, 12 and 7 more"."""
+        numbers = sorted({line - self.first_line for line in lines})
+        if not numbers:
+            return self.name
+        listed = ", ".join(map(str, numbers[:MAX_LISTED_LINES]))
+        if len(numbers) > MAX_LISTED_LINES:
+            listed += f" and {len(numbers) - MAX_LISTED_LINES} more"
+        unit = self.unit if len(numbers) == 1 else f"{self.unit}s"
+        return f"{self.name}, {unit} {listed}"
 
 
 def quoted(cell: str) -> str:
@@ -13,16 +41,10 @@ class Notes:
     """Gathers the lines that share a message."""
 
     def __init__(self) -> None:
-        self._lines: dict[tuple[str, str], list[int]] = {}
+        self._lines: dict[tuple[Origin, str], list[int]] = {}
 
-    def add(self, source: str, message: str, lines: Iterable[int] = ()) -> None:
-        self._lines.setdefault((source, message), []).extend(lines)
+    def add(self, origin: Origin, message: str, lines: Iterable[int] = ()) -> None:
+        self._lines.setdefault((origin, message), []).extend(lines)
 
     def written(self) -> list[str]:
-        return [f"{source}{_listed(lines)}: {message}" for (source, message), lines in self._lines.items()]
-
-
-def _listed(lines: list[int]) -> str:
-    lines = sorted(set(lines))
-    more = f" and {len(lines) - LINES_SHOWN} more" * (len(lines) > LINES_SHOWN)
-    return f", line{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:LINES_SHOWN]))}{more}" if lines else ""
+        return [f"{origin.at(*lines)}: {message}" for (origin, message), lines in self._lines.items()]

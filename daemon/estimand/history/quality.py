@@ -8,7 +8,7 @@ import pandas as pd
 
 from estimand.errors import InputError
 from estimand.history.cells import Cells, Integers, Mask
-from estimand.history.notes import Notes, quoted
+from estimand.history.notes import Notes, Origin, quoted
 
 # 192 to 219 are the good codes of OPC DA. A bare 0 is bad there and good in OPC UA, so it is neither here.
 _GOOD = re.compile(r"good.*|gut|ok|valid|normal|approved|authori[sz]ed|released|final|completed?|19[2-9]|2[01]\d|0xc0")
@@ -40,11 +40,11 @@ def is_verdict(cell: str) -> bool:
     return is_bad(cell) or bool(_GOOD.fullmatch(_code(cell)))
 
 
-class Quality:
+class QualityCodes:
     """Reads a sheet's quality columns of one kind. A code that is not known to be good is bad."""
 
-    def __init__(self, source: str, word: str, also_good: Iterable[str]) -> None:
-        self._source = source
+    def __init__(self, origin: Origin, word: str, also_good: Iterable[str]) -> None:
+        self._origin = origin
         good, self._bad = _ANSWERS.get(re.sub(r"[\W_]", "", word.lower()), ((), ()))
         self._good = {*good, *map(_code, also_good)}
         self._saw_good = False
@@ -62,9 +62,9 @@ class Quality:
                     self._unknown.setdefault(texts[index], lines[(codes == index).argmax()])
         return bad[codes]
 
-    def settle(self, notes: Notes) -> None:
+    def report_unknown(self, notes: Notes) -> None:
         for text, line in self._unknown.items():
             fix = "list the codes that mean good under 'files.good_quality' in the config"
             if not self._saw_good:
-                raise InputError(f"{self._source}, line {line}: the quality {quoted(text)} could be good or bad; {fix}")
-            notes.add(self._source, f"the quality {quoted(text)} is taken as bad; if it is not, {fix}", [line])
+                raise InputError(f"{self._origin.at(line)}: the quality {quoted(text)} could be good or bad; {fix}")
+            notes.add(self._origin, f"the quality {quoted(text)} is taken as bad; if it is not, {fix}", [line])

@@ -1,51 +1,62 @@
-"""Read history and lab files."""
+"""Read history and lab results, from files and DataFrames."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
 from pathlib import Path
+
+import numpy as np
+import pandas as pd
 
 from estimand.config.connections import Tag
 from estimand.config.files import Files
 from estimand.config.root import Config
 from estimand.errors import InputError, suggestion
-from estimand.history.cells import Names
+from estimand.history.cells import TagNames
+from estimand.history.frames import frame_sheet
 from estimand.history.labs import LabFile, gather_labs
 from estimand.history.merging import merge
-from estimand.history.series import History
-from estimand.history.tables import Job, TagRows, read_tracks
+from estimand.history.series import History, Series
+from estimand.history.sheets import open_sheets
+from estimand.history.tables import ReadContext, TagRows, read_sheets
 
 log = logging.getLogger(__name__)
 DEFAULTS = Files()
+MAX_LISTED_TAGS = 10
+MAX_LISTED_SOURCES = 3
+
+Source = Path | pd.DataFrame
 
 
 @dataclass(frozen=True)
 class HistoryFile:
+    """What the history's sources hold."""
+
     history: History
     notes: list[str]
     """What could not be taken as written."""
 
 
-def read_history(paths: Sequence[Path], config: Config) -> History:
+def read_history(sources: Sequence[Source], config: Config) -> History:
     """The config's process tags. Notes go to the log as warnings; `read_tags` returns them instead."""
-    found = read_tags(paths, config.zone, config.files, tags=config.process_tags, text_tags=config.text_tags)
+    found = read_tags(sources, config.zone, config.files, tags=config.process_tags, text_tags=config.text_tags)
     for note in found.notes:
         log.warning("%s", note)
     return found.history
 
 
-def read_labs(paths: Sequence[Path], config: Config) -> LabFile:
+def read_labs(sources: Sequence[Source], config: Config) -> LabFile:
     """The results for the config's lab tags."""
-    job = Job(Names(config.lab_tags), config.files, config.zone, labs=True)
-    tracks = [track for path in paths for track in read_tracks(path, job)]
-    if paths and not job.open_ended:
-        _require(config.lab_tags, paths, job)
-    return gather_labs(tracks, job, lambda tag: config.tag(tag).lab_delay)
+    context = ReadContext(TagNames(config.lab_tags), config.files, config.zone, labs=True)
+    parts = list(_read(sources, context))
+    if sources and not context.saw_empty_long_table:
+        _require(config.lab_tags, sources, context)
+    return gather_labs(parts, context, lambda tag: config.tag(tag).lab_delay)
 
 
 def read_tags(
-    paths: Sequence[Path],
+    sources: Sequence[Source],
     zone: tzinfo | None,
     settings: Files = DEFAULTS,
     *,
@@ -53,41 +64,83 @@ def read_tags(
     text_tags: Collection[str] = (),
 ) -> HistoryFile:
     """The given tags, or all that have samples, under their first spelling. `text_tags` are read as batch ids."""
-    job = Job(Names(tags), settings, zone, text_tags)
-    tracks: dict[str, list[TagRows]] = {}
-    for path in paths:
-        for track in read_tracks(path, job):
-            if len(track.times):
-                tracks.setdefault(track.tag, []).append(track)
-    _require(tags or (), paths, job)
+    context = ReadContext(TagNames(tags), settings, zone, text_tags)
+    parts: dict[str, list[TagRows]] = {}
+    for part in _read(sources, context):
+        if len(part.times):
+            parts.setdefault(part.tag, []).append(part)
+    _require(tags or (), sources, context)
     for tag in tags or ():
-        if tag not in tracks:
-            raise InputError(f"{_listed(paths)}: the tag '{tag}' has no samples; export it again")
-    history = {tag: merge(tracks.pop(tag), settings.duplicates) for tag in (list(tracks) if tags is None else tags)}
-    return HistoryFile(history, job.notes.written())
+        if tag not in parts:
+            raise InputError(f"{_listed(sources, context)}: the tag '{tag}' has no samples; export it again")
+
+    history: History = {}
+    times = np.empty(0)
+    for tag in list(parts) if tags is None else tags:
+        series = merge(parts.pop(tag), settings.duplicates)
+        # The tags of a wide table have the same times, and one array for all of them halves the memory.
+        if not np.array_equal(series.times, times):
+            times = series.times
+        history[tag] = Series(times, series.values)
+    return HistoryFile(history, context.notes.written())
 
 
 def read_all_labs(
-    paths: Sequence[Path], zone: tzinfo | None, settings: Files = DEFAULTS, tags: Sequence[str] | None = None
+    sources: Sequence[Source], zone: tzinfo | None, settings: Files = DEFAULTS, tags: Sequence[str] | None = None
 ) -> LabFile:
     """The results of the given tags, or of every column or tag that has numbers, with the default `lab_delay`."""
-    job = Job(Names(tags), settings, zone, labs=True)
-    tracks = [track for path in paths for track in read_tracks(path, job)]
-    _require(tags if tags and paths else (), paths, job)
-    numeric = {track.tag for track in tracks if (track.values == track.values).any()}
-    return gather_labs((track for track in tracks if track.tag in numeric), job, lambda _: Tag().lab_delay)
+    context = ReadContext(TagNames(tags), settings, zone, labs=True)
+    parts = list(_read(sources, context))
+    if tags and sources:
+        _require(tags, sources, context)
+    numeric = {part.tag for part in parts if not np.isnan(part.values).all()}
+    return gather_labs((part for part in parts if part.tag in numeric), context, lambda _: Tag().lab_delay)
 
 
-def _require(tags: Sequence[str], paths: Sequence[Path], job: Job) -> None:
-    spare = [name for name in job.names.seen if not job.names.wanted(name)] or list(job.names.seen)
-    if missing := [f"no tag '{tag}'; {suggestion(tag, spare)}" for tag in tags if tag not in job.declared]:
-        more = [f"and {len(missing) - 10} more"] * (len(missing) > 10)
-        if len(missing) == len(tags) > 1:
-            more.append("check that this is the right file, and that --history and --labs are not swapped")
-        if not all(map(str.isascii, spare)):
-            more.append("if the file's names look garbled, set 'files.encoding' in the config, such as cp1251")
-        raise InputError("\n".join([f"{_listed(paths)}: {fault}" for fault in missing[:10]] + more))
+def _read(sources: Sequence[Source], context: ReadContext) -> Iterator[TagRows]:
+    for source, name in zip(sources, _names(sources, context), strict=True):
+        if isinstance(source, Path):
+            yield from read_sheets(open_sheets(source, context.settings.encoding), context)
+        else:
+            yield from read_sheets([frame_sheet(source, name)], context)
 
 
-def _listed(paths: Sequence[Path]) -> str:
-    return ", ".join(map(str, paths[:3])) + ", ..." * (len(paths) > 3)
+def _names(sources: Sequence[Source], context: ReadContext) -> list[str]:
+    """For messages. A frame goes by the argument that it was passed as."""
+    argument = "labs" if context.labs else "history"
+    names = []
+    for place, source in enumerate(sources):
+        if isinstance(source, Path):
+            names.append(str(source))
+        else:
+            names.append(argument if len(sources) == 1 else f"{argument}[{place}]")
+    return names
+
+
+def _require(tags: Sequence[str], sources: Sequence[Source], context: ReadContext) -> None:
+    missing = [tag for tag in tags if tag not in context.declared]
+    if not missing:
+        return
+    names = context.names
+    spare = [name for name in names.seen if not names.wanted(name)] or list(names.seen)
+    lines = [
+        f"{_listed(sources, context)}: no tag '{tag}'; {suggestion(tag, spare)}" for tag in missing[:MAX_LISTED_TAGS]
+    ]
+    if len(missing) > MAX_LISTED_TAGS:
+        lines.append(f"and {len(missing) - MAX_LISTED_TAGS} more")
+    from_files = all(isinstance(source, Path) for source in sources)
+    if len(missing) == len(tags) > 1:
+        if from_files:
+            lines.append("check that this is the right file, and that --history and --labs are not swapped")
+        else:
+            lines.append("check that this is the right frame, and that history and labs are not swapped")
+    if from_files and not all(map(str.isascii, spare)):
+        lines.append("if the file's names look garbled, set 'files.encoding' in the config, such as cp1251")
+    raise InputError("\n".join(lines))
+
+
+def _listed(sources: Sequence[Source], context: ReadContext) -> str:
+    names = _names(sources, context)
+    if len(names) > MAX_LISTED_SOURCES:
+        names = [*names[:MAX_LISTED_SOURCES], "..."]
+    return ", ".join(names)

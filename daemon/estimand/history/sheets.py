@@ -1,28 +1,28 @@
-"""A text file or a workbook as grids of text."""
+"""A text file or a workbook as sheets of cells."""
 
 import codecs
 import csv
 import io
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime, time, timedelta
 from itertools import islice
 from pathlib import Path
 
 import charset_normalizer
 import numpy as np
 import pandas as pd
-from python_calamine import CalamineError, CalamineWorkbook, CellError
+from python_calamine import CalamineError, CalamineWorkbook
 
 from estimand.errors import InputError
-from estimand.history.cells import Cells
+from estimand.history.cells import ColumnData, cell_text
 from estimand.history.headings import TIME
+from estimand.history.notes import Origin
 from estimand.history.timestamps import is_stamp
 
 HEAD_ROWS = 300
 HEAD_BYTES = 1 << 20
 CHUNK_CELLS = 1 << 16
+MIN_CHUNK_ROWS = 2000
 MAX_COLUMNS = 16_384
 SEPARATORS = "\t;|,"  # a tie goes to the earlier one, since a comma may be a decimal mark
 WESTERN = "cp1252"
@@ -32,13 +32,15 @@ WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 @dataclass(frozen=True)
 class Sheet:
-    source: str
-    """The file and sheet, for messages."""
+    """A grid of cells: a text file, a worksheet or a DataFrame."""
+
+    origin: Origin
     head: list[list[str]]
     """The first rows, each as long as it was written."""
     separator: str | None
-    chunks: Callable[[], Iterator[list[Cells]]]
-    """All rows, some at a time, as columns."""
+    chunks: Callable[[Collection[int], str | None], Iterator[list[ColumnData]]]
+    """All rows, some at a time, as columns. It is given the columns to keep as text, and a decimal mark by which a text
+    file may parse the others; without a mark, all of the file stays text."""
     assumed_western: bool = False
 
 
@@ -47,6 +49,10 @@ class _WithoutNuls(io.TextIOWrapper):
 
     def read(self, size: int | None = -1, /) -> str:
         return super().read(size).replace("\0", " ")
+
+
+def rows_per_chunk(width: int) -> int:
+    return max(CHUNK_CELLS // width, MIN_CHUNK_ROWS)
 
 
 def open_sheets(path: Path, code_page: str | None) -> Iterator[Sheet]:
@@ -83,7 +89,9 @@ def _text(path: Path, start: bytes, code_page: str | None) -> Sheet:
     if width > MAX_COLUMNS + 1:
         raise InputError(f"{path}: more than {MAX_COLUMNS} columns; export fewer tags a file")
 
-    def chunks() -> Iterator[list[Cells]]:
+    def chunks(text_columns: Collection[int], decimal_mark: str | None) -> Iterator[list[ColumnData]]:
+        parsed = {index for index in range(width) if decimal_mark and index not in text_columns}
+        text_types: dict[Hashable, type] = {index: object for index in range(width) if index not in parsed}
         try:
             with (
                 _WithoutNuls(path.open("rb"), encoding, "replace") as file,
@@ -91,20 +99,30 @@ def _text(path: Path, start: bytes, code_page: str | None) -> Sheet:
                     file,
                     sep=separator,
                     names=range(width),
-                    dtype=object,
-                    na_filter=False,
+                    dtype=text_types,
+                    decimal=decimal_mark or ".",
+                    na_values={index: [""] for index in parsed},
+                    keep_default_na=False,
                     skip_blank_lines=False,
                     skipinitialspace=True,
                     low_memory=False,
-                    chunksize=max(CHUNK_CELLS // width, 2000),
+                    chunksize=rows_per_chunk(width),
                 ) as reader,
             ):
-                yield from ([chunk[column].to_numpy() for column in chunk] for chunk in reader)
+                for chunk in reader:
+                    yield [_parsed(cells) if index in parsed else cells.to_numpy() for index, cells in chunk.items()]
         except pd.errors.ParserError as error:
             cause = str(error).rpartition("error: ")[2].strip()
             raise InputError(f"{path}: {cause}; look there for a stray quote or separator") from None
 
-    return Sheet(str(path), heads[separator], separator, chunks, encoding == WESTERN and not code_page)
+    return Sheet(Origin(str(path)), heads[separator], separator, chunks, encoding == WESTERN and not code_page)
+
+
+def _parsed(column: pd.Series) -> ColumnData:
+    """pandas gives numbers where every cell of the chunk is one, or is empty."""
+    if column.dtype.kind in "iuf":
+        return column.to_numpy()
+    return column.astype("str").to_numpy(object, na_value="")
 
 
 def _separators(lines: list[str]) -> str:
@@ -118,31 +136,19 @@ def _has_time(row: list[str]) -> bool:
 
 def _workbook(path: Path) -> Iterator[Sheet]:
     with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+        if not book.sheet_names:
+            raise InputError(f"{path}: the workbook has no sheets")
         for name in book.sheet_names:
             sheet = book.get_sheet_by_name(name, load_merged_cells=False)
             rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
-            yield _worksheet(f"{path}, sheet '{name}'" if len(book.sheet_names) > 1 else str(path), rows)
+            yield _worksheet(Origin(f"{path}, sheet '{name}'" if len(book.sheet_names) > 1 else str(path)), rows)
 
 
-def _worksheet(source: str, rows: Sequence[Sequence[object]]) -> Sheet:
-    def chunks() -> Iterator[list[Cells]]:
-        step = max(CHUNK_CELLS // len(rows[0]), 2000)
+def _worksheet(origin: Origin, rows: Sequence[Sequence[object]]) -> Sheet:
+    def chunks(_text_columns: Collection[int], _decimal_mark: str | None) -> Iterator[list[ColumnData]]:
+        step = rows_per_chunk(len(rows[0]))
         for first in range(0, len(rows), step):
             columns = zip(*rows[first : first + step], strict=True)
-            yield [np.array([_as_text(cell) for cell in column], dtype=object) for column in columns]
+            yield [np.array([cell_text(cell) for cell in column], dtype=object) for column in columns]
 
-    return Sheet(source, [[_as_text(cell) for cell in row] for row in rows[:HEAD_ROWS]], None, chunks)
-
-
-def _as_text(cell: object) -> str:
-    match cell:
-        case float():
-            # A stored 1.234 is beyond doubt, so it is written in a form that cannot be read as 1234.
-            return re.sub(r"(\.\d{3})$", r"\g<1>0", repr(cell).removesuffix(".0"))
-        case CellError():
-            return cell.value
-        case datetime() | time():
-            return cell.isoformat()
-        case timedelta() if timedelta() <= cell < timedelta(days=1):
-            return str(cell)
-    return str(cell).replace("\0", " ")
+    return Sheet(origin, [[cell_text(cell) for cell in row] for row in rows[:HEAD_ROWS]], None, chunks)

@@ -11,20 +11,22 @@ from estimand.history.series import History, Series
 GAP_STEPS = 5
 FLAT_SAMPLES = 30
 
-Stretch = tuple[float, float]
+Period = tuple[float, float]
 
 
 @dataclass(frozen=True)
 class TagSummary:
+    """One tag's span, and the signs of a poor export."""
+
     first: float
     last: float
     samples: int
     bad: int
     step: float
     """The median time between samples; 0 for a single sample."""
-    gaps: list[Stretch]
+    gaps: list[Period]
     """From one sample to the next, where that is over GAP_STEPS times the usual step; longest first."""
-    flat: list[Stretch]
+    flat: list[Period]
     """Where FLAT_SAMPLES or more samples in a row have exactly the same number; longest first."""
 
 
@@ -45,5 +47,5 @@ def _summary(series: Series) -> TagSummary:
     return TagSummary(float(times[0]), float(times[-1]), len(times), int(pd.isna(values).sum()), step, gaps, flat)
 
 
-def _longest_first(starts: Floats, ends: Floats) -> list[Stretch]:
-    return sorted(zip(starts.tolist(), ends.tolist(), strict=True), key=lambda stretch: stretch[0] - stretch[1])
+def _longest_first(starts: Floats, ends: Floats) -> list[Period]:
+    return sorted(zip(starts.tolist(), ends.tolist(), strict=True), key=lambda period: period[0] - period[1])

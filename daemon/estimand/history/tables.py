@@ -1,10 +1,17 @@
-"""From a file's sheets to each tag's rows."""
+"""From a source's sheets to each tag's rows.
+
+A sheet is read in two passes. The first goes through it in chunks and keeps compact arrays, since only the last row may
+show whether 01/02 is in January or whether 1.234 is over a thousand. The second resolves those doubts and gives the
+rows their times and values.
+
+Where the first rows show the decimal mark, pandas parses the plain numbers, which is several times quicker. In the rare
+sheet whose later rows put that mark in doubt, the first pass is made again on the text.
+"""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import tzinfo
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,40 +21,45 @@ from numpy.typing import NDArray
 from estimand.config.files import Files
 from estimand.engine.types import batch_id
 from estimand.errors import InputError
-from estimand.history.cells import Cells, Floats, Integers, Mask, Names, filled, groups, tidy
+from estimand.history.cells import Cells, ColumnData, Floats, Integers, Mask, TagNames, as_text, filled, groups, tidy
 from estimand.history.detection_limits import split_sign
-from estimand.history.layout import Block, Layout, NoTableError, find_layout
-from estimand.history.notes import Notes, quoted
+from estimand.history.header import NoTableError
+from estimand.history.layout import Block, Layout, find_layout
+from estimand.history.notes import Notes, Origin, quoted
 from estimand.history.numbers import Notation, Numbers
-from estimand.history.quality import Quality, is_bad
-from estimand.history.sheets import Sheet, open_sheets
-from estimand.history.time_columns import Timeline, stamp_cells
+from estimand.history.quality import QualityCodes, is_bad
+from estimand.history.sheets import Sheet
+from estimand.history.time_columns import TimeColumn, stamp_cells
 from estimand.history.timestamps import Calendar
 
 MARKER = re.compile(r"\s*\$RT_\w+\$\s*")  # WinCC logs its own starts and stops among the tags
 
+# A slice selects without a copy, so the tags of a wide table can share one array of times.
+Rows = Integers | slice
+ALL_ROWS = slice(None)
+
 
 @dataclass
-class Job:
+class ReadContext:
     """What to read, and what the reading has found out so far."""
 
-    names: Names
+    names: TagNames
     settings: Files
     zone: tzinfo | None
     text_tags: Collection[str] = ()
     labs: bool = False
     notes: Notes = field(default_factory=Notes)
-    open_ended: bool = False
-    """A long table without rows has been met; it may stand for any tag."""
+    saw_empty_long_table: bool = False
+    """A long table without rows names no tags, so it may stand for any."""
     declared: set[str] = field(default_factory=set)
-    """The wanted tags that the files name, with or without values."""
+    """The wanted tags that the sources name, with or without values."""
 
 
 class TagRows(NamedTuple):
     """Consecutive rows of one tag."""
 
     tag: str
-    source: str
+    origin: Origin
     lines: Integers
     times: Floats
     values: NDArray[Any]
@@ -56,173 +68,253 @@ class TagRows(NamedTuple):
     reported: Floats | None
 
 
-class _Piece(NamedTuple):
+class _UnresolvedRows(NamedTuple):
     """One tag's share of a chunk, while the sheet's dates and decimal marks are still open."""
 
     tag: str
-    rows: Integers
+    rows: Rows
     values: Numbers | Cells
     cells: Cells | None
 
 
-def read_tracks(path: Path, job: Job) -> Iterator[TagRows]:
-    faults: list[tuple[str, NoTableError]] = []
-    found = False
-    for sheet in open_sheets(path, job.settings.encoding):
+def read_sheets(sheets: Iterable[Sheet], context: ReadContext) -> Iterator[TagRows]:
+    """The sheets of one source, of which at least one must hold a table."""
+    without_table: list[tuple[Origin, NoTableError]] = []
+    has_table = False
+    for sheet in sheets:
         try:
-            layout = find_layout(sheet, job.names, labs=job.labs)
-        except NoTableError as fault:
-            faults.append((sheet.source, fault))
+            layout = find_layout(sheet, context.names, labs=context.labs)
+        except NoTableError as error:
+            without_table.append((sheet.origin, error))
             continue
-        found = True
-        yield from _Table(sheet, layout, job).tracks()
-        if sheet.assumed_western and job.names.takes_all and not all(map(str.isascii, job.names.seen)):
+        has_table = True
+        yield from _read_table(sheet, layout, context)
+        if sheet.assumed_western and context.names.takes_all and not all(map(str.isascii, context.names.seen)):
             fix = "if names look garbled, set 'files.encoding' in the config, such as cp1251"
-            job.notes.add(sheet.source, f"is not Unicode, and was read as cp1252; {fix}")
-    if not found:
-        raise faults[0][1] if faults else InputError(f"{path}: the workbook has no sheets")
-    for source, _ in faults:
-        job.notes.add(source, "no table with a column of times; not read")
+            context.notes.add(sheet.origin, f"is not Unicode, and was read as cp1252; {fix}")
+    if not has_table:
+        raise without_table[0][1]
+    for origin, _ in without_table:
+        context.notes.add(origin, "no table with a column of times; not read")
+
+
+def _read_table(sheet: Sheet, layout: Layout, context: ReadContext) -> Iterator[TagRows]:
+    table = _Table(sheet, layout, context)
+    # A lab's notes quote its cells as they are written.
+    mark = None if context.labs else table.notation.certain_decimal_mark()
+    table.read(mark)
+    if mark and not table.notation.is_decimal(mark):
+        table = _Table(sheet, layout, context)
+        table.read(None)
+    return table.resolve()
 
 
 class _Table:
-    def __init__(self, sheet: Sheet, layout: Layout, job: Job) -> None:
-        self._sheet, self._layout, self._job, self._source = sheet, layout, job, sheet.source
-        self._calendar = Calendar(sheet.source)
-        self._notation = Notation(sheet.source, sheet.separator)
-        self._qualities: dict[str, Quality] = {}
-        self._codes: dict[str, int] = {}
+    def __init__(self, sheet: Sheet, layout: Layout, context: ReadContext) -> None:
+        self._sheet = sheet
+        self._origin = sheet.origin
+        self._blocks = layout.blocks
         self._header = [[tidy(cell) for cell in row] for row in layout.header]
-        # The first row with values but no time, by time column: a footer, unless more data follows.
-        self._loose: dict[int, tuple[int, str]] = {}
-
-    def tracks(self) -> Iterator[TagRows]:
-        job, blocks = self._job, self._layout.blocks
-        job.declared |= {column.tag for block in blocks for column in block.fields if column.tag}
-        timelines = [
-            [Timeline(self._source, axis, job.zone) for axis in (block.time, block.reported) if axis]
-            for block in blocks
+        self._context = context
+        self._calendar = Calendar(sheet.origin)
+        self.notation = Notation(sheet.origin, sheet.separator)
+        for row in sheet.head[len(layout.header) :]:
+            self.notation.observe(row)
+        self._qualities: dict[str, QualityCodes] = {}
+        self._tag_numbers: dict[str, int] = {}
+        # By time column, the first row with values but no time: a footer, unless more data follows.
+        self._footers: dict[int, tuple[int, str]] = {}
+        # Each of these two has an item for each block.
+        self._time_columns = [
+            [TimeColumn(sheet.origin, axis, context.zone) for axis in block.axes] for block in layout.blocks
         ]
-        pieces: list[list[list[_Piece]]] = [[] for _ in blocks]
-        for lines, columns in self._chunks():
-            for block, own, found in zip(blocks, timelines, pieces, strict=True):
-                found.append(self._read(block, own, lines, columns))
-        if not blocks:
-            job.notes.add(self._source, "has none of the tags; not read")
-        job.open_ended |= any(block.tags is not None and not block.time.date.cells for block in blocks)
-        midnights = self._calendar.midnights(job.settings.date_order, job.notes)
+        self._chunks: list[list[list[_UnresolvedRows]]] = [[] for _ in layout.blocks]
+
+    def read(self, decimal_mark: str | None) -> None:
+        """The first pass. Without a decimal mark, a file's numbers are read from their text."""
+        context = self._context
+        if not self._blocks:
+            context.notes.add(self._origin, "has none of the tags; not read")
+            return
+        context.declared |= {column.tag for block in self._blocks for column in block.fields if column.tag}
+        if any(block.tags is not None and not block.time.date.cells for block in self._blocks):
+            context.saw_empty_long_table = True
+        for lines, columns in self._rows_below_header(decimal_mark):
+            for block, time_columns, chunks in zip(self._blocks, self._time_columns, self._chunks, strict=True):
+                chunks.append(self._read_chunk(block, time_columns, lines, columns))
+
+    def resolve(self) -> Iterator[TagRows]:
+        """The second pass. It lets go of each chunk that it has given."""
+        settings, notes = self._context.settings, self._context.notes
+        midnights = self._calendar.midnights(settings.date_order, notes)
         for quality in self._qualities.values():
-            quality.settle(job.notes)
-        for (time, *reported), found in zip(timelines, pieces, strict=True):
+            quality.report_unknown(notes)
+        for (sampled, *reported), chunks in zip(self._time_columns, self._chunks, strict=True):
             # A report in a repeated hour is taken as the later one, which never lets a result arrive early.
-            reports = reported[0].settle(midnights, "second", job.notes) if reported else None
-            for lines, times in time.settle(midnights, job.settings.repeated_hour, job.notes):
-                report = next(reports)[1] if reports else None
-                yield from (self._track(piece, lines, times, report) for piece in found.pop(0))
+            reports = reported[0].resolve(midnights, "second", notes) if reported else None
+            for lines, times in sampled.resolve(midnights, settings.repeated_hour, notes):
+                report_times = next(reports)[1] if reports else None
+                for unresolved in chunks.pop(0):
+                    yield self._resolve_rows(unresolved, lines, times, report_times)
 
-    def _track(self, piece: _Piece, lines: Integers, times: Floats, reported: Floats | None) -> TagRows:
-        values: NDArray[Any] = (
-            self._notation.settle(piece.values, self._job.settings.decimal)
-            if isinstance(piece.values, Numbers)
-            else piece.values
+    def _resolve_rows(
+        self, unresolved: _UnresolvedRows, lines: Integers, times: Floats, reported: Floats | None
+    ) -> TagRows:
+        tag, rows, raw_values, cells = unresolved
+        values: NDArray[Any]
+        if isinstance(raw_values, Numbers):
+            values = self.notation.resolve(raw_values, self._context.settings.decimal)
+        else:
+            values = raw_values
+        timed = _rows_where(~np.isnan(times[rows]))
+        return TagRows(
+            tag,
+            self._origin,
+            lines[rows][timed],
+            times[rows][timed],
+            values[timed],
+            None if cells is None else cells[timed],
+            None if reported is None else reported[rows][timed],
         )
-        kept = ~np.isnan(times[piece.rows])
-        rows = piece.rows[kept]
-        cells = None if piece.cells is None else piece.cells[kept]
-        report = None if reported is None else reported[rows]
-        return TagRows(piece.tag, self._source, lines[rows], times[rows], values[kept], cells, report)
 
-    def _chunks(self) -> Iterator[tuple[Integers, list[Cells]]]:
-        """The rows below the header, with their line numbers."""
-        width, done = max(map(len, self._header)), 0
-        for row in self._sheet.head[len(self._header) :]:
-            self._notation.observe(row)
-        for columns in self._sheet.chunks() if self._layout.blocks else ():
+    def _text_columns(self) -> set[int]:
+        """The columns whose spelling matters, even where they look like numbers."""
+        indices: set[int] = set()
+        for block in self._blocks:
+            indices.update(column.index for axis in block.axes for column in axis.columns)
+            if block.tags is not None:
+                indices.add(block.tags)
+            for column in block.fields:
+                indices.update(index for index, _ in column.qualities)
+                may_hold_ids = column.tag is None and self._context.text_tags
+                if may_hold_ids or column.tag in self._context.text_tags:
+                    indices.add(column.index)
+        return indices
+
+    def _rows_below_header(self, decimal_mark: str | None) -> Iterator[tuple[Integers, list[ColumnData]]]:
+        """In chunks, with their line numbers."""
+        width = max(map(len, self._header))
+        done = 0
+        for chunk in self._sheet.chunks(self._text_columns(), decimal_mark):
             skip = max(len(self._header) - done, 0)
-            lines = np.arange(done + 1, done + 1 + len(columns[0]), dtype=np.int32)[skip:]
-            done += len(columns[0])
-            for cells in columns[width:]:
-                if "".join(cells[skip:].tolist()).strip():
+            lines = np.arange(done + 1, done + 1 + len(chunk[0]), dtype=np.int32)[skip:]
+            done += len(chunk[0])
+            columns = [column[skip:] for column in chunk]
+            for surplus in map(filled, columns[width:]):
+                if surplus.any():
                     raise InputError(
-                        f"{self._source}, line {lines[filled(cells[skip:]).argmax()]}: more cells than the header has "
-                        f"names; look for a '{self._sheet.separator}' inside a value, and put that value in quotes"
+                        f"{self._origin.at(lines[surplus.argmax()])}: more cells than the header has names; "
+                        f"look for a '{self._sheet.separator}' inside a value, and put that value in quotes"
                     )
-            yield lines, [cells[skip:] for cells in columns]
+            yield lines, columns
 
-    def _read(self, block: Block, timelines: list[Timeline], lines: Integers, columns: list[Cells]) -> list[_Piece]:
+    def _read_chunk(
+        self, block: Block, time_columns: list[TimeColumn], lines: Integers, columns: list[ColumnData]
+    ) -> list[_UnresolvedRows]:
+        notes = self._context.notes
         cells = stamp_cells(block.time, columns)
         stamps = self._calendar.read(cells, lines)
-        tags = np.zeros(len(lines), np.int32) if block.tags is None else self._tag_codes(columns[block.tags])
+        tags = np.zeros(len(lines), np.int32) if block.tags is None else self._number_tags(columns[block.tags])
         timed = stamps.dates >= 0
         self._check_untimed(block, lines, columns, cells, timed, np.flatnonzero(~timed & (tags >= 0)))
         kept = np.flatnonzero(timed & (tags >= 0))
-        lines, tags, spelt = lines[kept], tags[kept], list(self._codes)
-        pieces = []
+        lines, tags = lines[kept], tags[kept]
+
+        found = []
         for column in block.fields:
             bad = np.zeros(len(kept), bool)
-            for index, word in column.qualities:
-                quality = self._qualities.setdefault(word, Quality(self._source, word, self._job.settings.good_quality))
-                bad |= quality.bad(columns[index][kept], lines)
+            for index, heading in column.qualities:
+                bad |= self._quality(heading).bad(as_text(columns[index][kept]), lines)
             values = columns[column.index][kept]
-            for code, rows in [(0, np.arange(len(kept)))] if column.tag else groups(tags):
-                pieces.append(self._piece(column.tag or spelt[code], rows, values[rows], bad[rows], lines[rows]))
-        timelines[0].add(stamps[kept], cells[kept], lines, tags, self._job.notes if self._job.labs else None)
+            if column.tag:
+                found.append(self._read_values(column.tag, ALL_ROWS, values, bad, lines))
+                continue
+            names = list(self._tag_numbers)
+            for number, rows in groups(tags):
+                rows = rows.astype(np.int32)
+                found.append(self._read_values(names[number], rows, values[rows], bad[rows], lines[rows]))
+
+        time_columns[0].add(stamps[kept], cells[kept], lines, tags, notes if self._context.labs else None)
         if block.reported:
             cells = stamp_cells(block.reported, columns)[kept]
             stamps = self._calendar.read(cells, lines)
-            for row in np.flatnonzero((stamps.dates < 0) & filled(cells)):
-                if any(row in piece.rows for piece in pieces) and not is_bad(cells[row]):
+            has_value = np.zeros(len(kept), bool)
+            for unresolved in found:
+                has_value[unresolved.rows] = True
+            for row in np.flatnonzero((stamps.dates < 0) & filled(cells) & has_value):
+                if not is_bad(cells[row]):
                     raise self._no_time(lines[row], cells[row])
-            timelines[1].add(stamps, cells, lines, tags, self._job.notes)
-        return pieces
+            time_columns[1].add(stamps, cells, lines, tags, notes)
+        return found
 
-    def _tag_codes(self, cells: Cells) -> Integers:
+    def _quality(self, heading: str) -> QualityCodes:
+        if heading not in self._qualities:
+            self._qualities[heading] = QualityCodes(self._origin, heading, self._context.settings.good_quality)
+        return self._qualities[heading]
+
+    def _number_tags(self, column: ColumnData) -> Integers:
         """A number for each row's tag, or -1 if it is not wanted."""
-        codes, names = pd.factorize(cells)
-        tags = [None if MARKER.fullmatch(name) else self._job.names.take(name) for name in names]
-        return np.array([self._codes.setdefault(t, len(self._codes)) if t else -1 for t in tags], np.int32)[codes]
+        codes, names = pd.factorize(as_text(column, verbatim=True))
+        tags = [None if MARKER.fullmatch(name) else self._context.names.take(name) for name in names]
+        numbers = [self._tag_numbers.setdefault(tag, len(self._tag_numbers)) if tag else -1 for tag in tags]
+        return np.array(numbers, np.int32)[codes]
 
     def _check_untimed(
-        self, block: Block, lines: Integers, columns: list[Cells], cells: Cells, timed: Mask, rows: Integers
+        self, block: Block, lines: Integers, columns: list[ColumnData], cells: Cells, timed: Mask, untimed: Integers
     ) -> None:
         """A row without a time must be empty, repeat the header, or close the table under a label such as Total."""
         key = block.time.date.index
-        for row in rows[np.any([filled(columns[column.index][rows]) for column in block.fields], axis=0)]:
-            written = [tidy(column[row]) for column in columns]
+        has_value = np.any([filled(columns[column.index][untimed]) for column in block.fields], axis=0)
+        for row in untimed[has_value]:
+            written = [tidy(as_text(column[row : row + 1], verbatim=True)[0]) for column in columns]
             if any(written[: len(heading)] == heading for heading in self._header if any(heading)):
                 continue
             labelled = any(re.match(r"[\W_]*[^\W\d]", cell) for cell in written)
             if cells[row].strip()[:1].isdigit() or not labelled or lines[row] == len(self._header) + 1:
                 raise self._no_time(lines[row], cells[row])
-            self._loose.setdefault(key, (lines[row], cells[row]))
-            self._job.notes.add(self._source, "below the table and without a time; not read", [lines[row]])
-        if key in self._loose and lines[timed].max(initial=0) > self._loose[key][0]:
-            raise self._no_time(*self._loose[key])
+            self._footers.setdefault(key, (lines[row], cells[row]))
+            self._context.notes.add(self._origin, "below the table and without a time; not read", [lines[row]])
+        if key in self._footers and lines[timed].max(initial=0) > self._footers[key][0]:
+            raise self._no_time(*self._footers[key])
 
     def _no_time(self, line: int, cell: str) -> InputError:
         fault = f"{quoted(cell)} is not a time" if cell.strip() else "the row has no time"
-        return InputError(f"{self._source}, line {line}: {fault}; write it like 2025-03-01 14:30:00, or delete the row")
+        return InputError(f"{self._origin.at(line)}: {fault}; write it like 2025-03-01 14:30:00, or delete the row")
 
-    def _piece(self, tag: str, rows: Integers, cells: Cells, bad: Mask, lines: Integers) -> _Piece:
-        self._job.declared.add(tag)
-        rows = rows.astype(np.int32)
-        if tag in self._job.text_tags:
-            present = filled(cells) | bad
+    def _read_values(self, tag: str, rows: Rows, column: ColumnData, bad: Mask, lines: Integers) -> _UnresolvedRows:
+        """`column`, `bad` and `lines` are those of the tag's `rows`. An empty cell is no sample."""
+        self._context.declared.add(tag)
+        if tag in self._context.text_tags:
+            cells = as_text(column, verbatim=True)
+            present = _rows_where(filled(cells) | bad)
             codes, texts = pd.factorize(cells[present])
             ids = np.array([self._batch_id(text, cells, lines) for text in texts], dtype=object)[codes]
             ids[bad[present]] = None
-            return _Piece(tag, rows[present], ids, None)
-        labs = self._job.labs
-        plain = np.array([split_sign(cell)[1] for cell in cells], dtype=object) if labs else cells
-        numbers, present = self._notation.read(plain, lines)
+            return _UnresolvedRows(tag, _subset(rows, present), ids, None)
+        if self._context.labs:
+            cells = as_text(column)
+            unsigned = np.array([split_sign(cell)[1] for cell in cells], dtype=object)
+            numbers, has_text = self.notation.read(unsigned, lines)
+            numbers.values[bad] = np.nan
+            present = _rows_where(has_text)
+            return _UnresolvedRows(tag, _subset(rows, present), numbers[present], cells[present])
+        numbers, has_text = self.notation.read(column, lines)
         numbers.values[bad] = np.nan
-        present |= bad & (not labs)
-        return _Piece(tag, rows[present], numbers[present], cells[present] if labs else None)
+        present = _rows_where(has_text | bad)
+        return _UnresolvedRows(tag, _subset(rows, present), numbers[present], None)
 
     def _batch_id(self, text: str, cells: Cells, lines: Integers) -> str | None:
         if re.fullmatch(r"\s*\d[.,]\d{1,5}E\+1\d\s*", text):
             raise InputError(
-                f"{self._source}, line {lines[(cells == text).argmax()]}: a spreadsheet has rounded the batch id "
+                f"{self._origin.at(lines[(cells == text).argmax()])}: a spreadsheet has rounded the batch id "
                 f"{quoted(text)}; export it again, with that column as text"
             )
         return None if is_bad(text) else batch_id(re.sub(r"^\s*(\d+),(?!000\b)0+\s*$", r"\1", text))
+
+
+def _rows_where(mask: Mask) -> Rows:
+    return ALL_ROWS if mask.all() else np.flatnonzero(mask).astype(np.int32)
+
+
+def _subset(rows: Rows, chosen: Rows) -> Rows:
+    return chosen if isinstance(rows, slice) else rows[chosen]

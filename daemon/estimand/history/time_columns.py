@@ -7,39 +7,42 @@ from typing import NamedTuple
 import numpy as np
 
 from estimand.errors import InputError
-from estimand.history.cells import Cells, Floats, Integers, Mask, by_shape
+from estimand.history.cells import Cells, ColumnData, Floats, Integers, Mask, as_text, by_shape
 from estimand.history.headings import OFFSET
 from estimand.history.layout import MIDNIGHT, Axis
-from estimand.history.notes import Notes, quoted
+from estimand.history.notes import Notes, Origin, quoted
 from estimand.history.timestamps import DAY, Stamps, is_stamp, states
-from estimand.history.zones import SECOND, UNKNOWN, localise, passes
+from estimand.history.zones import SECOND, UNKNOWN, localise, repeated_hour_passes
 from estimand.times import MICROSECONDS
 
 
-def stamp_cells(axis: Axis, columns: list[Cells]) -> Cells:
-    dates = columns[axis.date.index]
+def stamp_cells(axis: Axis, columns: list[ColumnData]) -> Cells:
+    dates = as_text(columns[axis.date.index])
     if not axis.clock:
         return dates
     # A date whose time of day is missing must not pass for midnight.
     days = {date: MIDNIGHT.sub("", date).strip() for date in set(dates)}
-    pairs = zip(dates, columns[axis.clock.index], strict=True)
-    return np.array([f"{days[date]} {clock.strip() or '?' * bool(days[date])}" for date, clock in pairs], dtype=object)
+    stamps = []
+    for date, clock in zip(dates, as_text(columns[axis.clock.index]), strict=True):
+        time_of_day = clock.strip() or ("?" if days[date] else "")
+        stamps.append(f"{days[date]} {time_of_day}")
+    return np.array(stamps, dtype=object)
 
 
-class _Run(NamedTuple):
+class _Chunk(NamedTuple):
     lines: Integers
     tags: Integers
     instants: Integers
-    again: Integers
+    repeats_after: Integers
     """In how many minutes the same clock reading comes again."""
     known: Mask
 
 
-class Timeline:
+class TimeColumn:
     """Holds a column's stamps until the whole sheet has been seen."""
 
-    def __init__(self, source: str, axis: Axis, zone: tzinfo | None) -> None:
-        self._source = source
+    def __init__(self, origin: Origin, axis: Axis, zone: tzinfo | None) -> None:
+        self._origin = origin
         self._zone = _stated_zone(axis) or zone
         self._chunks: list[tuple[Stamps, Integers, Integers]] = []
 
@@ -47,56 +50,58 @@ class Timeline:
         """With `notes`, remark on dates that have no time of day."""
         if self._zone is None and (local := stamps.local & (stamps.dates >= 0)).any():
             raise InputError(
-                f"{self._source}, line {lines[local.argmax()]}: {quoted(cells[local.argmax()])} has no UTC offset; "
+                f"{self._origin.at(lines[local.argmax()])}: {quoted(cells[local.argmax()])} has no UTC offset; "
                 "set 'timezone' in the config to the zone of the file's times, such as Europe/Berlin or UTC"
             )
         for shape, rows, _ in by_shape(cells) if notes else ():
             if notes and is_stamp(shape, numbers=True) and not states(shape, "hour"):
-                notes.add(self._source, "a date without a time of day is taken as midnight", lines[rows].tolist())
+                notes.add(self._origin, "a date without a time of day is taken as midnight", lines[rows].tolist())
         self._chunks.append((stamps, lines, tags.astype(np.min_scalar_type(tags.max(initial=0)))))
 
-    def settle(self, midnights: Integers, repeated_hour: str | None, notes: Notes) -> Iterator[tuple[Integers, Floats]]:
+    def resolve(
+        self, midnights: Integers, repeated_hour: str | None, notes: Notes
+    ) -> Iterator[tuple[Integers, Floats]]:
         """The lines and times of each chunk, with NaN where a row has no time or is left out."""
-        runs = []
+        chunks = []
         while self._chunks:
-            runs.append(self._localise(midnights, *self._chunks.pop(0)))
-        if any(run.again.any() for run in runs):
-            self._place_repeats(runs, repeated_hour, notes)
-        while runs:
-            run = runs.pop(0)
-            yield run.lines, np.where(run.known, run.instants / MICROSECONDS, np.nan)
+            chunks.append(self._localise(midnights, *self._chunks.pop(0)))
+        if any(chunk.repeats_after.any() for chunk in chunks):
+            self._place_repeats(chunks, repeated_hour, notes)
+        while chunks:
+            chunk = chunks.pop(0)
+            yield chunk.lines, np.where(chunk.known, chunk.instants / MICROSECONDS, np.nan)
 
-    def _localise(self, midnights: Integers, stamps: Stamps, lines: Integers, tags: Integers) -> _Run:
+    def _localise(self, midnights: Integers, stamps: Stamps, lines: Integers, tags: Integers) -> _Chunk:
         known = stamps.dates >= 0
         readings = np.append(midnights, 0)[stamps.dates] + stamps.micros
-        instants, again = localise(readings, stamps.local & known, self._zone or UTC)
-        if (skipped := again < 0).any():
+        instants, repeats_after = localise(readings, stamps.local & known, self._zone or UTC)
+        if (skipped := repeats_after < 0).any():
             reading = np.datetime64(int(readings[skipped.argmax()]) // MICROSECONDS, "s")
             raise InputError(
-                f"{self._source}, line {lines[skipped.argmax()]}: clocks in {self._zone} skipped {reading}; if the "
+                f"{self._origin.at(lines[skipped.argmax()])}: clocks in {self._zone} skipped {reading}; if the "
                 "file keeps no daylight-saving time, set 'timezone' to a fixed zone, such as UTC or Etc/GMT-1 for UTC+1"
             )
-        return _Run(lines, tags, instants, (again // (60 * MICROSECONDS)).astype(np.int16), known)
+        return _Chunk(lines, tags, instants, (repeats_after // (60 * MICROSECONDS)).astype(np.int16), known)
 
-    def _place_repeats(self, runs: list[_Run], setting: str | None, notes: Notes) -> None:
-        days = np.unique(np.concatenate([run.instants[run.again > 0] // DAY for run in runs]))
-        near = [np.flatnonzero(np.isin(run.instants // DAY, [days - 1, days, days + 1])) for run in runs]
-        shares = ([array[rows] for array in run] for run, rows in zip(runs, near, strict=True))
-        around = _Run(*map(np.concatenate, zip(*shares, strict=True)))
-        found = passes(around.instants, around.again > 0, around.tags)
-        if (unknown := (found == UNKNOWN) & (around.again > 0)).any():
+    def _place_repeats(self, chunks: list[_Chunk], setting: str | None, notes: Notes) -> None:
+        days = np.unique(np.concatenate([chunk.instants[chunk.repeats_after > 0] // DAY for chunk in chunks]))
+        near = [np.flatnonzero(np.isin(chunk.instants // DAY, [days - 1, days, days + 1])) for chunk in chunks]
+        shares = ([array[rows] for array in chunk] for chunk, rows in zip(chunks, near, strict=True))
+        around = _Chunk(*map(np.concatenate, zip(*shares, strict=True)))
+        found = repeated_hour_passes(around.instants, around.repeats_after > 0, around.tags)
+        if (unknown := (found == UNKNOWN) & (around.repeats_after > 0)).any():
             if setting is None:
                 raise self._repeated(around.lines[unknown][0], int(around.instants[unknown][0]))
             outcome = "left out" if setting == "leave-out" else f"taken as its {setting} pass"
             notes.add(
-                self._source, f"in the hour that repeats as clocks go back; {outcome}", around.lines[unknown].tolist()
+                self._origin, f"in the hour that repeats as clocks go back; {outcome}", around.lines[unknown].tolist()
             )
             found[unknown] = setting == "second"
             around.known[unknown] = setting != "leave-out"
-        instants = around.instants + (found == SECOND) * around.again.astype(np.int64) * 60 * MICROSECONDS
+        instants = around.instants + (found == SECOND) * around.repeats_after.astype(np.int64) * 60 * MICROSECONDS
         done = 0
-        for run, rows in zip(runs, near, strict=True):
-            run.instants[rows], run.known[rows] = (
+        for chunk, rows in zip(chunks, near, strict=True):
+            chunk.instants[rows], chunk.known[rows] = (
                 instants[done : done + len(rows)],
                 around.known[done : done + len(rows)],
             )
@@ -105,7 +110,7 @@ class Timeline:
     def _repeated(self, line: int, instant: int) -> InputError:
         reading = datetime.fromtimestamp(instant / MICROSECONDS, self._zone)
         return InputError(
-            f"{self._source}, line {line}: {reading:%Y-%m-%d %H:%M:%S} came twice in {self._zone}, and the order "
+            f"{self._origin.at(line)}: {reading:%Y-%m-%d %H:%M:%S} came twice in {self._zone}, and the order "
             "of the rows does not tell which; set 'files.repeated_hour' in the config to first, second or leave-out"
         )
 

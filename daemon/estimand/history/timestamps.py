@@ -11,13 +11,14 @@ import pandas as pd
 
 from estimand.errors import InputError
 from estimand.history.cells import Cells, Integers, Mask, by_shape, shape_of
-from estimand.history.notes import Notes, quoted
+from estimand.history.notes import Notes, Origin, quoted
 from estimand.times import MICROSECONDS
 
 DAY = 86_400 * MICROSECONDS
 EPOCH = date(1970, 1, 1)
 SERIAL_OF_EPOCH = 25_569  # spreadsheets count days from 30 December 1899
-LONGEST = 60
+MAX_SERIAL = 73_000  # about the year 2100
+MAX_CELL_LENGTH = 60
 ORDERS = ("dmy", "mdy", "ymd")
 _MONTH_NAMES = "jan feb mar|mär|mrz apr may|mai jun jul aug sep oct|okt nov dec|dez"
 MONTHS = {name: number for number, names in enumerate(_MONTH_NAMES.split(), 1) for name in names.split("|")}
@@ -45,7 +46,7 @@ _FORMS = [(order, re.compile(rf"\s*{form}(?:[T\s,_:-]+{_CLOCK})?\s*", re.IGNOREC
 
 @lru_cache(maxsize=4096)
 def _form(shape: str) -> tuple[str, re.Match[str]] | None:
-    matches = ((order, pattern.fullmatch(shape)) for order, pattern in _FORMS if len(shape) <= LONGEST)
+    matches = ((order, pattern.fullmatch(shape)) for order, pattern in _FORMS if len(shape) <= MAX_CELL_LENGTH)
     return next(((order, match) for order, match in matches if match), None)
 
 
@@ -67,6 +68,8 @@ def is_clock(cell: str) -> bool:
 
 @dataclass(frozen=True)
 class Stamps:
+    """A column's time stamps, before the sheet's order of day and month is known."""
+
     dates: Integers
     """Places in a Calendar; -1 where the cell is no stamp."""
     micros: Integers
@@ -91,8 +94,8 @@ class _Date:
 class Calendar:
     """Gathers a sheet's dates, since the order of day and month may show only in its last row."""
 
-    def __init__(self, source: str) -> None:
-        self._source = source
+    def __init__(self, origin: Origin) -> None:
+        self._origin = origin
         self._places: dict[tuple[str, str, int], int] = {}
         self._dates: list[_Date] = []
 
@@ -108,7 +111,7 @@ class Calendar:
             stamps.micros[rows], valid = fields.micros(order)
             stamps.local[rows] = not states(shape, "zone")
             mark = fields.text("mark")
-            orders = order or "dmy mdy" + " ymd" * (len(fields.text("a")) == 2 and len(fields.text("c")) == 2)
+            orders = order or ("dmy mdy ymd" if len(fields.text("a")) == len(fields.text("c")) == 2 else "dmy mdy")
             keys, examples, which = np.unique(fields.date(order), return_index=True, return_inverse=True)
             found = zip(keys.tolist(), first[rows[examples]].tolist(), alike[examples], strict=True)
             places = np.array([self._place(orders, mark, *example) for example in found])
@@ -127,18 +130,20 @@ class Calendar:
         """The start of each date in microseconds, under the one order that fits them all."""
         order = self._order(setting)
         if setting and order != setting and any(entry.mark for entry in self._dates):
-            notes.add(self._source, f"its dates fit {order}, not 'files.date_order: {setting}', and are read so")
+            notes.add(self._origin, f"its dates fit {order}, not 'files.date_order: {setting}', and are read so")
         self._refuse_half_converted()
         return np.array([entry.days[order] * DAY for entry in self._dates], dtype=np.int64)
 
     def _order(self, setting: str | None) -> str:
         dates = sorted((entry for entry in self._dates if entry.mark), key=lambda entry: entry.line)
-        orders, witness = list(ORDERS), ""
+        orders, deciding_date = list(ORDERS), ""
         for entry in dates:
             if not (left := [order for order in orders if order in entry.days]):
-                raise self._error(entry, f"has day and month in another order than {witness}; write all dates one way")
+                raise self._error(
+                    entry, f"has day and month in another order than {deciding_date}; write all dates one way"
+                )
             if left != orders:
-                orders, witness = left, f"{quoted(entry.text)} in line {entry.line}"
+                orders, deciding_date = left, f"{quoted(entry.text)} in {self._origin.line(entry.line)}"
         if setting in orders or not dates:
             return setting or orders[0]
         span = {order: np.ptp([entry.days[order] for entry in dates]) for order in orders}
@@ -163,12 +168,15 @@ class Calendar:
             raise self._error(text[0], f"{cause}; check them, and write all dates one way")
 
     def _error(self, entry: _Date, message: str) -> InputError:
-        return InputError(f"{self._source}, line {entry.line}: {quoted(entry.text)} {message}")
+        return InputError(f"{self._origin.at(entry.line)}: {quoted(entry.text)} {message}")
 
 
 def _day(order: str, key: int) -> int | None:
-    if order in ("serial", "epoch"):
-        return 0 if order == "epoch" else key - SERIAL_OF_EPOCH if SERIAL_OF_EPOCH < key < 73_000 else None
+    """Days since the epoch, of a date from `_Fields.date`; None if it is no date in that order."""
+    if order == "epoch":
+        return 0
+    if order == "serial":
+        return key - SERIAL_OF_EPOCH if SERIAL_OF_EPOCH < key < MAX_SERIAL else None
     field = dict(zip(order, (key // 10**6, key // 10**4 % 100, key % 10**4), strict=True))
     year = field["y"] + (2000 if field["y"] < 70 else 1900 if field["y"] < 100 else 0)
     with suppress(ValueError):
@@ -197,8 +205,9 @@ class _Fields:
         return total * int(10 ** max(decimals - size, 0))
 
     def date(self, order: str) -> Integers:
+        """The fields a, b and c in one number."""
         if order in ("serial", "epoch"):
-            return self.number("a") * (order == "serial")
+            return self.number("a") if order == "serial" else np.zeros(len(self._digits), np.int64)
         return (
             self.number("a") * 10**6 + (self.number("b") + MONTHS.get(self.text("month"), 0)) * 10**4 + self.number("c")
         )

@@ -16,6 +16,7 @@ UNKNOWN, SECOND = -1, 1  # the first pass is 0
 
 @lru_cache(maxsize=1 << 17)
 def _offsets(quarter: int, zone: tzinfo) -> tuple[int, ...]:
+    """The UTC offset of a clock reading on its first and second pass; they differ only where clocks change."""
     reading = datetime(1970, 1, 1, tzinfo=zone) + timedelta(microseconds=quarter * QUARTER)
     offsets = (reading.replace(fold=fold).utcoffset() or timedelta() for fold in (0, 1))
     return tuple(offset // timedelta(microseconds=1) for offset in offsets)
@@ -23,12 +24,14 @@ def _offsets(quarter: int, zone: tzinfo) -> tuple[int, ...]:
 
 def localise(readings: Integers, local: Mask, zone: tzinfo) -> tuple[Integers, Integers]:
     """Each reading's first instant, and how much later it comes again: 0 as a rule, negative if clocks skipped it."""
+    if not local.any():
+        return readings, np.zeros_like(readings)
     codes, quarters = pd.factorize(readings // QUARTER)
     offsets = np.array([_offsets(quarter, zone) for quarter in quarters.tolist()], dtype=np.int64).reshape(-1, 2)
     return readings - offsets[codes, 0] * local, (offsets[codes, 0] - offsets[codes, 1]) * local
 
 
-def passes(instants: Integers, repeats: Mask, tags: Integers) -> Integers:
+def repeated_hour_passes(instants: Integers, repeats: Mask, tags: Integers) -> Integers:
     """The pass through a repeated hour that each row belongs to, as far as the order of the rows tells.
 
     The rows are those of the repeated hours and the days around them, with the first instants of their readings.

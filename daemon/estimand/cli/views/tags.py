@@ -2,7 +2,7 @@
 
 from rich.cells import cell_len
 
-from estimand.history.summary import Stretch, TagSummary
+from estimand.history.summary import Period, TagSummary
 from estimand.times import format_duration, format_time
 from estimand.words import counted, printable
 
@@ -13,7 +13,7 @@ ROW = "{:>10} {:>7} {:>8} {:>7} {:>12} {:>12}"
 MUCH_BAD, LONG_GAP, LONG_FLAT = 0.05, 0.1, 0.25
 
 
-def trouble(tag: TagSummary) -> float:
+def severity(tag: TagSummary) -> float:
     """One or more where the tag deserves notice."""
     span = tag.last - tag.first or 1.0
     return max(
@@ -22,7 +22,7 @@ def trouble(tag: TagSummary) -> float:
 
 
 def tag_table(tags: dict[str, TagSummary]) -> list[str]:
-    chosen = set(sorted(tags, key=lambda name: -trouble(tags[name]))[:MAX_ROWS])
+    chosen = set(sorted(tags, key=lambda name: -severity(tags[name]))[:MAX_ROWS])
     lines = [f"{'Tag':{NAME_WIDTH}} " + ROW.format("From (UTC)", "Span", "Samples", "Bad", "Gaps (max)", "Flat (max)")]
     for name, tag in tags.items():
         if name not in chosen:
@@ -31,7 +31,7 @@ def tag_table(tags: dict[str, TagSummary]) -> list[str]:
             lines.append(label)
             label = ""
         span = format_time(tag.first)[:10], format_duration(tag.last - tag.first)
-        cells = ROW.format(*span, tag.samples, tag.bad or "-", _stretches(tag.gaps), _stretches(tag.flat))
+        cells = ROW.format(*span, tag.samples, tag.bad or "-", _periods(tag.gaps), _periods(tag.flat))
         lines.append(label + " " * (NAME_WIDTH + 1 - cell_len(label)) + cells)
     if len(tags) > len(chosen):
         lines.append(f"and {counted(len(tags) - len(chosen), 'more tag')}, in no worse a state")
@@ -39,13 +39,13 @@ def tag_table(tags: dict[str, TagSummary]) -> list[str]:
 
 
 def print_notable(tags: dict[str, TagSummary]) -> None:
-    if notable := {name: tag for name, tag in tags.items() if trouble(tag) >= 1}:
+    if notable := {name: tag for name, tag in tags.items() if severity(tag) >= 1}:
         print("Tags with many bad samples, a long gap or a long flat stretch:", *tag_table(notable), sep="\n")
 
 
-def _longest(stretches: list[Stretch]) -> float:
-    return stretches[0][1] - stretches[0][0] if stretches else 0.0
+def _longest(periods: list[Period]) -> float:
+    return periods[0][1] - periods[0][0] if periods else 0.0
 
 
-def _stretches(stretches: list[Stretch]) -> str:
-    return f"{len(stretches)} ({format_duration(_longest(stretches))})" if stretches else "-"
+def _periods(periods: list[Period]) -> str:
+    return f"{len(periods)} ({format_duration(_longest(periods))})" if periods else "-"
