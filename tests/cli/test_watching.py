@@ -90,7 +90,7 @@ def test_a_killed_daemons_last_value_is_never_shown_as_current(site, live):
     assert "never run" in said(site, "status", ...)
     assert "nothing is recorded yet" in said(site, "explain", ..., "s")
     site.start()
-    wait_until(lambda: site.pulse() and site.recorded() and site.recorded()[-1].estimate.status == "good")
+    wait_until(lambda: site.status() and site.recorded() and site.recorded()[-1].estimate.status == "good")
     site.kill()
     last = site.recorded()[-1].estimate
     status, value = site.command("status", ...), f"{last.value:.4g}"
@@ -121,7 +121,7 @@ def test_status_ranks_thirty_sensors_within_80_columns(site, live):
     assert not site.reload()
     del site.config["sensors"]["s"]["evry"]
     site.write()
-    wait_until(lambda: site.pulse()["reload_fault"])
+    wait_until(lambda: site.status().reload_fault)
 
     screen = said(site, "status", ...)
     print(screen)

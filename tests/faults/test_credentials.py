@@ -34,7 +34,7 @@ def refuses_then_connects(site, sound, faults):
         wait_until(lambda: any(f"{name}: " in line and cause in line for line in site.lines))  # noqa: B023
         assert site.metric("link_connects_total", connection=name) == 0
     assert site.get("/ready")[0] == 503
-    assert "horse" not in site.log + site.get("/metrics")[1] + str(wait_until(site.pulse))
+    assert "horse" not in site.log + site.get("/metrics")[1] + str(wait_until(site.status))
     site.config["connections"] |= dict.fromkeys(faults, sound)
     assert site.reload()
     wait_until(lambda: site.get("/ready")[0] == 200)

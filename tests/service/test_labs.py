@@ -30,7 +30,7 @@ def test_each_kind_of_result_gets_its_verdict(site, live):
     live.lab(16.0)
     wait_until(lambda: site.metric("lab_messages_total", receipt="duplicate") == 2)
     undated, *dated = site.ledger()
-    assert (undated.dating, undated.lab.reported - undated.lab.sampled) == ("assumed", pytest.approx(3600))
+    assert (undated.time_source, undated.lab.reported - undated.lab.sampled) == ("assumed", pytest.approx(3600))
     assert [entry.lab.value for entry in dated] == [TRUTH, TRUTH + 0.05, TRUTH + 0.1, -5, TRUTH * 4, TRUTH]
     verdicts = {first: "used", second: "used", third: "impossible", fourth: "held", first - 600: "no_inputs"}
     wait_until(lambda: site.verdicts() == verdicts | {undated.lab.sampled: "no_inputs"})

@@ -22,7 +22,8 @@ def shelve(site, shift=0.3, every=EVERY):
 
 
 def roles(site):
-    return (site.pulse() or {}).get("models", {}).get("s", {})
+    status = site.status()
+    return status.models.get("s", {}) if status else {}
 
 
 def verdicts(site, model):

@@ -122,7 +122,7 @@ def test_withdrawn_future_and_later_labs_are_left_out_and_the_ledger_counts_over
     changes = [kept, withdrawn, withdrawn._replace(value=None), revised._replace(value=1.0), late]
     config = recorded(tmp_path, config_of(), scanned(unit, config_of())[:100], changes)
     with closing(State(tmp_path)) as state:
-        state.ledger.deliver(LedgerRow(future, "broker", TimeSource.FUTURE), None, 0.0)
+        state.ledger.ingest(LedgerRow(future, "broker", TimeSource.FUTURE), None, 0.0)
     _, labs, notes = with_record(config, {}, [kept, withdrawn, revised], late.reported - 1)
     assert labs == [kept, revised._replace(value=1.0)]
     assert "1 withdrawn and 1 dated in the future" in notes[-1]

@@ -18,7 +18,7 @@ def test_a_batch_goes_on_after_a_kill_in_its_mode_and_with_its_correction(site, 
     live.inputs["BATCH"] = "B7"
     site.start()
     site.wait_for("batch_start_unknown")
-    wait_until(lambda: any(one.estimate.batch for one in site.recorded()) and site.pulse())
+    wait_until(lambda: any(one.estimate.batch for one in site.recorded()) and site.status())
     began = round(time.time() - MODE_CHANGE - 10)
     assert "not B8" in site.command("batch", ..., "s", "--start", format_time(began), "--id", "B8").stderr
     assert "Batch B7" in site.command("batch", ..., "s", "--start", format_time(began)).stdout

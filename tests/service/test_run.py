@@ -136,7 +136,7 @@ def test_a_refused_write_shows(site, live, tmp_path):
         wait_until(lambda: server.get("Q") == 192 and server.get("HB") > 1)
         server.protect("PV")
         wait_until(lambda: site.metric("write_refused", sensor="s") and server.get("Q") == 0)
-        wait_until(lambda: "cannot write s" in site.log and "s" in site.pulse()["links"]["dcs"]["refused"])
+        wait_until(lambda: "cannot write s" in site.log and "s" in site.status().links["dcs"].refused)
         server.protect("PV", False)
         wait_until(lambda: server.get("Q") == 192 and site.metric("write_refused", sensor="s") == 0)
         assert site.stop() == 0

@@ -57,8 +57,8 @@ def test_a_state_folder_opens_whole_and_its_model_gives_the_same_values(tmp_path
     run = ModelRunner("s", config, model)
     with closing(State(tmp_path)) as state, closing(Record(tmp_path)) as record:
         assert [one.verdict for one in state.ledger.outcomes("s", model.id)] == ["used", "used", "held"]
-        assert len(state.memory.correction("s", model.id).entries) == 3
-        assert state.memory.snapshot("s").read().batches[0].id == "B9"
+        assert len(state.checkpoints.correction("s", model.id).entries) == 3
+        assert state.checkpoints.snapshot("s").read().batches[0].id == "B9"
         assert "lab_added" in {event.action for event in state.audit.events()}
         for entry in state.ledger.entries("LAB"):
             run.labs.add(entry.lab, None)

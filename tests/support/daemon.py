@@ -202,9 +202,9 @@ class Site:
         with closing(Record(self.state)) as record:
             return list(record.scans(sensor))
 
-    def pulse(self):
+    def status(self):
         with closing(Record(self.state)) as record:
-            return record.pulse()
+            return record.status()
 
     def ledger(self):
         with self.stored() as state:
@@ -216,7 +216,7 @@ class Site:
 
     def correction(self, sensor="s"):
         with self.stored() as state:
-            return state.memory.correction(sensor, self.model_id(sensor))
+            return state.checkpoints.correction(sensor, self.model_id(sensor))
 
     def audit(self, *actions):
         with self.stored() as state:

@@ -46,7 +46,7 @@ def batch(
     if seen and named != seen:
         raise InputError(f"--id: the last scan of {sensor} saw batch {seen}, not {named}")
     with closing(State(plant.state)) as state, explained(state.path):
-        state.starts.give(BatchStart(setting.id, named, began), operator(), now)
+        state.batch_starts.add(BatchStart(setting.id, named, began), operator(), now)
     ago = f", {format_duration(now - began)} ago" if plant.clock == "wall" else ""
     print(
         f"Batch {named} began at {format_time(began)}{ago}. The sensors that follow {setting.id} take this up", end=""

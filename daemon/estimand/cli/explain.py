@@ -17,14 +17,14 @@ def explain(
     """Show what lay behind an estimate: its inputs, model, correction and labs, and the reason for its status."""
     from estimand.cli.views.explain import print_explanation
     from estimand.config.loading import load_config
-    from estimand.store.reader import view
+    from estimand.store.reader import read_state
     from estimand.store.record import require_record
 
     config = load_config(config_file)
     chosen_sensors([sensor], config.sensors)
     time = time_option("--at", at, config.zone) if at else None
     require_record(config.state, [sensor])
-    with view(config) as seen:
+    with read_state(config) as seen:
         if time is not None and config.clock == "wall" and time > seen.now:
             raise InputError(f"--at: {format_time(time)} is in the future; check the date and the time zone")
         print_explanation(seen, sensor, time)

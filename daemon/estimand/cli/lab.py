@@ -92,7 +92,7 @@ def _enter(config: Path, name: str, value: float | None, text: str) -> None:
     from estimand.engine.model_runner import is_possible
     from estimand.engine.types import LabResult
     from estimand.store.database import explained
-    from estimand.store.ledger import SKEW, IngestResult
+    from estimand.store.ledger import MAX_SKEW_SECONDS, IngestResult
     from estimand.store.state import State, operator
 
     plant, now = load_config(config), time.time()
@@ -100,7 +100,7 @@ def _enter(config: Path, name: str, value: float | None, text: str) -> None:
     sampled = moment_option("--sampled", text, plant.zone)
     when = format_time(sampled)
     if value is not None:
-        if plant.clock == "wall" and sampled > now + SKEW:
+        if plant.clock == "wall" and sampled > now + MAX_SKEW_SECONDS:
             raise InputError(f"--sampled: {when} is in the future; check the date and the time zone")
         if not is_possible(value, plant.tag(tag).range, log=False):
             raise InputError(f"{value:g} is outside the range of {tag}; check the value, or the tag's 'range'")

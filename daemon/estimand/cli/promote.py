@@ -43,16 +43,16 @@ def promote(
 
 
 def _outcome(config: "Config", sensor: str, chosen: str) -> str:
-    from estimand.store.reader import has_run, view
+    from estimand.store.reader import has_run, read_state
 
     deadline = time.monotonic() + PATIENCE
     while has_run(config):
-        with view(config) as seen:
+        with read_state(config) as seen:
             if not seen.running and not seen.silent:
                 break
             if seen.roles(sensor).get(chosen) == "live":
                 return "The daemon runs it now."
-            if seen.running and sensor not in seen.pulse["models"]:
+            if seen.running and not seen.has_sensor(sensor):
                 return "The daemon does not have this sensor yet; reload it."
             if chosen in seen.fault(sensor):
                 return "The daemon still has an older config, which this model does not suit. Reload it to switch."

@@ -7,15 +7,15 @@ from estimand.cli.terminal import ConfigFile
 
 def status(config_file: ConfigFile) -> None:
     """Show the daemon, its links and every sensor, those that need attention first."""
-    from estimand.cli.views.status import print_fleet
+    from estimand.cli.views.status import print_status
     from estimand.config.loading import load_config
-    from estimand.store.reader import has_run, view
+    from estimand.store.reader import has_run, read_state
 
     config = load_config(config_file)
     if not has_run(config):
         print(f"The daemon has never run on {config.state}; start it with `estimand run`.")
         raise typer.Exit(3)
-    with view(config) as seen:
-        print_fleet(seen)
+    with read_state(config) as seen:
+        print_status(seen)
     # As `systemctl status` does.
     raise typer.Exit(0 if seen.running else 3)

@@ -58,9 +58,9 @@ def _standing(config: Config, from_files: list[LabResult], end: float, notes: li
     """A result that was withdrawn or revised stays so, whatever a file says."""
     with closing(State(config.state)) as state, explained(state.path):
         entries = [entry for tag in config.lab_tags for entry in state.ledger.entries(tag)]
-    known = {entry.lab[:2] for entry in entries if entry.dating is not TimeSource.FUTURE}
+    known = {entry.lab[:2] for entry in entries if entry.time_source is not TimeSource.FUTURE}
     withdrawn = sum(entry.lab.value is None for entry in entries)
-    future = sum(entry.dating is TimeSource.FUTURE and entry.lab.value is not None for entry in entries)
+    future = sum(entry.time_source is TimeSource.FUTURE and entry.lab.value is not None for entry in entries)
     labs = [lab for lab, _, _ in entries if lab[:2] in known and lab.value is not None and lab.reported <= end]
     counts = (withdrawn, "withdrawn"), (future, "dated in the future")
     left_out = " and ".join(f"{count} {why}" for count, why in counts if count)

@@ -1,7 +1,5 @@
 """What follows each tick at the disk's pace: writing, and looking for what commands and signals have asked."""
 
-import hashlib
-import json
 import logging
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -18,6 +16,7 @@ from estimand.service.link_manager import links_for
 from estimand.service.model_manager import ModelManager
 from estimand.service.systemd import notify
 from estimand.store.batch_starts import BatchStart
+from estimand.store.status import DaemonStatus, LinkStatus, fingerprint
 from estimand.times import format_time
 from estimand.words import counted
 
@@ -27,13 +26,6 @@ DRY_RUN_SIZE = 500 * 10**6  # its record is a temporary file, perhaps in memory
 FIXED = ("state", "clock", "metrics")
 
 log = logging.getLogger(__name__)
-
-
-def fingerprint(config: Config) -> str:
-    """Tells one config from another in the audit trail."""
-    # A path reads differently from each working directory, so only its name counts.
-    text = json.dumps(config.model_dump(), default=lambda value: getattr(value, "name", None) or str(value))
-    return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def _changes(old: Config, new: Config) -> str:
@@ -47,6 +39,12 @@ def _changes(old: Config, new: Config) -> str:
     places = list(differences(old.model_dump(), new.model_dump(), ""))
     more = f" and {len(places) - MAX_NAMED} more" * (len(places) > MAX_NAMED)
     return f"; changed: {', '.join(places[:MAX_NAMED])}{more}" if places else ""
+
+
+def _link_status(link: Link) -> LinkStatus:
+    fields = asdict(link.health)
+    del fields["name"]
+    return LinkStatus(**fields)
 
 
 class Housekeeping:
@@ -73,16 +71,16 @@ class Housekeeping:
 
     async def tidy(self, *, running: bool) -> None:
         daemon = self._daemon
-        pulse: dict[str, Any] = {
-            "time": daemon.clock.now(),
-            "running": running,
-            "links": {name: asdict(link.health) for name, link in daemon.board.links.items()},
-            "reload_fault": daemon.reload_fault,
-            "model_faults": {name: post.fault for name, post in daemon.posts.items() if post.fault},
-            "models": {name: self.succession.roles(post) for name, post in daemon.posts.items()},
-            "config": self._digest,
-            "disk_faults": dict(self._recorder.faults),
-        }
+        pulse = DaemonStatus(
+            time=daemon.clock.now(),
+            running=running,
+            links={name: _link_status(link) for name, link in daemon.board.links.items()},
+            reload_fault=daemon.reload_fault,
+            model_faults={name: post.fault for name, post in daemon.posts.items() if post.fault},
+            models={name: self.succession.roles(post) for name, post in daemon.posts.items()},
+            config=self._digest,
+            disk_faults=dict(self._recorder.faults),
+        )
         retention = daemon.config.record
         if self._dry_run:
             retention = retention.model_copy(update={"max_size": min(retention.max_size, DRY_RUN_SIZE)})
@@ -120,7 +118,7 @@ class Housekeeping:
             if getattr(new, key) != getattr(old, key):
                 raise InputError(f"{self._path}: '{key}' cannot change while the daemon runs; restart it instead")
         touched = [name for name in new.sensors if not sensor_loader.untouched(old, new, name)]
-        memory, record = self._recorder.state.memory, self._recorder.record
+        memory, record = self._recorder.state.checkpoints, self._recorder.record
         found = {name: sensor_loader.find(new, name, memory, record, running.get(name)) for name in touched}
         for name, one in found.items():
             if one.fault and name in daemon.posts and daemon.posts[name].sensor.live:
@@ -131,7 +129,9 @@ class Housekeeping:
         """A start waits until the batch id has been heard, and lapses if another batch is running then."""
         daemon = self._daemon
         starts: list[BatchStart] = []
-        await self._recorder.attempt("read batch starts", lambda: starts.extend(self._recorder.state.starts.waiting()))
+        await self._recorder.attempt(
+            "read batch starts", lambda: starts.extend(self._recorder.state.batch_starts.pending())
+        )
         for start in starts:
             clocks = {
                 post: clock

@@ -17,7 +17,7 @@ from estimand.logs import RateLimitedLog
 from estimand.models.ensemble import ScanFeatures
 from estimand.service.clock import Clock
 from estimand.service.store_writer import StoreWriter
-from estimand.store.ledger import SKEW, IngestResult, LedgerRow, TimeSource
+from estimand.store.ledger import MAX_SKEW_SECONDS, IngestResult, LedgerRow, TimeSource
 from estimand.store.record import ScanRow
 from estimand.times import format_time
 
@@ -35,7 +35,7 @@ def date(message: LabMessage, source: str, config: Config, now: float) -> Ledger
         sampled, dating = reported - config.tag(message.tag).lab_delay, TimeSource.ASSUMED
     if config.clock == "wall":
         # To wait for such a time would pair the result with the inputs of some other sample.
-        if (reported if message.sampled is None else sampled) > now + SKEW:
+        if (reported if message.sampled is None else sampled) > now + MAX_SKEW_SECONDS:
             dating = TimeSource.FUTURE
         reported = min(reported, now)
     return LedgerRow(LabResult(message.tag, round(sampled, 6), reported, message.value), source, dating)
@@ -62,7 +62,7 @@ class LabIntake:
     def enrol(self, run: ModelRunner, *, afresh: bool) -> None:
         """The next poll gives this run the results that it has missed; `afresh`, all of them."""
         model = None if afresh else run.model.id
-        self._newcomers[run] = lambda: self._ledger.unjudged(run.model.lab, run.sensor, model)
+        self._newcomers[run] = lambda: self._ledger.pending(run.model.lab, run.sensor, model)
 
     def resume(self, run: ModelRunner, change: int) -> None:
         """The next poll gives this run whatever has happened in the ledger since that change."""
@@ -79,7 +79,7 @@ class LabIntake:
             # A result that outlasts a crash must find its scan there too.
             await self._recorder.flush(scans_only=True)
             while not await self._recorder.attempt(  # noqa: ASYNC110
-                "store lab results", lambda: receipts.append(self._ledger.deliver(entry, message.reported, now))
+                "store lab results", lambda: receipts.append(self._ledger.ingest(entry, message.reported, now))
             ):
                 await asyncio.sleep(RETRY)
             self._note(entry, receipts[0])
@@ -123,7 +123,7 @@ class LabIntake:
 
     def _note(self, entry: LedgerRow, receipt: IngestResult) -> None:
         lab = entry.lab
-        future = entry.dating is TimeSource.FUTURE and receipt in (IngestResult.ADDED, IngestResult.REVISED)
+        future = entry.time_source is TimeSource.FUTURE and receipt in (IngestResult.ADDED, IngestResult.REVISED)
         self.receipts[lab.tag, "future" if future else receipt.value] += 1
         if future:
             self._log.log(

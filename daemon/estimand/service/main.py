@@ -16,7 +16,7 @@ from estimand.engine.types import Reason
 from estimand.errors import InputError
 from estimand.service import metrics, sensor_loader
 from estimand.service.daemon import Daemon
-from estimand.service.housekeeping import Housekeeping, fingerprint
+from estimand.service.housekeeping import Housekeeping
 from estimand.service.http import HttpServer
 from estimand.service.link_manager import links_for
 from estimand.service.store_writer import StoreWriter
@@ -26,6 +26,7 @@ from estimand.store.database import explained
 from estimand.store.lock import sole_daemon
 from estimand.store.record import Record
 from estimand.store.state import State, copy_state, operator
+from estimand.store.status import fingerprint
 
 LAST_WRITE = 4.0
 YOUNG_OBJECTS = 100_000  # samples and scans hold no cycles, so let a large site's die before the collector looks
@@ -64,7 +65,8 @@ async def _serve(path: Path, config: Config, recorder: StoreWriter, web: HttpSer
     links = links_for(config, {}, dry_run=dry_run)
     with explained(recorder.state.path):
         found = {
-            name: sensor_loader.find(config, name, recorder.state.memory, recorder.record) for name in config.sensors
+            name: sensor_loader.find(config, name, recorder.state.checkpoints, recorder.record)
+            for name in config.sensors
         }
         daemon = Daemon(config, found, links, recorder)
         _close_record(daemon)
@@ -99,8 +101,8 @@ async def _serve(path: Path, config: Config, recorder: StoreWriter, web: HttpSer
 def _close_record(daemon: Daemon) -> None:
     """A daemon that was killed left its last estimates in the record as if they still stood."""
     record = daemon.recorder.record
-    pulse = record.pulse()
-    died = pulse["time"] if pulse and daemon.config.clock == "wall" else 0.0
+    pulse = record.status()
+    died = pulse.time if pulse and daemon.config.clock == "wall" else 0.0
     for name, post in daemon.posts.items():
         if (last := record.at(name)) and last.estimate.reason is not Reason.STOPPED:
             post.died(max(last.estimate.time, died))

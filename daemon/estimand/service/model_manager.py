@@ -153,8 +153,8 @@ class ModelManager:
         await self._recorder.flush()
 
         def recall() -> tuple[CorrectionState | None, int, list[LabResult], float]:
-            correction, change = state.memory.correction(sensor.name, model.id), state.ledger.last_change()
-            labs = state.ledger.unjudged(model.lab, sensor.name, model.id if correction else None)
+            correction, change = state.checkpoints.correction(sensor.name, model.id), state.ledger.last_change()
+            labs = state.ledger.pending(model.lab, sensor.name, model.id if correction else None)
             last = self._recorder.record.at(sensor.name, daemon.wall or math.inf) if last_scan is None else None
             return correction, change, labs, last_scan or (last.estimate.time if last else 0.0)
 

@@ -6,7 +6,6 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 from estimand.config.root import Retention
 from estimand.engine.correction import CorrectionState
@@ -18,6 +17,7 @@ from estimand.store.database import transaction
 from estimand.store.ledger import VerdictRow
 from estimand.store.record import Record, ScanRow
 from estimand.store.state import State
+from estimand.store.status import DaemonStatus
 from estimand.times import format_duration
 
 MAX_UNWRITTEN = 50_000  # scans
@@ -44,12 +44,12 @@ class Changes:
     def write(self, state: State) -> None:
         with transaction(state.db):
             for (sensor, model), correction in self.corrections.items():
-                state.memory.save_correction(sensor, model, correction)
-            state.ledger.judge(self.judgements.values())
-            state.memory.save_sensors(list(self.snapshots.values()))
-            state.starts.settle(list(self.settled))
+                state.checkpoints.save_correction(sensor, model, correction)
+            state.ledger.save_verdicts(self.judgements.values())
+            state.checkpoints.save_sensors(list(self.snapshots.values()))
+            state.batch_starts.remove(list(self.settled))
             for event in self.events:
-                state.audit.note(event)
+                state.audit.add(event)
 
 
 class StoreWriter:
@@ -99,13 +99,13 @@ class StoreWriter:
         # Cut off half-way, it would not know what had been written.
         await asyncio.shield(self._flush(scans_only))
 
-    async def tidy(self, retention: Retention, now: float, pulse: dict[str, Any]) -> None:
+    async def tidy(self, retention: Retention, now: float, status: DaemonStatus) -> None:
         """`now` is by the plant's clock."""
         # Age takes rows hardly faster than they come, so a clock that is years ahead cannot wipe the record.
         most, self._written = 2 * self._written, 0
 
         def job() -> None:
-            self.record.save_pulse(pulse)
+            self.record.save_status(status)
             self.record.drop_before(now - retention.keep, most)
             cut = self.record.shrink_to(retention.max_size, most + MAX_DROPPED)
             self.size, self.oldest = self.record.size(), self.record.oldest()

@@ -12,6 +12,8 @@ CREATE INDEX IF NOT EXISTS live_models ON audit (subject) WHERE action = 'model_
 
 
 class Event(NamedTuple):
+    """One line of the audit trail."""
+
     time: float
     who: str
     action: str
@@ -22,10 +24,12 @@ class Event(NamedTuple):
 
 
 class Audit:
+    """The audit trail in state.db."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
-    def note(self, event: Event) -> None:
+    def add(self, event: Event) -> None:
         """Joins the transaction that makes the change. A restart with the same model is no change of model."""
         if event.action == "model_live":
             query = "SELECT detail FROM audit WHERE action = 'model_live' AND subject = ? ORDER BY rowid DESC LIMIT 1"

@@ -13,6 +13,8 @@ CREATE TABLE IF NOT EXISTS starts (tag TEXT PRIMARY KEY, batch TEXT, start REAL)
 
 
 class BatchStart(NamedTuple):
+    """When a batch began, according to an operator."""
+
     tag: str
     """The batch id's tag; every sensor that follows it gets the start."""
     batch: str
@@ -20,18 +22,21 @@ class BatchStart(NamedTuple):
 
 
 class BatchStarts:
-    def __init__(self, db: sqlite3.Connection, audit: Audit) -> None:
-        self._db, self._audit = db, audit
+    """The starts in state.db: `estimand batch` adds one, and the daemon removes it once it has dealt with it."""
 
-    def give(self, start: BatchStart, who: str, now: float) -> None:
+    def __init__(self, db: sqlite3.Connection, audit: Audit) -> None:
+        self._db = db
+        self._audit = audit
+
+    def add(self, start: BatchStart, who: str, now: float) -> None:
         with transaction(self._db, durable=True):
             self._db.execute("INSERT OR REPLACE INTO starts VALUES (?, ?, ?)", start)
             detail = f"batch {start.batch} began at {format_time(start.start)}"
-            self._audit.note(Event(now, who, "batch_start_set", start.tag, detail))
+            self._audit.add(Event(now, who, "batch_start_set", start.tag, detail))
 
-    def waiting(self) -> list[BatchStart]:
+    def pending(self) -> list[BatchStart]:
         return [BatchStart(*row) for row in self._db.execute("SELECT * FROM starts")]
 
-    def settle(self, starts: list[BatchStart]) -> None:
-        """Belongs in the transaction that saves the batch clocks which took them."""
+    def remove(self, starts: list[BatchStart]) -> None:
+        """Belongs in the transaction that saves the checkpoints of the sensors which took them."""
         self._db.executemany("DELETE FROM starts WHERE tag = ? AND batch = ? AND start = ?", starts)

@@ -20,6 +20,7 @@ from estimand.errors import InputError
 from estimand.models.ensemble import ScanFeatures
 from estimand.store.database import explained, open_database, transaction
 from estimand.store.lock import is_held
+from estimand.store.status import DaemonStatus
 
 FORMAT = 1
 FILE = "record.db"
@@ -185,18 +186,18 @@ class Record:
             self._db.executescript("PRAGMA incremental_vacuum(2000)")
         return bool(dropped)
 
-    def save_pulse(self, pulse: dict[str, Any]) -> None:
+    def save_status(self, status: DaemonStatus) -> None:
         with transaction(self._db):
-            self._db.execute("INSERT OR REPLACE INTO pulse VALUES (1, ?)", (json.dumps(pulse),))
+            self._db.execute("INSERT OR REPLACE INTO pulse VALUES (1, ?)", (status.to_json(),))
 
-    def pulse(self) -> dict[str, Any] | None:
-        """The daemon's last word on itself, as `Chores.tidy` writes it."""
+    def status(self) -> DaemonStatus | None:
+        """The daemon's last report on itself."""
         row = self._db.execute("SELECT content FROM pulse").fetchone()
-        return json.loads(row[0]) if row else None
+        return DaemonStatus.from_json(row[0]) if row else None
 
     def daemon_runs(self, now: float) -> bool:
-        pulse = self.pulse()
-        return bool(pulse and pulse["running"] and abs(now - pulse["time"]) < SILENT and is_held(self.path.parent))
+        status = self.status()
+        return bool(status and status.running and abs(now - status.time) < SILENT and is_held(self.path.parent))
 
     def _pragma(self, name: str) -> int:
         return int(self._db.execute(f"PRAGMA {name}").fetchone()[0])

@@ -13,18 +13,19 @@ from estimand.store.database import explained, open_database, transaction
 
 FORMAT = 1
 FILE = "state.db"
+SCHEMA = audit.SCHEMA + ledger.SCHEMA + checkpoints.SCHEMA + batch_starts.SCHEMA
 
 
 class State:
+    """One connection to state.db, and its tables by subject."""
+
     def __init__(self, folder: Path) -> None:
         self.path = folder / FILE
-        self.db = open_database(
-            self.path, audit.SCHEMA + ledger.SCHEMA + checkpoints.SCHEMA + batch_starts.SCHEMA, FORMAT
-        )
+        self.db = open_database(self.path, SCHEMA, FORMAT)
         self.audit = audit.Audit(self.db)
         self.ledger = ledger.Ledger(self.db, self.audit)
-        self.memory = checkpoints.Checkpoints(self.db)
-        self.starts = batch_starts.BatchStarts(self.db, self.audit)
+        self.checkpoints = checkpoints.Checkpoints(self.db)
+        self.batch_starts = batch_starts.BatchStarts(self.db, self.audit)
 
     def close(self) -> None:
         self.db.close()
@@ -44,7 +45,7 @@ def copy_state(folder: Path, to: Path) -> None:
 def note_change(folder: Path, action: str, subject: str, detail: str, make: Callable[[], None] = lambda: None) -> None:
     """Put an operator's change in the audit trail, unless `make`, which makes it, fails."""
     with closing(State(folder)) as state, explained(state.path), transaction(state.db, durable=True):
-        state.audit.note(audit.Event(time.time(), operator(), action, subject, detail))
+        state.audit.add(audit.Event(time.time(), operator(), action, subject, detail))
         make()
 
 
