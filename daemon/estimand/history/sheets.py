@@ -3,7 +3,7 @@
 import codecs
 import csv
 import io
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -90,18 +90,18 @@ def _text(path: Path, start: bytes, code_page: str | None) -> Sheet:
         raise InputError(f"{path}: more than {MAX_COLUMNS} columns; export fewer tags a file")
 
     def chunks(text_columns: Collection[int], decimal_mark: str | None) -> Iterator[list[ColumnData]]:
-        parsed = {index for index in range(width) if decimal_mark and index not in text_columns}
-        text_types: dict[Hashable, type] = {index: object for index in range(width) if index not in parsed}
+        names = [str(index) for index in range(width)]
+        parsed = {name for index, name in enumerate(names) if decimal_mark and index not in text_columns}
         try:
             with (
                 _WithoutNuls(path.open("rb"), encoding, "replace") as file,
                 pd.read_csv(
                     file,
                     sep=separator,
-                    names=range(width),
-                    dtype=text_types,
+                    names=names,
+                    dtype={name: object for name in names if name not in parsed},
                     decimal=decimal_mark or ".",
-                    na_values={index: [""] for index in parsed},
+                    na_values={name: [""] for name in parsed},
                     keep_default_na=False,
                     skip_blank_lines=False,
                     skipinitialspace=True,
@@ -110,7 +110,7 @@ def _text(path: Path, start: bytes, code_page: str | None) -> Sheet:
                 ) as reader,
             ):
                 for chunk in reader:
-                    yield [_parsed(cells) if index in parsed else cells.to_numpy() for index, cells in chunk.items()]
+                    yield [_parsed(cells) if name in parsed else cells.to_numpy() for name, cells in chunk.items()]
         except pd.errors.ParserError as error:
             cause = str(error).rpartition("error: ")[2].strip()
             raise InputError(f"{path}: {cause}; look there for a stray quote or separator") from None
