@@ -6,11 +6,15 @@ import time
 from contextlib import ExitStack
 
 import pytest
+from paho.mqtt import client as paho
+from paho.mqtt import publish
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
 
 from estimand.engine.types import Reason, Sample
 from estimand.links import lab_outbox
 from estimand.links.mqtt import link as mqtt_link
-from estimand.links.mqtt.client import Client
+from estimand.links.mqtt.client import MqttClient
 from estimand.links.types import LabMessage
 from tests.support.links import estimate, link_to, running, until
 from tests.support.mosquitto import Mosquitto, Peer
@@ -210,7 +214,7 @@ async def test_a_frozen_broker_is_noticed_and_holds_few_estimates(make, broker, 
 
 
 async def test_a_denied_publish_and_a_silent_tag_are_reported(tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr(mqtt_link, "UNHEARD", 0)
+    monkeypatch.setattr(mqtt_link, "MAX_SILENCE_SECONDS", 0)
     with Mosquitto(tmp_path, acl="topic readwrite in/a\n") as broker, Peer(broker.port) as peer:
         link = link_to(tmp_path, {"url": broker.url}, TAGS, outputs=[{"topic": "out/s"}])
         async with running(link):
@@ -242,7 +246,7 @@ async def test_a_flood_of_rubbish_leaves_a_short_log_and_a_working_link(make, pe
 
 
 async def test_every_attempt_closes_its_socket(tmp_path, monkeypatch):
-    monkeypatch.setattr("estimand.links.mqtt.client.TIMEOUT", 0.2)
+    monkeypatch.setattr("estimand.links.mqtt.client.TIMEOUT_SECONDS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as mute:
         link = link_to(tmp_path, {"url": f"mqtt://127.0.0.1:{mute.getsockname()[1]}"}, TAGS)
         async with running(link, up=False):
@@ -256,7 +260,7 @@ async def test_every_attempt_closes_its_socket(tmp_path, monkeypatch):
 
 async def test_nagle_is_off(make, monkeypatch):
     sockets = []
-    monkeypatch.setattr(Client, "server_expiry", lambda client: sockets.append(client.paho.socket()))
+    monkeypatch.setattr(MqttClient, "server_certificate_expiry", lambda client: sockets.append(client._socket))
     async with running(make()):
         assert sockets[0].getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
@@ -288,9 +292,9 @@ async def test_a_broker_without_version_5_is_served_in_3_1_1(tmp_path):
     assert "refused the subscription to prohibited" in link.health.missing["C"]
 
 
-async def test_a_busy_link_reads_on_after_each_rest(make, peer, monkeypatch):
-    monkeypatch.setattr(mqtt_link, "BUSY", 3)
-    monkeypatch.setattr(mqtt_link, "REST", 1.0)
+async def test_a_busy_link_reads_on_after_each_delay(make, peer, monkeypatch):
+    monkeypatch.setattr(mqtt_link, "MIN_TOPICS_FOR_READ_DELAY", 3)
+    monkeypatch.setattr(mqtt_link, "READ_DELAY_SECONDS", 1.0)
     async with running(make()) as seen:
         peer.publish("in/a", "0")
         await seen.sees("A", 0)
@@ -318,3 +322,42 @@ async def test_the_last_estimates_reach_a_slow_broker_while_input_is_unread(make
         await link.drain()
         asyncio.get_running_loop().call_later(0.1, broker.thaw)
     await until(lambda: published(peer)[-1:] == [None])
+
+
+@pytest.mark.parametrize("queued", [False, True])
+async def test_a_property_that_paho_refuses_blocks_no_lab(make, broker, peer, caplog, queued):
+    properties = Properties(PacketTypes.PUBLISH)
+    properties.UserProperty = ("source", "\ufeffLIMS")
+
+    def send():
+        message = {"topic": "in/lab", "payload": json.dumps(lab(1)), "qos": 1, "retain": True, "properties": properties}
+        publish.multiple([message], "127.0.0.1", broker.port, protocol=paho.MQTTv5)
+        peer.publish("in/lab", lab(2))
+
+    if queued:
+        async with running(make()):
+            pass
+        send()
+    async with running(make()) as seen:
+        if not queued:
+            send()
+        await until(lambda: len(seen.labs) >= 2)
+    assert [message.value for message in seen.labs[:2]] == [1, 2]
+    assert "the next connection uses 3.1.1" in caplog.text
+    assert [row.value for row in await make().probe(0) if row.name == "LAB"] == [1]
+
+
+async def test_estimates_that_fill_the_socket_all_leave(make, broker, peer, monkeypatch):
+    def shrink_buffer(client):
+        client._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
+
+    monkeypatch.setattr(MqttClient, "server_certificate_expiry", shrink_buffer)
+    monkeypatch.setattr("estimand.links.mqtt.outputs.STALLED_SECONDS", 60)
+    async with running(link := make()):
+        broker.freeze()
+        for number in range(5000):
+            link.write(estimate(float(number)))
+        await asyncio.sleep(0.05)
+        broker.thaw()
+        await until(lambda: len(peer.heard("out/s")) == 5000)
+    assert published(peer) == list(range(5000))

@@ -65,7 +65,7 @@ class Host:
         return {sample.tag: sample.value for sample in samples}
 
     def asks(self):
-        return bool(list(self.edges.rebirths(allowed=True)))
+        return bool(list(self.edges.rebirth_requests(allowed=True)))
 
 
 def test_every_scalar_type_is_decoded(wire):

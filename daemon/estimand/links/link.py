@@ -38,10 +38,10 @@ class Link(ABC):
 
     @abstractmethod
     async def session(self, receiver: Receiver) -> None:
-        """Connect, call `connected` and serve until something fails. InputError is a fault that needs a person."""
+        """Connect, call `on_connect` and serve until something fails. InputError is a fault that needs a person."""
 
     @abstractmethod
-    async def probe(self, patience: float) -> list[Probe]:
+    async def probe(self, listen_seconds: float) -> list[Probe]:
         """Connect once and look at every tag and output, writing nothing. Raises InputError if it cannot connect."""
 
     def explain(self, error: BaseException) -> str:
@@ -69,13 +69,13 @@ class Link(ABC):
         finally:
             self.health.up = False
 
-    def connected(self) -> None:
+    def on_connect(self) -> None:
         self.health.up, self.health.fault = True, ""
         self.health.connects += 1
         again = f" (reconnect {self.health.connects - 1})" if self.health.connects > 1 else ""
         self.health.log("the connection", f"connected to {self.spec.connection.location}{again}", logging.INFO)
 
-    def lose(self, receiver: Receiver, error: Exception) -> None:
+    def on_disconnect(self, receiver: Receiver, error: Exception) -> None:
         """A session calls this before it tidies up, which can be slow when the server hangs."""
         fault = " ".join(self.explain(error).split())
         if fault != self.health.fault:
@@ -92,7 +92,7 @@ class Link(ABC):
             try:
                 await self.session(receiver)
             except Exception as error:
-                self.lose(receiver, error)
+                self.on_disconnect(receiver, error)
                 pause = FIRST_PAUSE if clock() - started > STEADY else min(2 * pause, MAX_PAUSE)
                 await asyncio.sleep(PAUSE_AFTER_REFUSAL if isinstance(error, InputError) else pause)
 

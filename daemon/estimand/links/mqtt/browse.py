@@ -9,10 +9,9 @@ from dataclasses import replace
 from estimand.config.protocols.mqtt import SPARKPLUG, MqttAddress
 from estimand.errors import InputError, suggestion
 from estimand.links.health import LinkHealth
-from estimand.links.mqtt.client import Client
+from estimand.links.mqtt.client import Message, MqttClient
 from estimand.links.mqtt.inputs import by_topic
 from estimand.links.mqtt.messages import Fields, read_fields, read_lab, read_samples
-from estimand.links.mqtt.packets import Message
 from estimand.links.mqtt.spec import MqttSource, MqttSpec
 from estimand.links.sparkplug.edge import EdgeNodes, data_topic
 from estimand.links.sparkplug.payload import read_payload
@@ -36,32 +35,32 @@ class Watcher(ABC):
         self.enough = asyncio.Event()
 
     @abstractmethod
-    def on_message(self, client: Client, message: Message) -> None: ...
+    def on_message(self, client: MqttClient, message: Message) -> None: ...
 
-    async def watch(self, client: Client, patience: float) -> None:
-        self.refused = await client.subscribe_all(dict.fromkeys(self.topics, 0))
+    async def watch(self, client: MqttClient, listen_seconds: float) -> None:
+        self.refused = await client.subscribe(self.topics, qos=0)
         await asyncio.sleep(LINGER)
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.enough.wait(), patience)
+            await asyncio.wait_for(self.enough.wait(), listen_seconds)
 
 
 class TagWatcher(Watcher):
     def __init__(self, spec: MqttSpec) -> None:
         self._spec = spec
         self._plain = by_topic(spec.inputs | spec.labs)
-        self._edges = EdgeNodes(spec.inputs, LinkHealth(spec.name))
-        super().__init__([*self._plain, *self._edges.filters])
+        self._edge_nodes = EdgeNodes(spec.inputs, LinkHealth(spec.name))
+        super().__init__([*self._plain, *self._edge_nodes.filters])
         self._rows: dict[str, Probe] = {}
         self._awaited = {source.tag for source in spec.inputs}
         if not self._awaited:
             self.enough.set()
 
-    def on_message(self, client: Client, message: Message) -> None:
+    def on_message(self, client: MqttClient, message: Message) -> None:
         for source in self._plain.get(message.topic, ()):
             self._look(source, message)
         if message.topic.startswith(SPARKPLUG) and not message.retain:
             with suppress(ValueError):
-                for tag, value, stamp, *_ in self._edges.read(message.topic, message.payload):
+                for tag, value, stamp, *_ in self._edge_nodes.read(message.topic, message.payload):
                     self._rows[tag] = Probe(tag, "", _type(value), value, stamp, "read", _bad(value))
                     self._awaited.discard(tag)
         if not self._awaited:
@@ -87,7 +86,7 @@ class TagWatcher(Watcher):
             self._rows[source.tag] = replace(row, problem=f"the message has no field '{source.address.key}'; {hint}")
 
     def rows(self) -> list[Probe]:
-        sources = self._plain | self._edges.filters
+        sources = self._plain | self._edge_nodes.filters
         refused = {source.tag: why for topic, why in self.refused.items() for source in sources[topic]}
         rows = []
         for source in sorted(self._spec.inputs | self._spec.labs, key=lambda source: source.tag):
@@ -111,7 +110,7 @@ class TopicWatcher(Watcher):
         super().__init__([f"{under.rstrip('/#')}/#" if under and under != "#" else "#"])
         self._rows: dict[tuple[str, str], Probe] = {}
 
-    def on_message(self, client: Client, message: Message) -> None:
+    def on_message(self, client: MqttClient, message: Message) -> None:
         topic, access = message.topic, "read, retained" if message.retain else "read"
         found: list[tuple[str, object]]
         try:

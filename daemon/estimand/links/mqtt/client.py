@@ -1,65 +1,91 @@
-"""One connection to a broker. All use of aiomqtt's and paho's private attributes is in this file.
+"""One connection to a broker.
 
-aiomqtt and its paho client open the connection, keep it alive and handle every answer. Messages go past them, in
-bunches: they would acknowledge a lab before we have stored it, hide a refused publish, and take most of the CPU.
+aiomqtt opens the connection and subscribes. Messages pass directly through the paho client inside it, because aiomqtt
+would acknowledge a lab result before we have stored it, hide a refused publish, and take several times the CPU. That
+client is the only private name used here. It is driven by paho's interface for an external event loop: paho says when
+its socket opens, closes or has something to send, and we call `loop_read`, `loop_write` and `loop_misc`.
 """
 
 import asyncio
 import logging
+import os
+import select
 import socket
 import ssl
-import time
 from collections.abc import Callable
 from contextlib import suppress
-from io import BytesIO
 from typing import Any
 
 import aiomqtt
 from cryptography import x509
 from paho.mqtt import client as paho
-from paho.mqtt.enums import MQTTErrorCode
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from estimand.config.protocols.mqtt import MqttConnection
 from estimand.links.health import LinkHealth
-from estimand.links.mqtt.packets import PING_ANSWER, Message, Packets
 from estimand.links.mqtt.security import tls_context
 from estimand.links.secrets import read_password
 
-TIMEOUT = 3.0
-KEEPALIVE = 4  # a frozen broker is noticed after twice this
-FAREWELL = 0.8  # for each of its two steps
-SESSION_EXPIRY = 30 * 86400
-MAX_PACKET = 4 << 20
-MAX_IN_FLIGHT = 100
-TOPICS_A_REQUEST = 200
-MAX_AT_ONCE = 1 << 16  # bytes read before the loop has its turn; more than a TLS record, so none is left half read
+TIMEOUT_SECONDS = 3.0
+KEEPALIVE_SECONDS = 4  # a frozen broker is noticed after twice this
+KEEPALIVE_CHECK_SECONDS = 0.25
+DISCONNECT_TIMEOUT_SECONDS = 1.6
+SESSION_EXPIRY_SECONDS = 30 * 86400
+MAX_PACKET_BYTES = 4 << 20
+MAX_IN_FLIGHT = 100  # QoS 1 messages that await their acknowledgement, in each direction
+DEFAULT_IN_FLIGHT = 20  # for a broker that names no limit
+MAX_TOPICS_PER_REQUEST = 200
+MAX_READS_AT_ONCE = 200  # then the event loop has its turn
 
 Version = aiomqtt.ProtocolVersion
+Message = paho.MQTTMessage
+MessageHandler = Callable[["MqttClient", Message], None]
 
 # We say what went wrong in the engineer's words, and at a bounded rate; aiomqtt does neither.
 logging.getLogger("mqtt").setLevel(logging.CRITICAL)
 
 
-class Client(aiomqtt.Client):
+class UnreadablePacketError(ConnectionError):
+    """paho refused a packet from the broker, and closed the connection."""
+
+
+class MqttClient:
+    """A client for one attempt to connect, and for the connection that follows. It is never used twice."""
+
     def __init__(
         self,
         connection: MqttConnection,
         health: LinkHealth,
-        on_message: Callable[["Client", Message], None],
+        on_message: MessageHandler,
         identifier: str,
         persistent: bool,
         will: aiomqtt.Will | None,
         version: Version,
     ) -> None:
-        modern = version == Version.V5
-        properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-        properties.SessionExpiryInterval = SESSION_EXPIRY if persistent else 0
-        properties.MaximumPacketSize = MAX_PACKET
-        properties.ReceiveMaximum = MAX_IN_FLIGHT
-        super().__init__(
+        self.version = version
+        self.max_in_flight = DEFAULT_IN_FLIGHT
+        """How many publishes may await their acknowledgement."""
+        self.read_delay = 0.0
+        """For how many seconds messages may gather after each read."""
+        self.lab_client: MqttClient | None = None
+        """It is read after each read here, so that no sample overtakes a lab result that was sent before it."""
+        self.on_acknowledged: Callable[[int, ReasonCode], None] = lambda _mid, _reason: None
+        """Gets the broker's answer to each `publish_confirmed`."""
+
+        self._handle_message = on_message
+        self._loop = asyncio.get_running_loop()
+        self._lost: asyncio.Future[Exception] = self._loop.create_future()
+        self._socket: socket.socket | None = None
+        self._poll = select.poll()
+        self._next_read: asyncio.Handle | None = None
+        self._opened = False
+        self._logged_in = False
+        self._just_acknowledged = False
+
+        is_v5 = version == Version.V5
+        self._aiomqtt = aiomqtt.Client(
             connection.host,
             connection.port,
             username=connection.username,
@@ -68,166 +94,234 @@ class Client(aiomqtt.Client):
             identifier=identifier,
             protocol=version,
             will=will,
-            clean_session=None if modern else not persistent,
-            clean_start=not persistent if modern else paho.MQTT_CLEAN_START_FIRST_ONLY,
-            properties=properties if modern else None,
-            timeout=TIMEOUT,
-            keepalive=KEEPALIVE,
+            clean_session=None if is_v5 else not persistent,
+            clean_start=not persistent if is_v5 else paho.MQTT_CLEAN_START_FIRST_ONLY,
+            properties=_connect_properties(persistent) if is_v5 else None,
+            timeout=TIMEOUT_SECONDS,
+            keepalive=KEEPALIVE_SECONDS,
             max_inflight_messages=0,
             socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
         )
-        self.version, self.paho = version, self._client
-        self.paho.manual_ack_set(True)
-        self.paho.disable_logger()
-        self.paho.connect_timeout = TIMEOUT
-        self.on_message = on_message
-        self.window = 20
-        """How many publishes may await their acknowledgement."""
-        self.rest = 0.0
-        """For how long messages may gather after each read."""
-        self.sibling: Client | None = None
-        """Read after each read here, so that our messages never get ahead of earlier ones of its own."""
-        self._packets, self._unsent = Packets(modern), list[bytes]()
-        self._lost: asyncio.Future[Exception] = self._loop.create_future()
-        self._answered = asyncio.Event()
+        self._paho = self._aiomqtt._client
+        self._paho.manual_ack_set(True)
+        self._paho.disable_logger()
+        self._paho.connect_timeout = TIMEOUT_SECONDS
+        self._tell_aiomqtt_of_login: Any = self._paho.on_connect
+        self._paho.on_connect = self._on_connect
+        self._paho.on_disconnect = self._on_disconnect
+        self._paho.on_message = self._on_message
+        self._paho.on_publish = self._on_publish
+        self._paho.on_socket_open = self._on_socket_open
+        self._paho.on_socket_register_write = self._on_want_write
+        self._paho.on_socket_unregister_write = None
+        self._paho.on_socket_close = lambda *_: self._unwatch()
 
-    @property
-    def sending(self) -> bool:
-        return bool(self._unsent) or self.paho.want_write()
+    # Opening and closing
 
-    def send(self, topic: str, payload: bytes) -> None:
-        """At QoS 0. All that is sent in one turn of the loop leaves together."""
-        if not self._unsent:
-            self._loop.call_soon(self._flush)
-        self._unsent.append(self._packets.write(topic, payload))
+    async def connect(self) -> None:
+        """Raises aiomqtt.MqttError, or ConnectionAbortedError if the broker hangs up before the login."""
+        opening = asyncio.create_task(self._aiomqtt.__aenter__())
 
-    def send_confirmed(self, topic: str, payload: bytes, retain: bool) -> int:
-        """At QoS 1; gives the number by which `paho.on_publish` will name the answer."""
-        self._flush()
-        return self.paho.publish(topic, payload, 1, retain).mid
+        def close_when_opened(_: object) -> None:
+            with suppress(BaseException):
+                opening.result()
+            self.abort()
 
-    async def subscribe_all(self, topics: dict[str, int]) -> dict[str, str]:
-        """Subscribe to each topic at its QoS; returns why any was refused."""
-        wanted, refused = list(topics.items()), {}
-        for start in range(0, len(wanted), TOPICS_A_REQUEST):
-            chunk = wanted[start : start + TOPICS_A_REQUEST]
-            for (topic, _), code in zip(chunk, await self.subscribe(chunk), strict=True):
-                if isinstance(code, ReasonCode) and code.is_failure:
-                    refused[topic] = f"the broker refused the subscription to {topic} ({code})"
-        return refused
+        try:
+            outcomes: list[asyncio.Future[Any]] = [opening, self._lost]
+            await asyncio.wait(outcomes, return_when=asyncio.FIRST_COMPLETED)
+            if self._lost.done():
+                opening.cancel()  # aiomqtt would sit out its timeout
+                raise self._lost.result()
+            opening.result()
+        except BaseException:
+            # No cancellation stops aiomqtt's thread, which may yet open the socket.
+            self._paho.on_message = None
+            opening.add_done_callback(close_when_opened)
+            raise
+        self._opened = True
+
+    async def disconnect(self) -> None:
+        """Leave in order, and wait until the broker has read all that we sent."""
+        if self._socket is None or self._lost.done():
+            return
+        # paho closes its socket as soon as it has sent DISCONNECT. A socket that is closed with input unread is
+        # reset, and the broker then drops what it has yet to read. A duplicate keeps it open until the broker's end.
+        with suppress(OSError), socket.socket(fileno=os.dup(self._socket.fileno())) as duplicate:
+            duplicate.setblocking(False)
+            self._paho.disconnect()
+            async with asyncio.timeout(DISCONNECT_TIMEOUT_SECONDS):
+                await asyncio.shield(self._lost)
+                while await self._loop.sock_recv(duplicate, 1 << 16):
+                    pass
+
+    def abort(self) -> None:
+        """Close the socket without DISCONNECT, so that the broker sends our will."""
+        if sock := self._socket:
+            self._unwatch()
+            sock.close()
+
+    def fail(self, error: Exception) -> None:
+        """Give the connection up; `until_lost` raises the first such error."""
+        if not self._lost.done():
+            self._lost.set_result(error)
 
     async def until_lost(self) -> None:
         raise await asyncio.shield(self._lost)
 
-    def fail(self, error: Exception) -> None:
-        if not self._lost.done():
-            self._lost.set_result(error)
-
-    def server_expiry(self) -> float | None:
-        sock = self.paho.socket()
-        certificate = sock.getpeercert(binary_form=True) if isinstance(sock, ssl.SSLSocket) else None
+    def server_certificate_expiry(self) -> float | None:
+        if not isinstance(self._socket, ssl.SSLSocket):
+            return None
+        certificate = self._socket.getpeercert(binary_form=True)
         return x509.load_der_x509_certificate(certificate).not_valid_after_utc.timestamp() if certificate else None
 
-    def abort(self) -> None:
-        """Close the socket without a word, so that the broker sends our will."""
-        self.paho._sock_close()
-        if not self._connected.cancel() and not self._connected.cancelled():
-            self._connected.exception()  # seen, or asyncio would log it
+    # Requests
 
-    async def leave(self) -> None:
-        """Disconnect after the broker has read all that we sent."""
-        if self._lost.done():
+    async def subscribe(self, topics: list[str], qos: int) -> dict[str, str]:
+        """Returns the topics that were refused, each with the reason."""
+        refused = {}
+        for start in range(0, len(topics), MAX_TOPICS_PER_REQUEST):
+            chunk = topics[start : start + MAX_TOPICS_PER_REQUEST]
+            codes = await self._aiomqtt.subscribe([(topic, qos) for topic in chunk])
+            for topic, code in zip(chunk, codes, strict=True):
+                if isinstance(code, ReasonCode) and code.is_failure:
+                    refused[topic] = f"the broker refused the subscription to {topic} ({code})"
+        return refused
+
+    def unsubscribe(self, topic: str) -> None:
+        self._paho.unsubscribe(topic)
+
+    def publish(self, topic: str, payload: bytes) -> None:
+        """At QoS 0."""
+        self._paho.publish(topic, payload)
+
+    def publish_confirmed(self, topic: str, payload: bytes, retain: bool) -> int:
+        """At QoS 1. Returns the message id, by which `on_acknowledged` will name the answer."""
+        return self._paho.publish(topic, payload, 1, retain).mid
+
+    def acknowledge(self, mid: int, qos: int) -> None:
+        """Let the broker forget a message that it sent us."""
+        self._paho.ack(mid, qos)
+
+    @property
+    def has_unsent(self) -> bool:
+        return self._paho.want_write()
+
+    # paho's callbacks
+
+    def _on_connect(self, client: Any, data: Any, flags: Any, reason: ReasonCode, properties: Any) -> None:
+        if reason.is_failure:
+            self.fail(aiomqtt.MqttCodeError(reason))
             return
-        # A socket that is closed with input unread is reset, and the broker then drops what it has yet to read.
-        self._flush()
-        self._answered.clear()
-        self.paho._send_pingreq()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._answered.wait(), FAREWELL)
-        self.paho.disconnect()
-        await asyncio.wait([self._lost], timeout=FAREWELL)
+        self._logged_in = True
+        self.max_in_flight = min(getattr(properties, "ReceiveMaximum", DEFAULT_IN_FLIGHT), MAX_IN_FLIGHT)
+        self._tell_aiomqtt_of_login(client, data, flags, reason, properties)
 
-    def _on_connect(self, client: Any, userdata: Any, flags: Any, reason_code: Any, properties: Any = None) -> None:
-        self.window = min(getattr(properties, "ReceiveMaximum", self.window), MAX_IN_FLIGHT)
-        super()._on_connect(client, userdata, flags, reason_code, properties)
-
-    def _on_disconnect(self, client: Any, userdata: Any, flags: Any, reason_code: Any, properties: Any = None) -> None:
-        # Before the broker's answer, aiomqtt would sit out its timeout.
-        if not self._connected.done():
-            self._connected.set_exception(ConnectionAbortedError())
-        elif reason_code == "Keep alive timeout":
+    def _on_disconnect(self, _client: Any, _data: Any, flags: Any, reason: ReasonCode, _properties: Any) -> None:
+        if not self._logged_in:
+            self.fail(ConnectionAbortedError())
+        elif reason == "Keep alive timeout":
             self.fail(TimeoutError())
-        elif reason_code == "Session taken over":
+        elif reason == "Protocol error" and not flags.is_disconnect_packet_from_server:
+            self.fail(UnreadablePacketError("the broker sent a packet that cannot be read"))
+        elif reason == "Session taken over":
             self.fail(ConnectionError("another client has the same id; give each its own 'client_id'"))
         else:
-            cause = f" ({reason_code})" if flags.is_disconnect_packet_from_server else ""
+            cause = f" ({reason})" if flags.is_disconnect_packet_from_server else ""
             self.fail(ConnectionError(f"the connection was closed{cause}"))
 
-    def _on_socket_open(self, client: Any, userdata: Any, sock: Any) -> None:
-        self._loop.call_soon_threadsafe(self._listen)
-        self._loop.call_soon_threadsafe(self._keep_alive)
+    def _on_message(self, _client: Any, _data: Any, message: Message) -> None:
+        self._handle_message(self, message)
 
-    def _on_socket_register_write(self, client: Any, userdata: Any, sock: Any) -> None:
-        # aiomqtt's version would watch the descriptor even if the socket has closed meanwhile.
-        def watch() -> None:
-            if client.socket() is sock:
-                self._loop.add_writer(sock.fileno(), client.loop_write)
+    def _on_publish(self, _client: Any, _data: Any, mid: int, reason: ReasonCode, _properties: Any) -> None:
+        self._just_acknowledged = True
+        self.on_acknowledged(mid, reason)
 
-        self._loop.call_soon_threadsafe(watch)
+    def _on_socket_open(self, _client: Any, _data: Any, sock: Any) -> None:
+        self._loop.call_soon_threadsafe(self._watch, sock)
+
+    def _on_want_write(self, _client: Any, _data: Any, _sock: Any) -> None:
+        if self._opened:
+            self._loop.call_soon(self._write)
+        else:  # this may be aiomqtt's thread
+            self._loop.call_soon_threadsafe(self._write)
+
+    # The socket, on the event loop
+
+    def _watch(self, sock: socket.socket) -> None:
+        self._socket = sock
+        self._poll.register(sock, select.POLLIN)
+        self._resume_reading()
+        self._keep_alive()
+
+    def _unwatch(self) -> None:
+        if self._socket:
+            self._loop.remove_reader(self._socket.fileno())
+            self._loop.remove_writer(self._socket.fileno())
+            self._socket = None
 
     def _keep_alive(self) -> None:
-        if self.paho.loop_misc() == MQTTErrorCode.MQTT_ERR_SUCCESS:
-            self._loop.call_later(0.25, self._keep_alive)
+        if self._socket:
+            self._paho.loop_misc()
+            self._loop.call_later(KEEPALIVE_CHECK_SECONDS, self._keep_alive)
 
-    def _listen(self) -> None:
-        if sock := self.paho.socket():
-            self._loop.add_reader(sock.fileno(), self._read_and_rest)
+    def _resume_reading(self) -> None:
+        if self._socket:
+            self._loop.add_reader(self._socket.fileno(), self._on_readable)
 
-    def _read_and_rest(self) -> None:
-        may_rest = self._read()
-        if self.sibling:
-            self.sibling._read()
-        if self.rest and may_rest and (sock := self.paho.socket()):
-            self._loop.remove_reader(sock.fileno())
-            self._loop.call_later(self.rest, self._listen)
+    def _on_readable(self) -> None:
+        self._just_acknowledged = False
+        all_read = self._read()
+        if self.lab_client:
+            self.lab_client._read()
+        # After an acknowledgement more publishes go out, and a pause would hold up theirs.
+        if self.read_delay and all_read and not self._just_acknowledged and self._socket:
+            self._loop.remove_reader(self._socket.fileno())
+            self._loop.call_later(self.read_delay, self._resume_reading)
 
     def _read(self) -> bool:
-        """Says whether all that has come is read, and was messages: an answer is often followed by the next."""
-        taken, only_messages = 0, True
+        """Returns whether all that has arrived is read."""
+        if self._next_read:
+            self._next_read.cancel()
         try:
-            while taken < MAX_AT_ONCE and (chunk := self._next_chunk()):
-                taken += len(chunk)
-                self.paho._last_bytes_received = time.monotonic()
-                for packet in self._packets.read(chunk):
-                    if isinstance(packet, Message):
-                        self.on_message(self, packet)
-                    else:
-                        only_messages = False
-                        self._hand_to_paho(packet)
-            if taken < MAX_AT_ONCE:
-                self.paho._loop_rc_handle(MQTTErrorCode.MQTT_ERR_CONN_LOST)
-        except BlockingIOError:
-            return only_messages
-        except Exception as error:
-            self.fail(error)
+            for _ in range(MAX_READS_AT_ONCE):
+                if not self._has_input():
+                    return True
+                self._paho.loop_read()
+        except Exception as error:  # from our handler, or from a packet that paho cannot parse
+            self.fail(error if self._logged_in else ConnectionAbortedError())
+            self.abort()
+            return False
+        # What TLS has already decrypted would not wake us again.
+        self._next_read = self._loop.call_soon(self._on_readable)
         return False
 
-    def _next_chunk(self) -> bytes:
-        """Empty once the connection has ended."""
-        try:
-            return paho.Client._sock_recv(self.paho, MAX_AT_ONCE)
-        except BlockingIOError:
-            raise
-        except OSError:
-            return b""
+    def _has_input(self) -> bool:
+        if self._socket is None:
+            return False
+        if isinstance(self._socket, ssl.SSLSocket) and self._socket.pending():
+            return True  # already decrypted, so the socket itself shows nothing
+        return bool(self._poll.poll(0))
 
-    def _hand_to_paho(self, packet: bytes) -> None:
-        if packet == PING_ANSWER:
-            self._answered.set()
-        self.paho._sock_recv = BytesIO(packet).read  # type: ignore[assignment,method-assign]
-        self.paho._loop_rc_handle(self.paho._packet_read())
+    def _write(self) -> None:
+        if self._socket is None:
+            return
+        # paho would call this for each QoS 0 message too, and its arguments cost more to build than the message.
+        self._paho.on_publish = None
+        self._paho.loop_write()
+        self._paho.on_publish = self._on_publish
+        if self._socket and self._paho.want_write():
+            self._loop.add_writer(self._socket.fileno(), self._resume_writing)
 
-    def _flush(self) -> None:
-        if self._unsent:
-            packets, self._unsent = b"".join(self._unsent), []
-            self.paho._packet_queue(0, packets, 0, 0)
+    def _resume_writing(self) -> None:
+        if self._socket:
+            self._loop.remove_writer(self._socket.fileno())
+            self._write()
+
+
+def _connect_properties(persistent: bool) -> Properties:
+    properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+    properties.SessionExpiryInterval = SESSION_EXPIRY_SECONDS if persistent else 0
+    properties.MaximumPacketSize = MAX_PACKET_BYTES
+    properties.ReceiveMaximum = MAX_IN_FLIGHT
+    return properties

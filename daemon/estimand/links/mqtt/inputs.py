@@ -5,9 +5,8 @@ from functools import partial
 
 from estimand.links.health import LinkHealth
 from estimand.links.lab_outbox import LabOutbox
-from estimand.links.mqtt.client import Client
+from estimand.links.mqtt.client import Message, MqttClient
 from estimand.links.mqtt.messages import read_fields, read_lab, read_samples
-from estimand.links.mqtt.packets import Message
 from estimand.links.mqtt.spec import MqttSource, MqttSpec
 from estimand.links.sparkplug.edge import EdgeNodes
 from estimand.links.types import Receiver
@@ -32,26 +31,26 @@ class SampleRouter:
     def __init__(self, spec: MqttSpec, receiver: Receiver, health: LinkHealth) -> None:
         self._zone, self._receiver, self._health = spec.zone, receiver, health
         self._plain = by_topic(spec.inputs)
-        self.edges = EdgeNodes(spec.inputs, health)
-        self.topics = self._plain | self.edges.filters
-        self.unheard = {source.tag: source for source in spec.inputs}
+        self.edge_nodes = EdgeNodes(spec.inputs, health)
+        self.topics = self._plain | self.edge_nodes.filters
+        self.silent = {source.tag: source for source in spec.inputs}
 
-    def on_message(self, client: Client, message: Message) -> None:
+    def on_message(self, client: MqttClient, message: Message) -> None:
         topic = message.topic
         try:
             if sources := self._plain.get(topic):
                 samples = read_samples(read_fields(message.payload), sources, self._zone, message.retain)
             else:  # Sparkplug forbids retained messages, and a stored birth says nothing of now
-                samples = [] if message.retain else self.edges.read(topic, message.payload)
+                samples = [] if message.retain else self.edge_nodes.read(topic, message.payload)
         except ValueError as error:
             self._health.reject(topic, str(error))
             return
         self._health.samples += len(samples)
         self._receiver.take_samples(samples)
-        if self.unheard:
+        if self.silent:
             for sample in samples:
-                if sample.value is not None and sample.tag in self.unheard:
-                    del self.unheard[sample.tag]
+                if sample.value is not None and sample.tag in self.silent:
+                    del self.silent[sample.tag]
                     self._health.missing.pop(sample.tag, None)
 
 
@@ -66,7 +65,7 @@ class LabRouter:
         self._with_inputs = by_topic(spec.inputs).keys()
         self._full = False
 
-    def on_message(self, client: Client, message: Message) -> None:
+    def on_message(self, client: MqttClient, message: Message) -> None:
         topic, sources = message.topic, self.topics.get(message.topic, [])
         if message.qos and not self._full and self._queue.room <= len(sources) + 1:
             # A broker sends what we leave unanswered again only on a new connection.
@@ -77,14 +76,14 @@ class LabRouter:
             return
         try:
             if not sources:
-                client.paho.unsubscribe(topic)  # left in the session by an earlier config
+                client.unsubscribe(topic)  # left in the session by an earlier config
             elif message.payload:  # an empty one only clears what the broker retains
                 self._read(topic, sources, message)
         except ValueError as error:
             self._health.reject(topic, str(error), "labs")
         if message.qos:
             # Even an unreadable one, or it would come back for ever and block those behind it.
-            self._queue.then(partial(client.paho.ack, message.mid, message.qos))
+            self._queue.then(partial(client.acknowledge, message.mid, message.qos))
 
     def _read(self, topic: str, sources: list[MqttSource], message: Message) -> None:
         fields, found = read_fields(message.payload), topic in self._with_inputs

@@ -1,4 +1,9 @@
-"""The MQTT link."""
+"""The MQTT link.
+
+It holds up to two connections. The first carries samples and estimates, in a session that the broker forgets when it
+ends. The second carries lab results, in a session that the broker keeps for us. In one shared session a broker would
+queue samples too, hand them over as if they were new, and drop lab results once the queue was full of them.
+"""
 
 import asyncio
 import hashlib
@@ -14,8 +19,8 @@ from estimand.engine.types import Estimate, Sample
 from estimand.errors import InputError
 from estimand.links.link import BrowsingLink, WritingLink, until_one_ends
 from estimand.links.mqtt.browse import TagWatcher, TopicWatcher, Watcher, why_silent
-from estimand.links.mqtt.client import Client
-from estimand.links.mqtt.dialer import Dialer
+from estimand.links.mqtt.client import MqttClient, UnreadablePacketError
+from estimand.links.mqtt.connector import Connector
 from estimand.links.mqtt.inputs import LabRouter, Router, SampleRouter
 from estimand.links.mqtt.outputs import Publisher
 from estimand.links.mqtt.security import tls_context
@@ -23,88 +28,94 @@ from estimand.links.mqtt.spec import MqttSpec
 from estimand.links.secrets import read_password
 from estimand.links.types import Listing, Probe, Receiver
 
-UPKEEP = 0.25
-RESUBSCRIBE = 10.0
-BUSY, REST = 100, 0.02  # woken for each message of so many topics, we would spend more on waking than on them
-UNHEARD = 60.0  # a broker may grant a subscription and deliver nothing
+MAINTENANCE_SECONDS = 0.25
+RESUBSCRIBE_SECONDS = 10.0
+MAX_SILENCE_SECONDS = 60.0  # a broker may grant a subscription and deliver nothing
+# Woken for each message of so many topics, we would spend more on waking than on the messages.
+MIN_TOPICS_FOR_READ_DELAY = 100
+READ_DELAY_SECONDS = 0.02
 
 
 class MqttLink(WritingLink, BrowsingLink):
-    """Reads topics and Sparkplug metrics, and publishes estimates."""
+    """Reads topics and Sparkplug metrics, and publishes estimates. The broker's keep-alive is its heartbeat."""
 
     spec: MqttSpec
 
     def __init__(self, spec: MqttSpec, dry_run: bool) -> None:
         super().__init__(spec, dry_run)
+        # A file that cannot be read is refused now, with the config, and not at each attempt to connect.
         read_password(spec.connection)
         tls_context(spec.connection, self.health)
-        self._dialer = Dialer(spec.connection, self.health)
+        self._connector = Connector(spec.connection, self.health)
         self._status_topic = None if dry_run else spec.connection.status_topic
         self._publisher: Publisher | None = None
 
-    def _identifier(self, visiting: bool) -> str:
-        """A broker gives a session, with its queued labs, to whoever comes with its name. 23 letters suit all."""
-        given = self.spec.connection.client_id
-        if visiting:
-            return f"{given or 'estimand'}{secrets.token_hex(5)}"
-        place = f"{socket.gethostname()}\n{self.spec.state.resolve()}\n{self.name}"
-        return given or f"estimand{hashlib.sha256(place.encode()).hexdigest()[:10]}"
+    def _client_id(self, temporary: bool) -> str:
+        """A broker gives a session, with its queued labs, to whoever comes with its id. 23 letters suit all brokers."""
+        configured = self.spec.connection.client_id
+        if temporary:
+            return f"{configured or 'estimand'}{secrets.token_hex(5)}"
+        installation = f"{socket.gethostname()}\n{self.spec.state.resolve()}\n{self.name}"
+        return configured or f"estimand{hashlib.sha256(installation.encode()).hexdigest()[:10]}"
 
     async def session(self, receiver: Receiver) -> None:
-        inputs, identifier = SampleRouter(self.spec, receiver, self.health), self._identifier(self.dry_run)
+        inputs = SampleRouter(self.spec, receiver, self.health)
+        client_id = self._client_id(temporary=self.dry_run)
         will = aiomqtt.Will(self._status_topic, b"offline", qos=1, retain=True) if self._status_topic else None
         if not self.health.connects:
             # A link that we replace may have kept these fresh, and we have yet to hear of them.
-            receiver.take_samples([Sample(source.tag, None) for source in inputs.edges.sources])
+            receiver.take_samples([Sample(source.tag, None) for source in inputs.edge_nodes.sources])
         async with AsyncExitStack() as stack:
-            client = await stack.enter_async_context(self._dialer.connect(inputs.on_message, identifier, will=will))
-            routes: dict[Client, Router] = {client: inputs}
+            client = await stack.enter_async_context(self._connector.connect(inputs.on_message, client_id, will=will))
+            routers: dict[MqttClient, Router] = {client: inputs}
             if self.spec.labs:
-                # Labs have the lasting session to themselves. In it a broker would queue samples too, hand them
-                # over as if they were new, and drop labs once the queue was full of them.
                 labs = LabRouter(self.spec, self.labs, self.health)
-                second = self._dialer.connect(
-                    labs.on_message, f"{identifier}-labs", persistent=not self.dry_run, versions=(client.version,)
+                lab_connection = self._connector.connect(
+                    labs.on_message, f"{client_id}-labs", persistent=not self.dry_run, version=client.version
                 )
-                client.sibling = await stack.enter_async_context(second)
-                routes[client.sibling] = labs
+                client.lab_client = await stack.enter_async_context(lab_connection)
+                routers[client.lab_client] = labs
             publisher = Publisher(client, self.spec, self.health)
             try:
-                await until_one_ends(*map(Client.until_lost, routes), self._serve(routes, client, inputs, publisher))
+                losses = [each.until_lost() for each in routers]
+                await until_one_ends(*losses, self._serve(routers, client, inputs, publisher))
             except asyncio.CancelledError:
-                if self._status_topic:  # an orderly leave sends no will
-                    publisher.announce(self._status_topic, b"offline")
-                await asyncio.gather(*map(Client.leave, routes))
+                if self._status_topic:  # an orderly disconnect sends no will
+                    publisher.publish_status(self._status_topic, b"offline")
+                await asyncio.gather(*(each.disconnect() for each in routers))
                 raise
             finally:
                 self._publisher = None
                 publisher.close()
 
     async def _serve(
-        self, routes: dict[Client, Router], client: Client, inputs: SampleRouter, publisher: Publisher
+        self, routers: dict[MqttClient, Router], client: MqttClient, inputs: SampleRouter, publisher: Publisher
     ) -> None:
-        refused = {each: await self._subscribe(each, router, router.topics) for each, router in routes.items()}
+        """Subscribe; then ask for Sparkplug births, retry refused topics and report silent tags, for ever."""
+        refused = {each: await self._subscribe(each, router, router.topics) for each, router in routers.items()}
         if self._status_topic:
-            publisher.announce(self._status_topic, b"online")
+            publisher.publish_status(self._status_topic, b"online")
         self._publisher = None if self.dry_run else publisher
-        if len(inputs.topics) >= BUSY and not self.spec.data_clock:  # whose source may wait for each answer
-            client.rest = REST
-        self.connected()
-        started = tried = time.monotonic()
+        # Under the data clock, the source may wait for each estimate before it sends on.
+        if len(inputs.topics) >= MIN_TOPICS_FOR_READ_DELAY and not self.spec.data_clock:
+            client.read_delay = READ_DELAY_SECONDS
+        self.on_connect()
+        started_at = subscribed_at = time.monotonic()
         while True:
-            for topic, request in inputs.edges.rebirths(self.spec.connection.rebirth and not self.dry_run):
-                client.send(topic, request)
-            await asyncio.sleep(UPKEEP)
-            if (now := time.monotonic()) - tried > RESUBSCRIBE:
-                refused = {each: await self._subscribe(each, routes[each], refused[each]) for each in routes}
-                tried = now
-            if now - started > UNHEARD:
-                for tag in inputs.unheard.keys() - self.health.missing.keys():
-                    self.health.mark_missing(tag, why_silent(inputs.unheard[tag].address))
+            for topic, request in inputs.edge_nodes.rebirth_requests(self.spec.connection.rebirth and not self.dry_run):
+                client.publish(topic, request)
+            await asyncio.sleep(MAINTENANCE_SECONDS)
+            now = time.monotonic()
+            if now - subscribed_at > RESUBSCRIBE_SECONDS:
+                refused = {each: await self._subscribe(each, routers[each], refused[each]) for each in routers}
+                subscribed_at = now
+            if now - started_at > MAX_SILENCE_SECONDS:
+                for tag in inputs.silent.keys() - self.health.missing.keys():
+                    self.health.mark_missing(tag, why_silent(inputs.silent[tag].address))
 
-    async def _subscribe(self, client: Client, router: Router, topics: Collection[str]) -> Collection[str]:
+    async def _subscribe(self, client: MqttClient, router: Router, topics: Collection[str]) -> Collection[str]:
         """Returns those that were refused."""
-        refusals = await client.subscribe_all(dict.fromkeys(topics, router.qos))
+        refusals = await client.subscribe(list(topics), router.qos)
         for topic in topics:
             for source in router.topics[topic]:
                 if topic in refusals:
@@ -121,20 +132,26 @@ class MqttLink(WritingLink, BrowsingLink):
         if self._publisher:
             await self._publisher.drain()
 
-    async def probe(self, patience: float) -> list[Probe]:
+    async def probe(self, listen_seconds: float) -> list[Probe]:
         watcher = TagWatcher(self.spec)
-        await self._visit(watcher, patience)
+        await self._listen(watcher, listen_seconds)
         return watcher.rows()
 
-    async def browse(self, patience: float, under: str | None) -> Listing:
+    async def browse(self, listen_seconds: float, under: str | None) -> Listing:
         watcher = TopicWatcher(under)
-        await self._visit(watcher, patience)
+        await self._listen(watcher, listen_seconds)
         return watcher.listing()
 
-    async def _visit(self, watcher: Watcher, patience: float) -> None:
+    async def _listen(self, watcher: Watcher, listen_seconds: float) -> None:
         try:
-            async with self._dialer.connect(watcher.on_message, self._identifier(visiting=True)) as client:
-                await until_one_ends(client.until_lost(), watcher.watch(client, patience))
-                await client.leave()
+            try:
+                await self._connect_once(watcher, listen_seconds)
+            except UnreadablePacketError:  # the connector now falls back to 3.1.1
+                await self._connect_once(watcher, listen_seconds)
         except (OSError, ValueError) as error:
             raise InputError(self.explain(error)) from None
+
+    async def _connect_once(self, watcher: Watcher, listen_seconds: float) -> None:
+        async with self._connector.connect(watcher.on_message, self._client_id(temporary=True)) as client:
+            await until_one_ends(client.until_lost(), watcher.watch(client, listen_seconds))
+            await client.disconnect()

@@ -28,7 +28,7 @@ def write_estimate(estimate: Estimate) -> bytes:
     return to_json(fields)
 
 
-def read_fields(payload: bytes) -> Fields:
+def read_fields(payload: bytes | bytearray) -> Fields:
     """A JSON object; a bare value counts as its field `value`."""
     if len(payload) > MAX_PAYLOAD:
         raise ValueError(f"the message is larger than {MAX_PAYLOAD >> 10} KiB")

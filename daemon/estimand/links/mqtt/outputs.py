@@ -7,25 +7,24 @@ So each topic is confirmed every 10 to 20 seconds and the connection every secon
 import asyncio
 import random
 import time
-from typing import Any
 
 from paho.mqtt.reasoncodes import ReasonCode
 
 from estimand.engine.types import Estimate
 from estimand.links.health import LinkHealth
-from estimand.links.mqtt.client import Client
+from estimand.links.mqtt.client import MqttClient
 from estimand.links.mqtt.messages import write_estimate
 from estimand.links.mqtt.spec import MqttSpec
 
-CONFIRM_TOPIC = 10.0
-CONFIRM_CONNECTION = 1.0
-STALLED = 1.5  # with no answer for this long, estimates would only pile up in the socket
+CONFIRM_TOPIC_SECONDS = 10.0
+CONFIRM_CONNECTION_SECONDS = 1.0
+STALLED_SECONDS = 1.5  # with no answer for this long, estimates would only pile up in the socket
 
 
 class Publisher:
     """Lives for one connection, so nothing waits for a reconnect. Behind a slow broker, the newest estimate wins."""
 
-    def __init__(self, client: Client, spec: MqttSpec, health: LinkHealth) -> None:
+    def __init__(self, client: MqttClient, spec: MqttSpec, health: LinkHealth) -> None:
         self._client, self._health = client, health
         self._topics = {sensor: [output.topic for output in outputs] for sensor, outputs in spec.outputs.items()}
         self._confirm_at: dict[str, float] = {}
@@ -34,7 +33,7 @@ class Publisher:
         self._refusals: dict[str, str] = {}
         self._progress = 0.0
         self._closed = False
-        client.paho.on_publish = self._on_answer
+        client.on_acknowledged = self._on_acknowledged
 
     def write(self, estimate: Estimate) -> None:
         if not (topics := self._topics.get(estimate.sensor)):
@@ -47,29 +46,29 @@ class Publisher:
             return
         now = time.monotonic()
         for topic in topics:
-            if self._in_flight and now - self._progress > STALLED:
+            if self._in_flight and now - self._progress > STALLED_SECONDS:
                 self._held[topic] = estimate.sensor, payload
             elif earlier := self._held.pop(topic, None):  # it waited only for its turn to be confirmed
-                self._client.send(topic, earlier[1])
+                self._client.publish(topic, earlier[1])
                 self._held[topic] = estimate.sensor, payload
-            elif now >= self._confirm_at.get(topic, 0) or now - self._progress > CONFIRM_CONNECTION:
+            elif now >= self._confirm_at.get(topic, 0) or now - self._progress > CONFIRM_CONNECTION_SECONDS:
                 self._held[topic] = estimate.sensor, payload
                 self._release()
             else:
-                self._client.send(topic, payload)
+                self._client.publish(topic, payload)
 
-    def announce(self, topic: str, status: bytes) -> None:
+    def publish_status(self, topic: str, status: bytes) -> None:
         self._send(topic, "", status, retain=True)
 
     async def drain(self) -> None:
-        while not self._closed and (self._held or self._in_flight or self._client.sending):  # noqa: ASYNC110
+        while not self._closed and (self._held or self._in_flight or self._client.has_unsent):  # noqa: ASYNC110
             await asyncio.sleep(0.005)
 
     def close(self) -> None:
         self._closed = True
 
     def _release(self) -> None:
-        while self._held and len(self._in_flight) < self._client.window:
+        while self._held and len(self._in_flight) < self._client.max_in_flight:
             topic = next(iter(self._held))
             self._send(topic, *self._held.pop(topic))
 
@@ -77,10 +76,10 @@ class Publisher:
         now = time.monotonic()
         if not self._in_flight:
             self._progress = now
-        self._confirm_at[topic] = now + CONFIRM_TOPIC * random.uniform(1, 2)
-        self._in_flight[self._client.send_confirmed(topic, payload, retain)] = sensor, topic
+        self._confirm_at[topic] = now + CONFIRM_TOPIC_SECONDS * random.uniform(1, 2)
+        self._in_flight[self._client.publish_confirmed(topic, payload, retain)] = sensor, topic
 
-    def _on_answer(self, _client: Any, _data: Any, mid: int, reason: ReasonCode, _properties: Any) -> None:
+    def _on_acknowledged(self, mid: int, reason: ReasonCode) -> None:
         if mid not in self._in_flight:
             return
         sensor, topic = self._in_flight.pop(mid)

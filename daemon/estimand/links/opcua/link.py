@@ -49,10 +49,10 @@ class OpcUaLink(WritingLink, BrowsingLink):
                 if self.spec.outputs and not self.dry_run:
                     self._writer = Writer(session, self.spec, self.health)
                     jobs.append(self._writer.run())
-                self.connected()
+                self.on_connect()
                 await until_one_ends(*jobs)
             except Exception as error:
-                self.lose(receiver, error)
+                self.on_disconnect(receiver, error)
                 raise
             finally:
                 self._writer = None
@@ -78,11 +78,11 @@ class OpcUaLink(WritingLink, BrowsingLink):
         if self._writer:
             await self._writer.idle.wait()
 
-    async def probe(self, patience: float) -> list[Probe]:
+    async def probe(self, listen_seconds: float) -> list[Probe]:
         async with self._visit() as session:
             return await browse.probe(session, self.spec)
 
-    async def browse(self, patience: float, under: str | None) -> Listing:
+    async def browse(self, listen_seconds: float, under: str | None) -> Listing:
         async with self._visit() as session:
             return await browse.browse(session, under)
 

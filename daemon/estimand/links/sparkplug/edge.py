@@ -150,7 +150,7 @@ class EdgeNodes:
             return node.lose_track()
         return node.read(kind, device, payload)
 
-    def rebirths(self, allowed: bool) -> Iterator[tuple[str, bytes]]:
+    def rebirth_requests(self, allowed: bool) -> Iterator[tuple[str, bytes]]:
         """The requests that are due, each as a topic and a payload."""
         now = time.monotonic()
         for node in self._nodes.values():
