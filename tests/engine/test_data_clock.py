@@ -62,11 +62,14 @@ def test_a_source_that_starts_again_is_pointed_out_and_does_not_revive_the_last_
     plant = plant_of()
     send(plant, 86400)
     send(plant, 86400 - 60)
-    assert plant.outrun is None
+    assert plant.warnings() == []
     plant.take([Sample(tag, None) for tag in INPUTS])
     plant.tick(0.0)
     assert send(plant, 0) == plant.tick(0.0) == []
-    assert (plant.outrun, plant.sensors["q"].estimate.value) == (Sample("D", 50.0, START), None)
+    assert plant.sensors["q"].estimate.value is None
+    (warning,) = plant.warnings()
+    assert warning.startswith("D sends samples from long before")
+    assert plant.warnings() == []
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -81,7 +81,7 @@ def test_a_step_of_our_own_clock_leaves_the_batch_age_alone(step):
     plant.take([Sample("BATCH", "")], START)
     plant.take([Sample("BATCH", "B1")], START + 30)
     run(plant, range(5))
-    plant.shift(step, START + 301 + step)
+    plant.on_clock_step(step, START + 301 + step)
     (scan,) = plant.advance(START + 360 + step)
     assert scan.reading.batch.age == 330
     assert scan.estimate.value is not None

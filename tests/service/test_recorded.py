@@ -161,12 +161,12 @@ def test_a_model_that_starts_late_ends_up_as_if_it_had_run_all_along(tmp_path, b
     job.from_record(known, past[-11].reading.time)
     job.from_memory([scan.reading for scan in past[-10:]])
     with closing(Record(tmp_path)) as record:
-        job.run.labs.add(late, record.recall("q", "new", late.sampled, model.lab_window.within))
-    found = [job.run.scan(scan.reading).estimate for scan in future]
+        job.runner.labs.add(late, record.recall("q", "new", late.sampled, model.lab_window.within))
+    found = [job.runner.scan(scan.reading).estimate for scan in future]
     assert [one.reason for one in found] == [one.reason for one in expected]
     np.testing.assert_allclose([one[3:6] for one in found], [one[3:6] for one in expected], atol=1e-4)
-    assert job.run.corrector.state.entries[-1].lab == late
-    assert min(one.outcome.lab.sampled for one in job.judgements if one.outcome.expected) > model.fitted_labs[-1]
+    assert job.runner.corrector.state.entries[-1].lab == late
+    assert min(one.outcome.lab.sampled for one in job.verdicts if one.outcome.expected) > model.fitted_labs[-1]
 
 
 def test_catching_up_reads_a_bounded_part_of_the_record(tmp_path, monkeypatch):
@@ -176,4 +176,4 @@ def test_catching_up_reads_a_bounded_part_of_the_record(tmp_path, monkeypatch):
     job = Backfill(ModelRunner("q", config, column_model()), config.sensors["q"], tmp_path)
     job.from_record(unit.labs, unit.times[-1])
     assert job.scans <= 101
-    assert 9 <= len(job.run.corrector.state.entries) <= 10
+    assert 9 <= len(job.runner.corrector.state.entries) <= 10

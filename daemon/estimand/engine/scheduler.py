@@ -1,17 +1,28 @@
-"""All sensors of a config, and what the two clocks share."""
+"""When each sensor scans.
+
+The driver (the daemon, or a replay) hands samples to `take`, runs the scans that are due with `advance`, and calls
+`tick` about once a second, so that a lost input shows before the next scan. Sensors scan upstream first, and each
+estimate becomes a sample for the sensors that read it.
+
+There is a scheduler for each setting of `clock`: `wall_clock.py` and `data_clock.py`. Whatever differs between the two
+is a method here, so a driver never asks which one it has.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Self
+from typing import ClassVar, Self
 
 from estimand.config.root import Config
 from estimand.engine.model_runner import ModelRunner
 from estimand.engine.sensor import Scan, Sensor
-from estimand.engine.types import Estimate, LabResult, Sample
+from estimand.engine.types import Estimate, LabResult, Sample, Status
 
 
 class Scheduler(ABC):
-    """`now` is always the driver's wall time; the data clock makes no use of it."""
+    """All the sensors of a config. `now` is always the time by the machine's clock."""
+
+    waits_for_labs: ClassVar[bool]
+    """Whether the driver must hand in a lab result before it runs the scans of samples that arrived after it."""
 
     def __init__(self, config: Config, sensors: Mapping[str, Sensor]) -> None:
         self.sensors = {name: sensors[name] for name in config.scan_order() if name in sensors}
@@ -19,31 +30,76 @@ class Scheduler(ABC):
         """Scans that were not run because the driver came too late."""
 
     @abstractmethod
-    def take(self, samples: Iterable[Sample], now: float) -> None: ...
+    def take(self, samples: Iterable[Sample], now: float) -> bool:
+        """Says whether the samples may have made a scan due."""
 
     @abstractmethod
     def advance(self, now: float) -> Iterator[Scan]:
         """Run the scans that are due."""
 
-    @abstractmethod
     def tick(self, now: float) -> list[Estimate]:
-        """The estimates whose status has worsened since their scan."""
+        """The estimates whose status has changed since their scan, as inputs were lost or came back."""
+        changed = []
+        for sensor in self.sensors.values():
+            if estimate := self._recheck(sensor, now):
+                self._feed_downstream(estimate)
+                changed.append(estimate)
+        return changed
+
+    @abstractmethod
+    def next_wakeup(self) -> float:
+        """When a scan falls due if no sample comes, by the machine's clock; infinity for never."""
 
     @abstractmethod
     def time(self, now: float) -> float:
-        """The time by this plant's clock."""
+        """The time by this scheduler's clock; 0 while it is unknown."""
+
+    @abstractmethod
+    def time_of(self, sensor: Sensor, now: float) -> float:
+        """How far that sensor has got, by this scheduler's clock."""
+
+    @abstractmethod
+    def latest_time(self, now: float) -> float:
+        """The latest time at which something can have happened; a later stamp is wrong."""
+
+    @abstractmethod
+    def latency(self, scan: Scan, now: float) -> float | None:
+        """How long after its time a scan is done; None where scans keep no timetable."""
+
+    @abstractmethod
+    def on_clock_step(self, step: float, now: float) -> bool:
+        """The machine's clock has been set on by `step`, to `now`. Says whether that has changed the sensors."""
+
+    def warnings(self) -> list[str]:
+        """What has gone wrong with the samples' stamps since the last call, for the log."""
+        return []
 
     @abstractmethod
     def take_over_from(self, old: Self) -> None:
-        """Take over from the plant of an earlier config. A sensor in both goes on as if nothing had happened.
+        """Take over from the scheduler of an earlier config. A sensor in both goes on as if nothing had happened.
 
         A new sensor gets each tag's last sample, since a tag that does not change may never be sent again.
         """
 
     def runners_for(self, lab_tag: str) -> list[ModelRunner]:
-        return [run for one in self.sensors.values() if one.settings.lab == lab_tag for run in one.runners.values()]
+        """Every model, live or shadow, that learns from this lab tag."""
+        sensors = [sensor for sensor in self.sensors.values() if sensor.settings.lab == lab_tag]
+        return [runner for sensor in sensors for runner in sensor.runners.values()]
 
     def report(self, lab: LabResult) -> None:
         """Hand in a result before its sample time; it applies before the first scan at or after its report time."""
-        for run in self.runners_for(lab.tag):
-            run.labs.add(lab, None)
+        for runner in self.runners_for(lab.tag):
+            runner.labs.add(lab, None)
+
+    @abstractmethod
+    def _recheck(self, sensor: Sensor, now: float) -> Estimate | None:
+        """The sensor's estimate, if its status has changed between scans."""
+
+    @abstractmethod
+    def _route(self, tag: str, value: float | None, time: float, report_by_exception: bool, doubtful: bool) -> None:
+        """Give a sample to each sensor that reads the tag."""
+
+    def _feed_downstream(self, estimate: Estimate) -> None:
+        """An estimate stands until the next one, so it never goes stale; an uncertain one is a doubtful input."""
+        doubtful = estimate.status is Status.UNCERTAIN
+        self._route(estimate.sensor, estimate.value, estimate.time, report_by_exception=True, doubtful=doubtful)

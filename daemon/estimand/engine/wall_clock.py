@@ -1,4 +1,9 @@
-"""Scans by the driver's clock, over the samples that have arrived."""
+"""Scans by the machine's clock, over the samples that have arrived.
+
+A sensor scans at each multiple of its `every`, and sees the last sample of each tag. A sample's stamp only decides how
+old it is (see `clock_skew.py`). A driver that comes late gets the newest scan alone, because the samples of the earlier
+ones have been overwritten; those count as missed.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,82 +15,96 @@ from estimand.engine.clock_skew import ClockSkewEstimator
 from estimand.engine.scanner import SampleSink
 from estimand.engine.scheduler import Scheduler
 from estimand.engine.sensor import Scan, Sensor
-from estimand.engine.types import Estimate, Sample, Status
+from estimand.engine.types import Estimate, Sample
 from estimand.times import scan_after, scan_at_or_before
 
-BRISK = 1.0  # seconds; scans this close together see a lost input as soon as a tick would
+TICK_SECONDS = 1.0  # how often the driver calls `tick`
 
 
 @lru_cache(16)  # most sensors share their scan times
 def _newest_scan(now: float, due: float, every: float) -> tuple[float, float, int]:
-    """Its time, the next one's, and how many it leaves out: the samples of a missed scan are gone."""
+    """Its time, the next one's, and how many scans since `due` it leaves out."""
     time = max(scan_at_or_before(now, every), due)
     return time, scan_after(time, every), round((time - due) / every)
 
 
 class WallClockScheduler(Scheduler):
+    """The scheduler of `clock: wall`."""
+
+    waits_for_labs = False
+
     def __init__(self, config: Config, sensors: Mapping[str, Sensor], now: float) -> None:
         super().__init__(config, sensors)
-        self._lateness: defaultdict[str, ClockSkewEstimator] = defaultdict(ClockSkewEstimator)
-        self._intakes: dict[str, list[SampleSink]] = {}
+        self._skews: defaultdict[str, ClockSkewEstimator] = defaultdict(ClockSkewEstimator)
+        self._sinks_by_tag: dict[str, list[SampleSink]] = {}
         for sensor in self.sensors.values():
-            for tag, intake in sensor.scanner.sinks.items():
-                self._intakes.setdefault(tag, []).append(intake)
-        self._due = {name: scan_after(now, sensor.settings.every) for name, sensor in self.sensors.items()}
+            for tag, sink in sensor.scanner.sinks.items():
+                self._sinks_by_tag.setdefault(tag, []).append(sink)
+        self._next_scan = {name: scan_after(now, sensor.settings.every) for name, sensor in self.sensors.items()}
 
-    @property
-    def next_scan(self) -> float:
-        return min(self._due.values())
+    def take(self, samples: Iterable[Sample], now: float) -> bool:
+        for tag, value, stamp, report_by_exception, retained in samples:
+            if report_by_exception or value is None:
+                taken_at = now
+            elif stamp is None:
+                taken_at = 0.0 if retained else now  # a retained message may be of any age
+            else:
+                taken_at = self._skews[tag].taken_at(stamp, now, retained)
+            for sink in self._sinks_by_tag.get(tag, ()):
+                sink.take(value, taken_at, report_by_exception)
+        return False
+
+    def advance(self, now: float) -> Iterator[Scan]:
+        for name, sensor in self.sensors.items():
+            due = self._next_scan[name]
+            if due <= now:
+                time, self._next_scan[name], missed = _newest_scan(now, due, sensor.settings.every)
+                if missed:
+                    self.missed[name] += missed
+                scan = sensor.scan(time)
+                self._feed_downstream(scan.estimate)
+                yield scan
+
+    def next_wakeup(self) -> float:
+        return min(self._next_scan.values())
 
     def time(self, now: float) -> float:
         return now
 
-    def take(self, samples: Iterable[Sample], now: float) -> None:
-        for tag, value, stamp, report_by_exception, retained in samples:
-            if report_by_exception or value is None:
-                taken = now
-            elif stamp is None:
-                taken = 0.0 if retained else now
-            else:
-                taken = self._lateness[tag].taken_at(stamp, now, retained)
-            for intake in self._intakes.get(tag, ()):
-                intake.take(value, taken, report_by_exception)
+    def time_of(self, sensor: Sensor, now: float) -> float:
+        return now
 
-    def advance(self, now: float) -> Iterator[Scan]:
-        for name, sensor in self.sensors.items():
-            if (due := self._due[name]) <= now:
-                time, self._due[name], missed = _newest_scan(now, due, sensor.settings.every)
-                if missed:
-                    self.missed[name] += missed
-                scan = sensor.scan(time)
-                self._pass_on(scan.estimate)
-                yield scan
+    def latest_time(self, now: float) -> float:
+        return now
 
-    def tick(self, now: float) -> list[Estimate]:
-        downgraded = []
-        for sensor in self.sensors.values():
-            if sensor.settings.every > BRISK and (estimate := sensor.downgrade(now)):
-                self._pass_on(estimate)
-                downgraded.append(estimate)
-        return downgraded
+    def latency(self, scan: Scan, now: float) -> float:
+        return now - scan.estimate.time
 
-    def shift(self, step: float, now: float) -> None:
-        """The driver's clock has been set on by `step`, to `now`. Ages, of batches and of samples, stay as they are."""
-        self._lateness.clear()
+    def on_clock_step(self, step: float, now: float) -> bool:
+        """Ages, of batches and of samples, stay as they are."""
+        self._skews.clear()
         for name, sensor in self.sensors.items():
             sensor.shift(step)
-            self._due[name] = scan_after(now, sensor.settings.every)
+            self._next_scan[name] = scan_after(now, sensor.settings.every)
+        return True
 
     def take_over_from(self, old: Self) -> None:
-        self._lateness = old._lateness
+        self._skews = old._skews
         for name, sensor in self.sensors.items():
-            if name in old.sensors and old.sensors[name].settings.every == sensor.settings.every:
-                self._due[name], self.missed[name] = old._due[name], old.missed[name]
-            if old.sensors.get(name) is not sensor:
-                for tag, intake in sensor.scanner.sinks.items():
-                    if known := old._intakes.get(tag):
-                        intake.take(*known[0].last())
+            old_sensor = old.sensors.get(name)
+            if old_sensor and old_sensor.settings.every == sensor.settings.every:
+                self._next_scan[name] = old._next_scan[name]
+                self.missed[name] = old.missed[name]
+            if old_sensor is not sensor:
+                for tag, sink in sensor.scanner.sinks.items():
+                    if old_sinks := old._sinks_by_tag.get(tag):
+                        sink.take(*old_sinks[0].last())
 
-    def _pass_on(self, estimate: Estimate) -> None:
-        for intake in self._intakes.get(estimate.sensor, ()):
-            intake.take(estimate.value, estimate.time, True, estimate.status is Status.UNCERTAIN)
+    def _recheck(self, sensor: Sensor, now: float) -> Estimate | None:
+        if sensor.settings.every <= TICK_SECONDS:
+            return None  # its next scan sees a lost input as soon as a tick would
+        return sensor.downgrade(now)
+
+    def _route(self, tag: str, value: float | None, time: float, report_by_exception: bool, doubtful: bool) -> None:
+        for sink in self._sinks_by_tag.get(tag, ()):
+            sink.take(value, time, report_by_exception, doubtful)

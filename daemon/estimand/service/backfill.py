@@ -15,68 +15,71 @@ from estimand.store.readings import readings
 from estimand.store.record import Record
 
 MAX_SCANS = 200_000
-SETTLED = 10  # times the filters' memory
-MOMENTS_AT_ONCE = 500
+SETTLING_MEMORIES = 10  # times the filters' memory
+FEATURE_ROWS_AT_ONCE = 500
 
 
 class Backfill:
-    def __init__(self, run: ModelRunner, settings: SensorConfig, folder: Path) -> None:
-        self.run = run
-        self.judgements: list[VerdictRow] = []
+    """Runs one model over past readings, and stores its features for the lab results that are still to come."""
+
+    def __init__(self, runner: ModelRunner, settings: SensorConfig, folder: Path) -> None:
+        self.runner = runner
+        self.verdicts: list[VerdictRow] = []
         self.scans = 0
-        self._settings, self._folder = settings, folder
+        self._settings = settings
+        self._folder = folder
 
     def from_record(self, labs: list[LabResult], end: float) -> None:
         """Up to the scan at `end`. `labs` are the results that the model has yet to take."""
-        run, model, within = self.run, self.run.model, self.run.model.lab_window.within
+        runner, model, within = self.runner, self.runner.model, self.runner.model.lab_window.within
         # A connection that is in the middle of a read cannot write.
         with closing(Record(self._folder)) as record, closing(Record(self._folder)) as writer:
-            start, blank = self._span(record, end)
-            due = readings(record.scans(run.sensor, start, end), self._settings, model.inputs)
+            start, features_end = self._span(record, end)
+            to_scan = readings(record.scans(runner.sensor, start, end), self._settings, model.inputs)
             first = []
-            for reading in due:
-                if reading.time > blank:
+            for reading in to_scan:
+                if reading.time > features_end:
                     first.append(reading)
                     break
                 self._scan(reading)
             for lab in labs:
-                recorded = run.corrector.state.horizon < lab.sampled <= blank + within
-                run.labs.add(lab, record.recall(run.sensor, model.id, lab.sampled, within) if recorded else None)
-            for part in first, due:
-                self._follow(part, writer, end - HORIZON)
+                recorded = runner.corrector.state.horizon < lab.sampled <= features_end + within
+                runner.labs.add(lab, record.recall(runner.sensor, model.id, lab.sampled, within) if recorded else None)
+            for part in first, to_scan:
+                self._scan_and_store(part, writer, end - HORIZON)
 
-    def from_memory(self, fresh: list[Reading]) -> None:
+    def from_memory(self, new_readings: list[Reading]) -> None:
         with closing(Record(self._folder)) as writer:
-            self._follow(fresh, writer, fresh[0].time)
+            self._scan_and_store(new_readings, writer, new_readings[0].time)
 
     def _span(self, record: Record, end: float) -> tuple[float, float]:
-        """Where to start, and from where on the record lacks this model's moments."""
-        name, model = self.run.sensor, self.run.model
+        """Where to start, and from where on the record lacks this model's features."""
+        name, model = self.runner.sensor, self.runner.model
         limit = end - MAX_SCANS * self._settings.every
-        blank = record.reach_back(name, max(min(model.initial_state.time, end), limit), end, MAX_SCANS)
-        if last := record.recall(name, model.id, end, end - blank):
-            blank = last.time
-        start = blank - SETTLED * model.features.memory
+        features_end = record.reach_back(name, max(min(model.initial_state.time, end), limit), end, MAX_SCANS)
+        if last := record.recall(name, model.id, end, end - features_end):
+            features_end = last.time
+        start = features_end - SETTLING_MEMORIES * model.features.memory
         if self._settings.batch:
-            there = record.at(name, blank, changes=False)
-            start = there.reading.time - there.reading.batch.age if there and there.reading else blank
-        return record.reach_back(name, max(start, limit), end, MAX_SCANS), blank
+            scan = record.at(name, features_end, changes=False)
+            start = scan.reading.time - scan.reading.batch.age if scan and scan.reading else features_end
+        return record.reach_back(name, max(start, limit), end, MAX_SCANS), features_end
 
-    def _follow(self, due: Iterable[Reading], writer: Record, keep_from: float) -> None:
-        moments: list[ScanFeatures] = []
-        for reading in due:
-            if (moment := self._scan(reading)) and moment.time >= keep_from:
-                moments.append(moment)
-            if len(moments) == MOMENTS_AT_ONCE:
-                writer.add_moments(self.run.sensor, self.run.model.id, moments)
-                moments = []
-        writer.add_moments(self.run.sensor, self.run.model.id, moments)
+    def _scan_and_store(self, to_scan: Iterable[Reading], writer: Record, keep_from: float) -> None:
+        feature_rows: list[ScanFeatures] = []
+        for reading in to_scan:
+            if (features := self._scan(reading)) and features.time >= keep_from:
+                feature_rows.append(features)
+            if len(feature_rows) == FEATURE_ROWS_AT_ONCE:
+                writer.add_moments(self.runner.sensor, self.runner.model.id, feature_rows)
+                feature_rows = []
+        writer.add_moments(self.runner.sensor, self.runner.model.id, feature_rows)
 
     def _scan(self, reading: Reading) -> ScanFeatures | None:
         self.scans += 1
         # As in a live scan, a numerical failure costs only that scan.
         with suppress(ArithmeticError, ValueError):
-            _, moment, outcomes = self.run.scan(reading)
-            self.judgements += [VerdictRow(outcome, reading.time, False) for outcome in outcomes]
-            return moment
+            _, features, outcomes = self.runner.scan(reading)
+            self.verdicts += [VerdictRow(outcome, reading.time, False) for outcome in outcomes]
+            return features
         return None

@@ -1,15 +1,21 @@
-"""The wall time, whose steps happen only where the loop looks for them."""
+"""The machine's clock, without surprises.
+
+The system's time may be set at any moment. This clock is the uptime plus an offset, and the offset follows the system
+only when the scan loop calls `follow_step`, so that the sensors can be moved by the same step.
+"""
 
 import time
 from functools import partial
 
-MIN_STEP = 0.25
+MIN_STEP_SECONDS = 0.25
 
 # Time spent suspended has really passed, so it must count as uptime and not as a step.
 uptime = partial(time.clock_gettime, time.CLOCK_BOOTTIME) if hasattr(time, "CLOCK_BOOTTIME") else time.monotonic
 
 
 class Clock:
+    """Seconds since the Unix epoch."""
+
     def __init__(self) -> None:
         self.steps = 0
         self._offset = _offset()
@@ -17,9 +23,10 @@ class Clock:
     def now(self) -> float:
         return uptime() + self._offset
 
-    def step(self) -> float:
+    def follow_step(self) -> float:
         """Follow the system's clock; gives the step that it has taken, or 0."""
-        if abs(step := _offset() - self._offset) < MIN_STEP:
+        step = _offset() - self._offset
+        if abs(step) < MIN_STEP_SECONDS:
             return 0.0
         self._offset += step
         self.steps += 1
@@ -27,7 +34,7 @@ class Clock:
 
 
 def _offset() -> float:
-    """A reading that the scheduler interrupted would look like a step."""
+    """The system's time less the uptime. A reading that the operating system interrupted would look like a step."""
     while True:
         before, wall, after = uptime(), time.time(), uptime()
         if after - before < 0.001:

@@ -9,19 +9,22 @@ from socketserver import TCPServer, ThreadingMixIn
 from typing import Any
 
 MAX_CLIENTS = 32
-PLAIN = "text/plain; version=0.0.4; charset=utf-8"
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 Page = Callable[[], tuple[bool, bytes]]
+"""Gives whether all is well, and the body."""
 
 
 class HttpServer(ThreadingMixIn, HTTPServer):
+    """Serves the metrics and the two health checks, each request on a thread of its own."""
+
     daemon_threads = True
 
     def __init__(self, address: tuple[str, int]) -> None:
         """Binds at once, so that a busy port shows before anything else has started."""
         self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
         self.pages: dict[str, Page] = {}
-        self._room = threading.BoundedSemaphore(MAX_CLIENTS)
+        self._client_slots = threading.BoundedSemaphore(MAX_CLIENTS)
         super().__init__(address, _Handler)
 
     def start(self, metrics: Callable[[], bytes], healthy: Callable[[], bool], ready: Callable[[], bool]) -> None:
@@ -30,7 +33,7 @@ class HttpServer(ThreadingMixIn, HTTPServer):
             "/healthy": lambda: (True, b"healthy\n") if healthy() else (False, b"the scan loop has stalled\n"),
             "/ready": lambda: (True, b"ready\n") if ready() else (False, b"not every connection is up\n"),
         }
-        threading.Thread(target=self.serve_forever, args=(0.1,), name="web", daemon=True).start()
+        threading.Thread(target=self.serve_forever, args=(0.1,), name="http", daemon=True).start()
 
     def stop(self) -> None:
         if self.pages:
@@ -42,7 +45,7 @@ class HttpServer(ThreadingMixIn, HTTPServer):
         TCPServer.server_bind(self)
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
-        return self._room.acquire(blocking=False)
+        return self._client_slots.acquire(blocking=False)
 
     def finish_request(self, request: Any, client_address: Any) -> None:
         try:
@@ -50,7 +53,7 @@ class HttpServer(ThreadingMixIn, HTTPServer):
         except OSError:
             pass  # the client left
         finally:
-            self._room.release()
+            self._client_slots.release()
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -59,15 +62,15 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         if page := self.server.pages.get(self.path.partition("?")[0]):
-            well, body = page()
-            self.send_response(HTTPStatus.OK if well else HTTPStatus.SERVICE_UNAVAILABLE)
+            ok, body = page()
+            self.send_response(HTTPStatus.OK if ok else HTTPStatus.SERVICE_UNAVAILABLE)
         else:
             body = b"there are /metrics, /healthy and /ready\n"
             self.send_response(HTTPStatus.NOT_FOUND)
-        self.send_header("Content-Type", PLAIN)
+        self.send_header("Content-Type", CONTENT_TYPE)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
 
     def log_message(self, format: str, *args: Any) -> None:
-        """A scrape is no news."""
+        """Requests are not logged."""

@@ -1,131 +1,172 @@
-"""A lab result's one path: into the ledger, and from the ledger to the models, with the scan at its sample time."""
+"""A lab result's one path: into the ledger, and from the ledger to the models.
+
+`take` commits a result that a link has received, and `estimand lab` writes to the same ledger. `poll` reads what has
+changed there, looks up each model's features at the sample time, and queues both in the model's runner. The runner
+corrects its estimate at the first scan after the report time.
+"""
 
 import asyncio
 import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from itertools import chain
+from functools import partial
+from typing import NamedTuple
 
-from estimand.config.root import Config
 from estimand.engine.model_runner import ModelRunner
-from estimand.engine.scheduler import Scheduler
 from estimand.engine.types import LabResult
 from estimand.links.link import Link
 from estimand.links.types import LabMessage
 from estimand.logs import RateLimitedLog
 from estimand.models.ensemble import ScanFeatures
 from estimand.service.clock import Clock
+from estimand.service.sensor_runtime import SensorRuntime
+from estimand.service.sensor_set import SensorSet
 from estimand.service.store_writer import StoreWriter
 from estimand.store.ledger import MAX_SKEW_SECONDS, IngestResult, LedgerRow, TimeSource
 from estimand.store.record import ScanRow
 from estimand.times import format_time
 
-HOLD = 2.0  # how long the data clock waits for the disk to take a result
-RETRY = 1.0
+MAX_SCAN_WAIT_SECONDS = 2.0  # for the disk to take a result
+RETRY_SECONDS = 1.0
 
-Found = list[tuple[ModelRunner, LabResult, ScanFeatures | None]]
+LedgerQuery = Callable[[], list[LabResult]]
 
 
-def date(message: LabMessage, source: str, config: Config, now: float) -> LedgerRow:
-    """Supply the times that a result lacks. `now` is by the plant's clock."""
-    reported = now if message.reported is None else message.reported
-    sampled, dating = message.sampled, TimeSource.GIVEN
-    if sampled is None:
-        sampled, dating = reported - config.tag(message.tag).lab_delay, TimeSource.ASSUMED
-    if config.clock == "wall":
-        # To wait for such a time would pair the result with the inputs of some other sample.
-        if (reported if message.sampled is None else sampled) > now + MAX_SKEW_SECONDS:
-            dating = TimeSource.FUTURE
-        reported = min(reported, now)
-    return LedgerRow(LabResult(message.tag, round(sampled, 6), reported, message.value), source, dating)
+class _Delivery(NamedTuple):
+    """A result on its way to one model."""
+
+    runner: ModelRunner
+    lab: LabResult
+    features: ScanFeatures | None
+    """The model's features at the sample time, as the record has them."""
 
 
 class LabIntake:
-    def __init__(self, config: Config, plant: Scheduler, recorder: StoreWriter, clock: Clock, wake: Callable[[], None]):
-        self.config, self.plant = config, plant
-        self.receipts: Counter[tuple[str, str]] = Counter()
+    """Stores the lab results that the links receive, and gives each model those that it has yet to take."""
+
+    def __init__(self, sensors: SensorSet, writer: StoreWriter, clock: Clock, wakeup: asyncio.Event) -> None:
+        self.message_counts: Counter[tuple[str, str]] = Counter()
+        """By tag, and by what the ledger did with the result."""
         self.waiting = 0
         """Results that links have handed over, and that have yet to reach the models."""
-        self._recorder, self._ledger, self._clock, self._wake = recorder, recorder.state.ledger, clock, wake
-        self._newcomers: dict[ModelRunner, Callable[[], list[LabResult]]] = {}
-        self._cursor = self._ledger.last_change()
-        self._turn, self._held_since = asyncio.Lock(), math.inf
+        self._sensors = sensors
+        self._writer = writer
+        self._ledger = writer.state.ledger
+        self._clock = clock
+        self._wakeup = wakeup
+        self._pending_runners: dict[ModelRunner, LedgerQuery] = {}
+        """Those that have started since the last poll, each with the query for the results that it has missed."""
+        self._last_change = self._ledger.last_change()
+        self._poll_lock = asyncio.Lock()
+        self._scans_wait_since = math.inf
         self._log = RateLimitedLog("labs")
 
-    def holds_scans(self, links: Iterable[Link]) -> bool:
-        """On the data clock a scan must not overtake a result that came before its samples, unless the disk hangs."""
-        now, coming = time.monotonic(), self.config.clock == "data" and any(link.labs.undelivered for link in links)
-        self._held_since = min(self._held_since, now) if coming else math.inf
-        return coming and now - self._held_since < HOLD
+    def subscribe(self, started: Iterable[SensorRuntime]) -> None:
+        """The next poll gives the live models of these sensors the results that they have missed."""
+        for runtime in started:
+            if runner := runtime.sensor.live:
+                model_id = runner.model.id if runtime.started_with_correction else None
+                self._pending_runners[runner] = partial(self._ledger.pending, runner.model.lab, runner.sensor, model_id)
 
-    def enrol(self, run: ModelRunner, *, afresh: bool) -> None:
-        """The next poll gives this run the results that it has missed; `afresh`, all of them."""
-        model = None if afresh else run.model.id
-        self._newcomers[run] = lambda: self._ledger.pending(run.model.lab, run.sensor, model)
+    def subscribe_since(self, runner: ModelRunner, change: int) -> None:
+        """The next poll gives this runner whatever has happened in the ledger since that change."""
 
-    def resume(self, run: ModelRunner, change: int) -> None:
-        """The next poll gives this run whatever has happened in the ledger since that change."""
-        ledger, tag = self._ledger, run.model.lab
-        self._newcomers[run] = lambda: [lab for lab in ledger.changed(change, ledger.last_change()) if lab.tag == tag]
+        def missed() -> list[LabResult]:
+            changed = self._ledger.changed(change, self._ledger.last_change())
+            return [lab for lab in changed if lab.tag == runner.model.lab]
 
-    async def take(self, message: LabMessage, source: str) -> None:
+        self._pending_runners[runner] = missed
+
+    def scans_must_wait(self, links: Iterable[Link]) -> bool:
+        """Whether a scan would overtake a result that came before its samples. A disk that hangs is not waited for."""
+        if not self._sensors.scheduler.waits_for_labs or not any(link.labs.undelivered for link in links):
+            self._scans_wait_since = math.inf
+            return False
+        now = time.monotonic()
+        self._scans_wait_since = min(self._scans_wait_since, now)
+        return now - self._scans_wait_since < MAX_SCAN_WAIT_SECONDS
+
+    async def take(self, message: LabMessage, connection: str) -> None:
         """Returns once the result is on disk."""
-        now = self._clock.now()
-        entry = date(message, source, self.config, self.plant.time(now))
-        receipts: list[IngestResult] = []
+        row = self._with_times(message, connection)
+        ingest = partial(self._ledger.ingest, row, message.reported, self._clock.now())
         self.waiting += 1
         try:
             # A result that outlasts a crash must find its scan there too.
-            await self._recorder.flush(scans_only=True)
-            while not await self._recorder.attempt(  # noqa: ASYNC110
-                "store lab results", lambda: receipts.append(self._ledger.ingest(entry, message.reported, now))
-            ):
-                await asyncio.sleep(RETRY)
-            self._note(entry, receipts[0])
+            await self._writer.flush(scans_only=True)
+            while (result := await self._writer.try_run("store lab results", ingest)) is None:  # noqa: ASYNC110
+                await asyncio.sleep(RETRY_SECONDS)
+            self._count(row, result)
             await self.poll()
-            self._held_since = math.inf
+            self._scans_wait_since = math.inf
         finally:
             self.waiting -= 1
-            self._wake()
+            self._wakeup.set()
 
     async def poll(self) -> None:
-        """Hand the models whatever has changed in the ledger, by a link or by hand."""
-        async with self._turn:
-            plant, newcomers = self.plant, dict(self._newcomers)
-            found: Found = []
-            cursor = self._cursor
+        """Give the models whatever has changed in the ledger, by a link or by hand."""
+        async with self._poll_lock:
+            pending = dict(self._pending_runners)
+            read = partial(self._read_ledger, self._sensors.scheduler.runners_for, pending)
+            news = await self._writer.try_run("read lab results", read)
+            if news is None:
+                return
+            self._last_change, deliveries = news
+            for runner in pending:
+                del self._pending_runners[runner]
+            if deliveries:
+                self._deliver(deliveries)
 
-            def look() -> None:
-                nonlocal cursor
-                cursor = self._ledger.last_change()
-                changed = self._ledger.changed(self._cursor, cursor)
-                news = ((run, lab) for lab in changed for run in plant.runners_for(lab.tag) if run not in newcomers)
-                missed = ((run, lab) for run, labs in newcomers.items() for lab in labs())
-                recall = self._recorder.record.recall
-                for run, lab in chain(news, missed):
-                    found.append((run, lab, recall(run.sensor, run.model.id, lab.sampled, run.model.lab_window.within)))
+    def _with_times(self, message: LabMessage, connection: str) -> LedgerRow:
+        """Supply the times that a result lacks, by the config's clock."""
+        now = self._clock.now()
+        scheduler = self._sensors.scheduler
+        reported = scheduler.time(now) if message.reported is None else message.reported
+        if message.sampled is None:
+            sampled = reported - self._sensors.config.tag(message.tag).lab_delay
+            time_source, stated_time = TimeSource.ASSUMED, reported
+        else:
+            sampled = message.sampled
+            time_source, stated_time = TimeSource.GIVEN, sampled
+        latest = scheduler.latest_time(now)
+        if stated_time > latest + MAX_SKEW_SECONDS:
+            # To wait for such a time would pair the result with the inputs of some other sample.
+            time_source = TimeSource.FUTURE
+        lab = LabResult(message.tag, round(sampled, 6), min(reported, latest), message.value)
+        return LedgerRow(lab, connection, time_source)
 
-            if await self._recorder.attempt("read lab results", look):
-                self._cursor = cursor
-                self._newcomers = {run: labs for run, labs in self._newcomers.items() if run not in newcomers}
-                if found:
-                    self._hand_in(found)
+    def _read_ledger(
+        self, runners_for: Callable[[str], list[ModelRunner]], pending: dict[ModelRunner, LedgerQuery]
+    ) -> tuple[int, list[_Delivery]]:
+        """On the disk's thread. Gives the number of the last change read, and what each model is to get."""
+        last_change = self._ledger.last_change()
+        changed = self._ledger.changed(self._last_change, last_change)
+        pairs = [(runner, lab) for lab in changed for runner in runners_for(lab.tag) if runner not in pending]
+        pairs += [(runner, lab) for runner, missed in pending.items() for lab in missed()]
+        deliveries = []
+        for runner, lab in pairs:
+            model = runner.model
+            features = self._writer.record.recall(runner.sensor, model.id, lab.sampled, model.lab_window.within)
+            deliveries.append(_Delivery(runner, lab, features))
+        return last_change, deliveries
 
-    def _hand_in(self, found: Found) -> None:
+    def _deliver(self, deliveries: list[_Delivery]) -> None:
+        """A scan that still waits for the disk is newer than any in the record, so its features come first."""
         unwritten: defaultdict[str, list[ScanRow]] = defaultdict(list)
-        for row in reversed(self._recorder.unwritten()):
+        for row in reversed(self._writer.unwritten()):
             unwritten[row.series.sensor].append(row)
-        latest = self._clock.now() if self.config.clock == "wall" else math.inf
-        for run, lab, recorded in found:
-            fresher = (row.moment(run.model.id) for row in unwritten[run.sensor] if row.time <= lab.sampled)
-            run.labs.add(lab._replace(reported=min(lab.reported, latest)), next(filter(None, fresher), recorded))
+        latest = self._sensors.latest_time()
+        for runner, lab, recorded in deliveries:
+            in_memory = (row.moment(runner.model.id) for row in unwritten[runner.sensor] if row.time <= lab.sampled)
+            features = next(filter(None, in_memory), recorded)
+            runner.labs.add(lab._replace(reported=min(lab.reported, latest)), features)
 
-    def _note(self, entry: LedgerRow, receipt: IngestResult) -> None:
-        lab = entry.lab
-        future = entry.time_source is TimeSource.FUTURE and receipt in (IngestResult.ADDED, IngestResult.REVISED)
-        self.receipts[lab.tag, "future" if future else receipt.value] += 1
-        if future:
+    def _count(self, row: LedgerRow, result: IngestResult) -> None:
+        lab = row.lab
+        in_future = row.time_source is TimeSource.FUTURE and result in (IngestResult.ADDED, IngestResult.REVISED)
+        self.message_counts[lab.tag, "future" if in_future else result.value] += 1
+        if in_future:
             self._log.log(
                 "dates",
                 f"{lab.tag} {lab.value:g}, sampled {format_time(lab.sampled)}, is dated in the future and not used; "

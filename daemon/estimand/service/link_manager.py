@@ -1,59 +1,21 @@
 """The links: samples and labs in, estimates and heartbeats out, and their replacement on a reload."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import Protocol
 
 from estimand.config.root import Config
-from estimand.engine.types import Estimate, Reason, Sample
+from estimand.engine.types import Estimate, Sample
 from estimand.links.link import Link, WritingLink
 from estimand.links.registry import make_link
 from estimand.links.spec import link_spec
 from estimand.links.types import LabMessage
+from estimand.service.lab_intake import LabIntake
+from estimand.service.sensor_set import SensorSet
+from estimand.service.tasks import Tasks
 
-DRAIN = 2.0
-HANDOVER = 5.0  # how long the samples of a replaced link stand while its successor connects
-
-
-class Core(Protocol):
-    def take_samples(self, samples: list[Sample]) -> None: ...
-
-    async def take_lab(self, message: LabMessage, source: str) -> None: ...
-
-    def spawn(self, job: Awaitable[None]) -> asyncio.Future[None]:
-        """An error in the job ends the daemon."""
-
-    def time(self) -> float: ...
-
-    def estimates(self) -> Iterable[Estimate]:
-        """Those in force."""
-
-
-class _RunningLink:
-    """A link, and the receiver that it talks to."""
-
-    def __init__(self, link: Link, core: Core) -> None:
-        self.link, self._core = link, core
-        self.take_samples: Callable[[list[Sample]], None] = core.take_samples
-        self.task: asyncio.Future[None] | None = None
-
-    async def take_lab(self, message: LabMessage) -> None:
-        await self._core.take_lab(message, self.link.name)
-
-    def open(self) -> None:
-        self.task = self._core.spawn(self.link.run(self))
-
-    async def close(self, last_words: Iterable[Estimate]) -> None:
-        if isinstance(self.link, WritingLink):
-            for estimate in last_words:
-                self.link.write(estimate)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(DRAIN):
-                    await self.link.drain()
-        self.take_samples = lambda _: None
-        if self.task and self.task.cancel():
-            await asyncio.wait([self.task], timeout=DRAIN)
+MAX_DRAIN_SECONDS = 2.0
+MAX_HANDOVER_SECONDS = 5.0  # how long the samples of a replaced link stand while its successor connects
 
 
 def links_for(config: Config, running: dict[str, Link], *, dry_run: bool) -> dict[str, Link]:
@@ -62,98 +24,147 @@ def links_for(config: Config, running: dict[str, Link], *, dry_run: bool) -> dic
     for name in config.connections:
         spec = link_spec(config, name)
         if spec.inputs or spec.labs or spec.outputs:
-            same = name in running and running[name].spec == spec
-            links[name] = running[name] if same else make_link(config, name, dry_run=dry_run)
+            unchanged = name in running and running[name].spec == spec
+            links[name] = running[name] if unchanged else make_link(config, name, dry_run=dry_run)
     return links
 
 
-class LinkManager:
-    def __init__(self, core: Core, links: dict[str, Link]) -> None:
-        self._core = core
-        self._lines = {name: _RunningLink(link, core) for name, link in links.items()}
-        self._sessions: dict[Link, int] = {}
-        self._adopt()
+class _RunningLink:
+    """A link's task, and the `Receiver` that takes what the link hears."""
 
-    @property
-    def ready(self) -> bool:
-        return all(link.health.up for link in self.links.values())
+    def __init__(self, link: Link, sensors: SensorSet, labs: LabIntake) -> None:
+        self.link = link
+        self.muted = False
+        """Its samples are dropped, so that its disconnect is not taken for a loss of the inputs."""
+        self.unheard_tags: set[str] = set()
+        """While it takes over from another link, the tags that it has yet to deliver."""
+        self._sensors = sensors
+        self._labs = labs
+        self._task: asyncio.Task[None] | None = None
+
+    def take_samples(self, samples: list[Sample]) -> None:
+        if self.muted:
+            return
+        if self.unheard_tags:
+            self.unheard_tags.difference_update(sample.tag for sample in samples)
+        self._sensors.take_samples(samples)
+
+    async def take_lab(self, message: LabMessage) -> None:
+        await self._labs.take(message, self.link.name)
+
+    def open(self, tasks: Tasks) -> None:
+        self._task = tasks.spawn(self.link.run(self))
+
+    async def close(self, final_estimates: Iterable[Estimate]) -> None:
+        if isinstance(self.link, WritingLink):
+            for estimate in final_estimates:
+                self.link.write(estimate)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(MAX_DRAIN_SECONDS):
+                    await self.link.drain()
+        self.muted = True
+        if self._task and self._task.cancel():
+            await asyncio.wait([self._task], timeout=MAX_DRAIN_SECONDS)
+
+
+class LinkManager:
+    """Runs the links. Their samples go to the sensors, and their lab results to the intake."""
+
+    def __init__(self, links: dict[str, Link], sensors: SensorSet, labs: LabIntake, tasks: Tasks) -> None:
+        self._sensors = sensors
+        self._labs = labs
+        self._tasks = tasks
+        self._running = {link: _RunningLink(link, sensors, labs) for link in links.values()}
+        self._connects_at_last_tick: dict[Link, int] = {}
+        self._links_by_sensor = _by_output_sensor(links)
+        self.by_name = links
+
+    def all_up(self) -> bool:
+        return all(link.health.up for link in self.by_name.values())
 
     def open(self) -> None:
-        for line in self._lines.values():
-            line.open()
+        for running in self._running.values():
+            running.open(self._tasks)
 
     def write(self, estimate: Estimate) -> None:
-        for link in self._outlets.get(estimate.sensor, ()):
+        for link in self._links_by_sensor.get(estimate.sensor, ()):
             link.write(estimate)
 
     def heartbeat(self, ticks: int) -> None:
-        for link in self._writers:
-            # A new OPC UA session marks its outputs bad, and the next scan may be hours away.
-            if link.resend_on_connect and self._sessions.get(link, 0) != link.health.connects:
-                for estimate in self._core.estimates():
+        for link in _writing_links(self.by_name):
+            has_connected = link.health.connects != self._connects_at_last_tick.get(link, 0)
+            if has_connected and link.resend_on_connect:
+                # The new session has marked its outputs bad, and the next scan may be hours away.
+                for estimate in self._sensors.estimates():
                     link.write(estimate)
             link.heartbeat(ticks)
-        self._sessions = {link: link.health.connects for link in self.links.values()}
+        self._connects_at_last_tick = {link: link.health.connects for link in self.by_name.values()}
 
     async def close(self) -> None:
-        """Mark every output bad, and leave."""
-        await asyncio.gather(*(line.close(self._stopped(line.link.spec.outputs)) for line in self._lines.values()))
+        """Mark every output bad, and disconnect."""
+        await asyncio.gather(*(self._close(running, link.spec.outputs) for link, running in self._running.items()))
 
-    async def rewire(self, links: dict[str, Link]) -> None:
-        """Two sessions of one name cannot overlap, so a link leaves before its successor connects."""
-        leaving = [line for name, line in self._lines.items() if links.get(name) is not line.link]
-        coming = {
-            name: _RunningLink(link, self._core) for name, link in links.items() if self.links.get(name) is not link
+    async def replace_links(self, links: dict[str, Link]) -> None:
+        """Two sessions of one name cannot overlap, so a link disconnects before its successor connects."""
+        old = self._running
+        self._running = {
+            link: old.get(link) or _RunningLink(link, self._sensors, self._labs) for link in links.values()
         }
-        self._lines = {name: coming.get(name) or self._lines[name] for name in links}
-        sent = set(self._core.estimates())
-        self._adopt()
+        self._links_by_sensor = _by_output_sensor(links)
+        self.by_name = links
+        already_sent = set(self._sensors.estimates())
         closings = []
-        for line in leaving:
-            old, new = line.link.spec, links[line.link.name].spec if line.link.name in links else None
-            same_server = new is not None and new.connection.location == old.connection.location
-            line.take_samples = lambda _: None
-            gone = old.inputs - new.inputs if new and same_server else old.inputs
-            self._core.take_samples([Sample(source.tag, None) for source in gone])
-            kept = new.outputs if new and same_server else {}
-            closings.append(line.close(self._stopped(s for s in old.outputs if old.outputs[s] != kept.get(s))))
+        for link, running in old.items():
+            if link not in self._running:
+                running.muted = True
+                lost_tags, lost_outputs = _left_behind(link, links.get(link.name))
+                self._sensors.take_samples([Sample(tag, None) for tag in lost_tags])
+                closings.append(self._close(running, lost_outputs))
         await asyncio.gather(*closings)
-        for line in coming.values():
-            line.open()
-            self._core.spawn(self._hand_over(line, sent))
+        for link, running in self._running.items():
+            if link not in old:
+                running.unheard_tags = {source.tag for source in link.spec.inputs}
+                running.open(self._tasks)
+                self._tasks.spawn(self._take_over(running, already_sent))
 
-    async def _hand_over(self, line: _RunningLink, sent: set[Estimate]) -> None:
-        link, core = line.link, self._core
-        unheard = {source.tag for source in link.spec.inputs}
-
-        def take_samples(samples: list[Sample]) -> None:
-            unheard.difference_update(sample.tag for sample in samples)
-            core.take_samples(samples)
-
-        line.take_samples = take_samples
+    async def _take_over(self, running: _RunningLink, already_sent: set[Estimate]) -> None:
+        """Once a new link is up, send what fell in the gap. If that takes too long, its inputs are lost."""
+        link = running.link
         try:
-            async with asyncio.timeout(HANDOVER):
+            async with asyncio.timeout(MAX_HANDOVER_SECONDS):
                 while not link.health.up:  # noqa: ASYNC110
                     await asyncio.sleep(0.01)
         except TimeoutError:
-            if self.links.get(link.name) is link:
-                core.take_samples([Sample(tag, None) for tag in unheard])
+            if link in self._running:
+                self._sensors.take_samples([Sample(tag, None) for tag in running.unheard_tags])
         else:
-            # A new OPC UA session marks its outputs bad, and no link has sent the scans that fell in the gap.
-            for estimate in core.estimates():
-                if isinstance(link, WritingLink) and (link.resend_on_connect or estimate not in sent):
+            for estimate in self._sensors.estimates():
+                if isinstance(link, WritingLink) and (link.resend_on_connect or estimate not in already_sent):
                     link.write(estimate)
-        if line.take_samples is take_samples:
-            line.take_samples = core.take_samples
+        running.unheard_tags = set()
 
-    def _adopt(self) -> None:
-        self.links = {name: line.link for name, line in self._lines.items()}
-        self._writers = [link for link in self.links.values() if isinstance(link, WritingLink)]
-        self._outlets: dict[str, list[WritingLink]] = {}
-        for link in self._writers:
-            for sensor in link.spec.outputs:
-                self._outlets.setdefault(sensor, []).append(link)
+    async def _close(self, running: _RunningLink, sensors_to_mark_bad: Iterable[str]) -> None:
+        await running.close([self._sensors.stopped_estimate(name) for name in sensors_to_mark_bad])
 
-    def _stopped(self, sensors: Iterable[str]) -> list[Estimate]:
-        now = self._core.time()
-        return [Estimate(now, sensor, Reason.STOPPED) for sensor in sensors]
+
+def _writing_links(links: dict[str, Link]) -> list[WritingLink]:
+    return [link for link in links.values() if isinstance(link, WritingLink)]
+
+
+def _by_output_sensor(links: dict[str, Link]) -> dict[str, list[WritingLink]]:
+    by_sensor: dict[str, list[WritingLink]] = {}
+    for link in _writing_links(links):
+        for sensor in link.spec.outputs:
+            by_sensor.setdefault(sensor, []).append(link)
+    return by_sensor
+
+
+def _left_behind(link: Link, successor: Link | None) -> tuple[list[str], list[str]]:
+    """The tags that no successor goes on reading at the same server, and the sensors whose outputs change."""
+    old = link.spec
+    if successor is None or successor.spec.connection.location != old.connection.location:
+        return [source.tag for source in old.inputs], list(old.outputs)
+    new = successor.spec
+    tags = [source.tag for source in old.inputs - new.inputs]
+    sensors = [sensor for sensor, outputs in old.outputs.items() if outputs != new.outputs.get(sensor)]
+    return tags, sensors

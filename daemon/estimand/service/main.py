@@ -1,4 +1,10 @@
-"""The daemon's life: start, signals, and an orderly end."""
+"""The daemon's life: build its parts and connect them, run until a signal comes, and end in good order.
+
+A sample goes from a link (`LinkManager`) to the sensors (`SensorSet`). The scan loop (`Daemon`) runs the scans that are
+due, and hands each estimate back to the links and on to the disk (`StoreWriter`). A lab result goes from a link through
+the ledger to the models (`LabIntake`). Whatever waits for the disk follows each tick on a task of its own
+(`Housekeeping`): reloads (`Reloader`), changes of model (`ModelManager`) and the writes themselves.
+"""
 
 import asyncio
 import gc
@@ -12,24 +18,31 @@ from threadpoolctl import threadpool_limits
 
 from estimand.config.loading import load_config
 from estimand.config.root import Config
-from estimand.engine.types import Reason
 from estimand.errors import InputError
-from estimand.service import metrics, sensor_loader
+from estimand.service import sensor_loader
+from estimand.service.clock import Clock
 from estimand.service.daemon import Daemon
 from estimand.service.housekeeping import Housekeeping
 from estimand.service.http import HttpServer
-from estimand.service.link_manager import links_for
+from estimand.service.lab_intake import LabIntake
+from estimand.service.link_manager import LinkManager, links_for
+from estimand.service.loop_stats import LoopStats
+from estimand.service.metrics import MetricsPage
+from estimand.service.model_manager import ModelManager
+from estimand.service.reload import Reloader
+from estimand.service.sensor_set import SensorSet
+from estimand.service.status import StatusReporter
 from estimand.service.store_writer import StoreWriter
 from estimand.service.systemd import notify, start_logging
+from estimand.service.tasks import Tasks
 from estimand.service.worker_thread import WorkerThread
 from estimand.store.database import explained
 from estimand.store.lock import sole_daemon
 from estimand.store.record import Record
 from estimand.store.state import State, copy_state, operator
-from estimand.store.status import fingerprint
 
-LAST_WRITE = 4.0
-YOUNG_OBJECTS = 100_000  # samples and scans hold no cycles, so let a large site's die before the collector looks
+MAX_LAST_WRITE_SECONDS = 4.0
+GC_THRESHOLD = 100_000  # samples and scans hold no cycles, so let a large site's be freed before the collector looks
 
 log = logging.getLogger(__name__)
 
@@ -44,11 +57,14 @@ def serve(path: Path, *, dry_run: bool = False) -> None:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="estimand-dry-run-")))
             copy_state(config.state, folder)
         else:
-            stack.enter_context(sole_daemon(folder := config.state))
-        web = _listen(config, dry_run)
-        stack.callback(web.stop)
-        disk = stack.enter_context(closing(WorkerThread()))
-        asyncio.run(_serve(path.absolute(), config, StoreWriter(disk, State(folder), Record(folder)), web, dry_run))
+            folder = config.state
+            stack.enter_context(sole_daemon(folder))
+        http = _listen(config, dry_run)
+        stack.callback(http.stop)
+        disk_thread = stack.enter_context(closing(WorkerThread("disk")))
+        clock = Clock()
+        writer = StoreWriter(disk_thread, State(folder), Record(folder), clock)
+        asyncio.run(_run(path.absolute(), config, clock, writer, http, dry_run))
 
 
 def _listen(config: Config, dry_run: bool) -> HttpServer:
@@ -61,64 +77,62 @@ def _listen(config: Config, dry_run: bool) -> HttpServer:
         raise InputError(f"{message}; give each config its own port under 'metrics: listen'") from None
 
 
-async def _serve(path: Path, config: Config, recorder: StoreWriter, web: HttpServer, dry_run: bool) -> None:
-    links = links_for(config, {}, dry_run=dry_run)
-    with explained(recorder.state.path):
-        found = {
-            name: sensor_loader.find(config, name, recorder.state.checkpoints, recorder.record)
-            for name in config.sensors
+async def _run(path: Path, config: Config, clock: Clock, writer: StoreWriter, http: HttpServer, dry_run: bool) -> None:
+    wakeup = asyncio.Event()  # set by whatever gives the scan loop something to do
+    tasks = Tasks(wakeup)
+    stats = LoopStats()
+    first_links = links_for(config, {}, dry_run=dry_run)
+    with explained(writer.state.path):
+        stored = {
+            name: sensor_loader.find(config, name, writer.state.checkpoints, writer.record) for name in config.sensors
         }
-        daemon = Daemon(config, found, links, recorder)
-        _close_record(daemon)
-    chores = Housekeeping(daemon, path, dry_run=dry_run)
+        sensors = SensorSet(config, stored, writer, clock, wakeup)
+        sensors.record_missing_stop()
+        labs = LabIntake(sensors, writer, clock, wakeup)
+    labs.subscribe(sensors.runtimes.values())
+    links = LinkManager(first_links, sensors, labs, tasks)
+    models = ModelManager(sensors, labs, writer, clock)
+    reloader = Reloader(path, sensors, links, labs, writer, clock, dry_run=dry_run)
+    reporter = StatusReporter(sensors, links, labs, models, reloader, writer, stats, clock)
+    housekeeping = Housekeeping(sensors, labs, models, reloader, writer, reporter, stats.ticked, dry_run=dry_run)
+    metrics = MetricsPage(reporter.status, sensors, stats.latency, dry_run=dry_run)
+    daemon = Daemon(sensors, links, labs, tasks, stats, clock, wakeup)
+
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGTERM, daemon.stop)
     loop.add_signal_handler(signal.SIGINT, daemon.stop)
-    loop.add_signal_handler(signal.SIGHUP, setattr, chores, "reload_wanted", True)
+    loop.add_signal_handler(signal.SIGHUP, reloader.request)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
-    daemon.audit("config_loaded", str(path), fingerprint(config), operator())
-    await daemon.desk.poll()
-    await recorder.flush()
+    writer.audit("config_loaded", str(path), reloader.fingerprint, who=operator())
+    await labs.poll()
+    await writer.flush()
     gc.freeze()  # or each full collection walks every model
-    gc.set_threshold(YOUNG_OBJECTS)
+    gc.set_threshold(GC_THRESHOLD)
 
-    web.start(metrics.MetricsPage(daemon, dry_run=dry_run).page, lambda: daemon.alive, lambda: daemon.board.ready)
-    host, port = web.socket.getsockname()[:2]
-    manner = "a dry run of " if dry_run else ""
-    log.info("started %s%s; metrics on %s port %d", manner, path, host, port)
-    daemon.board.open()
-    working = daemon.spawn(chores.run()), daemon.spawn(chores.succession.run())
+    http.start(metrics.render, healthy=stats.is_ticking, ready=links.all_up)
+    host, port = http.socket.getsockname()[:2]
+    log.info("started %s%s; metrics on %s port %d", "a dry run of " if dry_run else "", path, host, port)
+    links.open()
+    background = [tasks.spawn(housekeeping.run()), tasks.spawn(models.run())]
     notify("READY=1", "STATUS=Running")
     try:
         await daemon.scan_until_stopped()
     finally:
         notify("STOPPING=1")
-        for job in working:
-            job.cancel()
-        await _wind_up(daemon, chores)
+        for task in background:
+            task.cancel()
+        await _shut_down(sensors, links, housekeeping, writer)
 
 
-def _close_record(daemon: Daemon) -> None:
-    """A daemon that was killed left its last estimates in the record as if they still stood."""
-    record = daemon.recorder.record
-    pulse = record.status()
-    died = pulse.time if pulse and daemon.config.clock == "wall" else 0.0
-    for name, post in daemon.posts.items():
-        if (last := record.at(name)) and last.estimate.reason is not Reason.STOPPED:
-            post.died(max(last.estimate.time, died))
-
-
-async def _wind_up(daemon: Daemon, chores: Housekeeping) -> None:
-    recorder = daemon.recorder
-    daemon.save_all()
-    daemon.halt()
-    await daemon.board.close()
+async def _shut_down(sensors: SensorSet, links: LinkManager, housekeeping: Housekeeping, writer: StoreWriter) -> None:
+    sensors.save_all()
+    sensors.record_stop()
+    await links.close()
     try:
-        async with asyncio.timeout(LAST_WRITE):
-            await recorder.flush()
-            await chores.tidy(running=False)
-            await recorder.disk.run(recorder.record.close)
-            await recorder.disk.run(recorder.state.close)
+        async with asyncio.timeout(MAX_LAST_WRITE_SECONDS):
+            await writer.flush()
+            await housekeeping.maintain_record(running=False)
+            await writer.close()
     except TimeoutError:
         log.error("the disk does not answer; the last scans are not recorded")
     log.info("stopped")

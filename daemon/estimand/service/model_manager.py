@@ -1,8 +1,12 @@
-"""Which models run. The shelf says which should; each catches up, runs in shadow, and goes live when it is named."""
+"""Which models run.
+
+`fit` and `promote` only change a sensor's model store. `poll` reads from there which model should be live and which
+should run in shadow. One that does not run yet catches up with the record (`backfill.py`) and then joins the sensor as
+a shadow. A shadow goes live once it is the promoted one. Until then, or if it cannot run, the live model goes on.
+"""
 
 import asyncio
 import logging
-import math
 from collections import deque
 from contextlib import closing, suppress
 from functools import partial
@@ -11,163 +15,236 @@ from typing import NamedTuple
 from estimand.engine.correction import CorrectionState
 from estimand.engine.model import Model
 from estimand.engine.model_runner import ModelRunner
+from estimand.engine.scanner import Reading
 from estimand.engine.types import LabResult
 from estimand.errors import InputError
-from estimand.service import sensor_loader
 from estimand.service.backfill import MAX_SCANS, Backfill
-from estimand.service.daemon import Daemon
+from estimand.service.clock import Clock
+from estimand.service.lab_intake import LabIntake
+from estimand.service.sensor_loader import RunningModels, promoted_model
 from estimand.service.sensor_runtime import SensorRuntime
+from estimand.service.sensor_set import SensorSet
+from estimand.service.store_writer import StoreWriter
 from estimand.service.worker_thread import DISK_FAULTS, WorkerThread
 from estimand.store.model_store import ModelStore
+from estimand.store.status import CATCHING_UP, LIVE, SHADOW
 from estimand.words import counted
 
-MAX_LOOKS = 50  # sensors in a round whose shelf is looked at
+MAX_SENSORS_PER_POLL = 50
 MAX_SHADOWS = 2  # for each sensor
-RETRY = 5.0
+RETRY_SECONDS = 5.0
 
 log = logging.getLogger(__name__)
 
 
 class DesiredModels(NamedTuple):
-    """What a sensor should run."""
+    """What a sensor should run, by model id."""
 
     live: str
-    """Empty where the model that is named cannot serve."""
+    """Empty where the promoted model cannot run."""
     fault: str
+    """Why it cannot."""
     shadows: list[str]
-    absent: dict[str, Model]
+    to_start: dict[str, Model]
     """Those of them that do not run yet."""
-    unfit: dict[str, str]
+    incompatible: dict[str, str]
+    """Why each model that should run in shadow cannot."""
+
+
+class _BackfillStart(NamedTuple):
+    """What the disk holds for a model that is about to catch up."""
+
+    correction: CorrectionState | None
+    labs: list[LabResult]
+    """The results that this correction has yet to take."""
+    ledger_change: int
+    """The last change that `labs` includes."""
 
 
 class ModelManager:
-    def __init__(self, daemon: Daemon) -> None:
-        self._daemon, self._recorder = daemon, daemon.recorder
-        self._to_look_at: deque[str] = deque()
-        self._casts: dict[SensorRuntime, DesiredModels] = {}
-        self._work = asyncio.Event()
+    """Keeps each sensor's live and shadow models in step with its model store."""
 
-    def roles(self, post: SensorRuntime) -> dict[str, str]:
-        """For each model of note: live, shadow, catching up, or why it cannot run."""
-        cast, sensor = self._casts.get(post), post.sensor
-        roles = post.unfit | dict.fromkeys(cast.absent if cast else (), "catching up")
-        return roles | {model: "live" if run is sensor.live else "shadow" for model, run in sensor.runners.items()}
+    def __init__(self, sensors: SensorSet, labs: LabIntake, writer: StoreWriter, clock: Clock) -> None:
+        self._sensors = sensors
+        self._labs = labs
+        self._writer = writer
+        self._clock = clock
+        self._unpolled: deque[str] = deque()
+        self._desired: dict[SensorRuntime, DesiredModels] = {}
+        self._models_to_start = asyncio.Event()
 
-    async def look(self) -> None:
-        """Where `live` names a model that cannot serve, a running one goes on."""
-        daemon, queue = self._daemon, self._to_look_at
-        queue.extend(() if queue else daemon.posts)
-        names = [queue.popleft() for _ in range(min(MAX_LOOKS, len(queue)))]
-        posts = {
-            post: sensor_loader.RunningModels.of(post.sensor) for name in names if (post := daemon.posts.get(name))
-        }
-        casts: dict[SensorRuntime, DesiredModels] = {}
-        await self._recorder.attempt("read models", lambda: casts.update({p: self._cast(p, posts[p]) for p in posts}))
-        self._casts = {post: cast for post, cast in (self._casts | casts).items() if self._serves(post)}
-        for post, cast in casts.items():
-            name = post.sensor.name
-            if cast.fault and cast.fault != post.fault:
-                state = "keeps the model that it runs" if post.sensor.live else "is bad"
-                log.error("%s %s: %s", name, state, cast.fault)
-            for model in cast.unfit.keys() - post.unfit.keys():
-                log.warning("%s: model %s cannot run in shadow: %s", name, model, cast.unfit[model])
-            post.fault, post.unfit = cast.fault, cast.unfit
-            self._recast(post, cast)
-            if cast.absent:
-                self._work.set()
+    def roles(self, runtime: SensorRuntime) -> dict[str, str]:
+        """For each model that runs or should: LIVE, SHADOW, CATCHING_UP, or why it cannot run."""
+        roles = dict(runtime.incompatible)
+        if desired := self._desired.get(runtime):
+            roles |= dict.fromkeys(desired.to_start, CATCHING_UP)
+        for model_id, runner in runtime.sensor.runners.items():
+            roles[model_id] = LIVE if runner is runtime.sensor.live else SHADOW
+        return roles
+
+    async def poll(self) -> None:
+        """Read the model stores of the next few sensors, and make the changes that need no catching up."""
+        running = {runtime: RunningModels.of(runtime.sensor) for runtime in self._next_to_poll()}
+
+        def read() -> dict[SensorRuntime, DesiredModels]:
+            return {runtime: self._read_desired(runtime, models) for runtime, models in running.items()}
+
+        polled = await self._writer.try_run("read models", read) or {}
+        known = self._desired | polled
+        self._desired = {runtime: desired for runtime, desired in known.items() if self._is_in_service(runtime)}
+        for runtime, desired in polled.items():
+            _log_new_faults(runtime, desired)
+            runtime.model_fault = desired.fault
+            runtime.incompatible = desired.incompatible
+            self._apply(runtime, desired)
+            if desired.to_start:
+                self._models_to_start.set()
 
     async def run(self) -> None:
-        """Catch up one model at a time, those that are to go live first."""
-        with closing(WorkerThread()) as thread:
-            while await self._work.wait():
-                waiting = [
-                    (model.id != cast.live, post, model)
-                    for post, cast in self._casts.items()
-                    for model in cast.absent.values()
-                    if self._serves(post) and model.id not in post.sensor.runners
-                ]
-                if not waiting:
-                    self._work.clear()
+        """Start the models that `poll` has found, one at a time."""
+        with closing(WorkerThread("backfill")) as thread:
+            while True:
+                await self._models_to_start.wait()
+                next_to_start = self._next_to_start()
+                if next_to_start is None:
+                    self._models_to_start.clear()
                     continue
-                _, post, model = min(waiting, key=lambda job: job[0])
+                runtime, model = next_to_start
                 try:
-                    await self._admit(post, model, thread)
+                    await self._start_shadow(runtime, model, thread)
                 except (*DISK_FAULTS, InputError) as error:
-                    log.error("%s: model %s cannot catch up: %s", post.sensor.name, model.id, error)
-                    await asyncio.sleep(RETRY)
+                    log.error("%s: model %s cannot catch up: %s", runtime.sensor.name, model.id, error)
+                    await asyncio.sleep(RETRY_SECONDS)
                 finally:
-                    post.tail = None
+                    runtime.backfill_readings = None
 
-    def _serves(self, post: SensorRuntime) -> bool:
-        return self._daemon.posts.get(post.sensor.name) is post
+    def _is_in_service(self, runtime: SensorRuntime) -> bool:
+        """False once a reload has replaced or removed the sensor."""
+        return self._sensors.runtimes.get(runtime.sensor.name) is runtime
 
-    def _cast(self, post: SensorRuntime, running: sensor_loader.RunningModels) -> DesiredModels:
-        """The shadows are the newest model, the one that was live before, and then the other newer ones."""
-        shelf = ModelStore(self._daemon.config, post.sensor.name)
-        loaded = self._casts[post].absent if post in self._casts else {}
-        live, fault, absent, unfit = "", "", {}, {}
-        with suppress(OSError, ValueError):
-            live = shelf.live_id() or ""
+    def _next_to_poll(self) -> list[SensorRuntime]:
+        runtimes = self._sensors.runtimes
+        if not self._unpolled:
+            self._unpolled.extend(runtimes)
+        names = [self._unpolled.popleft() for _ in range(min(MAX_SENSORS_PER_POLL, len(self._unpolled)))]
+        return [runtimes[name] for name in names if name in runtimes]
+
+    def _next_to_start(self) -> tuple[SensorRuntime, Model] | None:
+        """Those that are to go live come first."""
+        shadow = None
+        for runtime, desired in self._desired.items():
+            for model in desired.to_start.values():
+                if self._is_in_service(runtime) and model.id not in runtime.sensor.runners:
+                    if model.id == desired.live:
+                        return runtime, model
+                    shadow = shadow or (runtime, model)
+        return shadow
+
+    def _read_desired(self, runtime: SensorRuntime, running: RunningModels) -> DesiredModels:
+        """On the disk's thread."""
+        store = ModelStore(self._sensors.config, runtime.sensor.name)
+        loaded = self._desired[runtime].to_start if runtime in self._desired else {}
+        live, fault = "", ""
+        to_start: dict[str, Model] = {}
+        with suppress(OSError, ValueError):  # `promoted_model` reports it
+            live = store.live_id() or ""
         if live not in running.all:
             try:
-                model = loaded.get(live) or sensor_loader.live_model(shelf)
-                live, absent = model.id, {model.id: model}
+                model = loaded.get(live) or promoted_model(store)
+                live = model.id
+                to_start[live] = model
             except InputError as error:
                 live, fault = "", str(error)
-        present = live or running.live
-        newer: list[str] = []
-        with suppress(OSError):  # `fault` says so, and the other sensors' shelves must still be read
-            newer = shelf.newer_than(present)
-        former = post.sensor.former if present == running.live else running.live
+
+        next_live = live or running.live
+        previous_live = runtime.sensor.former if next_live == running.live else running.live
         shadows: list[str] = []
-        for name in dict.fromkeys([*newer[:1], former, *newer[1:]]):
-            if name in ("", present) or len(shadows) == MAX_SHADOWS or not (shelf.folder / name).exists():
+        incompatible: dict[str, str] = {}
+        for model_id in _shadow_candidates(store, next_live, previous_live):
+            if len(shadows) == MAX_SHADOWS:
+                break
+            if model_id in runtime.incompatible:
+                incompatible[model_id] = runtime.incompatible[model_id]
                 continue
             try:
-                if name in post.unfit:
-                    raise InputError(post.unfit[name])
-                if name not in running.all:
-                    absent[name] = loaded.get(name) or shelf.load(name)
-                shadows.append(name)
+                if model_id not in running.all:
+                    to_start[model_id] = loaded.get(model_id) or store.load(model_id)
+                shadows.append(model_id)
             except InputError as error:
-                unfit[name] = str(error)
-        return DesiredModels(live, fault, shadows, absent, unfit)
+                incompatible[model_id] = str(error)
+        return DesiredModels(live, fault, shadows, to_start, incompatible)
 
-    def _recast(self, post: SensorRuntime, cast: DesiredModels) -> None:
-        sensor = post.sensor
-        if (run := sensor.runners.get(cast.live)) and run is not sensor.live:
-            sensor.promote(run)
-            post.save(self._daemon.wall)
-            self._daemon.audit("model_live", sensor.name, cast.live)
-            log.info("%s: model %s is live", sensor.name, cast.live)
+    def _apply(self, runtime: SensorRuntime, desired: DesiredModels) -> None:
+        """Make the promoted model live if it runs, and drop the shadows that are no longer wanted."""
+        sensor = runtime.sensor
+        promoted = sensor.runners.get(desired.live)
+        if promoted and promoted is not sensor.live:
+            sensor.promote(promoted)
+            self._sensors.save(runtime)
+            self._writer.audit("model_live", sensor.name, desired.live)
+            log.info("%s: model %s is live", sensor.name, desired.live)
         sensor.runners = {
-            name: run for name, run in sensor.runners.items() if run is sensor.live or name in cast.shadows
+            model_id: runner
+            for model_id, runner in sensor.runners.items()
+            if runner is sensor.live or model_id in desired.shadows
         }
 
-    async def _admit(self, post: SensorRuntime, model: Model, thread: WorkerThread) -> None:
-        daemon, state, sensor = self._daemon, self._recorder.state, post.sensor
-        steps, run = daemon.clock.steps, ModelRunner(sensor.name, daemon.config, model)
-        catch_up = Backfill(run, sensor.settings, self._recorder.record.path.parent)
-        tail = post.tail = deque(maxlen=MAX_SCANS)
-        last_scan = post.scan.reading.time if post.scan else None
-        await self._recorder.flush()
+    async def _start_shadow(self, runtime: SensorRuntime, model: Model, thread: WorkerThread) -> None:
+        """Run the model over the record, then over the scans made meanwhile, until it is level with the sensor."""
+        sensor = runtime.sensor
+        clock_steps = self._clock.steps
+        runner = ModelRunner(sensor.name, self._sensors.config, model)
+        backfill = Backfill(runner, sensor.settings, self._writer.record.path.parent)
+        new_readings: deque[Reading] = deque(maxlen=MAX_SCANS)
+        runtime.backfill_readings = new_readings
+        last_scan = runtime.last_scan
+        await self._writer.flush()
 
-        def recall() -> tuple[CorrectionState | None, int, list[LabResult], float]:
-            correction, change = state.checkpoints.correction(sensor.name, model.id), state.ledger.last_change()
-            labs = state.ledger.pending(model.lab, sensor.name, model.id if correction else None)
-            last = self._recorder.record.at(sensor.name, daemon.wall or math.inf) if last_scan is None else None
-            return correction, change, labs, last_scan or (last.estimate.time if last else 0.0)
+        start = await self._writer.thread.run(partial(self._read_backfill_start, sensor.name, model))
+        if last_scan:
+            end = last_scan.reading.time
+        else:
+            end = await self._writer.thread.run(partial(self._end_of_record, sensor.name))
+        if start.correction:
+            runner.corrector.state = start.correction
+        await thread.run(partial(backfill.from_record, start.labs, end))
+        while readings := [reading for reading in new_readings if reading.time > end]:
+            new_readings.clear()
+            await thread.run(partial(backfill.from_memory, readings))
+        if self._clock.steps != clock_steps or not self._is_in_service(runtime):
+            return  # the result is out of date, and `run` starts again
 
-        correction, change, labs, end = await self._recorder.disk.run(recall)
-        run.corrector.state = correction or run.corrector.state
-        await thread.run(lambda: catch_up.from_record(labs, end))
-        while fresh := [reading for reading in tail if reading.time > end]:
-            tail.clear()
-            await thread.run(partial(catch_up.from_memory, fresh))
-        if steps != daemon.clock.steps or not self._serves(post):
-            return
-        sensor.runners = sensor.runners | {model.id: run}  # a new table, since the disk's thread reads it
-        post.judged(model.id, catch_up.judgements)
-        daemon.desk.resume(run, change)
-        log.info("%s: model %s has caught up on %s", sensor.name, model.id, counted(catch_up.scans, "scan"))
-        self._recast(post, self._casts[post])
+        sensor.runners = sensor.runners | {model.id: runner}  # a new dict, since other threads read it
+        runtime.record_verdicts(model.id, backfill.verdicts)
+        self._labs.subscribe_since(runner, start.ledger_change)
+        log.info("%s: model %s has caught up on %s", sensor.name, model.id, counted(backfill.scans, "scan"))
+        self._apply(runtime, self._desired[runtime])
+
+    def _read_backfill_start(self, sensor: str, model: Model) -> _BackfillStart:
+        state = self._writer.state
+        correction = state.checkpoints.correction(sensor, model.id)
+        ledger_change = state.ledger.last_change()
+        labs = state.ledger.pending(model.lab, sensor, model.id if correction else None)
+        return _BackfillStart(correction, labs, ledger_change)
+
+    def _end_of_record(self, sensor: str) -> float:
+        last = self._writer.record.at(sensor, self._sensors.latest_time())
+        return last.estimate.time if last else 0.0
+
+
+def _shadow_candidates(store: ModelStore, live: str, previous_live: str) -> list[str]:
+    """The newest model, the one that was live before, and then the others that are newer than the live one."""
+    newer: list[str] = []
+    with suppress(OSError):  # the sensor's fault says so, and the other sensors' stores must still be read
+        newer = store.newer_than(live)
+    in_order = dict.fromkeys([*newer[:1], previous_live, *newer[1:]])
+    return [model_id for model_id in in_order if model_id not in ("", live) and (store.folder / model_id).exists()]
+
+
+def _log_new_faults(runtime: SensorRuntime, desired: DesiredModels) -> None:
+    name = runtime.sensor.name
+    if desired.fault and desired.fault != runtime.model_fault:
+        consequence = "keeps the model that it runs" if runtime.sensor.live else "is bad"
+        log.error("%s %s: %s", name, consequence, desired.fault)
+    for model_id in desired.incompatible.keys() - runtime.incompatible.keys():
+        log.warning("%s: model %s cannot run in shadow: %s", name, model_id, desired.incompatible[model_id])

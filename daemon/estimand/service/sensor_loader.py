@@ -1,4 +1,4 @@
-"""Which model each sensor runs, and what it remembers from before. Only `find` and `live_model` read the disk."""
+"""Builds a sensor from its stored model, correction and checkpoint. Only `find` and `promoted_model` read the disk."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -14,13 +14,13 @@ from estimand.store.record import Record
 
 
 class StoredSensor(NamedTuple):
-    """A sensor's live model, as the disk has it."""
+    """What a sensor starts with."""
 
     model: Model | None
     fault: str = ""
-    """Why there is none; empty where it only has to catch up."""
+    """Why there is no model; empty where it only has to catch up."""
     correction: CorrectionState | None = None
-    snapshot: SensorCheckpoint | None = None
+    checkpoint: SensorCheckpoint | None = None
 
 
 class RunningModels(NamedTuple):
@@ -34,59 +34,60 @@ class RunningModels(NamedTuple):
         return cls(sensor.live.model.id if sensor.live else "", set(sensor.runners))
 
 
-def live_model(shelf: ModelStore) -> Model:
+def promoted_model(store: ModelStore) -> Model:
+    """The model that the file `live` names."""
     try:
-        model_id = shelf.live_id()
+        model_id = store.live_id()
     except (OSError, ValueError) as error:
-        raise InputError(f"cannot read {shelf.folder / 'live'}: {error}") from None
+        raise InputError(f"cannot read {store.folder / 'live'}: {error}") from None
     if model_id is None:
         raise InputError("it has no model yet; run `estimand fit`")
-    return shelf.load(model_id)
+    return store.load(model_id)
 
 
 def find(
-    config: Config, name: str, memory: Checkpoints, record: Record, running: RunningModels | None = None
+    config: Config, name: str, checkpoints: Checkpoints, record: Record, running: RunningModels | None = None
 ) -> StoredSensor:
-    """A live model that has yet to catch up with the record leaves the start to the one before it, or to none."""
-    shelf, snapshot = ModelStore(config, name), memory.snapshot(name)
+    """If the promoted model has yet to catch up with the record, the sensor starts with the one before, or none."""
+    store = ModelStore(config, name)
+    checkpoint = checkpoints.snapshot(name)
     if running is None:
-        state = snapshot.read() if snapshot else None
+        state = checkpoint.read() if checkpoint else None
         running = RunningModels(state.live, state.runners) if state else RunningModels()
     try:
-        model = live_model(shelf)
+        model = promoted_model(store)
     except InputError as error:
-        return StoredSensor(None, str(error), None, snapshot)
+        return StoredSensor(None, fault=str(error), checkpoint=checkpoint)
     if model.id not in running.all and record.knows(name):
         try:
-            model = shelf.load(running.live)
+            model = store.load(running.live)
         except InputError:
-            return StoredSensor(None, "", None, snapshot)
-    return StoredSensor(model, "", memory.correction(name, model.id), snapshot)
+            return StoredSensor(None, checkpoint=checkpoint)
+    return StoredSensor(model, correction=checkpoints.correction(name, model.id), checkpoint=checkpoint)
 
 
-def build(config: Config, name: str, found: StoredSensor) -> Sensor:
-    sensor = Sensor(name, config, found.model)
-    if sensor.live and found.correction:
-        sensor.live.corrector.state = found.correction
-    if found.snapshot:
-        found.snapshot.restore(sensor)
+def build(config: Config, name: str, stored: StoredSensor) -> Sensor:
+    sensor = Sensor(name, config, stored.model)
+    if sensor.live and stored.correction:
+        sensor.live.corrector.state = stored.correction
+    if stored.checkpoint:
+        stored.checkpoint.restore(sensor)
     return sensor
 
 
-def carried_over(found: StoredSensor, old: Sensor, now: float) -> StoredSensor:
+def carry_over(stored: StoredSensor, running: Sensor, now: float) -> StoredSensor:
     """What a running sensor knows is newer than what the disk has."""
-    run = old.runners.get(found.model.id) if found.model else None
-    return found._replace(
-        correction=run.corrector.state if run else found.correction, snapshot=SensorCheckpoint.of(old, now)
-    )
+    runner = running.runners.get(stored.model.id) if stored.model else None
+    correction = runner.corrector.state if runner else stored.correction
+    return stored._replace(correction=correction, checkpoint=SensorCheckpoint.of(running, now))
 
 
-def untouched(old: Config, new: Config, name: str) -> bool:
+def is_unchanged(old: Config, new: Config, name: str) -> bool:
     """Whether the sensor reads and computes under the new config exactly as under the old."""
 
-    def essence(config: Config) -> object:
+    def all_but_outputs(config: Config) -> object:
         settings = config.sensors[name]
         tags = [(tag in config.sensors, config.tag(tag)) for tag in (*settings.tags, settings.lab)]
         return settings.model_copy(update={"outputs": ()}), tags
 
-    return name in old.sensors and essence(old) == essence(new)
+    return name in old.sensors and all_but_outputs(old) == all_but_outputs(new)

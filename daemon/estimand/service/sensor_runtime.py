@@ -15,7 +15,8 @@ from estimand.store.ledger import VerdictRow
 from estimand.store.record import ScanRow, SeriesKey
 from estimand.times import format_time
 
-REMARKS = {
+MAX_NAMED_TAGS = 5
+VERDICT_WARNINGS = {
     Verdict.HELD: "is far from the estimate; it counts only if the next result bears it out",
     Verdict.TOO_LATE: "came too late to be used",
     Verdict.NO_INPUTS: "is not used: the record has no estimate of this model at that time",
@@ -24,76 +25,94 @@ REMARKS = {
 
 
 class SensorRuntime:
-    def __init__(self, sensor: Sensor, fault: str, recorder: StoreWriter, log: RateLimitedLog) -> None:
-        self.sensor = sensor
-        self.fault = fault
-        """Why the model that should be live is not."""
-        self.unfit: dict[str, str] = {}
-        """Why each model that should run in shadow cannot."""
-        self.tail: deque[Reading] | None = None
-        """While a model catches up, the readings that it has yet to see."""
-        self.scan: Scan | None = None
-        self.scans = 0
-        self.verdicts: Counter[Verdict] = Counter()
-        self.saved_at = -math.inf
-        self._series = SeriesKey(sensor.name, sensor.settings.inputs, sensor.settings.every)
-        self._recorder, self._log = recorder, log
-        self._corrections: dict[str, CorrectionState] = {}
-        self._snapshot: SensorCheckpoint | None = None
-        self._trouble = Reason.OK
+    """Queues a sensor's scans, verdicts and checkpoints for the disk, counts them, and logs what goes wrong."""
 
-    def scanned(self, scan: Scan) -> None:
-        last, self.scan = self.scan, scan
-        self.scans += 1
-        self._recorder.add(ScanRow.of_scan(self._series, scan))
-        if self.tail is not None:
-            self.tail.append(scan.reading)
-        for model, result in scan.results.items():
+    def __init__(
+        self,
+        sensor: Sensor,
+        model_fault: str,
+        writer: StoreWriter,
+        log: RateLimitedLog,
+        *,
+        started_with_correction: bool,
+    ) -> None:
+        self.sensor = sensor
+        self.started_with_correction = started_with_correction
+        """If not, the live model has to be given every lab result again."""
+        self.model_fault = model_fault
+        """Why the promoted model is not live."""
+        self.incompatible: dict[str, str] = {}
+        """Why each model that should run in shadow cannot."""
+        self.backfill_readings: deque[Reading] | None = None
+        """While a model catches up, the readings that it has yet to see."""
+        self.last_scan: Scan | None = None
+        self.scan_count = 0
+        self.verdict_counts: Counter[Verdict] = Counter()
+        self.saved_at = -math.inf
+        """When the last regular checkpoint was made, by the monotonic clock."""
+        self._series = SeriesKey(sensor.name, sensor.settings.inputs, sensor.settings.every)
+        self._writer = writer
+        self._log = log
+        self._saved_corrections: dict[str, CorrectionState] = {}
+        self._saved_checkpoint: SensorCheckpoint | None = None
+        self._logged_reason = Reason.OK
+
+    def record_scan(self, scan: Scan) -> None:
+        previous, self.last_scan = self.last_scan, scan
+        self.scan_count += 1
+        self._writer.add(ScanRow.of_scan(self._series, scan))
+        if self.backfill_readings is not None:
+            self.backfill_readings.append(scan.reading)
+        for model_id, result in scan.results.items():
             if result.outcomes:
-                live = model == scan.estimate.model
-                self.judged(model, [VerdictRow(outcome, scan.reading.time, live) for outcome in result.outcomes])
-        if last is None or last.reading.batch.key != scan.reading.batch.key:
-            self.saved_at = -math.inf
+                live = model_id == scan.estimate.model
+                verdicts = [VerdictRow(outcome, scan.reading.time, live) for outcome in result.outcomes]
+                self.record_verdicts(model_id, verdicts)
+        if previous is None or previous.reading.batch.key != scan.reading.batch.key:
+            self.saved_at = -math.inf  # a new batch's start must outlast a crash, so save it at the next tick
         if scan.error:
             self._log.log("faults", f"{self.sensor.name}: the model failed: {scan.error!r}", logging.ERROR)
-        self._remark(scan.estimate)
+        self._log_status(scan.estimate)
 
-    def downgraded(self, estimate: Estimate) -> None:
-        self._recorder.add(ScanRow.of_change(self._series, estimate))
-        self._remark(estimate)
+    def record_status_change(self, estimate: Estimate) -> None:
+        """One between scans."""
+        self._writer.add(ScanRow.of_change(self._series, estimate))
+        self._log_status(estimate)
 
-    def died(self, time: float) -> None:
-        self._recorder.add(ScanRow.of_change(self._series, Estimate(time, self.sensor.name, Reason.STOPPED)))
+    def record_stop(self, time: float) -> None:
+        self._writer.add(ScanRow.of_change(self._series, Estimate(time, self.sensor.name, Reason.STOPPED)))
 
-    def time(self, wall: float | None) -> float:
-        """How far the sensor has got: on the data clock, only to its last scan."""
-        return wall if wall is not None else self.sensor.estimate.time if self.sensor.estimate else -math.inf
-
-    def save(self, wall: float | None) -> None:
-        if (snapshot := SensorCheckpoint.of(self.sensor, self.time(wall))) != self._snapshot:
-            self._snapshot = self._recorder.changes.snapshots[self.sensor.name] = snapshot
-
-    def judged(self, model: str, judgements: list[VerdictRow]) -> None:
-        name, changes, run = self.sensor.name, self._recorder.changes, self.sensor.runners[model]
-        if self._corrections.get(model) is not run.corrector.state:
-            self._corrections[model] = changes.corrections[name, model] = run.corrector.state
-        for judgement in judgements:
-            outcome, lab = judgement.outcome, judgement.outcome.lab
-            changes.judgements[name, model, lab.sampled, judgement.scan] = judgement
-            if judgement.live:
-                self.verdicts[outcome.verdict] += 1
-                if remark := REMARKS.get(outcome.verdict):
-                    text = f"{name}: the lab result {lab.value}, sampled {format_time(lab.sampled)}, {remark}"
+    def record_verdicts(self, model_id: str, verdicts: list[VerdictRow]) -> None:
+        """They are saved in one transaction with the correction that they led to."""
+        name, changes = self.sensor.name, self._writer.changes
+        correction = self.sensor.runners[model_id].corrector.state
+        if correction is not self._saved_corrections.get(model_id):
+            self._saved_corrections[model_id] = correction
+            changes.corrections[name, model_id] = correction
+        for row in verdicts:
+            lab, verdict = row.outcome.lab, row.outcome.verdict
+            changes.verdicts[name, model_id, lab.sampled, row.scan] = row
+            if row.live:
+                self.verdict_counts[verdict] += 1
+                if warning := VERDICT_WARNINGS.get(verdict):
+                    text = f"{name}: the lab result {lab.value}, sampled {format_time(lab.sampled)}, {warning}"
                     self._log.log("lab results", text)
 
-    def _remark(self, estimate: Estimate) -> None:
+    def save_checkpoint(self, time: float) -> None:
+        checkpoint = SensorCheckpoint.of(self.sensor, time)
+        if checkpoint != self._saved_checkpoint:
+            self._saved_checkpoint = checkpoint
+            self._writer.changes.checkpoints[self.sensor.name] = checkpoint
+
+    def _log_status(self, estimate: Estimate) -> None:
         """Only the way into and out of bad is worth a line; the record and the metrics have the rest."""
-        trouble = estimate.reason if estimate.value is None else Reason.OK
-        if trouble is self._trouble or trouble is Reason.STOPPED:
+        reason = estimate.reason if estimate.value is None else Reason.OK
+        if reason is self._logged_reason:
             return
-        self._trouble = trouble
-        text = f"{estimate.sensor} is {estimate.status} ({' '.join((estimate.reason, *estimate.suspects[:5]))})"
-        if trouble is Reason.BATCH_START_UNKNOWN:
+        self._logged_reason = reason
+        cause = " ".join((estimate.reason, *estimate.suspects[:MAX_NAMED_TAGS]))
+        text = f"{estimate.sensor} is {estimate.status} ({cause})"
+        if reason is Reason.BATCH_START_UNKNOWN:
             text += f"; say when batch {estimate.batch} began with `estimand batch`"
-        worrying = estimate.status is Status.BAD and trouble is not Reason.NO_BATCH
-        self._log.log("statuses", text, logging.WARNING if worrying else logging.INFO)
+        is_fault = estimate.status is Status.BAD and reason is not Reason.NO_BATCH
+        self._log.log("statuses", text, logging.WARNING if is_fault else logging.INFO)

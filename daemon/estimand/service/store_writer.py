@@ -6,9 +6,12 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
 
 from estimand.config.root import Retention
 from estimand.engine.correction import CorrectionState
+from estimand.service.clock import Clock
 from estimand.service.worker_thread import DISK_FAULTS, WorkerThread
 from estimand.store.audit import Event
 from estimand.store.batch_starts import BatchStart
@@ -20,117 +23,166 @@ from estimand.store.state import State
 from estimand.store.status import DaemonStatus
 from estimand.times import format_duration
 
-MAX_UNWRITTEN = 50_000  # scans
-MAX_DROPPED = 10_000  # scans at a time, to make room
-STUCK = 15.0  # seconds without a finished round of writes
-MIN_USEFUL = 2 * 86400.0  # a record that is shorter may have lost a lab's scan before the result comes
+T = TypeVar("T")
+MAX_UNWRITTEN_SCANS = 50_000
+MAX_SHRINK_SCANS = 10_000  # dropped at a time from a record that is too large
+STALLED_SECONDS = 15.0  # without a finished flush
+MIN_RECORD_SECONDS = 2 * 86400.0  # a record that is shorter may have lost a lab's scan before the result comes
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
 class Changes:
-    """Written in one transaction, so that a correction, its verdicts and the batch clocks agree after any crash."""
+    """Written in one transaction, so that a correction, its verdicts and the checkpoints agree after any crash.
+
+    Each is a dict, so that a later change replaces an earlier one that is still unwritten.
+    """
 
     corrections: dict[tuple[str, str], CorrectionState] = field(default_factory=dict)
-    judgements: dict[tuple[str, str, float, float], VerdictRow] = field(default_factory=dict)
-    snapshots: dict[str, SensorCheckpoint] = field(default_factory=dict)
-    settled: dict[BatchStart, None] = field(default_factory=dict)
+    """By sensor and model."""
+    verdicts: dict[tuple[str, str, float, float], VerdictRow] = field(default_factory=dict)
+    """By sensor, model, sample time and scan."""
+    checkpoints: dict[str, SensorCheckpoint] = field(default_factory=dict)
+    """By sensor."""
+    finished_batch_starts: dict[BatchStart, None] = field(default_factory=dict)
     events: dict[Event, None] = field(default_factory=dict)
 
-    def then(self, later: "Changes") -> "Changes":
-        return Changes(**{name: earlier | vars(later)[name] for name, earlier in vars(self).items()})
+    def is_empty(self) -> bool:
+        return not any(vars(self).values())
+
+    def followed_by(self, later: "Changes") -> "Changes":
+        return Changes(**{name: earlier | getattr(later, name) for name, earlier in vars(self).items()})
 
     def write(self, state: State) -> None:
         with transaction(state.db):
             for (sensor, model), correction in self.corrections.items():
                 state.checkpoints.save_correction(sensor, model, correction)
-            state.ledger.save_verdicts(self.judgements.values())
-            state.checkpoints.save_sensors(list(self.snapshots.values()))
-            state.batch_starts.remove(list(self.settled))
+            state.ledger.save_verdicts(self.verdicts.values())
+            state.checkpoints.save_sensors(list(self.checkpoints.values()))
+            state.batch_starts.remove(list(self.finished_batch_starts))
             for event in self.events:
                 state.audit.add(event)
 
 
 class StoreWriter:
-    def __init__(self, disk: WorkerThread, state: State, record: Record) -> None:
-        self.disk, self.state, self.record = disk, state, record
+    """Buffers scans and `changes` until `flush`. Once the daemon runs, only `thread` may use `state` and `record`."""
+
+    def __init__(self, thread: WorkerThread, state: State, record: Record, clock: Clock) -> None:
+        self.thread = thread
+        self.state = state
+        self.record = record
         self.changes = Changes()
         self.faults: dict[str, str] = {}
         """Why each job that failed last time did so."""
-        self.dropped = self.size = 0
-        self.oldest: float | None = None
-        self._rows: deque[ScanRow] = deque(maxlen=MAX_UNWRITTEN)
-        self._writing: list[ScanRow] = []
-        self._written = 0
-        self._flushed_at, self._turn = time.monotonic(), asyncio.Lock()
-        self._warned_short = False
+        self.dropped_scans = 0
+        self.record_bytes = 0
+        self.oldest_scan: float | None = None
+        self._clock = clock
+        self._queued: deque[ScanRow] = deque(maxlen=MAX_UNWRITTEN_SCANS)
+        self._being_written: list[ScanRow] = []
+        self._written_since_maintenance = 0
+        self._flushed_at = time.monotonic()
+        self._flush_lock = asyncio.Lock()
+        self._warned_of_short_record = False
 
     @property
     def healthy(self) -> bool:
-        return not self.faults and time.monotonic() - self._flushed_at < STUCK
+        return not self.faults and time.monotonic() - self._flushed_at < STALLED_SECONDS
 
     @property
     def backlog(self) -> int:
-        return len(self._writing) + len(self._rows)
+        return len(self._being_written) + len(self._queued)
 
     def add(self, row: ScanRow) -> None:
-        self.dropped += len(self._rows) == MAX_UNWRITTEN
-        self._rows.append(row)
+        if len(self._queued) == MAX_UNWRITTEN_SCANS:
+            self.dropped_scans += 1
+        self._queued.append(row)
+
+    def audit(self, action: str, subject: str, detail: str = "", who: str = "daemon") -> None:
+        self.changes.events[Event(self._clock.now(), who, action, subject, detail)] = None
 
     def unwritten(self) -> list[ScanRow]:
         """Oldest first. A row leaves this list only once a query would find it."""
-        return [*self._writing, *self._rows]
+        return [*self._being_written, *self._queued]
 
-    async def attempt(self, what: str, job: Callable[[], object]) -> bool:
-        """Run a job on the disk's thread. A failure is reported when it begins and when it ends."""
+    async def try_run(self, what: str, job: Callable[[], T]) -> T | None:
+        """Run a job on the disk's thread, and give its value; None if the disk fails."""
         try:
-            await self.disk.run(job)
-        except DISK_FAULTS as error:
-            if self.faults.get(what) != str(error):
-                log.error("cannot %s in %s: %s; estimates go on", what, self.state.path.parent, error)
-            self.faults[what] = str(error)
-            return False
-        if self.faults.pop(what, None):
-            log.info("can %s again", what)
-        return True
+            return await self._run(what, job)
+        except DISK_FAULTS:
+            return None
 
     async def flush(self, *, scans_only: bool = False) -> None:
         # Cut off half-way, it would not know what had been written.
         await asyncio.shield(self._flush(scans_only))
 
-    async def tidy(self, retention: Retention, now: float, status: DaemonStatus) -> None:
-        """`now` is by the plant's clock."""
-        # Age takes rows hardly faster than they come, so a clock that is years ahead cannot wipe the record.
-        most, self._written = 2 * self._written, 0
+    async def maintain_record(self, status: DaemonStatus, retention: Retention, now: float) -> None:
+        """Store the status and apply the retention. `now` is by the config's clock."""
+        # Old rows go hardly faster than new ones come, so a clock that is years ahead cannot wipe the record.
+        max_expired = 2 * self._written_since_maintenance
+        self._written_since_maintenance = 0
 
         def job() -> None:
             self.record.save_status(status)
-            self.record.drop_before(now - retention.keep, most)
-            cut = self.record.shrink_to(retention.max_size, most + MAX_DROPPED)
-            self.size, self.oldest = self.record.size(), self.record.oldest()
-            if cut and self.oldest and now - self.oldest < MIN_USEFUL and not self._warned_short:
-                self._warned_short = True
-                log.warning(
-                    "the record holds only %s, and a lab result sampled before that is not used; raise record.max_size",
-                    format_duration(now - self.oldest),
-                )
+            self._apply_retention(retention, now, max_expired)
 
-        await self.attempt("tidy the record", job)
+        await self.try_run("tidy the record", job)
+
+    async def close(self) -> None:
+        await self.thread.run(self.record.close)
+        await self.thread.run(self.state.close)
+
+    async def _run(self, what: str, job: Callable[[], T]) -> T:
+        """A fault of the disk is logged when it begins and when it ends, and raised each time."""
+        try:
+            value = await self.thread.run(job)
+        except DISK_FAULTS as error:
+            if self.faults.get(what) != str(error):
+                log.error("cannot %s in %s: %s; estimates go on", what, self.state.path.parent, error)
+            self.faults[what] = str(error)
+            raise
+        if self.faults.pop(what, None):
+            log.info("can %s again", what)
+        return value
 
     async def _flush(self, scans_only: bool) -> None:
-        async with self._turn:
-            if self._rows:
-                rows = self._writing = list(self._rows)
-                self._rows.clear()
-                if await self.attempt("record scans", lambda: self.record.append(rows)):
-                    self._written += len(rows)
-                else:
-                    self.dropped += max(self.backlog - MAX_UNWRITTEN, 0)
-                    self._rows = deque(self.unwritten(), MAX_UNWRITTEN)
-                self._writing = []
-            if not scans_only and any(vars(self.changes).values()):
-                changes, self.changes = self.changes, Changes()
-                if not await self.attempt("save the state", lambda: changes.write(self.state)):
-                    self.changes = changes.then(self.changes)
+        async with self._flush_lock:
+            if self._queued:
+                await self._write_scans()
+            if not scans_only and not self.changes.is_empty():
+                await self._write_changes()
             self._flushed_at = time.monotonic()
+
+    async def _write_scans(self) -> None:
+        rows = self._being_written = list(self._queued)
+        self._queued.clear()
+        try:
+            await self._run("record scans", partial(self.record.append, rows))
+            self._written_since_maintenance += len(rows)
+        except DISK_FAULTS:
+            self.dropped_scans += max(self.backlog - MAX_UNWRITTEN_SCANS, 0)
+            self._queued = deque(self.unwritten(), MAX_UNWRITTEN_SCANS)
+        self._being_written = []
+
+    async def _write_changes(self) -> None:
+        changes, self.changes = self.changes, Changes()
+        try:
+            await self._run("save the state", partial(changes.write, self.state))
+        except DISK_FAULTS:
+            self.changes = changes.followed_by(self.changes)
+
+    def _apply_retention(self, retention: Retention, now: float, max_expired: int) -> None:
+        self.record.drop_before(now - retention.keep, max_expired)
+        was_too_large = self.record.shrink_to(retention.max_size, max_expired + MAX_SHRINK_SCANS)
+        self.record_bytes = self.record.size()
+        self.oldest_scan = self.record.oldest()
+        if not was_too_large or not self.oldest_scan or self._warned_of_short_record:
+            return
+        span = now - self.oldest_scan
+        if span < MIN_RECORD_SECONDS:
+            self._warned_of_short_record = True
+            log.warning(
+                "the record holds only %s, and a lab result sampled before that is not used; raise record.max_size",
+                format_duration(span),
+            )

@@ -1,4 +1,4 @@
-"""The one thread that touches the state folder, so that a slow disk never holds up a scan."""
+"""A thread for slow work, so that neither the disk nor a backfill holds up a scan."""
 
 import asyncio
 import queue
@@ -15,9 +15,9 @@ DISK_FAULTS = (sqlite3.Error, OSError)
 class WorkerThread:
     """Jobs run, and their callers resume, in order. Unlike an executor's thread, a stuck one lets the process end."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str) -> None:
         self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
-        threading.Thread(target=self._work, name="disk", daemon=True).start()
+        threading.Thread(target=self._work, name=name, daemon=True).start()
 
     async def run(self, job: Callable[[], T]) -> T:
         future: Future[T] = Future()
