@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from estimand.config.protocols.mqtt import MqttAddress
-from estimand.links.mqtt.messages import DEEPEST, MAX_PAYLOAD, read_fields, read_lab, read_samples
+from estimand.links.mqtt.messages import MAX_JSON_DEPTH, MAX_PAYLOAD_BYTES, read_fields, read_lab, read_samples
 from estimand.links.spec import TagSource
 from estimand.links.types import LabMessage
 from estimand.times import format_time
@@ -61,9 +61,9 @@ def test_times_come_in_several_forms(time):
         (b'{"value": 1, "time": 1.7e18}', "neither ISO 8601"),
         (b'{"value": 1', "neither a bare value nor JSON"),
         (b"[1]", "JSON list"),
-        (b'{"a":' * (DEEPEST + 1) + b"1" + b"}" * (DEEPEST + 1), "nested more than"),
-        (b"[" * MAX_PAYLOAD, "neither a bare value nor JSON"),
-        (b"1" * (MAX_PAYLOAD + 1), "larger than 256 KiB"),
+        (b'{"a":' * (MAX_JSON_DEPTH + 1) + b"1" + b"}" * (MAX_JSON_DEPTH + 1), "nested more than"),
+        (b"[" * MAX_PAYLOAD_BYTES, "neither a bare value nor JSON"),
+        (b"1" * (MAX_PAYLOAD_BYTES + 1), "larger than 256 KiB"),
     ],
     ids=range(8),
 )
@@ -73,8 +73,8 @@ def test_an_unusable_message_is_refused_with_its_cause(payload, cause):
 
 
 def test_nesting_up_to_the_limit_is_read():
-    payload = b'{"x": [], "a":' * (DEEPEST - 1) + b'{"a": 1}' + b"}" * (DEEPEST - 1)
-    assert samples(payload, TagSource("A", MqttAddress(topic="t", field=".".join("a" * DEEPEST))))[0].value == 1
+    payload = b'{"x": [], "a":' * (MAX_JSON_DEPTH - 1) + b'{"a": 1}' + b"}" * (MAX_JSON_DEPTH - 1)
+    assert samples(payload, TagSource("A", MqttAddress(topic="t", field=".".join("a" * MAX_JSON_DEPTH))))[0].value == 1
 
 
 def test_a_lab_has_the_times_that_it_gives():

@@ -7,7 +7,7 @@ from asyncua.client.ua_session import UaSession
 
 from estimand.engine.types import Reason, Sample
 from estimand.links.opcua import inputs, labs
-from estimand.links.opcua.outputs import as_kind
+from estimand.links.opcua.outputs import as_node_type
 from tests.support.links import estimate, link_to, running, until
 from tests.support.opcua import KINDS, OpcUaServer, node
 
@@ -90,7 +90,7 @@ async def test_the_data_clock_gets_every_write(server, tmp_path):
 
 
 async def test_an_overflow_is_reported_and_its_value_stays_good(server, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(inputs, "LONG_QUEUE", 2)
+    monkeypatch.setattr(inputs, "LONG_QUEUE_SIZE", 2)
     name = add(server)
     async with running(link_for(tmp_path, server, {"A": name}, clock="data")) as seen:
         await seen.sees("A", 0)
@@ -103,8 +103,8 @@ async def test_an_overflow_is_reported_and_its_value_stays_good(server, tmp_path
 
 
 async def test_an_equal_lab_result_counts_by_its_new_time(server, tmp_path, monkeypatch):
-    monkeypatch.setattr(labs, "SETTLE", 0)
-    monkeypatch.setattr(labs, "TOGETHER", 0.2)
+    monkeypatch.setattr(labs, "SETTLE_SECONDS", 0)
+    monkeypatch.setattr(labs, "MAX_PAIRING_SECONDS", 0.2)
     value, time = add(server, value=1.5), add(server, "DateTime", NOON)
     connection = {"url": server.url, "security": "none", "publish_interval": "50ms"}
     async with running(
@@ -211,8 +211,8 @@ async def test_a_lost_notification_starts_a_new_session(server, tmp_path, monkey
 
 
 async def test_a_silent_subscription_starts_a_new_session(server, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(inputs, "KEEP_ALIVE", 0.1)
-    monkeypatch.setattr(inputs, "TIMEOUT", 0.5)
+    monkeypatch.setattr(inputs, "KEEP_ALIVE_SECONDS", 0.1)
+    monkeypatch.setattr(inputs, "TIMEOUT_SECONDS", 0.5)
     monkeypatch.setattr(UaSession, "publish", lambda *_: asyncio.Future())
     async with running(link := link_for(tmp_path, server, {"A": add(server, value=1)})) as seen:
         await seen.sees("A", None)
@@ -252,4 +252,4 @@ async def test_a_server_that_freezes_dies_and_moves_its_namespace(kind, tmp_path
 )
 def test_a_value_that_a_node_cannot_hold_is_not_sent(value, kind):
     with pytest.raises(ValueError, match=kind):
-        as_kind(value, ua.VariantType[kind])
+        as_node_type(value, ua.VariantType[kind])

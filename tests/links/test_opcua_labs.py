@@ -22,7 +22,7 @@ class Bench:
     def __init__(self, folder, monkeypatch, paired):
         tag = {"node": VALUE} | ({"sampled_node": TIME} if paired else {})
         self.link = link_to(folder, {"url": "opc.tcp://127.0.0.1", "security": "none"}, {"LAB": tag})
-        self.kind, self.now, self.timers = labs.ValueAndTime if paired else labs.LoneValue, NOON, {}
+        self.kind, self.now, self.timers = labs.ValueAndTimeReader if paired else labs.ValueReader, NOON, {}
         monkeypatch.setattr(labs, "time", SimpleNamespace(monotonic=lambda: self.now))
         monkeypatch.setattr(labs, "asyncio", SimpleNamespace(get_running_loop=lambda: self))
 
@@ -99,7 +99,7 @@ async def test_the_first_value_of_an_empty_node_is_a_result(tmp_path, monkeypatc
 
 
 async def test_results_count_once_across_restarts_of_both_sides(tmp_path, monkeypatch):
-    monkeypatch.setattr(labs, "SETTLE", 0.1)
+    monkeypatch.setattr(labs, "SETTLE_SECONDS", 0.1)
     nodes = {"V": ("Float", 0), "T": ("DateTime", -11_644_473_600), "LONE": ("Double", 7)}
     tags = {"LAB": {"node": VALUE, "sampled_node": TIME}, "LAB2": {"node": node("LONE")}}
     with OpcUaServer(tmp_path, nodes) as server:
@@ -128,7 +128,7 @@ async def test_a_damaged_memory_is_reported_and_stops_nothing(tmp_path, monkeypa
     bench = Bench(tmp_path, monkeypatch, False)
     (tmp_path / f"state/plant/links/.c.json.{os.getpid()}").mkdir(parents=True)
     (tmp_path / "state/plant/links/c.json").write_text(content)
-    bench.link.labs.recall()
+    bench.link.labs.load()
     assert await bench.play("v1 v2") == [2]
     assert "cannot read" in caplog.text
     assert "cannot write" in caplog.text

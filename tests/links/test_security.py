@@ -7,7 +7,7 @@ import stat
 import pytest
 
 from estimand.errors import InputError
-from estimand.links.opcua.security import Identity
+from estimand.links.opcua.security import ClientIdentity
 from estimand.links.secrets import read_password
 from tests.support.certificates import Certificate
 from tests.support.links import estimate, link_to, running, until
@@ -34,7 +34,7 @@ def dcs(request, folder):
     nodes = {"A": ("Double", 1), "OUT": ("Double", 0)}
     server = OpcUaServer(folder, nodes, kind=request.param, certificate=certificate, users={"op": PASSWORD})
     connection = {"url": server.url, "username": "op", "password_file": folder / "right.secret"}
-    shutil.copy(Identity(link_to(folder, connection, NODE).spec).file, server.trusted)
+    shutil.copy(ClientIdentity(link_to(folder, connection, NODE).spec).file, server.trusted)
     with server:
         yield connection | {"server_fingerprint": certificate.fingerprint}
 
@@ -115,7 +115,7 @@ def test_our_certificate_is_made_once_and_its_key_is_private(tmp_path, state_mod
     monkeypatch.setattr("os.umask", lambda _: None)  # a shared folder would change it for the tests that follow
     (state := tmp_path / "state/plant").mkdir(parents=True)
     state.chmod(state_mode)
-    first, second = (Identity(link_to(tmp_path, {"url": NOWHERE}, NODE).spec) for _ in range(2))
+    first, second = (ClientIdentity(link_to(tmp_path, {"url": NOWHERE}, NODE).spec) for _ in range(2))
     assert first.certificate == second.certificate
     assert stat.S_IMODE((state / "certificate/estimand.key").stat().st_mode) == key_mode
     (state / "certificate/estimand.key").write_text("damaged")
@@ -126,7 +126,10 @@ def test_our_certificate_is_made_once_and_its_key_is_private(tmp_path, state_mod
 def test_a_certificate_from_the_plant_replaces_ours(tmp_path):
     given = Certificate(tmp_path, "given", uri="urn:plant:softsensor")
     link = link_to(tmp_path, {"url": NOWHERE, "certificate_file": given.file, "key_file": given.key_file}, NODE)
-    assert (Identity(link.spec).uri, link.health.certificates) == ("urn:plant:softsensor", {"client": given.expiry})
+    assert (ClientIdentity(link.spec).uri, link.health.certificates) == (
+        "urn:plant:softsensor",
+        {"client": given.expiry},
+    )
     assert not (tmp_path / "state").exists()
 
 

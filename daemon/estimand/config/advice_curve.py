@@ -5,13 +5,15 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from estimand.config.advice_entry import AdviceEntry, AdviceSource
-from estimand.config.fields import Bounds, Duration, MisplacedError, Name, Number, ScanInterval, Section
+from estimand.config.fields import Bounds, ConfigError, Duration, Name, Number, ScanInterval, Section
 from estimand.config.sensors import Batch
 
 MAX_SLICES, MAX_INPUTS = 200, 100
 
 
 class RateLimit(Section):
+    """A greatest change in a given time."""
+
     change: Annotated[Number, Field(gt=0)]
     """The most that the curve may rise or fall, in the tag's units."""
     per: Annotated[Duration, Field(gt=0)]
@@ -19,6 +21,8 @@ class RateLimit(Section):
 
 
 class CurveAdvice(AdviceEntry):
+    """The keys of `method: curve`."""
+
     method: Literal["curve"]
     """Correct an operating curve by what past batches show."""
     curve: Name
@@ -52,7 +56,7 @@ class CurveAdvice(AdviceEntry):
     def _consistent(self) -> Self:
         for role, tag in (("the lab", self.lab), ("the batch id", self.batch.id)):
             if tag == self.curve:
-                raise MisplacedError(f"'{tag}' is {role}; name the tag to be improved", "curve")
+                raise ConfigError(f"'{tag}' is {role}; name the tag to be improved", "curve")
             if tag in self.inputs:
-                raise MisplacedError(f"'{tag}' is {role}; remove it from the inputs", "inputs")
+                raise ConfigError(f"'{tag}' is {role}; remove it from the inputs", "inputs")
         return self

@@ -22,6 +22,8 @@ class AdviceSource(NamedTuple):
 
 
 class AdviceEntry(Section):
+    """An entry under `advice`."""
+
     @property
     def source(self) -> AdviceSource | None:
         """None for a method that needs no history."""

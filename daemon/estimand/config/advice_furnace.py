@@ -6,16 +6,18 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, TypeAdapter, ValidatorFunctionWrapHandler, field_validator, model_validator
 
 from estimand.config.advice_entry import AdviceEntry
-from estimand.config.fields import Bounds, Duration, MisplacedError
+from estimand.config.fields import Bounds, ConfigError, Duration
 
 MAX_CHARGES = 200
-MAX_CURRENT = 300.0  # kA; this and the other ends lie beyond any real furnace, to catch a wrong unit
+MAX_CURRENT_KA = 300.0  # this and the other limits lie beyond any real furnace, to catch a wrong unit
 
 Material = Literal["magnesite", "light-burned"]
 ChargeTime = Annotated[Duration, Field(ge=1)]
 
 
 class FurnaceAdvice(AdviceEntry):
+    """The keys of `method: furnace`."""
+
     method: Literal["furnace"]
     """Work out a fused-magnesia furnace's current for each charge from its heat balance."""
     material: Material
@@ -44,7 +46,7 @@ class FurnaceAdvice(AdviceEntry):
     """Of the loose charge, in W/(m K)."""
     bulk_density: Annotated[float, Field(ge=100, le=3600)] = 1600.0
     """Of the loose charge, in kg/m3."""
-    constant_current: Annotated[float, Field(gt=0, le=MAX_CURRENT)] | None = None
+    constant_current: Annotated[float, Field(gt=0, le=MAX_CURRENT_KA)] | None = None
     """The kA to compare with; by default, the least constant current that melts every charge in time."""
 
     @property
@@ -72,10 +74,10 @@ class FurnaceAdvice(AdviceEntry):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if len(self.times) != len(self.charges):
-            raise MisplacedError(f"give one time for all, or one for each of the {len(self.charges)}", "charge_time")
-        if not 0 < self.current[1] <= MAX_CURRENT:
-            raise MisplacedError("write [low, high] in kA, such as [8, 16]", "current")
+            raise ConfigError(f"give one time for all, or one for each of the {len(self.charges)}", "charge_time")
+        if not 0 < self.current[1] <= MAX_CURRENT_KA:
+            raise ConfigError("write [low, high] in kA, such as [8, 16]", "current")
         low, high = self.ratings
         if high < low:
-            raise MisplacedError(f"this allows {high:.3g} kA, below the least current; give it in kVA", "transformer")
+            raise ConfigError(f"this allows {high:.3g} kA, below the least current; give it in kVA", "transformer")
         return self

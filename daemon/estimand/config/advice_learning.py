@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from estimand.config.advice_curve import MAX_SLICES, RateLimit
 from estimand.config.advice_entry import AdviceEntry, AdviceSource
 from estimand.config.advice_furnace import FurnaceAdvice
-from estimand.config.fields import Bounds, Duration, File, MisplacedError, Name, Number, ScanInterval, Section
+from estimand.config.fields import Bounds, ConfigError, Duration, File, Name, Number, ScanInterval, Section
 from estimand.config.sensors import Batch
 from estimand.errors import suggestion
 
@@ -18,7 +18,9 @@ USUAL_SLICES = 10
 MAX_UNKNOWNS = 200  # inputs times slices
 
 
-class Handle(Section):
+class AdjustableInput(Section):
+    """The limits of an input that the advice may change."""
+
     bounds: Bounds | None = None
     """[low, high] for this input; 'none' leaves an end open."""
     step: Annotated[Number, Field(gt=0)] | None = None
@@ -28,6 +30,8 @@ class Handle(Section):
 
 
 class LearningTarget(Section):
+    """A final quality or a trajectory that the batch is to reach."""
+
     lab: Name | None = None
     """The tag of a final quality that is to reach 'value'."""
     tag: Name | None = None
@@ -59,14 +63,16 @@ class LearningTarget(Section):
         if (self.schedule is None) != (self.follow is None):
             raise ValueError("'schedule' and 'follow' go together; follow current, power or heat")
         if self.points and (self.points[0][0] or any(b[0] <= a[0] for a, b in pairwise(self.points))):
-            raise MisplacedError("give rising batch ages from 0s, such as [[0s, 20], [2h, 80]]", "points")
+            raise ConfigError("give rising batch ages from 0s, such as [[0s, 20], [2h, 80]]", "points")
         return self
 
 
 class LearningAdvice(AdviceEntry):
+    """The keys of `method: learning`."""
+
     method: Literal["learning"]
     """Bring a quality or a trajectory to its target, batch by batch."""
-    inputs: Annotated[dict[Name, Handle], Field(min_length=1)]
+    inputs: Annotated[dict[Name, AdjustableInput], Field(min_length=1)]
     """The tags that can be set, each with its limits, or {} for none."""
     target: LearningTarget
     """What the batch is to reach."""
@@ -93,13 +99,13 @@ class LearningAdvice(AdviceEntry):
         furnaces = [name for name, entry in entries.items() if isinstance(entry, FurnaceAdvice)]
         if (name := self.target.schedule) and name not in furnaces:
             message = f"no entry '{name}' has 'method: furnace'; {suggestion(name, furnaces)}"
-            raise MisplacedError(message, *place, "target", "schedule")
+            raise ConfigError(message, *place, "target", "schedule")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         for role, tag in (("the target", self.target.name), ("the batch id", self.batch.id)):
             if tag in self.inputs:
-                raise MisplacedError(f"'{tag}' is {role}; remove it from the inputs", "inputs", str(tag))
+                raise ConfigError(f"'{tag}' is {role}; remove it from the inputs", "inputs", str(tag))
         if self.target.name == self.batch.id:
-            raise MisplacedError(f"'{self.batch.id}' is the batch id; name what is to reach the target", "target")
+            raise ConfigError(f"'{self.batch.id}' is the batch id; name what is to reach the target", "target")
         return self

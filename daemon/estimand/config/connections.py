@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import SerializeAsAny, SerializerFunctionWrapHandler, model_serializer, model_validator
 
-from estimand.config.fields import Bounds, Duration, File, MisplacedError, Name, PositiveDuration, Section
+from estimand.config.fields import Bounds, ConfigError, Duration, File, Name, PositiveDuration, Section
 
 
 class Connection(Section):
@@ -78,7 +78,7 @@ class ServerConnection(Connection):
     @model_validator(mode="after")
     def _password_has_username(self) -> Self:
         if self.password_file and not self.username:
-            raise MisplacedError("add 'username'", "password_file")
+            raise ConfigError("add 'username'", "password_file")
         return self
 
 
@@ -97,9 +97,9 @@ class CertificateConnection(ServerConnection):
     @model_validator(mode="after")
     def _certificate_has_key(self) -> Self:
         if self.certificate_file and not self.key_file:
-            raise MisplacedError("add 'key_file'", "certificate_file")
+            raise ConfigError("add 'key_file'", "certificate_file")
         if self.key_file and not self.certificate_file:
-            raise MisplacedError("add 'certificate_file'", "key_file")
+            raise ConfigError("add 'certificate_file'", "key_file")
         return self
 
 

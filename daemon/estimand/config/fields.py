@@ -22,10 +22,12 @@ MAX_NAME = 200
 
 
 class Section(BaseModel):
+    """A mapping in the config. It is frozen, refuses unknown keys, and its docstrings describe the keys in editors."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
 
-class MisplacedError(ValueError):
+class ConfigError(ValueError):
     """A fault that a section finds in one of its parts; `place` leads from the section to that part's line."""
 
     def __init__(self, message: str, *place: str | int) -> None:
@@ -44,7 +46,7 @@ def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
     return bounds
 
 
-def _scan_rate(every: float) -> float:
+def _scan_interval(every: float) -> float:
     if not 0.01 <= every <= 31 * 86400:
         raise ValueError("the scan interval must be between 10ms and 31d")
     return every
@@ -73,7 +75,7 @@ Duration = Annotated[
     BeforeValidator(lambda text: parse_duration(str(text))),
     WithJsonSchema({"type": "string", "pattern": _DURATION}),
 ]
-ScanInterval = Annotated[Duration, AfterValidator(_scan_rate)]
+ScanInterval = Annotated[Duration, AfterValidator(_scan_interval)]
 PositiveDuration = Annotated[
     float,
     BeforeValidator(lambda text: math.inf if text == "never" else parse_duration(str(text))),

@@ -9,6 +9,8 @@ from estimand.config.fields import Section
 
 
 class Files(Section):
+    """The `files` section."""
+
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     """How to read 01/02/2024 where no date in the file tells."""
     decimal: Literal["point", "comma"] | None = None

@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 
 from estimand.config.advice import METHODS
 from estimand.config.document import DictDocument, Document
-from estimand.config.fields import MisplacedError, Place
+from estimand.config.fields import ConfigError, Place
 from estimand.config.for_each import expand
 from estimand.config.protocols.dispatch import ALL_KEYS
 from estimand.config.root import Config
@@ -18,8 +18,8 @@ from estimand.config.wiring import check_wiring
 from estimand.config.yaml_document import YamlDocument
 from estimand.errors import InputError, suggestion
 
-MAX_SHOWN = 10
-WORDING = {
+MAX_FAULTS_SHOWN = 10
+MESSAGES = {
     "model_type": "expected 'key: value' entries here",
     "model_attributes_type": "expected 'key: value' entries here",
     "dict_type": "expected 'key: value' entries here",
@@ -33,25 +33,30 @@ def load_config(source: Path | Mapping[str, object], *, live: bool = False, sens
     """With `live`, also require what it takes to reach the plant. Without `sensors`, advice alone will do."""
     document: Document
     if isinstance(source, Path):
-        document, folder, state = YamlDocument(source), source.absolute().parent, f"state/{source.stem}"
+        document = YamlDocument(source)
+        folder = source.absolute().parent
+        state = f"state/{source.stem}"
     else:
-        document, folder, state = DictDocument(source), Path.cwd(), "state"
+        document = DictDocument(source)
+        folder = Path.cwd()
+        state = "state"
     content = document.content
     try:
         if isinstance(content, dict):
             content = {"state": state} | expand(document, content)
         config = Config.model_validate(content, context={"folder": folder})
         if sensors and not config.sensors:
-            raise MisplacedError("this config is for 'estimand advise' alone; add 'sensors' for this command")
+            raise ConfigError("this config is for 'estimand advise' alone; add 'sensors' for this command")
         if live:
             check_wiring(config)
-    except MisplacedError as error:
+    except ConfigError as error:
         raise InputError(document.locate(error.place, str(error))) from None
     except ValidationError as error:
-        faults = _once_a_pattern(_root_causes(error.errors()), document)
-        lines = [document.locate(*explain(fault)) for fault in faults[:MAX_SHOWN]]
-        more = [f"and {len(faults) - MAX_SHOWN} more"] * (len(faults) > MAX_SHOWN)
-        raise InputError("\n".join(lines + more)) from None
+        faults = _once_per_pattern(_root_causes(error.errors()), document)
+        lines = [document.locate(*explain(fault)) for fault in faults[:MAX_FAULTS_SHOWN]]
+        if len(faults) > MAX_FAULTS_SHOWN:
+            lines.append(f"and {len(faults) - MAX_FAULTS_SHOWN} more")
+        raise InputError("\n".join(lines)) from None
     return config
 
 
@@ -67,7 +72,7 @@ def _root_causes(faults: list[ErrorDetails]) -> list[ErrorDetails]:
     ]
 
 
-def _once_a_pattern(faults: list[ErrorDetails], document: Document) -> list[ErrorDetails]:
+def _once_per_pattern(faults: list[ErrorDetails], document: Document) -> list[ErrorDetails]:
     """A fault in a pattern of `for_each` is in each of its copies."""
     first: dict[object, ErrorDetails] = {}
     for fault in faults:
@@ -78,6 +83,7 @@ def _once_a_pattern(faults: list[ErrorDetails], document: Document) -> list[Erro
 
 
 def explain(fault: ErrorDetails) -> tuple[Place, str]:
+    """Where a fault of pydantic's is, and what to tell the user."""
     place, context = fault["loc"], fault.get("ctx", {})
     if place[:1] == ("advice",):
         place = place[:2] + place[3:]  # pydantic puts the method after the entry's name
@@ -97,10 +103,13 @@ def explain(fault: ErrorDetails) -> tuple[Place, str]:
             return (*place, *getattr(context["error"], "place", ())), str(context["error"])
     if fault["input"] is None:
         return place, "the value is missing; give one, or remove the key"
-    return place, WORDING.get(fault["type"], fault["msg"].replace(" after validation", "").replace("Tuple", "The list"))
+    return place, MESSAGES.get(
+        fault["type"], fault["msg"].replace(" after validation", "").replace("Tuple", "The list")
+    )
 
 
 def _section_at(place: Place) -> type[BaseModel]:
+    """The class that has the keys which are allowed at this place."""
     section: type[BaseModel] = Config
     if place[:1] == ("advice",):
         section, place = METHODS[str(place[2])], place[3:]

@@ -11,15 +11,15 @@ from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, Validatio
 from estimand.config.advice import AdviceConfig
 from estimand.config.advice_learning import LearningAdvice
 from estimand.config.connections import Tag
-from estimand.config.fields import File, MisplacedError, Name, Place, PositiveDuration, Section
+from estimand.config.fields import ConfigError, File, Name, Place, PositiveDuration, Section
 from estimand.config.files import Files
-from estimand.config.for_each import Repetition
+from estimand.config.for_each import ForEach
 from estimand.config.protocols.dispatch import AnyConnection, AnyTag
 from estimand.config.sensors import SensorConfig
 from estimand.errors import suggestion
 from estimand.times import parse_period
 
-PLAIN_TAG = Tag()
+DEFAULT_TAG = Tag()
 NO_SUMMER_TIME = {"EST": "America/New_York, or Etc/GMT+5 for EST", "MST": "America/Denver, or America/Phoenix for MST"}
 
 
@@ -38,11 +38,13 @@ def _read_sensor(entry: object, info: ValidationInfo) -> SensorConfig:
 SensorName = Annotated[str, AfterValidator(_folder_safe)]
 
 
-def _loose(name: str) -> str:
+def _fold_case_and_spaces(name: str) -> str:
     return " ".join(name.casefold().split())
 
 
 class MetricsConfig(Section):
+    """The `metrics` section."""
+
     listen: str = "127.0.0.1:9477"
     """HOST:PORT for /metrics, /healthy and /ready."""
 
@@ -61,6 +63,8 @@ class MetricsConfig(Section):
 
 
 class Retention(Section):
+    """The `record` section."""
+
     keep: PositiveDuration = 365 * 86400.0
     """How long scans stay in the record."""
     max_size: ByteSize = ByteSize(10 * 10**9)
@@ -74,7 +78,9 @@ class Retention(Section):
         return size
 
 
-class Config(Repetition):
+class Config(ForEach):
+    """A whole config, checked."""
+
     timezone: str | None = None
     """The zone of stamps that have no offset, such as Europe/Berlin."""
     state: File = Path("state")
@@ -115,11 +121,11 @@ class Config(Repetition):
         return {sensor.batch.id for sensor in self.sensors.values() if sensor.batch and sensor.batch.id}
 
     def tag(self, name: str) -> Tag:
-        return self.tags.get(name, PLAIN_TAG)
+        return self.tags.get(name, DEFAULT_TAG)
 
     def only(self, names: list[str]) -> Self:
         """With these sensors alone, so that the files need not hold the others' tags."""
-        return self.model_copy(update={"sensors": {name: one for name, one in self.sensors.items() if name in names}})
+        return self.model_copy(update={"sensors": {name: each for name, each in self.sensors.items() if name in names}})
 
     def upstream(self, name: str) -> list[str]:
         return [tag for tag in self.sensors[name].inputs if tag in self.sensors]
@@ -147,59 +153,71 @@ class Config(Repetition):
     def _names_resolve(self) -> Self:
         if not self.sensors and not self.advice:
             given = "sensors" in self.model_fields_set
-            raise MisplacedError("add at least one sensor" if given else "add the key 'sensors'", "sensors")
-        sources = [source for entry in self.advice.values() if (source := entry.source)]
-        used = {*self.process_tags, *self.lab_tags, *(tag for one in sources for tag in (*one.process_tags, *one.labs))}
-        loosely = {_loose(name): name for name in used if name not in self.tags or self.for_each}
+            raise ConfigError("add at least one sensor" if given else "add the key 'sensors'", "sensors")
+        self._check_tags()
+        self._check_sensors()
+        for name, entry in self.advice.items():
+            if isinstance(entry, LearningAdvice):
+                entry.check_schedule(self.advice, "advice", name)
+        self._check_no_cycle()
+        return self
+
+    def _check_tags(self) -> None:
+        sources = [entry.source for entry in self.advice.values() if entry.source]
+        used = {*self.process_tags, *self.lab_tags}
+        for source in sources:
+            used.update(source.process_tags, source.labs)
+        by_folded_name = {_fold_case_and_spaces(name): name for name in used if name not in self.tags or self.for_each}
         for name, tag in self.tags.items():
             # Files match a tag in any case, so a fit would go ahead without this entry's settings.
-            if name not in used and (meant := loosely.get(_loose(name))):
-                raise MisplacedError(f"the sensors spell it '{meant}'; use the same case and spaces", "tags", name)
+            meant = by_folded_name.get(_fold_case_and_spaces(name))
+            if name not in used and meant:
+                raise ConfigError(f"the sensors spell it '{meant}'; use the same case and spaces", "tags", name)
             # Under for_each, such an entry is an override that has missed its copy.
             if name not in used and self.for_each and not tag.connection:
-                raise MisplacedError(f"nothing uses this tag; {suggestion(name, sorted(used))}", "tags", name)
+                raise ConfigError(f"nothing uses this tag; {suggestion(name, sorted(used))}", "tags", name)
             if name in self.sensors and any(name in sensor.inputs for sensor in self.sensors.values()):
-                raise MisplacedError(f"the input '{name}' is both a tag and a sensor; rename one", "tags", name)
+                raise ConfigError(f"the input '{name}' is both a tag and a sensor; rename one", "tags", name)
             if tag.connection:
                 self._check_connection_exists(tag.connection, "tags", name)
-        ids = self.text_tags
+
+    def _check_sensors(self) -> None:
+        batch_ids = self.text_tags
         for name, sensor in self.sensors.items():
-            self._check_batch_tags(sensor, ids, "sensors", name)
+            self._check_batch_tags(sensor, batch_ids, "sensors", name)
             for index, output in enumerate(sensor.outputs):
                 self._check_connection_exists(output.connection, "sensors", name, "outputs", index)
             for index, period in enumerate(sensor.leave_out):
                 self._check_period(period, "sensors", name, "leave_out", index)
-        for name, entry in self.advice.items():
-            if isinstance(entry, LearningAdvice):
-                entry.check_schedule(self.advice, "advice", name)
+
+    def _check_no_cycle(self) -> None:
         try:
             self.scan_order()
         except CycleError as error:
-            circle = error.args[1]
-            message = f"sensors feed each other in a cycle ({' -> '.join(circle)}); remove one of these inputs"
-            raise MisplacedError(message, "sensors", circle[0], "inputs") from None
-        return self
+            cycle = error.args[1]
+            message = f"sensors feed each other in a cycle ({' -> '.join(cycle)}); remove one of these inputs"
+            raise ConfigError(message, "sensors", cycle[0], "inputs") from None
 
-    def _check_batch_tags(self, sensor: SensorConfig, ids: set[str], *place: str | int) -> None:
+    def _check_batch_tags(self, sensor: SensorConfig, batch_ids: set[str], *place: str | int) -> None:
         numeric: dict[Place, str | None] = {("inputs", index): tag for index, tag in enumerate(sensor.inputs)}
         if sensor.batch:
             numeric["batch", "age"] = sensor.batch.age
             for tag in sensor.batch.tags:
                 if tag in self.sensors:
-                    raise MisplacedError(f"'{tag}' is both a batch tag and a sensor; rename one", *place, "batch")
+                    raise ConfigError(f"'{tag}' is both a batch tag and a sensor; rename one", *place, "batch")
         for key, name in numeric.items():
-            if name in ids:
+            if name in batch_ids:
                 message = f"'{name}' is a batch id, which is read as a name; give a tag that holds a number"
-                raise MisplacedError(message, *place, *key)
+                raise ConfigError(message, *place, *key)
 
     def _check_connection_exists(self, name: str, *place: str | int) -> None:
         if name not in self.connections:
-            raise MisplacedError(f"no connection '{name}'; {suggestion(name, self.connections)}", *place, "connection")
+            raise ConfigError(f"no connection '{name}'; {suggestion(name, self.connections)}", *place, "connection")
 
     def _check_period(self, period: tuple[str, str], *place: str | int) -> None:
         try:
             start, end = parse_period(*period, self.zone)
         except ValueError as error:
-            raise MisplacedError(str(error), *place) from None
+            raise ConfigError(str(error), *place) from None
         if start >= end:
-            raise MisplacedError("write [from, to], with the earlier time first", *place)
+            raise ConfigError("write [from, to], with the earlier time first", *place)

@@ -14,10 +14,10 @@ from estimand.config.for_each import SECTIONS
 from estimand.config.root import Config
 from estimand.times import format_duration
 
-MERGE = "<<"
+MERGE_KEY = "<<"
 
 
-class _ForEditors(GenerateJsonSchema):
+class _EditorSchema(GenerateJsonSchema):
     schema_dialect = "http://json-schema.org/draft-07/schema#"  # the newest that every editor knows
 
     def field_title_should_be_set(self, schema: object) -> bool:
@@ -47,14 +47,14 @@ class _ForEditors(GenerateJsonSchema):
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         section = super().model_schema(schema)
         section.pop("description", None)  # a class's docstring is for programmers
-        section["properties"][MERGE] = {"description": "Take the keys of an anchored mapping, such as *reactor."}
+        section["properties"][MERGE_KEY] = {"description": "Take the keys of an anchored mapping, such as *reactor."}
         if required := section.pop("required", None):
-            section |= {"if": {"required": [MERGE]}, "else": {"required": required}}
+            section |= {"if": {"required": [MERGE_KEY]}, "else": {"required": required}}
         return section
 
 
 def schema_text() -> str:
-    schema = Config.model_json_schema(ref_template="#/definitions/{model}", schema_generator=_ForEditors)
+    schema = Config.model_json_schema(ref_template="#/definitions/{model}", schema_generator=_EditorSchema)
     schema["definitions"] = definitions = schema.pop("$defs")
     # Under for_each an entry may be an override, which holds only the keys that differ.
     whole: dict[str, Any] = {}
@@ -63,5 +63,5 @@ def schema_text() -> str:
         whole[section] = {"additionalProperties": {key: entry.pop(key) for key in ("if", "else") if key in entry}}
     schema["allOf"] = [{"if": {"required": ["for_each"]}, "else": {"properties": whole}}]
     schema["anyOf"] = [{"required": [section]} for section in ("sensors", "advice")]
-    heading = {"$schema": _ForEditors.schema_dialect, "title": "estimand config"}
+    heading = {"$schema": _EditorSchema.schema_dialect, "title": "estimand config"}
     return json.dumps(heading | schema | heading, indent=2) + "\n"

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, TypeAdapter, ValidatorFunctionWrapHandler, field_validator, model_validator
 
-from estimand.config.fields import Bounds, Duration, MisplacedError, Name, PositiveDuration, ScanInterval, Section
+from estimand.config.fields import Bounds, ConfigError, Duration, Name, PositiveDuration, ScanInterval, Section
 from estimand.config.protocols.dispatch import AnyOutput
 from estimand.errors import suggestion
 
@@ -19,6 +19,8 @@ ModeRule = Literal["auto", "none", "idpc"]
 
 
 class Batch(Section):
+    """The tags that tell which batch is running, and its age."""
+
     id: Name | None = None
     """The tag that names the batch; empty or 0 means idle."""
     age: Name | None = None
@@ -38,6 +40,8 @@ class Batch(Section):
 
 
 class Dynamics(Section):
+    """What is known of how the quality responds to one input."""
+
     dead_time: Duration = 0.0
     """How long a change of this input takes to reach the sample point."""
     filter: Duration | None = None
@@ -45,6 +49,8 @@ class Dynamics(Section):
 
 
 class SensorConfig(Section):
+    """An entry under `sensors`."""
+
     inputs: Annotated[tuple[Name, ...], Field(min_length=1, max_length=MAX_INPUTS)]
     """Tags, or other sensors."""
     lab: Name
@@ -96,18 +102,18 @@ class SensorConfig(Section):
     def _consistent(self) -> Self:
         for index, name in enumerate(self.inputs):
             if name in self.inputs[:index]:
-                raise MisplacedError(f"'{name}' is listed twice; remove one", "inputs", index)
+                raise ConfigError(f"'{name}' is listed twice; remove one", "inputs", index)
             if name == self.lab:
-                raise MisplacedError(f"'{name}' is this sensor's lab; remove it from the inputs", "inputs", index)
+                raise ConfigError(f"'{name}' is this sensor's lab; remove it from the inputs", "inputs", index)
         for name, known in self.dynamics.items():
             if name not in self.inputs:
-                raise MisplacedError(f"'{name}' is not an input; {suggestion(name, self.inputs)}", "dynamics", name)
+                raise ConfigError(f"'{name}' is not an input; {suggestion(name, self.inputs)}", "dynamics", name)
             if known.dead_time > MAX_LAG * self.every:
-                raise MisplacedError(f"a dead time spans at most {MAX_LAG} scans; raise 'every'", "dynamics", name)
+                raise ConfigError(f"a dead time spans at most {MAX_LAG} scans; raise 'every'", "dynamics", name)
         if not self.batch and self.modes not in ("auto", "none"):
-            raise MisplacedError("modes follow the batch age; add 'batch', or remove 'modes'", "modes")
+            raise ConfigError("modes follow the batch age; add 'batch', or remove 'modes'", "modes")
         if not self.batch and self.quality == "final":
-            raise MisplacedError("a final quality belongs to a batch; add 'batch', or remove 'quality'", "quality")
+            raise ConfigError("a final quality belongs to a batch; add 'batch', or remove 'quality'", "quality")
         if self.model == "rbf-wpls" and self.correction == "adaptive":
-            raise MisplacedError("rbf-wpls has no fixed weights for labs to update; use 'arma'", "correction")
+            raise ConfigError("rbf-wpls has no fixed weights for labs to update; use 'arma'", "correction")
         return self

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from estimand.config.fields import MisplacedError, Place
+from estimand.config.fields import ConfigError, Place
 from estimand.config.root import Config
 from estimand.errors import suggestion
 
@@ -25,7 +25,7 @@ def check_wiring(config: Config) -> None:
         shared_heartbeat = earlier_owner == owner == HEARTBEAT
         if earlier_owner and not shared_heartbeat:
             message = f"'{address}' already belongs to {earlier_owner}; give each a place of its own"
-            raise MisplacedError(message, *place)
+            raise ConfigError(message, *place)
         owners[connection, address] = owner
 
 
@@ -46,10 +46,10 @@ def _check_tags_are_connected(config: Config, name: str, connected: set[str]) ->
             message += f"; also missing: {', '.join(others[:MAX_TAGS_NAMED])}"
             if len(others) > MAX_TAGS_NAMED:
                 message += ", ..."
-        raise MisplacedError(message, "sensors", name, *place)
+        raise ConfigError(message, "sensors", name, *place)
     lab_address = config.tag(sensor.lab).address
     if lab_address and lab_address.unfit_for_labs:
-        raise MisplacedError(lab_address.unfit_for_labs, "tags", sensor.lab)
+        raise ConfigError(lab_address.unfit_for_labs, "tags", sensor.lab)
 
 
 def _written(config: Config) -> Iterator[tuple[str, str, str, Place]]:

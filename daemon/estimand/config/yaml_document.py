@@ -13,7 +13,7 @@ from estimand.config.document import MAX_DEPTH, Document
 from estimand.config.fields import Place
 from estimand.errors import InputError
 
-MAX_FILE = 16 * 2**20
+MAX_FILE_BYTES = 16 * 2**20
 MAX_PARTS = 2_000_000
 # Text that has been through a word processor, a web page or a chat.
 WIDE_SPACES = re.compile("[\xa0\u2002-\u200a\u202f]")
@@ -31,13 +31,13 @@ class YamlDocument(Document):
         self._parts = 0
         try:
             with path.open("rb") as file:
-                content = file.read(MAX_FILE + 1)
-            if len(content) > MAX_FILE:
-                raise InputError(f"{path}: a config has at most {MAX_FILE >> 20} MB; is this the right file?")
+                content = file.read(MAX_FILE_BYTES + 1)
+            if len(content) > MAX_FILE_BYTES:
+                raise InputError(f"{path}: a config has at most {MAX_FILE_BYTES >> 20} MB; is this the right file?")
             # Bytes that are no UTF-8 do no harm in a comment; in a value, they are refused below.
-            wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            self._text = WIDE_SPACES.sub(" ", content.decode("utf-16" if wide else "utf-8-sig", "replace"))
-            self._garbled = "\ufffd" in self._text
+            is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            self._text = WIDE_SPACES.sub(" ", content.decode("utf-16" if is_utf16 else "utf-8-sig", "replace"))
+            self._has_invalid_bytes = "\ufffd" in self._text
             self._check_depth(self._text)
             root = yaml.compose(self._text, yaml.CBaseLoader)
         except OSError as error:
@@ -45,9 +45,12 @@ class YamlDocument(Document):
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             # An open bracket or a key without its space shows only on a later line.
-            began = error.context_mark.line + 1 if error.context_mark and "block" not in str(error.context) else line
-            fault = f"{error.problem}{f' on line {line}' * (began != line)}"
-            raise InputError(f"{path}:{began}: not valid YAML: {fault}. To mend it: {self._remedy(line)}") from None
+            start_line = (
+                error.context_mark.line + 1 if error.context_mark and "block" not in str(error.context) else line
+            )
+            fault = error.problem if start_line == line else f"{error.problem} on line {line}"
+            fix = self._how_to_fix(line)
+            raise InputError(f"{path}:{start_line}: not valid YAML: {fault}. To mend it: {fix}") from None
         except yaml.YAMLError:
             raise InputError(f"{path}: holds control characters; save the config as plain UTF-8 text") from None
         self.content = {} if root is None else self._convert(root, ())
@@ -62,7 +65,7 @@ class YamlDocument(Document):
         keys = ".".join(key for key in place[: len(written)] if isinstance(key, str))
         return f"{self.path}:{self._lines.get(written, 1)}: {keys + ': ' if keys else ''}{message}"
 
-    def _remedy(self, line: int) -> str:
+    def _how_to_fix(self, line: int) -> str:
         near = "".join(self._text.splitlines()[max(line - 2, 0) : line])
         if any(quote in near for quote in CURLY_QUOTES):
             return 'write straight quotes ("), not curly ones'
@@ -71,7 +74,7 @@ class YamlDocument(Document):
     def _scalar(self, node: yaml.Node) -> str:
         text: str = node.value
         fault = ""
-        if self._garbled and "\ufffd" in text:
+        if self._has_invalid_bytes and "\ufffd" in text:
             fault = "this line is not UTF-8 text; save the config as UTF-8"
         elif not getattr(node, "style", None):
             if text and text[0] in CURLY_QUOTES:
@@ -86,7 +89,10 @@ class YamlDocument(Document):
         # The C composer recurses without a limit of its own.
         depth = 0
         for event in yaml.parse(content, yaml.CBaseLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if isinstance(event, yaml.CollectionStartEvent):
+                depth += 1
+            elif isinstance(event, yaml.CollectionEndEvent):
+                depth -= 1
             if depth > MAX_DEPTH and event.start_mark:
                 raise InputError(f"{self.path}:{event.start_mark.line + 1}: nested deeper than {MAX_DEPTH} levels")
 
@@ -103,15 +109,17 @@ class YamlDocument(Document):
 
     def _mapping(self, node: yaml.MappingNode, place: Place, depth: int) -> dict[str, object]:
         own: dict[str, object] = {}
-        seen: dict[str, int] = {}
+        key_lines: dict[str, int] = {}
         merged: list[yaml.Node] = []
         for key, value in node.value:
             line = key.start_mark.line + 1
             if not isinstance(key, yaml.ScalarNode):
                 raise InputError(f"{self.path}:{line}: a key must be plain text; quote it")
-            if self._scalar(key) in seen:
-                raise InputError(f"{self.path}:{line}: '{key.value}' is already on line {seen[key.value]}; remove one")
-            seen[key.value] = line
+            if self._scalar(key) in key_lines:
+                raise InputError(
+                    f"{self.path}:{line}: '{key.value}' is already on line {key_lines[key.value]}; remove one"
+                )
+            key_lines[key.value] = line
             if key.value == "<<":
                 merged = value.value if isinstance(value, yaml.SequenceNode) else [value]
             else:
@@ -120,6 +128,6 @@ class YamlDocument(Document):
         for source in merged:
             shared = self._convert(source, place, depth + 1)
             if not isinstance(shared, dict):
-                raise InputError(f"{self.path}:{seen['<<']}: '<<' takes an alias of a mapping, such as *reactor")
+                raise InputError(f"{self.path}:{key_lines['<<']}: '<<' takes an alias of a mapping, such as *reactor")
             own = shared | own
         return own

@@ -1,6 +1,7 @@
 """What the service asks of a connection, whatever its protocol.
 
-It is the one party that reconnects. Each attempt is a fresh session, which keeps nothing of the one before.
+The link alone reconnects, never a library beneath it. Each attempt is a fresh session, which keeps nothing of the one
+before.
 """
 
 import asyncio
@@ -19,10 +20,10 @@ from estimand.links.spec import LinkSpec
 from estimand.links.types import Listing, Probe, Receiver
 from estimand.words import printable
 
-FIRST_PAUSE = 0.25
-MAX_PAUSE = 2.0
-PAUSE_AFTER_REFUSAL = 10.0  # a wrong login, tried too often, locks the account
-STEADY = 10.0  # a session that lasted this long earns a quick retry
+MIN_RETRY_SECONDS = 0.25
+MAX_RETRY_SECONDS = 2.0
+RETRY_AFTER_REFUSAL_SECONDS = 10.0  # a wrong login, tried too often, locks the account
+STABLE_SESSION_SECONDS = 10.0  # a session that lasted this long earns a quick retry
 
 
 class Link(ABC):
@@ -34,7 +35,7 @@ class Link(ABC):
         self.dry_run = dry_run
         self.health = LinkHealth(spec.name)
         self.labs = LabOutbox(spec, self.health, dry_run)
-        self._samples_at_loss = -1
+        self._samples_at_disconnect = -1
 
     @abstractmethod
     async def session(self, receiver: Receiver) -> None:
@@ -63,14 +64,16 @@ class Link(ABC):
 
     async def run(self, receiver: Receiver) -> None:
         """Stay connected until cancelled. A loss of the connection gives each process tag a bad sample."""
-        self.labs.recall()
+        self.labs.load()
         try:
             await until_one_ends(self._reconnect(receiver), self.labs.deliver(receiver))
         finally:
             self.health.up = False
 
     def on_connect(self) -> None:
-        self.health.up, self.health.fault = True, ""
+        """A session calls this once it has subscribed."""
+        self.health.up = True
+        self.health.fault = ""
         self.health.connects += 1
         again = f" (reconnect {self.health.connects - 1})" if self.health.connects > 1 else ""
         self.health.log("the connection", f"connected to {self.spec.connection.location}{again}", logging.INFO)
@@ -80,21 +83,25 @@ class Link(ABC):
         fault = " ".join(self.explain(error).split())
         if fault != self.health.fault:
             self.health.log("the connection", fault)
-        self.health.up, self.health.fault = False, fault
-        if self.health.samples != self._samples_at_loss:
-            self._samples_at_loss = self.health.samples
+        self.health.up = False
+        self.health.fault = fault
+        # With no sample since the last disconnect, the tags are bad already.
+        if self.health.samples != self._samples_at_disconnect:
+            self._samples_at_disconnect = self.health.samples
             receiver.take_samples([Sample(source.tag, None) for source in self.spec.inputs])
 
     async def _reconnect(self, receiver: Receiver) -> None:
-        clock, pause = asyncio.get_running_loop().time, FIRST_PAUSE
+        loop = asyncio.get_running_loop()
+        delay = MIN_RETRY_SECONDS
         while True:
-            started = clock()
+            started_at = loop.time()
             try:
                 await self.session(receiver)
             except Exception as error:
                 self.on_disconnect(receiver, error)
-                pause = FIRST_PAUSE if clock() - started > STEADY else min(2 * pause, MAX_PAUSE)
-                await asyncio.sleep(PAUSE_AFTER_REFUSAL if isinstance(error, InputError) else pause)
+                was_stable = loop.time() - started_at > STABLE_SESSION_SECONDS
+                delay = MIN_RETRY_SECONDS if was_stable else min(2 * delay, MAX_RETRY_SECONDS)
+                await asyncio.sleep(RETRY_AFTER_REFUSAL_SECONDS if isinstance(error, InputError) else delay)
 
 
 class WritingLink(Link):
@@ -134,5 +141,5 @@ async def until_one_ends(*jobs: Coroutine[Any, Any, None]) -> None:
             await asyncio.wait(running, timeout=3)
         for task in tasks:
             if not task.cancelled():
-                task.exception()  # seen, or asyncio would log it
+                task.exception()  # retrieved, or asyncio would log it
     done.pop().result()

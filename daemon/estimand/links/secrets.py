@@ -7,7 +7,7 @@ from pathlib import Path
 from estimand.config.connections import Connection, ServerConnection
 from estimand.errors import InputError
 
-MAX_FILE = 1 << 20
+MAX_FILE_BYTES = 1 << 20
 
 
 def secret_path(path: Path) -> Path:
@@ -29,7 +29,7 @@ def check_credential_names(connections: Iterable[Connection]) -> None:
 def read_file(path: Path, key: str) -> bytes:
     try:
         with path.open("rb") as file:
-            return file.read(MAX_FILE)
+            return file.read(MAX_FILE_BYTES)
     except OSError as error:
         raise InputError(f"cannot read the {key} {path}: {error.strerror}") from None
 

@@ -17,6 +17,8 @@ class LabMessage:
 
 
 class Receiver(Protocol):
+    """What a link hands its samples and lab results to."""
+
     def take_samples(self, samples: list[Sample]) -> None:
         """Returns at once."""
 

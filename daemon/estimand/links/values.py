@@ -8,13 +8,13 @@ from estimand.engine.types import batch_id
 from estimand.history.detection_limits import counted_as, split_sign
 from estimand.times import parse_time
 
-MAX_TEXT = 200
-LATEST = datetime(3000, 1, 1, tzinfo=UTC).timestamp()
-EARLIEST_COUNT = 1e8  # 1973; a smaller number is an uptime or a spreadsheet's day, not a Unix time
+MAX_TEXT_LENGTH = 200
+MAX_UNIX_TIME = datetime(3000, 1, 1, tzinfo=UTC).timestamp()
+MIN_UNIX_TIME = 1e8  # 1973; a smaller number is an uptime or a spreadsheet's day, not a Unix time
 
 
 def as_number(value: object) -> float | None:
-    """None for anything but a finite number, a switch, or a number written as text."""
+    """None for anything but a finite number, a Boolean, or a number written as text."""
     if type(value) is float:  # nearly every sample
         return value if math.isfinite(value) else None
     if not isinstance(value, (float, int, str)) or (isinstance(value, str) and "_" in value):
@@ -41,21 +41,21 @@ def as_batch_id(value: object) -> str | None:
     if isinstance(value, str):
         text = value.partition("\0")[0].strip()  # a PLC pads its strings
     elif isinstance(value, (float, int)) and as_number(value) is not None:
-        text = str(+value)
+        text = str(int(value) if isinstance(value, bool) else value)
     else:
         return None
-    return batch_id(text) if len(text) <= MAX_TEXT and text.isprintable() else None
+    return batch_id(text) if len(text) <= MAX_TEXT_LENGTH and text.isprintable() else None
 
 
 def as_time(value: object, zone: tzinfo | None) -> float:
     """ISO 8601 text, or a count of seconds or milliseconds since 1970. Raises ValueError."""
     if isinstance(value, str):
-        seconds = parse_time(value[:MAX_TEXT], zone)
+        seconds = parse_time(value[:MAX_TEXT_LENGTH], zone)
     else:
         count = as_number(value) or 0
-        seconds = count / 1000 if count > LATEST else count
-        if seconds < EARLIEST_COUNT:
+        seconds = count / 1000 if count > MAX_UNIX_TIME else count
+        if seconds < MIN_UNIX_TIME:
             seconds = 0
-    if not 0 < seconds < LATEST:
+    if not 0 < seconds < MAX_UNIX_TIME:
         raise ValueError("the time is neither ISO 8601 text nor a count of seconds or milliseconds since 1970")
     return seconds

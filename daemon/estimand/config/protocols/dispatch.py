@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo, create_model
 
 from estimand.config.connections import Connection, Output, Tag
-from estimand.config.fields import MisplacedError, Section
+from estimand.config.fields import ConfigError, Section
 from estimand.config.protocols.registry import PROTOCOLS, protocol_of
 
 TAG_KEYS = [key for key in Tag.model_fields if key != "address"]
@@ -57,16 +57,16 @@ def _read_connection(entry: object, info: ValidationInfo) -> Connection:
     # No message here repeats the URL, which may hold a password.
     if "@" in str(keys.get("url")):
         message = "a URL shows in logs, so it cannot hold a login; use 'username' and 'password_file'"
-        raise MisplacedError(message, "url")
+        raise ConfigError(message, "url")
     kinds = [protocol.connection for protocol in PROTOCOLS]
     kind = next((kind for kind in kinds if kind.accepts(keys)), None)
     if kind is None:
         *examples, last = (kind.example for kind in kinds)
-        raise MisplacedError(f"write {', '.join(examples)} or {last}", "url")
+        raise ConfigError(f"write {', '.join(examples)} or {last}", "url")
     for key in keys:
         if key not in kind.model_fields:
             owners = " and ".join(other.label for other in kinds if key in other.model_fields)
-            raise MisplacedError(f"this applies only to {owners}", key)
+            raise ConfigError(f"this applies only to {owners}", key)
     return kind.model_validate(keys, context=info.context)
 
 
@@ -77,7 +77,7 @@ def _read_tag(entry: object, info: ValidationInfo) -> Tag:
     address_keys = {key: keys.pop(key) for key in list(keys) if key not in TAG_KEYS}
     name = keys.get("connection")
     if name is None and address_keys.keys() - SHAREABLE_KEYS:
-        raise MisplacedError("add 'connection' to say which server has it")
+        raise ConfigError("add 'connection' to say which server has it")
     # `Config` reports a connection that does not exist, once all the rest is sound.
     if connection := info.data.get("connections", {}).get(name):
         kind = protocol_of(connection).address
@@ -98,7 +98,7 @@ def _read_output(entry: object, info: ValidationInfo) -> Section:
         return Output(connection=name)
     kind = protocol_of(connection).output
     if kind is None:
-        raise MisplacedError(f"'{name}' is {connection.location}, which is only read; choose another", "connection")
+        raise ConfigError(f"'{name}' is {connection.location}, which is only read; choose another", "connection")
     return _read_address(keys, kind, name, connection, info)
 
 
@@ -111,11 +111,11 @@ def _read_address(
     foreign = [key for key in keys if key not in fields]
     cause = f"'{name}' is {connection.location}"
     if missing and foreign:
-        raise MisplacedError(f"{cause}, so give '{missing[0]}', not '{foreign[0]}'")
+        raise ConfigError(f"{cause}, so give '{missing[0]}', not '{foreign[0]}'")
     if missing:
-        raise MisplacedError(f"{cause}, so give '{missing[0]}'")
+        raise ConfigError(f"{cause}, so give '{missing[0]}'")
     if foreign:
-        raise MisplacedError(f"{cause}, which takes no '{foreign[0]}'; remove it", foreign[0])
+        raise ConfigError(f"{cause}, which takes no '{foreign[0]}'; remove it", foreign[0])
     return kind.model_validate(keys, context=info.context)
 
 

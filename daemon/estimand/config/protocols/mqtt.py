@@ -6,7 +6,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, model_validator
 
 from estimand.config.connections import CertificateConnection, Output, ServerConnection, TagAddress
-from estimand.config.fields import File, MisplacedError, Name
+from estimand.config.fields import ConfigError, File, Name
 
 SPARKPLUG = "spBv1.0/"
 MAX_TOPIC_LENGTH = 1000
@@ -43,7 +43,7 @@ class MqttConnection(ServerConnection):
     def _password_is_protected(self) -> Self:
         if self.password_file and self.security != "none" and not isinstance(self, MqttTlsConnection):
             message = "mqtt:// would send the password in clear; use mqtts://, or allow it with 'security: none'"
-            raise MisplacedError(message, "password_file")
+            raise ConfigError(message, "password_file")
         return self
 
 
@@ -85,9 +85,9 @@ class MqttAddress(TagAddress):
     def _metric_goes_with_sparkplug(self) -> Self:
         if self.metric and not re.fullmatch(rf"{re.escape(SPARKPLUG)}[^/]+/(NDATA|DDATA/[^/]+)/[^/]+", self.topic):
             forms = f"{SPARKPLUG}GROUP/NDATA/NODE or {SPARKPLUG}GROUP/DDATA/NODE/DEVICE"
-            raise MisplacedError(f"a metric's topic is {forms}", "metric")
+            raise ConfigError(f"a metric's topic is {forms}", "metric")
         if self.topic.startswith(SPARKPLUG) and not self.metric:
-            raise MisplacedError("this is a Sparkplug topic; add 'metric' to name the value", "topic")
+            raise ConfigError("this is a Sparkplug topic; add 'metric' to name the value", "topic")
         return self
 
 
@@ -104,5 +104,5 @@ class MqttOutput(Output):
     @model_validator(mode="after")
     def _topic_is_not_reserved(self) -> Self:
         if self.topic.startswith((SPARKPLUG, "$")):
-            raise MisplacedError("this topic is reserved for Sparkplug or the broker; choose another", "topic")
+            raise ConfigError("this topic is reserved for Sparkplug or the broker; choose another", "topic")
         return self

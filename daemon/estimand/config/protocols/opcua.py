@@ -6,7 +6,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, model_validator
 
 from estimand.config.connections import CertificateConnection, Output, TagAddress
-from estimand.config.fields import Duration, MisplacedError
+from estimand.config.fields import ConfigError, Duration
 
 
 def _node_id(node: str) -> str:
@@ -42,7 +42,7 @@ class OpcUaConnection(CertificateConnection):
     @model_validator(mode="after")
     def _certificates_need_encryption(self) -> Self:
         if self.security == "none" and (self.server_fingerprint or self.certificate_file):
-            raise MisplacedError("with 'none' no certificate is used or checked; remove one or the other", "security")
+            raise ConfigError("with 'none' no certificate is used or checked; remove one or the other", "security")
         return self
 
 
@@ -61,7 +61,7 @@ class OpcUaAddress(TagAddress):
     @model_validator(mode="after")
     def _nodes_differ(self) -> Self:
         if self.sampled_node == self.node:
-            raise MisplacedError("give the result's value in another node, under 'node'", "sampled_node")
+            raise ConfigError("give the result's value in another node, under 'node'", "sampled_node")
         return self
 
 

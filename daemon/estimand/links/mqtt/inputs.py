@@ -15,7 +15,7 @@ REMEMBERED_PACKETS = 128  # of a tag's undated results; more than can be in flig
 
 
 def by_topic(sources: Iterable[MqttSource]) -> dict[str, list[MqttSource]]:
-    """Those on plain topics."""
+    """The sources that are not Sparkplug metrics, by their topic."""
     topics: dict[str, list[MqttSource]] = {}
     for source in sources:
         if not source.address.metric:
@@ -24,21 +24,24 @@ def by_topic(sources: Iterable[MqttSource]) -> dict[str, list[MqttSource]]:
 
 
 class SampleRouter:
-    """Lives for one connection."""
+    """Turns messages into samples, for the life of one connection."""
 
     qos = 0
 
     def __init__(self, spec: MqttSpec, receiver: Receiver, health: LinkHealth) -> None:
-        self._zone, self._receiver, self._health = spec.zone, receiver, health
-        self._plain = by_topic(spec.inputs)
+        self._zone = spec.zone
+        self._receiver = receiver
+        self._health = health
+        self._plain_topics = by_topic(spec.inputs)
         self.edge_nodes = EdgeNodes(spec.inputs, health)
-        self.topics = self._plain | self.edge_nodes.filters
+        self.topics = self._plain_topics | self.edge_nodes.filters
         self.silent = {source.tag: source for source in spec.inputs}
+        """The inputs that have had no value yet, by tag."""
 
     def on_message(self, client: MqttClient, message: Message) -> None:
         topic = message.topic
         try:
-            if sources := self._plain.get(topic):
+            if sources := self._plain_topics.get(topic):
                 samples = read_samples(read_fields(message.payload), sources, self._zone, message.retain)
             else:  # Sparkplug forbids retained messages, and a stored birth says nothing of now
                 samples = [] if message.retain else self.edge_nodes.read(topic, message.payload)
@@ -55,24 +58,29 @@ class SampleRouter:
 
 
 class LabRouter:
-    """Lives for one connection."""
+    """Turns messages into lab results and acknowledges each once it is stored, for the life of one connection."""
 
     qos = 1
 
-    def __init__(self, spec: MqttSpec, queue: LabOutbox, health: LinkHealth) -> None:
-        self._zone, self._queue, self._health = spec.zone, queue, health
+    def __init__(self, spec: MqttSpec, outbox: LabOutbox, health: LinkHealth) -> None:
+        self._zone = spec.zone
+        self._outbox = outbox
+        self._health = health
         self.topics = by_topic(spec.labs)
-        self._with_inputs = by_topic(spec.inputs).keys()
-        self._full = False
+        self._input_topics = by_topic(spec.inputs).keys()
+        self._outbox_was_full = False
 
     def on_message(self, client: MqttClient, message: Message) -> None:
-        topic, sources = message.topic, self.topics.get(message.topic, [])
-        if message.qos and not self._full and self._queue.room <= len(sources) + 1:
+        topic = message.topic
+        sources = self.topics.get(message.topic, [])
+        if message.qos and not self._outbox_was_full and self._outbox.free_slots <= len(sources) + 1:
             # A broker sends what we leave unanswered again only on a new connection.
-            self._full = True
+            self._outbox_was_full = True
             self._health.log("labs", "too many lab results wait for the disk; the broker keeps the rest")
-            self._queue.then(partial(client.fail, ConnectionError("reconnecting for the lab results that were left")))
-        if message.qos and self._full:
+            self._outbox.ack_after_commit(
+                partial(client.fail, ConnectionError("reconnecting for the lab results that were left"))
+            )
+        if message.qos and self._outbox_was_full:
             return
         try:
             if not sources:
@@ -83,10 +91,11 @@ class LabRouter:
             self._health.reject(topic, str(error), "labs")
         if message.qos:
             # Even an unreadable one, or it would come back for ever and block those behind it.
-            self._queue.then(partial(client.acknowledge, message.mid, message.qos))
+            self._outbox.ack_after_commit(partial(client.acknowledge, message.mid, message.qos))
 
     def _read(self, topic: str, sources: list[MqttSource], message: Message) -> None:
-        fields, found = read_fields(message.payload), topic in self._with_inputs
+        fields = read_fields(message.payload)
+        found = topic in self._input_topics
         for source in sources:
             try:
                 lab = read_lab(fields, source, self._zone)
@@ -98,9 +107,9 @@ class LabRouter:
                 continue
             found = True
             if lab.sampled is not None or lab.reported is not None:
-                self._queue.offer(source.tag, lab, again=message.retain)
+                self._outbox.put(source.tag, lab, may_be_repeat=message.retain)
             elif not message.retain:  # a stored result without a time could be of any age
-                self._queue.offer(f"{source.tag}\n{message.mid % REMEMBERED_PACKETS}", lab, again=message.dup)
+                self._outbox.put(f"{source.tag}\n{message.mid % REMEMBERED_PACKETS}", lab, may_be_repeat=message.dup)
         if not found:
             raise ValueError(f"the message has no field '{sources[0].address.field}'")
 

@@ -10,10 +10,10 @@ from pydantic_core import to_json
 from estimand.engine.types import Estimate, Sample
 from estimand.links.mqtt.spec import MqttSource
 from estimand.links.types import LabMessage
-from estimand.links.values import MAX_TEXT, as_batch_id, as_number, as_result, as_time
+from estimand.links.values import MAX_TEXT_LENGTH, as_batch_id, as_number, as_result, as_time
 
-MAX_PAYLOAD = 256 << 10
-DEEPEST = 16
+MAX_PAYLOAD_BYTES = 256 << 10
+MAX_JSON_DEPTH = 16
 ABSENT = object()
 WORDS = {"true": True, "false": False, "null": None}
 
@@ -30,12 +30,12 @@ def write_estimate(estimate: Estimate) -> bytes:
 
 def read_fields(payload: bytes | bytearray) -> Fields:
     """A JSON object; a bare value counts as its field `value`."""
-    if len(payload) > MAX_PAYLOAD:
-        raise ValueError(f"the message is larger than {MAX_PAYLOAD >> 10} KiB")
+    if len(payload) > MAX_PAYLOAD_BYTES:
+        raise ValueError(f"the message is larger than {MAX_PAYLOAD_BYTES >> 10} KiB")
     try:
         text = payload.decode("utf-8-sig").strip()
         if not text.startswith(("{", "[", '"')):
-            if len(text) > MAX_TEXT or not text.isprintable():
+            if len(text) > MAX_TEXT_LENGTH or not text.isprintable():
                 raise ValueError
             return {"value": WORDS.get(text.lower(), text)}
         content = json.loads(text)
@@ -43,20 +43,20 @@ def read_fields(payload: bytes | bytearray) -> Fields:
         raise ValueError("the message is neither a bare value nor JSON") from None
     if isinstance(content, list):
         raise ValueError("the message is a JSON list; send an object or a bare value")
-    if text.count("{") + text.count("[") > DEEPEST and _too_deep(content):
-        raise ValueError(f"the message is nested more than {DEEPEST} deep")
+    if text.count("{") + text.count("[") > MAX_JSON_DEPTH and _too_deep(content):
+        raise ValueError(f"the message is nested more than {MAX_JSON_DEPTH} deep")
     return content if isinstance(content, dict) else {"value": content}
 
 
 def _too_deep(content: object) -> bool:
     level = [content]
-    for _ in range(DEEPEST):
+    for _ in range(MAX_JSON_DEPTH):
         parts = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, (dict, list)))
         level = [part for each in parts for part in each]
     return any(isinstance(each, (dict, list)) for each in level)
 
 
-def look_up(fields: Fields, key: str) -> object:
+def find_field(fields: Fields, key: str) -> object:
     """The key itself, or else the path that its dots spell."""
     if key in fields:
         return fields[key]
@@ -72,13 +72,13 @@ def read_samples(fields: Fields, sources: Iterable[MqttSource], zone: tzinfo | N
     return [
         Sample(source.tag, as_batch_id(value) if source.is_text else as_number(value), stamp, False, retained)
         for source in sources
-        if (value := look_up(fields, source.address.field)) is not ABSENT
+        if (value := find_field(fields, source.address.field)) is not ABSENT
     ]
 
 
 def read_lab(fields: Fields, source: MqttSource, zone: tzinfo | None) -> LabMessage | None:
     """None if the message has no result for this tag."""
-    value = look_up(fields, source.address.field)
+    value = find_field(fields, source.address.field)
     if value is ABSENT:
         return None
     if (number := as_result(value, source.below_limit)) is None:

@@ -25,13 +25,16 @@ class Publisher:
     """Lives for one connection, so nothing waits for a reconnect. Behind a slow broker, the newest estimate wins."""
 
     def __init__(self, client: MqttClient, spec: MqttSpec, health: LinkHealth) -> None:
-        self._client, self._health = client, health
+        self._client = client
+        self._health = health
         self._topics = {sensor: [output.topic for output in outputs] for sensor, outputs in spec.outputs.items()}
-        self._confirm_at: dict[str, float] = {}
+        self._next_confirm_at: dict[str, float] = {}
         self._in_flight: dict[int, tuple[str, str]] = {}
-        self._held: dict[str, tuple[str, bytes]] = {}
+        """By message id, the sensor and topic of each publish that awaits its acknowledgement."""
+        self._waiting: dict[str, tuple[str, bytes]] = {}
+        """By topic, the sensor and payload that wait for room among those in flight."""
         self._refusals: dict[str, str] = {}
-        self._progress = 0.0
+        self._last_progress_at = 0.0
         self._closed = False
         client.on_acknowledged = self._on_acknowledged
 
@@ -42,55 +45,58 @@ class Publisher:
             payload = write_estimate(estimate)
         except ValueError as error:
             self._health.record_write(estimate.sensor, str(error))
-            self._confirm_at.update(dict.fromkeys(topics, 0.0))
+            self._next_confirm_at.update(dict.fromkeys(topics, 0.0))
             return
         now = time.monotonic()
         for topic in topics:
-            if self._in_flight and now - self._progress > STALLED_SECONDS:
-                self._held[topic] = estimate.sensor, payload
-            elif earlier := self._held.pop(topic, None):  # it waited only for its turn to be confirmed
+            if self._in_flight and now - self._last_progress_at > STALLED_SECONDS:
+                self._waiting[topic] = estimate.sensor, payload
+            elif earlier := self._waiting.pop(topic, None):  # it waited only for its turn to be confirmed
                 self._client.publish(topic, earlier[1])
-                self._held[topic] = estimate.sensor, payload
-            elif now >= self._confirm_at.get(topic, 0) or now - self._progress > CONFIRM_CONNECTION_SECONDS:
-                self._held[topic] = estimate.sensor, payload
-                self._release()
+                self._waiting[topic] = estimate.sensor, payload
+            elif (
+                now >= self._next_confirm_at.get(topic, 0) or now - self._last_progress_at > CONFIRM_CONNECTION_SECONDS
+            ):
+                self._waiting[topic] = estimate.sensor, payload
+                self._send_waiting()
             else:
                 self._client.publish(topic, payload)
 
     def publish_status(self, topic: str, status: bytes) -> None:
-        self._send(topic, "", status, retain=True)
+        self._send_confirmed(topic, "", status, retain=True)
 
     async def drain(self) -> None:
-        while not self._closed and (self._held or self._in_flight or self._client.has_unsent):  # noqa: ASYNC110
+        while not self._closed and (self._waiting or self._in_flight or self._client.has_unsent):  # noqa: ASYNC110
             await asyncio.sleep(0.005)
 
     def close(self) -> None:
         self._closed = True
 
-    def _release(self) -> None:
-        while self._held and len(self._in_flight) < self._client.max_in_flight:
-            topic = next(iter(self._held))
-            self._send(topic, *self._held.pop(topic))
+    def _send_waiting(self) -> None:
+        while self._waiting and len(self._in_flight) < self._client.max_in_flight:
+            topic = next(iter(self._waiting))
+            self._send_confirmed(topic, *self._waiting.pop(topic))
 
-    def _send(self, topic: str, sensor: str, payload: bytes, retain: bool = False) -> None:
+    def _send_confirmed(self, topic: str, sensor: str, payload: bytes, retain: bool = False) -> None:
         now = time.monotonic()
         if not self._in_flight:
-            self._progress = now
-        self._confirm_at[topic] = now + CONFIRM_TOPIC_SECONDS * random.uniform(1, 2)
+            self._last_progress_at = now
+        self._next_confirm_at[topic] = now + CONFIRM_TOPIC_SECONDS * random.uniform(1, 2)
         self._in_flight[self._client.publish_confirmed(topic, payload, retain)] = sensor, topic
 
     def _on_acknowledged(self, mid: int, reason: ReasonCode) -> None:
         if mid not in self._in_flight:
             return
         sensor, topic = self._in_flight.pop(mid)
-        self._progress = time.monotonic()
+        self._last_progress_at = time.monotonic()
         if reason.is_failure:
             self._refusals[topic] = f"the broker refused the publish to {topic} ({reason})"
-            self._confirm_at[topic] = 0
+            self._next_confirm_at[topic] = 0
         else:
             self._refusals.pop(topic, None)
         if sensor:
-            self._health.record_write(sensor, next(filter(None, map(self._refusals.get, self._topics[sensor])), ""))
+            refusals = [self._refusals[each] for each in self._topics[sensor] if each in self._refusals]
+            self._health.record_write(sensor, refusals[0] if refusals else "")
         elif reason.is_failure:
             self._health.log("writes", self._refusals[topic])
-        self._release()
+        self._send_waiting()

@@ -21,7 +21,8 @@ def tls_context(connection: MqttConnection, health: LinkHealth) -> ssl.SSLContex
         cause = "it holds no certificate in PEM form" if isinstance(error, ssl.SSLError) else error.strerror
         raise InputError(f"cannot read the ca_file {connection.ca_file}: {cause}") from None
     if connection.certificate_file and connection.key_file:
-        file, key_file = connection.certificate_file, secret_path(connection.key_file)
+        file = connection.certificate_file
+        key_file = secret_path(connection.key_file)
         read_file(key_file, "key_file")
         try:
             certificate = x509.load_pem_x509_certificate(read_file(file, "certificate_file"))

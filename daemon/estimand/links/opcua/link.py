@@ -11,15 +11,15 @@ from estimand.errors import InputError
 from estimand.links.link import BrowsingLink, WritingLink, until_one_ends
 from estimand.links.opcua import browse
 from estimand.links.opcua.inputs import Subscription
-from estimand.links.opcua.labs import LoneValue, ValueAndTime
-from estimand.links.opcua.outputs import Writer
-from estimand.links.opcua.security import Identity
-from estimand.links.opcua.session import Session, open_session
+from estimand.links.opcua.labs import ValueAndTimeReader, ValueReader
+from estimand.links.opcua.outputs import NodeWriter
+from estimand.links.opcua.security import ClientIdentity
+from estimand.links.opcua.session import OpcUaSession, open_session
 from estimand.links.opcua.spec import OpcUaSpec
 from estimand.links.secrets import read_password
 from estimand.links.types import Listing, Probe, Receiver
 
-UPKEEP = 1.0
+MAINTENANCE_SECONDS = 1.0
 
 
 class OpcUaLink(WritingLink, BrowsingLink):
@@ -31,23 +31,25 @@ class OpcUaLink(WritingLink, BrowsingLink):
     def __init__(self, spec: OpcUaSpec, dry_run: bool) -> None:
         super().__init__(spec, dry_run)
         read_password(spec.connection)
-        self._identity = Identity(spec) if spec.connection.security == "encrypted" else None
+        self._identity = ClientIdentity(spec) if spec.connection.security == "encrypted" else None
         if self._identity:
             self.health.certificates["client"] = self._identity.certificate.not_valid_after_utc.timestamp()
-        self._writer: Writer | None = None
+        self._writer: NodeWriter | None = None
 
     async def session(self, receiver: Receiver) -> None:
         async with open_session(self.spec, self._identity, self.health) as session:
             readers = [
-                (ValueAndTime if source.address.sampled_node else LoneValue)(source, self.spec, self.labs, self.health)
+                (ValueAndTimeReader if source.address.sampled_node else ValueReader)(
+                    source, self.spec, self.labs, self.health
+                )
                 for source in self.spec.labs
             ]
             subscription = Subscription(session, self.spec, readers, receiver, self.health)
             try:
                 await subscription.start()
-                jobs = [session.until_lost(), self._keep_up(session, subscription)]
+                jobs = [session.until_lost(), self._maintain(session, subscription)]
                 if self.spec.outputs and not self.dry_run:
-                    self._writer = Writer(session, self.spec, self.health)
+                    self._writer = NodeWriter(session, self.spec, self.health)
                     jobs.append(self._writer.run())
                 self.on_connect()
                 await until_one_ends(*jobs)
@@ -60,9 +62,9 @@ class OpcUaLink(WritingLink, BrowsingLink):
                 for reader in readers:
                     reader.close()
 
-    async def _keep_up(self, session: Session, subscription: Subscription) -> None:
+    async def _maintain(self, session: OpcUaSession, subscription: Subscription) -> None:
         while True:
-            await asyncio.sleep(UPKEEP)
+            await asyncio.sleep(MAINTENANCE_SECONDS)
             await session.verify()
             await subscription.maintain()
 
@@ -79,15 +81,15 @@ class OpcUaLink(WritingLink, BrowsingLink):
             await self._writer.idle.wait()
 
     async def probe(self, listen_seconds: float) -> list[Probe]:
-        async with self._visit() as session:
+        async with self._connect_once() as session:
             return await browse.probe(session, self.spec)
 
     async def browse(self, listen_seconds: float, under: str | None) -> Listing:
-        async with self._visit() as session:
+        async with self._connect_once() as session:
             return await browse.browse(session, under)
 
     @asynccontextmanager
-    async def _visit(self) -> AsyncIterator[Session]:
+    async def _connect_once(self) -> AsyncIterator[OpcUaSession]:
         try:
             async with open_session(self.spec, self._identity, self.health) as session:
                 yield session

@@ -1,8 +1,8 @@
 """Writes estimates, statuses and heartbeats, all sensors together.
 
-A write of several nodes is not atomic, and any part may be refused. So a round has three steps: statuses that
-fall, then values, then the statuses that those values have earned. A good status never stands beside an old,
-worse or refused value.
+A write of several nodes is not atomic, and any part may be refused. So a round has three steps: lower the statuses
+that must fall, write the values, then raise the statuses of those values that the server accepted. A good status
+never stands beside an old, worse or refused value.
 """
 
 import asyncio
@@ -14,89 +14,94 @@ from asyncua import ua
 
 from estimand.engine.types import Estimate, Status
 from estimand.links.health import LinkHealth
-from estimand.links.opcua.session import WRITE_LIMIT, Session, chunks, content
+from estimand.links.opcua.session import WRITE_LIMIT, OpcUaSession, chunks, good_value
 from estimand.links.opcua.spec import OpcUaSpec
 
 QUALITY = {Status.GOOD: 192, Status.UNCERTAIN: 64, Status.BAD: 0}
-Kind = ua.VariantType
-RANGES: dict[Kind, tuple[float, float]] = {
-    Kind.SByte: (-(2**7), 2**7 - 1),
-    Kind.Byte: (0, 2**8 - 1),
-    Kind.Int16: (-(2**15), 2**15 - 1),
-    Kind.UInt16: (0, 2**16 - 1),
-    Kind.Int32: (-(2**31), 2**31 - 1),
-    Kind.UInt32: (0, 2**32 - 1),
-    Kind.Int64: (-(2**63), 2**63 - 1),
-    Kind.UInt64: (0, 2**64 - 1),
-    Kind.Float: (-3.4028234e38, 3.4028234e38),
-    Kind.Double: (-1.7976931348623157e308, 1.7976931348623157e308),
+NodeType = ua.VariantType
+TYPE_RANGES: dict[NodeType, tuple[float, float]] = {
+    NodeType.SByte: (-(2**7), 2**7 - 1),
+    NodeType.Byte: (0, 2**8 - 1),
+    NodeType.Int16: (-(2**15), 2**15 - 1),
+    NodeType.UInt16: (0, 2**16 - 1),
+    NodeType.Int32: (-(2**31), 2**31 - 1),
+    NodeType.UInt32: (0, 2**32 - 1),
+    NodeType.Int64: (-(2**63), 2**63 - 1),
+    NodeType.UInt64: (0, 2**64 - 1),
+    NodeType.Float: (-3.4028234e38, 3.4028234e38),
+    NodeType.Double: (-1.7976931348623157e308, 1.7976931348623157e308),
 }
 
 
-def as_kind(value: float, kind: Kind, counter: bool = False) -> float:
+def as_node_type(value: float, node_type: NodeType, counter: bool = False) -> float:
     """Raises ValueError if the node cannot hold it. A counter wraps round instead."""
-    if counter and kind == Kind.Boolean:
+    if counter and node_type == NodeType.Boolean:
         return value % 2 == 1
-    if (span := RANGES.get(kind)) is None:
-        raise ValueError(f"is of type {kind.name}, not a number")
+    if (span := TYPE_RANGES.get(node_type)) is None:
+        raise ValueError(f"is of type {node_type.name}, not a number")
     low, high = span
     if counter:
-        value %= 2**24 if kind == Kind.Float else high + 1  # beyond 2**24 a Float no longer counts by one
+        value %= 2**24 if node_type == NodeType.Float else high + 1  # beyond 2**24 a Float no longer counts by one
     if not (math.isfinite(value) and low <= value <= high):
-        raise ValueError(f"is of type {kind.name}, which cannot hold the value")
+        raise ValueError(f"is of type {node_type.name}, which cannot hold the value")
     return float(value) if isinstance(high, float) else round(value)
 
 
-async def node_kinds(session: Session, nodes: list[str]) -> dict[str, Kind | str]:
+async def node_types(session: OpcUaSession, nodes: list[str]) -> dict[str, NodeType | str]:
     """Each node's type, or why it has none."""
-    declared, values = await session.read(nodes, ua.AttributeIds.DataType), await session.read(nodes)
-    kinds: dict[str, Kind | str] = {}
+    declared = await session.read(nodes, ua.AttributeIds.DataType)
+    values = await session.read(nodes)
+    types: dict[str, NodeType | str] = {}
     for node, data_type, data in zip(nodes, declared, values, strict=True):
-        type_id = content(data_type)
+        type_id = good_value(data_type)
         if not isinstance(type_id, ua.NodeId):
-            kinds[node] = session.why(node, data_type.StatusCode or ua.StatusCode())
-        elif type_id.NamespaceIndex == 0 and type_id.Identifier in range(Kind.Boolean, Kind.ExtensionObject):
-            kinds[node] = Kind(int(str(type_id.Identifier)))
+            types[node] = session.explain(node, data_type.StatusCode or ua.StatusCode())
+        elif type_id.NamespaceIndex == 0 and type_id.Identifier in range(NodeType.Boolean, NodeType.ExtensionObject):
+            types[node] = NodeType(int(str(type_id.Identifier)))
         else:  # a derived or abstract type: go by what it holds
-            kinds[node] = (data.Value and data.Value.VariantType) or Kind.Double
-    return kinds
+            types[node] = (data.Value and data.Value.VariantType) or NodeType.Double
+    return types
 
 
 @dataclass
-class OutputNode:
+class OutputState:
+    """The nodes of one output, and what its status node shows."""
+
     node: str
     status_node: str | None
     heartbeat_node: str | None
-    shown: int = QUALITY[Status.GOOD]
+    shown_quality: int = QUALITY[Status.GOOD]
     """The best that the status node may be showing; at first, whatever an earlier session left."""
-    due: int = 0
+    due_quality: int = 0
     """What it should show."""
 
     @property
-    def flatters(self) -> bool:
-        return self.status_node is not None and self.shown > self.due
+    def status_too_high(self) -> bool:
+        return self.status_node is not None and self.shown_quality > self.due_quality
 
 
-class Writer:
+class NodeWriter:
     """Lives for one session, so nothing waits for a reconnect. Behind a slow server, the newest estimate wins."""
 
-    def __init__(self, session: Session, spec: OpcUaSpec, health: LinkHealth) -> None:
-        self._session, self._health = session, health
-        self._targets = {
-            sensor: [OutputNode(output.node, output.status_node, output.heartbeat_node) for output in outputs]
+    def __init__(self, session: OpcUaSession, spec: OpcUaSpec, health: LinkHealth) -> None:
+        self._session = session
+        self._health = health
+        self._outputs = {
+            sensor: [OutputState(output.node, output.status_node, output.heartbeat_node) for output in outputs]
             for sensor, outputs in spec.outputs.items()
         }
-        self._all = [target for targets in self._targets.values() for target in targets]
-        self._forms: dict[str, tuple[ua.WriteValue, ua.Variant]] = {}
+        self._all_outputs = [output for outputs in self._outputs.values() for output in outputs]
+        self._requests: dict[str, tuple[ua.WriteValue, ua.Variant]] = {}
         """For each node, the request in which only the value changes."""
         self._refusals: dict[str, str] = {}
         self._estimates: dict[str, Estimate] = {}
         self._ticks: int | None = None
-        self._work, self.idle = asyncio.Event(), asyncio.Event()
-        self._work.set()
+        self._has_work = asyncio.Event()
+        self.idle = asyncio.Event()
+        self._has_work.set()
 
     def write(self, estimate: Estimate) -> None:
-        if estimate.sensor in self._targets:
+        if estimate.sensor in self._outputs:
             self._estimates[estimate.sensor] = estimate
             self._wake()
 
@@ -106,69 +111,81 @@ class Writer:
 
     def _wake(self) -> None:
         self.idle.clear()
-        self._work.set()
+        self._has_work.set()
 
     async def run(self) -> None:
         try:
-            while await self._work.wait():
-                self._work.clear()
-                estimates, ticks, self._estimates, self._ticks = self._estimates, self._ticks, {}, None
-                await self._round(estimates, ticks)
-                if not self._work.is_set():
+            while await self._has_work.wait():
+                self._has_work.clear()
+                estimates = self._estimates
+                ticks = self._ticks
+                self._estimates = {}
+                self._ticks = None
+                await self._write_round(estimates, ticks)
+                if not self._has_work.is_set():
                     self.idle.set()
         finally:
             self.idle.set()
 
-    async def _round(self, estimates: dict[str, Estimate], ticks: int | None) -> None:
-        fresh = [(target, estimate) for sensor, estimate in estimates.items() for target in self._targets[sensor]]
-        for target, estimate in fresh:
-            target.due = QUALITY[estimate.status]
-        await self._show(target for target in self._all if target.flatters)
-        values = {t.node: e.value for t, e in fresh if e.value is not None and not t.flatters}
-        await self._send(values)
-        for target, _ in fresh:
-            if target.node not in values or target.node in self._refusals:
-                target.due = 0
-        await self._show(target for target, _ in fresh)
+    async def _write_round(self, estimates: dict[str, Estimate], ticks: int | None) -> None:
+        fresh = [(output, estimate) for sensor, estimate in estimates.items() for output in self._outputs[sensor]]
+        for output, estimate in fresh:
+            output.due_quality = QUALITY[estimate.status]
+        await self._write_statuses(output for output in self._all_outputs if output.status_too_high)
+        values = {
+            output.node: estimate.value
+            for output, estimate in fresh
+            if estimate.value is not None and not output.status_too_high
+        }
+        await self._write_nodes(values)
+        for output, _ in fresh:
+            if output.node not in values or output.node in self._refusals:
+                output.due_quality = 0
+        await self._write_statuses(output for output, _ in fresh)
         if ticks is not None:
             # Where a status cannot be lowered, a heartbeat that stops is the only warning left.
-            held = {target.heartbeat_node for target in self._all if target.flatters}
-            beats = {t.heartbeat_node: ticks for t in self._all if t.heartbeat_node and t.heartbeat_node not in held}
-            await self._send(dict(beats), counter=True)
+            stopped = {output.heartbeat_node for output in self._all_outputs if output.status_too_high}
+            heartbeats = {
+                output.heartbeat_node: ticks
+                for output in self._all_outputs
+                if output.heartbeat_node and output.heartbeat_node not in stopped
+            }
+            await self._write_nodes(dict(heartbeats), counter=True)
         if self._refusals or self._health.refused:
-            self._report(estimates)
+            self._report_refusals(estimates)
 
-    def _report(self, estimates: dict[str, Estimate]) -> None:
-        for sensor, targets in self._targets.items():
-            nodes = (node for t in targets for node in (t.node, t.status_node, t.heartbeat_node))
+    def _report_refusals(self, estimates: dict[str, Estimate]) -> None:
+        for sensor, outputs in self._outputs.items():
+            nodes = (node for output in outputs for node in (output.node, output.status_node, output.heartbeat_node))
             refusal = next((self._refusals[node] for node in nodes if node in self._refusals), "")
             if sensor in estimates or (refusal and sensor not in self._health.refused):
                 self._health.record_write(sensor, refusal)
 
-    async def _show(self, targets: Iterable[OutputNode]) -> None:
-        by_node = {target.status_node: target for target in targets if target.status_node}
-        await self._send({node: target.due for node, target in by_node.items()})
-        for node, target in by_node.items():
+    async def _write_statuses(self, outputs: Iterable[OutputState]) -> None:
+        by_node = {output.status_node: output for output in outputs if output.status_node}
+        await self._write_nodes({node: output.due_quality for node, output in by_node.items()})
+        for node, output in by_node.items():
             if node not in self._refusals:
-                target.shown = target.due
+                output.shown_quality = output.due_quality
 
-    async def _send(self, values: dict[str, float], counter: bool = False) -> None:
+    async def _write_nodes(self, values: dict[str, float], counter: bool = False) -> None:
         for node in self._refusals.keys() & values.keys():
             del self._refusals[node]
-        if unknown := [node for node in values if node not in self._forms]:
-            for node, kind in (await node_kinds(self._session, unknown)).items():
-                if isinstance(kind, str):
-                    self._refusals[node] = kind
+        if unknown := [node for node in values if node not in self._requests]:
+            for node, node_type in (await node_types(self._session, unknown)).items():
+                if isinstance(node_type, str):
+                    self._refusals[node] = node_type
                 elif (node_id := self._session.node_id(node)) is not None:
                     # Many servers refuse a write that carries a status or a stamp.
-                    data = ua.DataValue(variant := ua.Variant(0, kind), StatusCode=None)
-                    self._forms[node] = ua.WriteValue(node_id, ua.AttributeIds.Value, None, data), variant
+                    variant = ua.Variant(0, node_type)
+                    data = ua.DataValue(variant, StatusCode=None)
+                    self._requests[node] = ua.WriteValue(node_id, ua.AttributeIds.Value, None, data), variant
         writes = []
         for node, value in values.items():
-            if form := self._forms.get(node):
+            if request := self._requests.get(node):
                 try:
-                    write, variant = form
-                    variant.Value = as_kind(value, variant.VariantType, counter)
+                    write, variant = request
+                    variant.Value = as_node_type(value, variant.VariantType, counter)
                     writes.append((node, write))
                 except ValueError as error:
                     self._refuse(node, f"{node} {error}")
@@ -179,8 +196,8 @@ class Writer:
                 results = [ua.StatusCode("BadUserAccessDenied")] * len(chunk)
             for (node, _), status in zip(chunk, results, strict=True):
                 if status.value and (not status.is_good() or status.value == ua.StatusCodes.GoodClamped):
-                    self._refuse(node, self._session.why(node, status))
+                    self._refuse(node, self._session.explain(node, status))
 
     def _refuse(self, node: str, why: str) -> None:
         self._refusals[node] = why
-        del self._forms[node]  # a download may have changed it
+        del self._requests[node]  # a PLC download may have changed it

@@ -20,7 +20,8 @@ from estimand.store.files import SHARED, share
 from estimand.words import printable
 
 LIFETIME = timedelta(days=3650)
-DER, PEM = serialization.Encoding.DER, serialization.Encoding.PEM
+DER = serialization.Encoding.DER
+PEM = serialization.Encoding.PEM
 
 # In order of preference. The two older policies rest on SHA-1, and the standard has withdrawn them.
 POLICIES = (
@@ -30,22 +31,25 @@ POLICIES = (
 )
 
 
-class Identity:
+class ClientIdentity:
     """Our certificate and key. Servers trust this very certificate, so it is made once and never replaced."""
 
     def __init__(self, spec: OpcUaSpec) -> None:
         connection = spec.connection
         if connection.certificate_file and connection.key_file:
-            self.file, key_file = connection.certificate_file, secret_path(connection.key_file)
+            self.file = connection.certificate_file
+            key_file = secret_path(connection.key_file)
         else:
             folder = spec.state / "certificate"
-            self.file, key_file = folder / "estimand.der", folder / "estimand.key"
+            self.file = folder / "estimand.der"
+            key_file = folder / "estimand.key"
             try:
                 if not folder.exists():
                     _create(self.file, key_file)
             except OSError as error:
                 raise InputError(f"cannot make our certificate in {folder}: {error.strerror}") from None
-        certificate, key = read_file(self.file, "certificate"), read_file(key_file, "private key")
+        certificate = read_file(self.file, "certificate")
+        key = read_file(key_file, "private key")
         try:
             load = x509.load_pem_x509_certificate if b"-----BEGIN" in certificate else x509.load_der_x509_certificate
             self.certificate = load(certificate)
@@ -69,7 +73,7 @@ class Identity:
         )
 
 
-async def secure(client: Client, spec: OpcUaSpec, identity: Identity) -> x509.Certificate:
+async def secure(client: Client, spec: OpcUaSpec, identity: ClientIdentity) -> x509.Certificate:
     """Set the client to sign and encrypt for the pinned server alone, and return that server's certificate."""
     offered = {
         endpoint.SecurityPolicyUri: endpoint.ServerCertificate
@@ -97,7 +101,8 @@ async def secure(client: Client, spec: OpcUaSpec, identity: Identity) -> x509.Ce
 
 
 def _check_pin(certificate: x509.Certificate, spec: OpcUaSpec) -> None:
-    fingerprint, pinned = certificate.fingerprint(hashes.SHA256()).hex(), spec.connection.server_fingerprint
+    fingerprint = certificate.fingerprint(hashes.SHA256()).hex()
+    pinned = spec.connection.server_fingerprint
     if fingerprint != pinned:
         cause = "does not match 'server_fingerprint': it was renewed, or another machine answers"
         raise InputError(
@@ -135,8 +140,8 @@ def _create(certificate_file: Path, key_file: Path) -> None:
     # The key is for those who may write the state: its owner, and its group if the folder is shared.
     key_mode = 0o640 if state.st_mode & SHARED == SHARED else 0o600
     # The pair appears in one rename, so a crash or a second process cannot leave half of it.
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        draft = Path(scratch, folder.name)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as temporary:
+        draft = Path(temporary, folder.name)
         draft.mkdir()
         for file, content, mode in (
             (certificate_file, certificate.public_bytes(DER), 0o644),

@@ -12,16 +12,22 @@ from asyncua import Client, ua
 
 from estimand.errors import InputError, suggestion
 from estimand.links.health import LinkHealth
-from estimand.links.opcua.security import Identity, secure
+from estimand.links.opcua.security import ClientIdentity, secure
 from estimand.links.opcua.spec import OpcUaSpec
 from estimand.links.secrets import read_password
-from estimand.links.values import LATEST
+from estimand.links.values import MAX_UNIX_TIME
 
-TIMEOUT = 5.0
-MAX_REQUEST = 1000  # nodes; it bounds the time for which one answer holds the loop
-MAX_MESSAGE = 16 << 20
+TIMEOUT_SECONDS = 5.0
+MAX_NODES_PER_REQUEST = 1000  # it bounds the time for which one answer holds the loop
+MAX_MESSAGE_BYTES = 16 << 20
 UNKNOWN_NODE = ua.StatusCode("BadNodeIdUnknown")
-NAMESPACES, STATE, READ_LIMIT, WRITE_LIMIT, MONITOR_LIMIT = (f"i={n}" for n in (2255, 2259, 11705, 11707, 11714))
+# Nodes that every server has.
+NAMESPACES = f"i={ua.ObjectIds.Server_NamespaceArray}"
+STATE = f"i={ua.ObjectIds.Server_ServerStatus_State}"
+READ_LIMIT = f"i={ua.ObjectIds.Server_ServerCapabilities_OperationLimits_MaxNodesPerRead}"
+WRITE_LIMIT = f"i={ua.ObjectIds.Server_ServerCapabilities_OperationLimits_MaxNodesPerWrite}"
+MONITOR_LIMIT = f"i={ua.ObjectIds.Server_ServerCapabilities_OperationLimits_MaxMonitoredItemsPerCall}"
+SEVERITY_BITS = 0xC0000000  # of a status code; both are 0 for Good
 LOGIN_REFUSALS = {"BadUserAccessDenied", "BadIdentityTokenRejected", "BadIdentityTokenInvalid"}
 
 T = TypeVar("T")
@@ -34,20 +40,25 @@ def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
-def seconds(moment: datetime | None) -> float | None:
+def unix_time(stamp: datetime | None) -> float | None:
     """None where a server says 'no time', which some do with the year 1601 or 9999."""
-    return time if moment and 0 < (time := moment.timestamp()) < LATEST else None
+    if stamp is None:
+        return None
+    seconds = stamp.timestamp()
+    return seconds if 0 < seconds < MAX_UNIX_TIME else None
 
 
-def content(data: ua.DataValue) -> object:
+def good_value(data: ua.DataValue) -> object:
     """The value, if its status is good."""
-    if data.Value is None or (data.StatusCode is not None and data.StatusCode.value >> 30):
+    if data.Value is None or (data.StatusCode is not None and data.StatusCode.value & SEVERITY_BITS):
         return None
     value: object = data.Value.Value
     return "" if value is None and data.Value.VariantType == ua.VariantType.String else value
 
 
-class Session:
+class OpcUaSession:
+    """An open session. Nodes are named as in the config, and resolved here."""
+
     def __init__(self, client: Client) -> None:
         self.services = client.uaclient.session
         self.namespaces: list[str] = []
@@ -57,13 +68,15 @@ class Session:
 
     async def start(self) -> None:
         for node, data in zip(self.limits, await self.read(list(self.limits)), strict=True):
-            limit = content(data)
-            self.limits[node] = min(limit, MAX_REQUEST) if isinstance(limit, int) and limit > 0 else MAX_REQUEST
+            limit = good_value(data)
+            self.limits[node] = (
+                min(limit, MAX_NODES_PER_REQUEST) if isinstance(limit, int) and limit > 0 else MAX_NODES_PER_REQUEST
+            )
         await self.verify()
 
     async def verify(self) -> None:
         """Raises unless the server runs and its namespace indices mean what they did."""
-        namespaces, state = map(content, await self.read([NAMESPACES, STATE]))
+        namespaces, state = map(good_value, await self.read([NAMESPACES, STATE]))
         if isinstance(state, int) and state != ua.ServerState.Running:
             raise ConnectionError(f"the server is in the state {ua.ServerState(state).name}")
         if not isinstance(namespaces, list):
@@ -71,7 +84,8 @@ class Session:
         if namespaces[: len(self.namespaces)] != self.namespaces:
             raise ConnectionError("the server renumbered its namespaces")
         if namespaces != self.namespaces:
-            self.namespaces, self._ids = namespaces, {}
+            self.namespaces = namespaces
+            self._ids = {}
 
     def fail(self, error: BaseException) -> None:
         if not self.lost.done():
@@ -93,7 +107,8 @@ class Session:
         known = uri if uri in self.namespaces else unquote(uri)
         return ua.NodeId.from_string(f"ns={self.namespaces.index(known)};{rest}") if known in self.namespaces else None
 
-    def why(self, node: str, status: ua.StatusCode) -> str:
+    def explain(self, node: str, status: ua.StatusCode) -> str:
+        """A bad status of this node, in the engineer's words."""
         if self.node_id(node) is None:
             uri = node.removeprefix("nsu=").partition(";")[0]
             return f"the server has no namespace '{uri}'; {suggestion(uri, filter(None, self.namespaces))}"
@@ -111,17 +126,20 @@ class Session:
 
 
 @asynccontextmanager
-async def open_session(spec: OpcUaSpec, identity: Identity | None, health: LinkHealth) -> AsyncIterator[Session]:
+async def open_session(
+    spec: OpcUaSpec, identity: ClientIdentity | None, health: LinkHealth
+) -> AsyncIterator[OpcUaSession]:
     connection = spec.connection
     host, port = connection.host, connection.port
     url = urlsplit(connection.url)._replace(netloc=f"[{host}]:{port}" if ":" in host else f"{host}:{port}").geturl()
-    client = Client(url, timeout=TIMEOUT, watchdog_intervall=TIMEOUT)
+    client = Client(url, timeout=TIMEOUT_SECONDS, watchdog_intervall=TIMEOUT_SECONDS)
     client.name = client.description = "estimand"
-    client.session_timeout, client.max_messagesize = 30_000, MAX_MESSAGE
+    client.session_timeout = 30_000
+    client.max_messagesize = MAX_MESSAGE_BYTES
     if connection.username:
         client.set_user(connection.username)
         client.set_password(read_password(connection) or "")
-    session = Session(client)
+    session = OpcUaSession(client)
 
     async def on_loss(error: Exception) -> None:
         session.fail(error if isinstance(error, TimeoutError) else ConnectionError("the connection was closed"))
@@ -137,7 +155,7 @@ async def open_session(spec: OpcUaSpec, identity: Identity | None, health: LinkH
         await _close(client)
 
 
-async def _log_in(client: Client, spec: OpcUaSpec, identity: Identity | None) -> None:
+async def _log_in(client: Client, spec: OpcUaSpec, identity: ClientIdentity | None) -> None:
     url, username = spec.connection.url, spec.connection.username
     try:
         await client.connect()

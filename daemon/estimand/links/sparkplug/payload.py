@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
-from estimand.links.values import LATEST
+from estimand.links.values import MAX_UNIX_TIME
 
-MAX_PAYLOAD = 2 << 20
+MAX_PAYLOAD_BYTES = 2 << 20
 BOOLEAN = 11
-SIGNED = {1: 8, 2: 16, 3: 32, 4: 64}  # bits, by datatype
-UNSIGNED = {5: 8, 6: 16, 7: 32, 8: 64}
-GOOD = range(192, 256)  # of the property "Quality"
+SIGNED_BITS = {1: 8, 2: 16, 3: 32, 4: 64}  # bits, by datatype
+UNSIGNED_BITS = {5: 8, 6: 16, 7: 32, 8: 64}
+GOOD_QUALITY = range(192, 256)  # of the property "Quality"
 REBIRTH = b"Node Control/Rebirth"
 
 # Text is declared as bytes: protobuf's back ends differ on what they do with invalid UTF-8.
@@ -47,7 +47,8 @@ def _payload_class() -> Any:
             label = field.LABEL_OPTIONAL if kind == form else field.LABEL_REPEATED
             entry = described.field.add(name=key, number=number, label=label)
             if kind in _SCHEMA:
-                entry.type, entry.type_name = field.TYPE_MESSAGE, f".{kind}"
+                entry.type = field.TYPE_MESSAGE
+                entry.type_name = f".{kind}"
             else:
                 entry.type = getattr(field, f"TYPE_{kind.upper()}")
             if key.endswith("_value"):
@@ -63,6 +64,8 @@ _Payload = _payload_class()
 
 
 class Metric(NamedTuple):
+    """One metric of a message."""
+
     name: str
     alias: int | None
     datatype: int
@@ -76,20 +79,22 @@ class Metric(NamedTuple):
         if type(self.raw) is not int:
             return self.raw
         # Integers travel unsigned, and encoders differ in how far they extend the sign.
-        if bits := SIGNED.get(datatype):
+        if bits := SIGNED_BITS.get(datatype):
             return (self.raw + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
-        return self.raw % (1 << UNSIGNED[datatype]) if datatype in UNSIGNED else None
+        return self.raw % (1 << UNSIGNED_BITS[datatype]) if datatype in UNSIGNED_BITS else None
 
 
 class Payload(NamedTuple):
+    """A decoded message, with its sequence number."""
+
     seq: int | None
     metrics: list[Metric]
 
 
 def read_payload(data: bytes | bytearray) -> Payload:
     """Raises ValueError."""
-    if len(data) > MAX_PAYLOAD:
-        raise ValueError(f"the message is larger than {MAX_PAYLOAD >> 20} MiB")
+    if len(data) > MAX_PAYLOAD_BYTES:
+        raise ValueError(f"the message is larger than {MAX_PAYLOAD_BYTES >> 20} MiB")
     try:
         payload = _Payload.FromString(bytes(data))
     except message.DecodeError:
@@ -105,7 +110,7 @@ def _metric(metric: Any, payload_time: int) -> Metric:
     raw = getattr(metric, kind) if kind and not metric.is_null else None
     if metric.HasField("properties"):
         for key, quality in zip(metric.properties.keys, metric.properties.values, strict=False):
-            if key == b"Quality" and (quality.int_value or quality.long_value) not in GOOD:
+            if key == b"Quality" and (quality.int_value or quality.long_value) not in GOOD_QUALITY:
                 raw = None
     stamp = (metric.timestamp or payload_time) / 1000
     return Metric(
@@ -113,7 +118,7 @@ def _metric(metric: Any, payload_time: int) -> Metric:
         metric.alias if metric.HasField("alias") else None,
         metric.datatype,
         raw.decode(errors="replace") if isinstance(raw, bytes) else raw,
-        stamp if 0 < stamp < LATEST else None,
+        stamp if 0 < stamp < MAX_UNIX_TIME else None,
         metric.is_historical,
     )
 
