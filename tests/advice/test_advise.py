@@ -14,10 +14,10 @@ from estimand.engine.data_clock import DataClockScheduler
 from estimand.engine.sensor import Sensor
 from estimand.errors import InputError
 from estimand.history.reading import read_history, read_labs
-from estimand.offline.playback import play
 from estimand.store.record import Record, ScanRow, SeriesKey
 from estimand.store.state import State
 from estimand.times import format_time
+from tests.support.playback import play
 
 FILES = ("--history", "history.csv", "--labs", "labs.csv")
 ENTRY = "{method: curve, curve: FEED, lab: Q, goal: maximise, batch: {id: BATCH}, every: 1min, slices: 10}"

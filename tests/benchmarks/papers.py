@@ -21,7 +21,7 @@ from estimand.estimators.rvm import RVM
 from estimand.estimators.segmentation import least_error_cuts, merge_sparse
 from estimand.history.reading import read_history, read_labs
 from estimand.history.series import Series
-from estimand.offline.replay import Trace, replay
+from estimand.offline.replay import ReplaySpec, replay_history
 from estimand.training.fit import fit_sensor
 from estimand.training.fit_all import until
 from estimand.training.prepare import prepare
@@ -34,8 +34,8 @@ def estimates(config, history, labs, end):
     ((name, settings),) = config.sensors.items()
     study = prepare(name, config, *until(history, labs, end), lambda *_: None)
     fit = fit_sensor(settings, study, lambda *_: None, jobs=2)
-    trace = Trace(fit.model, fit.yardsticks, end + 1)
-    return pd.Series({one.time: one.value for one in replay(config, {name: trace}, history, labs)}, dtype=float)
+    replayed = replay_history(config, {name: ReplaySpec(fit.model, fit.baselines, end + 1)}, history, labs)[name]
+    return pd.Series(replayed.estimates.value, replayed.estimates.times)
 
 
 def rvm_by_mode(x, y, ages, boundaries):

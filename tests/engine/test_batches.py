@@ -15,7 +15,7 @@ from tests.support.units import INPUTS, batch_config, estimates_of, fit, reactor
 def clock_after(*samples):
     clock = BatchIdTracker(Tag(), TagLimits(), 60.0)
     for time, value in samples:
-        clock.witness(time - 1)
+        clock.confirm_id(time - 1)
         clock.take(value, time)
     return clock
 
@@ -52,41 +52,43 @@ def clock_after(*samples):
     ],
 )
 def test_the_age_is_known_or_the_batch_is_bad(samples, reason, age):
-    phase = clock_after(*samples).phase(5000.0)
-    assert (phase.reason, phase.age) == (reason, age)
+    context = clock_after(*samples).context(5000.0)
+    assert (context.reason, context.age) == (reason, age)
 
 
 def test_an_operator_can_set_the_start_of_the_running_batch_alone():
     clock = clock_after((1000, "7"))
     assert not clock.set_start("6", 400.0)
     assert clock.set_start("7", 400.0)
-    assert clock.phase(1200.0).age == 800
+    assert clock.context(1200.0).age == 800
 
 
 def test_the_control_systems_clock_marks_batches_by_falling_back():
     clock = BatchAgeTracker(60.0)
     ages = [0, 60, 120, math.nan, 240, 30, 0]
-    phases = [clock.phase(1000.0 + 60 * scan, age, None) for scan, age in enumerate(ages)]
-    assert [phase.age for phase in phases] == [0, 60, 120, 180, 240, 30, 0]
-    assert [phase.reason for phase in phases[3:]] == [Reason.BATCH_TAG_LOST, Reason.OK, Reason.OK, Reason.NO_BATCH]
-    assert phases[1].key == phases[4].key != phases[5].key
+    contexts = [clock.context(1000.0 + 60 * scan, age, None) for scan, age in enumerate(ages)]
+    assert [context.age for context in contexts] == [0, 60, 120, 180, 240, 30, 0]
+    assert [context.reason for context in contexts[3:]] == [
+        Reason.BATCH_TAG_LOST,
+        Reason.OK,
+        Reason.OK,
+        Reason.NO_BATCH,
+    ]
+    assert contexts[1].key == contexts[4].key != contexts[5].key
 
 
 def test_modes_follow_the_age_and_idle_scans_are_bad():
     for scan in scans_of(reactor(), batch_config(), reactor_model()):
-        phase, estimate = scan.reading.batch, scan.estimate
-        if phase.id:
-            assert estimate.mode == 1 + (phase.age >= 1200)
+        context, estimate = scan.reading.batch, scan.estimate
+        if context.id:
+            assert estimate.mode == 1 + (context.age >= 1200)
         else:
             assert (estimate.reason, estimate.value) == (Reason.NO_BATCH, None)
 
 
 def test_shares_are_continuous_and_sum_to_one():
-    schedule = ModeMap((10.0, 12.0, 60.0), 100.0)
-    shares = np.zeros((12000, 4))
-    for row in range(len(shares)):
-        for mode, share in schedule.shares(row / 100):
-            shares[row, mode] = share
+    modes = ModeMap((10.0, 12.0, 60.0), 100.0)
+    shares = modes.weights(np.arange(12000) / 100)
     np.testing.assert_allclose(shares.sum(axis=1), 1)
     assert np.abs(np.diff(shares, axis=0)).max() < 0.02
     assert shares[[500, 1100, 3000, 9000]].tolist() == np.eye(4).tolist()

@@ -6,7 +6,7 @@ from estimand.engine.data_clock import DataClockScheduler
 from estimand.engine.sensor import Sensor
 from estimand.engine.types import Reason, Sample
 from estimand.history.series import Series
-from estimand.offline.playback import play
+from tests.support.playback import play, samples_of
 from tests.support.units import INPUTS, START, Unit, column, column_model, config_of, estimates_of
 
 
@@ -83,7 +83,7 @@ def test_uneven_samples_sent_one_by_one_equal_the_playback(seed):
     plant, live = plant_of(), []
     for lab in unit.labs:
         plant.report(lab)
-    for sample in sorted((s for tag in history for s in history[tag].samples(tag)), key=lambda s: s.stamp):
+    for sample in sorted((s for tag in history for s in samples_of(tag, history[tag])), key=lambda s: s.stamp):
         plant.take([sample])
         live += [scan.estimate for scan in plant.advance()]
     replayed = estimates_of(Unit(history, unit.labs, unit.truth), config_of(), column_model())

@@ -4,16 +4,23 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from estimand.engine.features import Feature, FeatureSpec, FilterBank
+from estimand.engine.features import Feature, FeatureSpec, FilterBank, FilterState
 from estimand.models.basis import Scaling
 
 TERMS = (Feature(0), Feature(1, lag=30), Feature(0, tau=50), Feature(1, 20, 40), Feature(0, window=(0, math.inf)))
-RECIPE = FeatureSpec(10.0, Scaling(np.zeros(2), np.ones(2)), (*TERMS, Feature(1, window=(100, 250))))
+SPEC = FeatureSpec(10.0, Scaling(np.zeros(2), np.ones(2)), (*TERMS, Feature(1, window=(100, 250))))
 
 
-def rows_of(x, scans, serial=1.0):
-    features = FilterBank(RECIPE)
-    return np.array([features.advance(1000.0 + 10 * scan, x[scan], serial, 10.0 * scan).row for scan in scans])
+def advance(state, time, x, batch_key, age):
+    return FilterBank(SPEC).advance(state, time, x, batch_key, age)[:2]
+
+
+def rows_of(x, scans):
+    state, rows = FilterState(), []
+    for scan in scans:
+        state, row = advance(state, 1000.0 + 10 * scan, x[scan], 1.0, 10.0 * scan)
+        rows.append(row)
+    return np.array(rows)
 
 
 def test_features_equal_their_definitions_in_pandas():
@@ -29,6 +36,8 @@ def test_features_equal_their_definitions_in_pandas():
         ages,
     ]
     np.testing.assert_allclose(rows_of(x, range(60)), np.column_stack(expected), atol=1e-12)
+    _, block = advance(FilterState(), 1000 + ages, x, 1.0, ages)
+    np.testing.assert_allclose(block, np.column_stack(expected), atol=1e-12)
 
 
 @pytest.mark.parametrize("gap", [1, 3, 25])
@@ -40,16 +49,12 @@ def test_a_gap_equals_scans_of_the_held_values(gap):
 
 
 def test_a_new_batch_forgets_the_last():
-    features, x = FilterBank(RECIPE), np.array([1.0, 2.0])
-    first = features.advance(0.0, x, 1.0, 0.0).row
-    features.advance(10.0, 3 * x, 1.0, 10.0)
-    assert features.advance(20.0, x, 2.0, 0.0).row.tolist() == first.tolist()
-    assert not features.warming
+    x = np.array([1.0, 2.0])
+    state, first = advance(FilterState(), 0.0, x, 1.0, 0.0)
+    state, _ = advance(state, 10.0, 3 * x, 1.0, 10.0)
+    state, again = advance(state, 20.0, x, 2.0, 0.0)
+    assert (again.tolist(), state.warm_at) == (first.tolist(), 20.0)
 
 
 def test_a_continuous_unit_warms_up_for_as_long_as_its_features_remember():
-    features, warming = FilterBank(RECIPE), []
-    for scan in range(10):
-        features.advance(10.0 * scan, np.ones(2), 0.0, 0.0)
-        warming.append(features.warming)
-    assert warming == [True] * 6 + [False] * 4
+    assert advance(FilterState(), 100.0, np.ones(2), 0.0, 0.0)[0].warm_at == 160.0

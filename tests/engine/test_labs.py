@@ -10,8 +10,8 @@ from estimand.engine.data_clock import DataClockScheduler
 from estimand.engine.model_runner import ModelRunner
 from estimand.engine.sensor import Sensor
 from estimand.engine.types import LabResult, Reason
-from estimand.offline.playback import play
 from estimand.store.codec import pack, unpack
+from tests.support.playback import play
 from tests.support.units import (
     Unit,
     batch_config,
@@ -132,7 +132,7 @@ def test_a_sensor_restored_in_mid_batch_goes_on_as_if_it_had_never_stopped():
 
 def test_a_change_of_model_makes_no_step_and_its_offset_fades():
     config, old = config_of(), column_model()
-    new = replace(old, id="new", scale=replace(old.scale, centre=old.scale.centre + 1))
+    new = replace(old, id="new", scale=replace(old.scale, mean=old.scale.mean + 1))
     sensor = Sensor("q", config, old)
     sensor.runners["new"] = ModelRunner("q", config, new)
     lead = []

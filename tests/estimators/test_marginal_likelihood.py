@@ -42,7 +42,7 @@ def test_the_reduced_basis_equals_scikit_learns_exact_process():
     kernel = (
         ConstantKernel(LEVEL_PRIOR)
         + ConstantKernel(fitted.linear[0] ** 2) * DotProduct(0.0, "fixed")
-        + ConstantKernel(fitted.amplitude) * RBF(1 / (np.sqrt(2) * fitted.stretch))
+        + ConstantKernel(fitted.amplitude) * RBF(1 / (np.sqrt(2) * fitted.inverse_lengthscale))
         + WhiteKernel(ours.predictor_.noise)
     )
     scaling, queries = Scaling.of(x), np.random.default_rng(2).normal(size=(50, 3))
@@ -52,5 +52,5 @@ def test_the_reduced_basis_equals_scikit_learns_exact_process():
 
 
 def test_relevance_finds_the_input_that_bends_the_response():
-    stretch = GPR().fit(*data(200)).kernel_.stretch
+    stretch = GPR().fit(*data(200)).kernel_.inverse_lengthscale
     assert stretch[0] > 5 * max(stretch[1:])

@@ -3,6 +3,7 @@ import pytest
 from estimand.config.root import Config
 from estimand.history.reading import read_history, read_labs
 from estimand.times import format_time
+from tests.support.playback import samples_of
 
 
 @pytest.fixture
@@ -24,7 +25,9 @@ def history(save):
         sensor = {"inputs": tags, "lab": "LAB", "every": "1min", "batch": batch and {"id": batch}}
         config = Config.model_validate({"timezone": zone, "files": files, "sensors": {"s": sensor}})
         found = read_history(save(*contents), config)
-        return {tag: [(format_time(s.stamp), s.value) for s in series.samples(tag)] for tag, series in found.items()}
+        return {
+            tag: [(format_time(s.stamp), s.value) for s in samples_of(tag, series)] for tag, series in found.items()
+        }
 
     return history
 

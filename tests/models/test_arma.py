@@ -5,16 +5,21 @@ from scipy.signal import lfilter
 from statsmodels.tsa.arima.model import ARIMA
 
 from estimand.estimators.arma_fit import fit_arma
-from estimand.models.arma import Arma, Component
+from estimand.models.arma import Arma, Component, block_diagonal
 
 DRIFT = Arma((Component("exponential", 4.0, 20.0),), 0.25)
 CYCLE = Arma((Component("exponential", 1.0, 80.0), Component("oscillation", 2.0, 60.0, 24.0, 0.5)), 0.1)
 
 
+def step(model, elapsed):
+    transitions = [part.transition(elapsed) for part in model.components]
+    return block_diagonal([F for F, _ in transitions]), block_diagonal([Q for _, Q in transitions])
+
+
 def forecast_rmse(model, times, values, skip):
-    state, covariance, readout, errors = np.zeros(len(model.readout)), model.start(), model.readout, []
+    state, covariance, readout, errors = np.zeros(len(model.H)), model.initial_covariance(), model.H, []
     for elapsed, value in zip(np.diff(times, prepend=times[0]), values, strict=True):
-        move, added = model.step(elapsed)
+        move, added = step(model, elapsed)
         state, covariance = move @ state, move @ covariance @ move.T + added
         errors.append(value - readout @ state)
         gain = covariance @ readout / (readout @ covariance @ readout + model.noise)
@@ -23,12 +28,12 @@ def forecast_rmse(model, times, values, skip):
 
 
 def draw(model, times, rng):
-    origin = np.zeros(len(model.readout))
-    state, values = rng.multivariate_normal(origin, model.start()), []
+    origin = np.zeros(len(model.H))
+    state, values = rng.multivariate_normal(origin, model.initial_covariance()), []
     for elapsed in np.diff(times, prepend=times[0]):
-        move, added = model.step(elapsed)
+        move, added = step(model, elapsed)
         state = move @ state + rng.multivariate_normal(origin, added)
-        values.append(model.readout @ state + np.sqrt(model.noise) * rng.normal())
+        values.append(model.H @ state + np.sqrt(model.noise) * rng.normal())
     return np.array(values)
 
 
@@ -37,9 +42,9 @@ def draw(model, times, rng):
 def test_an_oscillation_is_a_process_with_the_stated_covariance(period, phase):
     part, omega = Component("oscillation", 2.0, 7.0, period, phase), 2 * np.pi / period
     for lag in (0.0, 0.01, 1.0, 25.0):
-        (move, added), (double_move, double_added) = part.step(lag), part.step(2 * lag)
+        (move, added), (double_move, double_added) = np.array(part.transition(lag)), np.array(part.transition(2 * lag))
         expected = 2 * np.exp(-lag / 7) * (np.cos(omega * lag) + phase * np.sin(omega * lag) / (7 * omega))
-        assert (move @ part.start())[0, 0] == pytest.approx(expected)
+        assert (move @ part.initial_covariance)[0, 0] == pytest.approx(expected)
         assert np.linalg.eigvalsh(added).min() > -1e-10
         assert_allclose([move @ move, move @ added @ move.T + added], [double_move, double_added], atol=1e-9)
 
@@ -66,7 +71,7 @@ def test_forecasts_within_five_percent_of_arima_with_the_true_order(ar, ma, orde
     reference = ARIMA(values[:500], order=(len(ar), 0, len(ma)), trend="n").fit().apply(values).resid[500:]
     fitted = fit_arma(times[:500], values[:500])
     assert forecast_rmse(fitted, times, values, 500) < 1.05 * np.sqrt(np.mean(reference**2))
-    assert order in (None, len(fitted.readout))
+    assert order in (None, len(fitted.H))
 
 
 @pytest.mark.parametrize("truth", [DRIFT, CYCLE], ids=["drift", "cycle"])
@@ -85,7 +90,7 @@ def test_a_few_outliers_change_little():
     values[[20, 90, 91, 170, 260]] += [15, -40, 30, 1e6, -12]
     fitted = fit_arma(times, values)
     assert fitted.noise == pytest.approx(clean.noise, rel=0.25)
-    assert_allclose(fitted.step(1.0), clean.step(1.0), rtol=0.25)
+    assert_allclose(step(fitted, 1.0), step(clean, 1.0), rtol=0.25)
 
 
 def test_the_state_restarts_in_each_group():
@@ -110,13 +115,13 @@ def test_units_and_row_order_do_not_matter():
 def test_the_order_is_limited():
     times = np.arange(0.0, 900, 3)
     values = draw(CYCLE, times, np.random.default_rng(0))
-    assert [len(fit_arma(times, values, most_order=most).readout) for most in (1, 2)] == [1, 2]
+    assert [len(fit_arma(times, values, max_order=most).H) for most in (1, 2)] == [1, 2]
 
 
 def test_only_the_newest_of_very_many_points_count():
     values = np.random.default_rng(0).normal(size=100_000) * np.repeat([10, 1], 50_000)
     fitted = fit_arma(np.arange(len(values)), values)
-    assert fitted.noise + fitted.start()[0, 0] == pytest.approx(1, rel=0.2)
+    assert fitted.noise + fitted.initial_covariance()[0, 0] == pytest.approx(1, rel=0.2)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +132,7 @@ def test_only_the_newest_of_very_many_points_count():
 def test_degenerate_errors_give_a_usable_model(times, values):
     fitted = fit_arma(times, values)
     assert fitted.noise > 0
-    assert np.isfinite(fitted.step(1.0)).all()
+    assert np.isfinite(step(fitted, 1.0)).all()
 
 
 def test_no_errors_are_refused():

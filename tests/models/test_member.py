@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
 
+from estimand.engine.model import UnitKind
 from estimand.models.arma import Arma, Component
 from estimand.models.basis import Basis, Scaling
-from estimand.models.member import KalmanState, Member, TimeSinceLab
+from estimand.models.kalman import KalmanState
+from estimand.models.member import Member, TimeSinceLab
 from estimand.models.mode_map import ModeMap
 from estimand.training.dataset import Dataset, Grid
-from estimand.training.filter_fit import adapt, design, lapses
+from estimand.training.filter_fit import joint_posterior, outputs_at_labs, times_since_lab
 
 BASIS = Basis(Scaling(np.zeros(2), np.ones(2)), np.eye(2), np.zeros(2), np.zeros((0, 2)))
 PRIOR = np.array([2.0, 1.0, 0.5])
@@ -21,7 +23,9 @@ def uneven_batches(seed):
     random = np.random.default_rng(seed)
     serials, ages = np.repeat([100.0, 200.0, 300.0], 8), np.sort(random.uniform(0, 50, (3, 8))).ravel()
     grid = Grid(serials + ages, serials, np.column_stack([random.normal(size=(24, 2)), ages]))
-    return Dataset(grid, np.arange(24), random.normal(size=24) / 2, grid.times, np.arange(24), 0.0, 50.0, True)
+    return Dataset(
+        UnitKind.BATCH_RUNNING, grid, np.arange(24), random.normal(size=24) / 2, grid.times, np.arange(24), 0.0, 50.0
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -33,18 +37,18 @@ def test_the_filter_and_its_shortcut_both_equal_the_exact_gaussian_process(seed)
     gain = np.linalg.solve(covariance[:-1, :-1], covariance[:-1, -1])
     exact = (gain @ data.y[:-1], covariance[-1, -1] - gain @ covariance[:-1, -1])
 
-    track = member.blank()
-    track.covariance[-3:, -3:] = np.diag(PRIOR)
-    *steps, last = zip(design(member, data), lapses(data), strict=True)
-    for (view, lapse), value in zip(steps, data.y, strict=False):
-        track = member.fold(track, view, lapse, value, 10.0, jump=False)
-    assert member.forecast(track, *last) == pytest.approx(exact)
-    assert member.forecast(adapt(member, data[np.arange(23)], PRIOR, freeze=False)[1], *last) == pytest.approx(exact)
+    state = member.blank_state()
+    state.covariance[-3:, -3:] = np.diag(PRIOR)
+    outputs, since = outputs_at_labs(member, data), times_since_lab(data)
+    for row in range(23):
+        state = member.update(state, outputs.at(row), since[row], data.y[row], 10.0)
+    assert member.forecast(state, outputs.at(23), since[23]) == pytest.approx(exact)
+    _, state = joint_posterior(member, data[np.arange(23)], PRIOR, freeze=False)
+    assert member.forecast(state, outputs.at(23), since[23]) == pytest.approx(exact)
 
 
-def test_the_bias_update_takes_its_share_of_each_surprise_up_to_a_limit():
+def test_the_bias_update_takes_its_share_of_each_innovation_up_to_a_limit():
     member = member_of(bias_gain=0.3)
-    view, track = member.view(np.zeros(3), 0.0, np.zeros(0)), KalmanState(np.zeros(3), np.zeros((3, 3)))
-    assert member.fold(track, view, TimeSinceLab(0.0, False), 0.5, 1.0, jump=False).mean[0] == pytest.approx(0.15)
-    limited = member.fold(track, view, TimeSinceLab(0.0, False), 50.0, 1.0, jump=False)
-    assert limited.mean[0] == pytest.approx(0.3 * 3 * np.sqrt(0.1))
+    output, state = member.output(np.zeros(3), 0.0, np.zeros(0)), KalmanState(np.zeros(3), np.zeros((3, 3)))
+    assert member.update(state, output, TimeSinceLab(0.0, False), 0.5).mean[0] == pytest.approx(0.15)
+    assert member.update(state, output, TimeSinceLab(0.0, False), 50.0).mean[0] == pytest.approx(0.9 * np.sqrt(0.1))

@@ -47,10 +47,10 @@ def test_a_result_added_and_withdrawn_by_hand_leaves_no_trace_in_the_correction(
     assert site.command("lab", "add", ..., "s", TRUTH + 0.6, "--sampled", drawn).returncode == 0
     wait_until(lambda: site.metric("lab_value", sensor="s"))
     wait_until(lambda: site.correction() and site.correction().entries)
-    assert site.correction().belief.time == seconds({"time": drawn})
+    assert site.correction().current.time == seconds({"time": drawn})
     assert site.command("lab", "withdraw", ..., "LAB", "--sampled", drawn).returncode == 0
     wait_until(lambda: list(site.verdicts().values()) == ["withdrawn"])
-    assert site.correction().belief.time == site.correction().checkpoint.time < LATER
+    assert site.correction().current.time == site.correction().checkpoint.time < LATER
     assert [event.action for event in site.audit("lab_added", "lab_withdrawn")] == ["lab_added", "lab_withdrawn"]
 
 
@@ -64,7 +64,7 @@ def test_results_entered_while_the_daemon_is_down_find_their_own_scans(site, liv
     assert site.command("lab", "list", ..., "s").stdout.count("waiting") == 2
     site.start()
     assert list(wait_until(site.verdicts).values()) == ["used", "used"]
-    assert [entry.moment.time for entry in site.correction().entries] == [seconds(early), seconds(late)]
+    assert [entry.features.time for entry in site.correction().entries] == [seconds(early), seconds(late)]
 
 
 def test_on_the_data_clock_no_scan_overtakes_a_result(site, plant):

@@ -17,7 +17,7 @@ def shelve(site, shift=0.3, every=EVERY):
     """A newer model that reads higher than the first."""
     shelf = ModelStore(site.loaded(), "s")
     first = shelf.read(shelf.ids()[0])
-    scale = replace(first.scale, centre=first.scale.centre + shift)
+    scale = replace(first.scale, mean=first.scale.mean + shift)
     return shelf.save(replace(first, scale=scale, features=replace(first.features, every=every))).id
 
 

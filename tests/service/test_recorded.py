@@ -13,10 +13,9 @@ from estimand.engine.sensor import Sensor
 from estimand.engine.types import Reason, Status
 from estimand.errors import InputError
 from estimand.history.series import Series as Samples
-from estimand.offline.from_history import scan_history
+from estimand.offline.from_history import HistoryScanner
 from estimand.offline.from_record import with_record
-from estimand.offline.playback import play
-from estimand.offline.tag_limits import sampling_habits
+from estimand.offline.tag_limits import limits_from_samples
 from estimand.service import backfill
 from estimand.service.backfill import Backfill
 from estimand.store.ledger import LedgerRow, TimeSource
@@ -24,6 +23,7 @@ from estimand.store.readings import readings
 from estimand.store.record import Record, ScanRow, SeriesKey
 from estimand.store.state import State
 from estimand.training.prepare import prepare
+from tests.support.playback import play
 from tests.support.units import MINUTE, START, batch_config, column, column_model, config_of, reactor, reactor_model
 
 CYCLE = 65
@@ -43,16 +43,18 @@ def recorded(folder, config, scans, labs=()):
 
 
 def fit_scans(config, history):
-    habits = sampling_habits(history, config.sensors["q"].tags)
-    return scan_history("q", config, history, habits, lambda _: None).estimable()
+    limits = limits_from_samples(history, config.sensors["q"].tags)
+    found = HistoryScanner("q", config, history, limits).running_scans()
+    return found._replace(table=found.table[np.isnan(found.table.values).sum(axis=1) <= 1])
 
 
-def assert_same(found, scans):
+def assert_same(running_scans, scans):
+    found = running_scans.table
     running = [scan.reading for scan in scans if scan.reading.batch.reason.status is not Status.BAD]
     np.testing.assert_array_equal(found.times, [one.time for one in running])
-    np.testing.assert_array_equal(found.x, [one.values for one in running])
+    np.testing.assert_array_equal(found.values, [one.values for one in running])
     np.testing.assert_allclose(found.ages, [one.batch.age for one in running], atol=1e-5)
-    np.testing.assert_array_equal(np.diff(found.serials) != 0, np.diff([one.batch.key for one in running]) != 0)
+    np.testing.assert_array_equal(np.diff(found.batch_keys) != 0, np.diff([one.batch.key for one in running]) != 0)
 
 
 @pytest.mark.parametrize("batch", [None, {"id": "BATCH"}, {"age": "AGE"}, {"id": "BATCH", "age": "AGE"}])
@@ -71,8 +73,8 @@ def test_a_resting_tag_stays_fresh_and_a_slow_one_keeps_its_pace(tmp_path):
     scans = scanned(unit, config_of({tag: {"stale_after": "never"} for tag in "CD"}))
     config = recorded(tmp_path, config_of(), scans, unit.labs)
     study = prepare("q", config, *with_record(config, {}, [], math.inf)[:2], lambda *_: None)
-    assert np.isfinite(study.scans.x).all()
-    assert study.habits["C"].stale_after == 3 * 30 * MINUTE
+    assert np.isfinite(study.scans.values).all()
+    assert study.tag_limits["C"].stale_after == 3 * 30 * MINUTE
 
 
 def unknown_start(scans, rows):
@@ -96,12 +98,11 @@ def test_labs_after_a_long_gap_in_their_batch_are_left_out_unless_a_file_fills_i
     unit, config = reactor(), batch_config()
     scans = scanned(unit, config)
     config = recorded(tmp_path, config, scans[: CYCLE + 20] + scans[CYCLE + 40 :], unit.labs)
-    _, labs, notes = with_record(config, {}, [], math.inf)
-    lost = sorted((lab.sampled - START) / MINUTE - CYCLE for lab in set(unit.labs) - set(labs))
-    assert lost == [26, 32, 38, 44, 50, 56, 62]
-    assert "7 labs left out" in notes[-1]
+    excluded = prepare("q", config, *with_record(config, {}, [], math.inf)[:2], lambda *_: None).excluded
+    assert [(one.lab.sampled - START) / MINUTE - CYCLE for one in excluded] == [26, 32, 38, 44, 50, 56, 62]
+    assert excluded[-1].why == "over 5% of the batch went unseen"
     history, labs, _ = with_record(config, unit.history, [], math.inf)
-    assert labs == unit.labs
+    assert prepare("q", config, history, labs, lambda *_: None).labs == unit.labs
     assert_same(fit_scans(config, history), scans)
 
 

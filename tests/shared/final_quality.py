@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from estimand.config.root import Config
 from estimand.history.reading import read_history, read_labs
-from estimand.offline.replay import Trace, replay
+from estimand.offline.replay import ReplaySpec, replay_history
 from estimand.training.fit import fit_sensor
 from estimand.training.fit_all import until
 from estimand.training.prepare import prepare
@@ -26,13 +26,11 @@ def score(history_file, lab_file, quality):
     config = Config.model_validate({"sensors": {"q": sensor}})
     history, labs = read_history([history_file], config), read_labs([lab_file], config).labs
     end = labs[len(labs) * 2 // 3].reported
-    study = prepare("q", config, *until(history, labs, end), lambda *_: None)
-    fit = fit_sensor(config.sensors["q"], study, lambda *_: None)
-    trace = Trace(fit.model, fit.yardsticks, end)
-    list(replay(config, {"q": trace}, history, labs))
-    card = trace.scorecard()
-    yardsticks = {"mean": np.full(len(card), study.values.mean()), "last lab": card.last_lab, "linear": card.linear}
-    ratios = ", ".join(f"{name} {card.rmse(card.value) / card.rmse(values):.2f}" for name, values in yardsticks.items())
+    data = prepare("q", config, *until(history, labs, end), lambda *_: None)
+    fit = fit_sensor(config.sensors["q"], data, lambda *_: None)
+    card = replay_history(config, {"q": ReplaySpec(fit.model, fit.baselines, end)}, history, labs)["q"].scorecard
+    baselines = {"mean": np.full(len(card), data.values.mean()), "last lab": card.last_lab, "linear": card.linear}
+    ratios = ", ".join(f"{name} {card.rmse(card.value) / card.rmse(values):.2f}" for name, values in baselines.items())
     narrowing = fit.narrowing[-1][2] / fit.narrowing[0][2]
     return (
         f"{len(card)} labs; RMSE over {ratios}; coverage {card.coverage:.2f}; last interval over first {narrowing:.2f}"

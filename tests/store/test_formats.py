@@ -14,7 +14,8 @@ from estimand.engine.model_runner import ModelRunner
 from estimand.engine.sensor import SensorState
 from estimand.links.types import LabMessage
 from estimand.offline.scorecard import Baselines
-from estimand.store.model_store import FORMAT, ModelStore
+from estimand.store.migrations import FORMAT
+from estimand.store.model_store import ModelStore
 from estimand.store.record import Record
 from estimand.store.state import State
 from estimand.store.stored_names import STORED_TYPES
@@ -46,7 +47,7 @@ def test_a_change_of_a_stored_field_needs_a_new_format():
     assert listing() == (FORMATS / f"{FORMAT}.txt").read_text()
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("version", sorted(int(path.stem) for path in FORMATS.glob("*.zip")))
 def test_a_state_folder_opens_whole_and_its_model_gives_the_same_values(tmp_path, version):
     with zipfile.ZipFile(FORMATS / f"{version}.zip") as archive:
         archive.extractall(tmp_path)
@@ -61,7 +62,7 @@ def test_a_state_folder_opens_whole_and_its_model_gives_the_same_values(tmp_path
         assert state.checkpoints.snapshot("s").read().batches[0].id == "B9"
         assert "lab_added" in {event.action for event in state.audit.events()}
         for entry in state.ledger.entries("LAB"):
-            run.labs.add(entry.lab, None)
+            run.labs.add(entry.lab)
         scans = [one for one in record.scans("s") if one.reading]
     assert len(scans) == 60
     assert [run.scan(one.reading).estimate.value for one in scans] == pytest.approx([s.estimate.value for s in scans])

@@ -49,8 +49,8 @@ def test_a_scan_comes_back_whole_with_its_shadows(record):
     (read,) = record.scans("s")
     assert (read.estimate, read.inputs, read.offset) == (written.estimate, ("A", "B"), 0.25)
     np.testing.assert_equal(tuple(read.reading), tuple(written.reading))
-    assert {model: (*one[:3], one.moment.pack()) for model, one in read.opinions.items()} == {
-        model: (*one.estimate[3:6], one.moment.pack()) for model, one in written.results.items()
+    assert {model: (*one[:3], *np.hstack(one.moment)) for model, one in read.opinions.items()} == {
+        model: (*one.estimate[3:6], *np.hstack(one.features)) for model, one in written.results.items()
     }
 
 

@@ -12,11 +12,11 @@ from estimand.engine.data_clock import DataClockScheduler
 from estimand.engine.sensor import Sensor
 from estimand.engine.types import LabResult
 from estimand.history.series import Series
-from estimand.offline.playback import play
 from estimand.times import format_time
 from estimand.training.fit import fit_sensor
 from estimand.training.fit_all import until
 from estimand.training.prepare import prepare
+from tests.support.playback import play
 
 START = 1_704_067_200.0
 MINUTE = 60.0

@@ -78,7 +78,7 @@ def test_bad_labs_spikes_and_idle_inputs_do_little_harm():
     dirty = with_labs(unit, labs).with_values("A", [105, 333], [2e19, 500]).with_values("D", slice(None), 1.0)
     dirty = dirty.with_values("C", slice(None), unit.history["B"].values * 2)
     fitted = fit(dirty, config := config_of(model="auto"))
-    assert [left.lab for left in fitted.left_out] == [labs[index] for index in (10, 40, 41, 70)]
+    assert [left.lab for left in fitted.excluded] == [labs[index] for index in (10, 40, 41, 70)]
     assert unit.error(estimates_of(dirty, config, fitted.model)) < 1.3 * error_of(unit, config)
 
 
@@ -114,13 +114,13 @@ def test_a_log_scale_suits_a_quality_that_spans_decades():
 def test_a_date_alone_leaves_out_that_whole_day():
     with pytest.raises(InputError, match="0 are usable; 100 left out: in a period"):
         fit(column(), config_of(leave_out=[["2023-12-30", "2024-01-01"]]))
-    assert not fit(column(), config_of(leave_out=[["2023-12-31", "2023-12-31"]])).left_out
+    assert not fit(column(), config_of(leave_out=[["2023-12-31", "2023-12-31"]])).excluded
 
 
 def test_a_period_can_be_left_out():
     unit = column()
     period = [format_time(unit.labs[index].sampled) for index in (20, 29)]
-    assert [left.lab for left in fit(unit, config_of(leave_out=[period])).left_out] == unit.labs[20:30]
+    assert [left.lab for left in fit(unit, config_of(leave_out=[period])).excluded] == unit.labs[20:30]
 
 
 def test_a_mode_with_few_labs_is_merged():
@@ -197,7 +197,7 @@ def test_a_short_batchs_final_quality_does_not_go_to_the_batch_before():
     end = 65 * 10 + 40
     short = unit.with_values("BATCH", slice(end, 65 * 11), "")
     short.labs = [*unit.labs[:10], early := unit.labs[10]._replace(sampled=unit.times[end - 1]), *unit.labs[11:]]
-    assert early in [left.lab for left in fit(short, batch_config(modes="auto")).left_out]
+    assert early in [left.lab for left in fit(short, batch_config(modes="auto")).excluded]
 
 
 def test_a_downstream_fit_sees_estimates_of_labs_that_the_upstream_model_had_not_seen():

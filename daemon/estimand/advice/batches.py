@@ -1,6 +1,6 @@
 """From history and labs to past batches. The engine's batch clock says where each starts."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +9,10 @@ from estimand.config.advice_entry import AdviceSource
 from estimand.config.root import Config
 from estimand.config.sensors import SensorConfig
 from estimand.engine.types import ABSURD, LabResult
-from estimand.errors import InputError
 from estimand.history.series import History
 from estimand.models.basis import Array
-from estimand.offline.from_history import Scans, scan_history
-from estimand.offline.tag_limits import sampling_habits
-from estimand.times import format_duration
+from estimand.offline.from_history import HistoryScanner, RunningScans, check_age_pace
+from estimand.offline.tag_limits import limits_from_samples
 from estimand.training.prepare import current_results
 
 MAX_LOST = 0.1  # the share of a batch over which a tag's last value may stand in
@@ -56,23 +54,23 @@ class Past:
 
 
 def past_batches(source: AdviceSource, config: Config, history: History, labs: list[LabResult]) -> Past:
-    scans = _scan(source, config, history)
-    left_out = [ExcludedBatch(batch, "its start is not in the history") for batch in scans.unknown_starts]
+    scans, unknown_starts, _, last_time = _scan(source, config, history)
+    left_out = [ExcludedBatch(batch, "its start is not in the history") for batch in unknown_starts]
     if not len(scans.times):
         return Past([], left_out)
     clock = history[str(source.batch.age or source.batch.id)].times
-    spans = [_while_logged(span, scans.times, clock) for span in scans.spans()]
+    spans = [_while_logged(span, scans.times, clock) for span in scans.batch_rows()]
     firsts, lasts = np.array([(span.start, span.stop - 1) for span in spans]).T
     starts, lengths = scans.times[firsts] - scans.ages[firsts], scans.ages[lasts] + source.every
-    _check_pace(source, scans)
+    check_age_pace(source.batch, scans)
     finals = {tag: _finals(_results(labs, tag, config), starts, lengths - source.every, clock) for tag in source.labs}
     # The history may stop at a batch's last scan, so one of the usual length counts as finished.
     usual = float(np.median(lengths[:-1])) if len(spans) > 1 else np.inf
-    running = scans.times[-1] == scans.last_time and lengths[-1] < usual - source.every
+    running = scans.times[-1] == last_time and lengths[-1] < usual - source.every
 
     batches = []
     for index, span in enumerate(spans):
-        name, x = scans.batches[scans.serials[span.start]], scans.x[span]
+        name, x = scans.batch_ids[span.start], scans.values[span]
         seen = np.isfinite(x).sum(axis=0) / max(round(lengths[index] / source.every), 1)
         missing = [tag for tag in source.labs if np.isnan(finals[tag][index])]
         if running and span is spans[-1]:
@@ -90,15 +88,16 @@ def past_batches(source: AdviceSource, config: Config, history: History, labs: l
     return Past(batches, left_out)
 
 
-def _scan(source: AdviceSource, config: Config, history: History) -> Scans:
+def _scan(source: AdviceSource, config: Config, history: History) -> RunningScans:
     """As a sensor on these tags would."""
     sensor = SensorConfig.model_construct(inputs=source.tags, lab="", every=source.every, batch=source.batch)
     alone = config.model_copy(update={"sensors": {"": sensor}})
-    scans = scan_history("", alone, history, sampling_habits(history, sensor.tags, sensor.batch), lambda _: None)
+    found = HistoryScanner("", alone, history, limits_from_samples(history, sensor.tags, sensor.batch)).running_scans()
+    scans = found.table
     # The record closes with a bad sample of every tag, which is no part of a batch.
-    if len(scans.times) > 1 and scans.times[-1] == scans.last_time and np.isnan(scans.x[-1]).all():
-        return replace(scans.rows(np.arange(len(scans.times) - 1)), last_time=float(scans.times[-2]))
-    return scans
+    if len(scans) > 1 and scans.times[-1] == found.last_time and np.isnan(scans.values[-1]).all():
+        return found._replace(table=scans[:-1], last_time=float(scans.times[-2]))
+    return found
 
 
 def _while_logged(span: slice, times: Array, clock: Array) -> slice:
@@ -107,15 +106,6 @@ def _while_logged(span: slice, times: Array, clock: Array) -> slice:
     if len(stamps) < REPEATED:
         return span
     return slice(span.start, min(span.stop, int(times.searchsorted(stamps[-1] + np.diff(stamps).max()))))
-
-
-def _check_pace(source: AdviceSource, scans: Scans) -> None:
-    within = np.diff(scans.serials) == 0
-    if source.batch.age and within.any():
-        pace = float(np.diff(scans.ages)[within].sum() / np.diff(scans.times)[within].sum())
-        if not 0.5 < pace < 2:
-            unit = format_duration(source.batch.age_unit / pace) if pace > 0 else "the right unit"
-            raise InputError(f"{source.batch.age} does not keep time; set 'age_unit' to about {unit}")
 
 
 def _results(labs: list[LabResult], tag: str, config: Config) -> Array:

@@ -65,6 +65,7 @@ def fit(
                 faults.append(str(result))
                 report.add(name, partial(failed_part, name, "Not fitted", str(result)))
                 continue
+            result = fit_all.save_fit(config, name, result)
             model = result.model
             lines = summary.of_fit(result) + reporting.delay_lines(config, read, model.lab)
             live = ModelStore(config, name).live_id()

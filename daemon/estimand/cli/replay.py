@@ -1,7 +1,6 @@
 """estimand replay"""
 
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -34,9 +33,8 @@ def replay(
         raise InputError("give either --history FILE, with any --labs FILE, or --recorded for the daemon's own record")
     from estimand.cli import reporting
     from estimand.history.reading import read_history, read_labs
-    from estimand.offline import replay
     from estimand.offline.estimates_file import write_estimates
-    from estimand.offline.rerun import rerun
+    from estimand.offline.replay import ReplaySpec, replay_history, replay_record
     from estimand.report import summary
     from estimand.report.sensors import replay_part
     from estimand.store.model_store import ModelStore
@@ -48,27 +46,25 @@ def replay(
     if model and len(names) > 1:
         raise InputError("a model belongs to one sensor; add --sensor NAME")
     first = terminal.time_option("--from", start, config.zone) if start else None
-    traces = {}
+    specs = {}
     for name, settings in config.sensors.items():
-        shelf = ModelStore(config, name)
-        chosen = shelf.load(shelf.resolve(model)) if model and name in names else fit_all.newest_model(config, name)
+        store = ModelStore(config, name)
+        chosen = store.load(store.resolve(model)) if model and name in names else fit_all.newest_model(config, name)
         begin = scan_after(chosen.trained_until, settings.every) if first is None else first
-        traces[name] = replay.Trace(chosen, fit_all.baselines_of(config, name, chosen), begin)
+        specs[name] = ReplaySpec(chosen, fit_all.baselines_of(config, name, chosen), begin)
     with terminal.progress_bar() as progress:
         progress("reading the files", 0.0)
         read = read_labs(lab_files, config)
         if recorded:
-            estimates = rerun(config, {name: traces[name] for name in names})
+            traces = replay_record(config, {name: specs[name] for name in names}, progress)
         else:
-            history = read_history(history_files, config)
-            estimates = replay.replay(config, traces, history, read.labs, partial(progress, "replaying"))
-        wanted = (estimate for estimate in estimates if estimate.sensor in names)
-        if (opening := next(wanted, None)) is None:
-            when = format_time(min(traces[name].start for name in names))
+            traces = replay_history(config, specs, read_history(history_files, config), read.labs, progress)
+        if not any(len(traces[name].estimates) for name in names):
+            when = format_time(min(specs[name].start for name in names))
             raise InputError(
                 f"no scan falls after {when}; give later history or an earlier --from, or fit with --until"
             )
-        write_estimates(out, chain([opening], wanted))
+        write_estimates(out, {name: traces[name].estimates for name in names})
     for note in read.notes:
         print(note)
     # Nothing belongs beside a device or a pipe.

@@ -1,7 +1,10 @@
-"""The labs behind a model's correction.
+"""The lab results behind a model's correction.
 
-The correction depends on which results stand, not on the order in which they came: a late, revised or withdrawn
-one refolds the rest from a checkpoint. That checkpoint is the horizon, and a result from before it is too late.
+The correction depends on which results stand, and not on the order in which they came. So the corrector keeps the
+recent results, each with the features of its scan, and a checkpoint of the ensemble's state from before them. A
+result that comes in order is one update of the current state. One that is late, revised or withdrawn changes the list,
+and all of it is applied to the checkpoint again. The checkpoint's time is the horizon: a result from before it is too
+late.
 """
 
 from bisect import bisect_left, bisect_right
@@ -9,15 +12,19 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple
 
+import numpy as np
+
 from estimand.engine.model import Model
 from estimand.engine.types import LabResult
 from estimand.models.ensemble import NORMAL_QUANTILE, EnsembleState, ScanFeatures
 
-HORIZON = 14 * 86400.0  # before the newest result
+HORIZON = 14 * 86400.0  # seconds before the newest result
 MIN_OPEN, MAX_OPEN = 30, 1000  # results after the checkpoint, whatever their age
 
 
 class Verdict(StrEnum):
+    """What a model made of a lab result."""
+
     USED = "used"
     HELD = "held"
     """Far from the estimate; it counts only if the next results bear it out."""
@@ -44,83 +51,104 @@ class LabOutcome(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class AppliedLab:
+    """A result after the horizon."""
+
     lab: LabResult
-    moment: ScanFeatures
+    features: ScanFeatures
     verdict: Verdict | None = None
-    """None until it is folded."""
+    """None until it has been applied."""
     expected: tuple[float, float, float] | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class CorrectionState:
+    """All that is saved of a model's correction."""
+
     horizon: float
     checkpoint: EnsembleState
+    """With the results up to the horizon."""
     entries: tuple[AppliedLab, ...]
     """The results after the horizon, in the order of their sample times."""
-    belief: EnsembleState
+    current: EnsembleState
+    """With all of them."""
 
 
 class LabCorrector:
+    """Applies lab results to one model's ensemble."""
+
     def __init__(self, sensor: str, model: Model) -> None:
-        self._sensor, self._model = sensor, model
+        self._sensor = sensor
+        self._model = model
         self.state = CorrectionState(model.initial_state.time, model.initial_state, (), model.initial_state)
 
     def take(self, results: list[tuple[LabResult, ScanFeatures | Verdict]]) -> list[LabOutcome]:
         """Each result comes with its scan, or with the verdict that keeps it out. Taking one again changes nothing."""
-        state, entries, outcomes = self.state, list(self.state.entries), {}
+        state = self.state
+        entries = list(state.entries)
+        outcomes: dict[float, LabOutcome] = {}
         first_change = len(entries)
         for lab, scan in results:
-            at = bisect_left(entries, lab.sampled, key=lambda entry: entry.lab.sampled)
+            at = bisect_left(entries, lab.sampled, key=_sampled)
             known = entries[at] if at < len(entries) and entries[at].lab.sampled == lab.sampled else None
-            if known and scan is Verdict.NO_INPUTS:
-                scan = known.moment
             if known and known.lab.value == lab.value:
                 outcomes[lab.sampled] = self._outcome(known)
                 continue
+            if known:
+                del entries[at]
+                first_change = min(first_change, at)
+                if scan is Verdict.NO_INPUTS:
+                    scan = known.features
             if lab.sampled <= state.horizon and scan is not Verdict.FITTED:
                 scan = Verdict.TOO_LATE
             if isinstance(scan, Verdict):
                 outcomes[lab.sampled] = LabOutcome(self._sensor, self._model.id, lab, scan)
-            if known or isinstance(scan, ScanFeatures):
-                entries[at : at + bool(known)] = [AppliedLab(lab, scan)] if isinstance(scan, ScanFeatures) else []
+            else:
+                entries.insert(at, AppliedLab(lab, scan))
                 first_change = min(first_change, at)
+
         if first_change < max(len(entries), len(state.entries)):
-            start = first_change if first_change == len(state.entries) else 0
             before = list(entries)
-            belief = self._fold(state.belief if start else state.checkpoint, entries, start)
-            changed = (new for old, new in zip(before, entries, strict=True) if new.verdict != old.verdict)
-            outcomes |= {entry.lab.sampled: self._outcome(entry) for entry in changed}
-            self.state = self._close_old(replace(state, entries=tuple(entries), belief=belief))
+            if first_change == len(state.entries):
+                current = self._apply(state.current, entries, first_change)
+            else:
+                current = self._apply(state.checkpoint, entries, 0)
+            for old, new in zip(before, entries, strict=True):
+                if new.verdict != old.verdict:
+                    outcomes[new.lab.sampled] = self._outcome(new)
+            self.state = self._move_horizon(CorrectionState(state.horizon, state.checkpoint, tuple(entries), current))
         return list(outcomes.values())
 
     def _outcome(self, entry: AppliedLab) -> LabOutcome:
         return LabOutcome(self._sensor, self._model.id, entry.lab, entry.verdict or Verdict.USED, entry.expected)
 
-    def _fold(self, belief: EnsembleState, entries: list[AppliedLab], start: int) -> EnsembleState:
-        """Fold the entries from `start` on, and note each one's verdict in place."""
+    def _apply(self, state: EnsembleState, entries: list[AppliedLab], start: int) -> EnsembleState:
+        """Update the state with the entries from `start` on, and note each one's verdict in place."""
         ensemble, scale = self._model.ensemble, self._model.scale
         for at in range(start, len(entries)):
-            entry = entries[at]
-            assert entry.lab.value is not None
-            belief, forecast, confirmed, undone_after = ensemble.fold(
-                belief, entry.moment, scale.transform(entry.lab.value)
-            )
-            half = NORMAL_QUANTILE * forecast.deviation
-            value, lower, upper = (scale.inverse_transform(forecast.value + side) for side in (0, -half, half))
-            verdict = Verdict.HELD if belief.suspect else Verdict.USED
-            entries[at] = replace(entry, verdict=verdict, expected=(value, lower, upper))
+            lab, features = entries[at].lab, entries[at].features
+            assert lab.value is not None
+            state, forecast, confirmed, undone_after = ensemble.update(state, features, scale.transform(lab.value))
+            interval = forecast.value + NORMAL_QUANTILE * forecast.std * np.array([0.0, -1.0, 1.0])
+            value, lower, upper = scale.inverse_transform(interval).tolist()
+            verdict = Verdict.HELD if state.outlier else Verdict.USED
+            entries[at] = AppliedLab(lab, features, verdict, (value, lower, upper))
             if confirmed and at:
                 entries[at - 1] = replace(entries[at - 1], verdict=Verdict.USED)
-            for early in range(bisect_right(entries, undone_after, key=lambda one: one.moment.time), at):
-                entries[early] = replace(entries[early], verdict=Verdict.HELD)
-        return belief
+            for undone in range(bisect_right(entries, undone_after, key=lambda entry: entry.features.time), at):
+                entries[undone] = replace(entries[undone], verdict=Verdict.HELD)
+        return state
 
-    def _close_old(self, state: CorrectionState) -> CorrectionState:
+    def _move_horizon(self, state: CorrectionState) -> CorrectionState:
         entries = state.entries
         if len(entries) <= MIN_OPEN:
             return state
-        old = bisect_left(entries, entries[-1].lab.sampled - HORIZON, key=lambda entry: entry.lab.sampled)
-        if not (closed := max(min(old, len(entries) - MIN_OPEN), len(entries) - MAX_OPEN)):
+        old = bisect_left(entries, entries[-1].lab.sampled - HORIZON, key=_sampled)
+        closed = max(min(old, len(entries) - MIN_OPEN), len(entries) - MAX_OPEN)
+        if not closed:
             return state
-        checkpoint = self._fold(state.checkpoint, list(entries[:closed]), 0)
-        return CorrectionState(entries[closed - 1].lab.sampled, checkpoint, entries[closed:], state.belief)
+        checkpoint = self._apply(state.checkpoint, list(entries[:closed]), 0)
+        return CorrectionState(entries[closed - 1].lab.sampled, checkpoint, entries[closed:], state.current)
+
+
+def _sampled(entry: AppliedLab) -> float:
+    return entry.lab.sampled

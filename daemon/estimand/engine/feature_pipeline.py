@@ -1,86 +1,230 @@
-"""What a model remembers of its past inputs, and how much of that rests on inputs that were in doubt."""
+"""From readings to a model's features, and how far those can be trusted. No lab has a say in any of it.
 
-import copy
-from dataclasses import dataclass
+For each block of scans, the pipeline imputes the lost inputs, checks the rest against the training domain, and runs
+the filters. A wrong input stays in filters and integrals long after it has come right. So from the first doubtful
+scan on, the filters also run on alternative inputs, in which each doubtful one has another likely value. The
+difference between the two estimates is the carry-over error: how much the past doubt still matters.
+"""
 
-from estimand.engine.batch_tracking import BatchContext
+import math
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
 from estimand.engine.features import FilterBank, FilterState
+from estimand.engine.input_checks import InputHealth, max_lost_inputs
 from estimand.engine.model import Model
-from estimand.models.basis import Array
+from estimand.engine.scan_table import ScanBlock, ScanTable
+from estimand.engine.types import Reason, Status
+from estimand.models.basis import Array, Indices
+from estimand.models.domain import Domain
 from estimand.models.ensemble import ScanFeatures
+from estimand.models.per_scan import (
+    PerScan,
+    anywhere,
+    first,
+    first_row,
+    last,
+    last_row,
+    previous,
+    running_sum,
+    where,
+)
 
-FADED = 3  # warm-up times, after which a continuous unit's filters have forgotten a fault
-GONE = 0.01  # of the usual error
+OVERRUN = 1.1  # times the longest training batch
+FORGOTTEN_WARM_UPS = 3  # after so many warm-up times, a continuous unit's filters have forgotten a fault
+NEGLIGIBLE = 0.01  # of the usual error
+MAX_NAMED = 5  # inputs behind a reason
+OK, BAD = Reason.OK, Status.BAD  # an enum's member is slow to look up, and each scan needs these often
 
 
-@dataclass(eq=False)
-class Strand:
-    features: FilterState
-    totals: Array
+class FeatureMemory(NamedTuple):
+    """All that the features remember of one past."""
+
+    filters: FilterState
+    rate_totals: Array
 
 
-@dataclass(eq=False)
-class PipelineState:
-    taken: Strand
-    other: Strand | None = None
-    """The same past, had each doubtful input been otherwise. Its estimate shows how much the doubt still matters."""
+class PipelineState(NamedTuple):
+    """From this and the readings after it, the features follow. Nothing in it is ever changed in place."""
+
+    actual: FeatureMemory
+    alternative: FeatureMemory | None = None
+    """The same past on the alternative inputs; None where no doubt is left."""
     doubted_at: float = 0.0
     suspects: tuple[str, ...] = ()
+    """The inputs in which the two pasts differ, the latest first."""
+    last_inputs: Array | None = None
+    """A lost input goes on from here."""
+
+
+class PipelineOutput(NamedTuple):
+    """A block's features, and what is wrong with them."""
+
+    features: ScanFeatures | None
+    """None where the status is bad."""
+    reason: PerScan
+    """A `Reason.code`."""
+    suspects: tuple[str, ...]
+    """The inputs to name, wherever the reason is one that names any."""
+    input_error: PerScan = 0.0
+    """The standard error that lost and doubtful inputs add to the standardised estimate."""
 
 
 class FeaturePipeline:
-    def __init__(self, model: Model) -> None:
-        self._model, self._features = model, FilterBank(model.features)
-        self.state = PipelineState(Strand(FilterState(), model.ensemble.no_totals()))
-        self._lag = max(term.lag for term in model.features.terms)
-        self._fading = FADED * min(model.features.memory, model.features.settling)
+    """One model's features, scan after scan."""
 
-    @property
-    def features(self) -> FilterBank:
-        self._features.state = self.state.taken.features
-        return self._features
+    def __init__(self, model: Model, inputs: Sequence[str]) -> None:
+        """`inputs` names the columns of the readings, among which are the model's own."""
+        self.model = model
+        self.state = PipelineState(FeatureMemory(FilterState(), model.ensemble.zero_totals()))
+        self._filters = FilterBank(model.features)
+        self._columns = np.array([inputs.index(tag) for tag in model.inputs])
+        self._longest_lag = max(term.lag for term in model.features.terms)
+        self._forgotten_after = FORGOTTEN_WARM_UPS * model.features.warm_up
 
-    def advance(
-        self, time: float, phase: BatchContext, x: Array, otherwise: Array | None, suspects: tuple[str, ...]
-    ) -> tuple[ScanFeatures, float]:
-        """Also gives by how much earlier doubts could still move the estimate.
+    def input_trouble(self, health: bytes) -> tuple[Reason, tuple[str, ...]]:
+        """What the inputs' health alone does to the status, and which inputs do it."""
+        if not any(health):
+            return OK, ()
+        own = {tag: health[column] for tag, column in zip(self.model.inputs, self._columns.tolist(), strict=True)}
+        lost = tuple(tag for tag, state in own.items() if state >= InputHealth.BAD)
+        if lost:
+            return Reason.INPUTS_LOST if len(lost) > max_lost_inputs(len(own)) else Reason.INPUT_REPLACED, lost
+        doubtful = tuple(tag for tag, state in own.items() if state)
+        return Reason.INPUT_UNCERTAIN if doubtful else OK, doubtful
 
-        Where the inputs `suspects` are in doubt now, `otherwise` is another likely x.
+    def blocks(self, table: ScanTable, starts: Indices | None = None) -> Iterator[ScanBlock]:
+        """Cut a table so that what `advance` decides at a block's first scan holds for all its scans.
+
+        A block also starts at each row in `starts`.
         """
-        state = self.state
-        faded = phase.key != state.taken.features.key or (not phase.key and time > state.doubted_at + self._fading)
-        if faded:
-            state.other, state.suspects = None, ()
-        if otherwise is not None:
-            state.other, state.doubted_at = state.other or copy.deepcopy(state.taken), time
-            state.suspects = tuple(dict.fromkeys(suspects + state.suspects))
-        moment = self._follow(state.taken, time, phase, x)
-        if state.other is None:
-            return moment, 0.0
-        other = self._follow(state.other, time, phase, x if otherwise is None else otherwise)
-        if otherwise is not None:
-            return moment, 0.0
-        # By the model as it was fitted, so that a scan's doubt does not depend on the order in which labs came.
-        plain, moved = (
-            self._model.ensemble.forecast(self._model.initial_state, one).uncorrected for one in (moment, other)
+        if not len(table):
+            return
+        domain = self.model.domain
+        breaks = self._filters.breaks(table.times, table.ages)
+        regions = np.broadcast_to(domain.region(table.ages), len(table))
+        breaks |= np.diff(regions) != 0
+        x = table.values.take(self._columns, axis=1)
+        x[np.isnan(x).any(axis=1) | ~table.running] = np.nan  # such scans are not checked against the domain
+        for start, stop in pairwise([0, *(np.flatnonzero(np.diff(regions)) + 1).tolist(), len(table)]):
+            outliers = domain.out_of_domain_inputs(x[start:stop], regions.item(start))
+            if outliers is not None:
+                breaks[start : stop - 1] |= np.diff(outliers, axis=0).any(axis=1)
+        if starts is not None:
+            breaks[starts[(starts > 0) & (starts < len(table))] - 1] = True
+        yield from map(table.block, table.block_rows(breaks))
+
+    def advance(self, block: ScanBlock) -> PipelineOutput:
+        model, batch = self.model, block.batch
+        reason, suspects = self.input_trouble(block.health)
+        if batch.reason.status is BAD:
+            reason = batch.reason
+        if reason.status is BAD:
+            return PipelineOutput(None, reason.code, suspects)
+
+        x, input_error = block.values.take(self._columns, axis=-1), 0.0
+        region = model.domain.region(batch.age)
+        alternative_x, doubted = None, suspects
+        if reason is Reason.INPUT_REPLACED:
+            same_batch = batch.key == self.state.actual.filters.batch_key
+            health = np.frombuffer(block.health, np.uint8)[self._columns]
+            x, errors = impute_lost(model.domain, x, health, region, self.state.last_inputs if same_batch else None)
+            input_error = float(np.linalg.norm(errors * model.gains))
+            alternative_x = x + errors * model.domain.std
+        elif (outliers := model.domain.out_of_domain_inputs(first_row(x), region)) is not None:
+            outliers = outliers[outliers >= 0]
+            doubted = tuple(model.inputs[column] for column in outliers[:MAX_NAMED])
+            alternative_x = x.copy()
+            alternative_x[..., outliers] = np.nan
+            alternative_x, _ = model.domain.impute(alternative_x, region)
+
+        features, carryover_error, carried = self._advance_both(block, x, alternative_x, doubted)
+        trouble = self._trouble(block, alternative_x is not None, carryover_error)
+        return PipelineOutput(
+            features._replace(doubtful=trouble != OK.code) if anywhere(trouble != OK.code) else features,
+            trouble if reason is OK else reason.code,
+            suspects or doubted or carried[:MAX_NAMED],
+            input_error + carryover_error,
         )
-        lingering = abs(moved - plain)
-        # Once the fault has come out of every lag, a continuous unit's filters only forget it.
-        if not phase.key and time > state.doubted_at + self._lag and lingering < GONE * self._model.usual_error:
-            state.other, state.suspects = None, ()
-        return moment, lingering
 
     def shift(self, step: float) -> None:
-        self.state.doubted_at += step
-        for strand in filter(None, (self.state.taken, self.state.other)):
-            strand.features.shift(step)
+        """The clock has been set on by `step`."""
 
-    def _follow(self, strand: Strand, time: float, phase: BatchContext, x: Array) -> ScanFeatures:
-        features, ensemble = self._features, self._model.ensemble
-        features.state = strand.features
-        row, elapsed, restarted = features.advance(time, x, phase.key, phase.age)
-        strand.features = features.state
-        strand.totals = ensemble.add_rates(
-            ensemble.no_totals() if restarted else strand.totals, row, phase.age, elapsed
+        def shifted(memory: FeatureMemory) -> FeatureMemory:
+            old = memory.filters
+            new = old._replace(time=old.time + step, warm_at=old.warm_at + step, recovered_at=old.recovered_at + step)
+            return memory._replace(filters=new)
+
+        state = self.state
+        alternative = shifted(state.alternative) if state.alternative else None
+        self.state = state._replace(
+            actual=shifted(state.actual), alternative=alternative, doubted_at=state.doubted_at + step
         )
-        return ScanFeatures(time, phase.key, phase.age, row, strand.totals)
+
+    def _advance_both(
+        self, block: ScanBlock, x: Array, alternative_x: Array | None, doubted: tuple[str, ...]
+    ) -> tuple[ScanFeatures, PerScan, tuple[str, ...]]:
+        """The actual features, their carry-over error, and the inputs behind that error."""
+        actual, alternative, doubted_at, suspects, _ = self.state
+        continuous = not block.batch.key
+        forgotten_at = doubted_at + self._forgotten_after if continuous else math.inf
+        if block.batch.key != actual.filters.batch_key or first(block.time) > forgotten_at:
+            alternative, suspects = None, ()
+
+        if alternative_x is not None:
+            alternative, _ = self._advance_one(alternative or actual, block, alternative_x)
+            doubted_at, suspects = last(block.time), tuple(dict.fromkeys(doubted + suspects))
+        actual, features = self._advance_one(actual, block, x)
+
+        error, carried = 0.0, suspects
+        if alternative and alternative_x is None:
+            alternative, other_features = self._advance_one(alternative, block, x)
+            error = abs(self._as_fitted(other_features) - self._as_fitted(features))
+            # Once the fault has come out of every lag, a continuous unit's filters only forget it.
+            past_lags = block.time > doubted_at + self._longest_lag if continuous else False
+            negligible_so_far = running_sum(past_lags & (error < NEGLIGIBLE * self.model.usual_error), 0)
+            error = where((previous(negligible_so_far, 0) > 0) | (block.time > forgotten_at), 0.0, error)
+            if last(negligible_so_far) or last(block.time) > forgotten_at:
+                alternative, suspects = None, ()
+        self.state = PipelineState(actual, alternative, doubted_at, suspects, last_row(x))
+        return features, error, carried
+
+    def _advance_one(self, memory: FeatureMemory, block: ScanBlock, x: Array) -> tuple[FeatureMemory, ScanFeatures]:
+        ensemble, key = self.model.ensemble, block.batch.key
+        filters, row, elapsed, restarted = self._filters.advance(memory.filters, block.time, x, key, block.age)
+        before = ensemble.zero_totals() if restarted else memory.rate_totals
+        totals = ensemble.integrate_rates(before, row, block.age, elapsed)
+        return FeatureMemory(filters, last_row(totals)), ScanFeatures(block.time, key, block.age, row, totals)
+
+    def _as_fitted(self, features: ScanFeatures) -> PerScan:
+        """The estimate without any lab since the fit, so that the doubt does not depend on the order of the labs."""
+        return self.model.ensemble.forecast(self.model.initial_state, features).uncorrected
+
+    def _trouble(self, block: ScanBlock, inputs_in_doubt: bool, carryover_error: PerScan) -> PerScan:
+        """The code of the first reason for which each scan's features cannot be trusted."""
+        if block.batch.reason is not OK:
+            return block.batch.reason.code
+        model, filters = self.model, self.state.actual.filters
+        code = OK.code
+        for reason, applies in (  # from the last in rank to the first
+            (Reason.WARMING_UP, block.time < filters.warm_at),
+            (Reason.GAP_BRIDGED, self._filters.bridging(filters, block.time, block.age)),
+            (Reason.FAULT_LINGERS, carryover_error > model.usual_error),
+            (Reason.OUTSIDE_DOMAIN, inputs_in_doubt),
+            (Reason.BATCH_OVERRUN, block.age > OVERRUN * model.longest_batch),
+        ):
+            if anywhere(applies):
+                code = where(applies, reason.code, code)
+        return code
+
+
+def impute_lost(
+    domain: Domain, x: Array, health: np.ndarray, region: int, last_inputs: Array | None
+) -> tuple[Array, Array]:
+    """`Domain.impute`, except that a frozen input does not go on from its last value, which was long wrong."""
+    if last_inputs is not None:
+        last_inputs = np.where(health == InputHealth.FROZEN, np.nan, last_inputs)
+    return domain.impute(x, region, last_inputs)

@@ -1,29 +1,42 @@
-"""Causal features of the inputs: lags, first-order filters, running integrals and the batch age."""
+"""Causal features of the inputs: lags, first-order filters, running integrals and the batch age.
+
+Every feature follows the same recursion on one scaled input z, taken `lag` earlier:
+
+    value ← decay · value + (1 − decay + time inside its window) · z
+
+A first-order filter has decay = exp(−every/τ) and no window. A plain lag has a decay of 0, and an integral of 1.
+Scans that are missing are bridged with the last inputs, and a new batch or a long gap starts the filters again.
+"""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from estimand.models.basis import Array, Scaling
+from estimand.models.per_scan import PerScan, as_column, first, last, last_row, positions, previous, where
 
 BRIDGED_SHARE = 0.05  # of a batch; with more of it made up, its integrals are in doubt
+MAX_BRIDGED_MEMORIES = 5  # after a longer gap, a continuous unit's filters start again
 
 
 @dataclass(frozen=True)
 class Feature:
+    """One input, seen through a lag and a filter, or summed over part of the batch."""
+
     input: int
     lag: float = 0.0
     tau: float = 0.0
     window: tuple[float, float] | None = None
-    """Where given, the term is no filter but the integral between these batch ages."""
+    """Where given, the feature is no filter but the integral between these batch ages."""
 
 
 @dataclass(frozen=True, eq=False)
 class FeatureSpec:
-    """A row has one feature a term, and the batch age last."""
+    """A model's features. A feature row has one entry for each of `terms`, and the batch age last."""
 
     every: float
     scaling: Scaling
@@ -37,106 +50,142 @@ class FeatureSpec:
         return max(term.lag + term.tau for term in self.terms)
 
     @cached_property
+    def warm_up(self) -> float:
+        return min(self.memory, self.settling)
+
+    @cached_property
     def integrates(self) -> bool:
         return any(term.window for term in self.terms)
 
 
-@dataclass(eq=False)
-class FilterState:
+class FilterState(NamedTuple):
+    """The filters just after a scan. Nothing in it is ever changed in place."""
+
     time: float = -math.inf
-    key: float = math.nan
+    batch_key: float = math.nan
     age: float = 0.0
-    values: Array = field(default_factory=lambda: np.zeros(0))
-    ring: Array = field(default_factory=lambda: np.zeros((0, 0)))
-    """The scaled inputs of the last scans."""
-    head: int = 0
+    values: Array = np.zeros(0)
+    history: Array = np.zeros((0, 0))
+    """The scaled inputs of the last scans, as far back as the longest lag; the newest is last."""
     warm_at: float = 0.0
-    healed_at: float = 0.0
+    """When a cold start no longer shows."""
+    recovered_at: float = 0.0
+    """When the last gap no longer shows."""
     bridged: float = 0.0
     """The time in this batch for which held values stood in."""
 
-    def shift(self, step: float) -> None:
-        self.time += step
-        self.warm_at += step
-        self.healed_at += step
 
+class FilterOutput(NamedTuple):
+    """What a block of scans does to the filters."""
 
-class FeatureRow(NamedTuple):
+    state: FilterState
     row: Array
-    elapsed: float
+    elapsed: PerScan
+    """The time that each scan stands for: since the scan before it, or since the batch began."""
     restarted: bool
 
 
 class FilterBank:
-    def __init__(self, recipe: FeatureSpec) -> None:
-        self.recipe, self.state = recipe, FilterState()
-        terms, every = recipe.terms, recipe.every
-        self._inputs = np.array([term.input for term in terms])
-        lags, self._width = np.array([round(term.lag / every) for term in terms]), len(recipe.scaling.centre)
+    """Computes a spec's features. It keeps no state, so one bank can follow several pasts."""
+
+    def __init__(self, spec: FeatureSpec) -> None:
+        self.spec = spec
+        self._inputs = np.array([term.input for term in spec.terms])
+        self._width = len(spec.scaling.mean)
+        lags = np.array([round(term.lag / spec.every) for term in spec.terms])
         self._depth = int(lags.max()) + 1
-        self._places = self._inputs - lags * self._width  # in the flat ring, counted from its head
-        self._sums = np.array([term.window is not None for term in terms])
-        self._opens, self._closes = np.array([term.window or (0.0, 0.0) for term in terms]).T
-        kept = np.array([math.exp(-every / term.tau) if term.tau else 0.0 for term in terms])
-        self._decay = np.where(self._sums, 1.0, kept)
+        # Where the first new scan finds each feature's input, in the flattened history with the new scans behind it.
+        self._places = self._inputs + (self._depth - lags) * self._width
+        self._integrals = np.array([term.window is not None for term in spec.terms])
+        self._opens, self._closes = np.array([term.window or (0.0, 0.0) for term in spec.terms]).T
+        decay = [math.exp(-spec.every / term.tau) if term.tau else 0.0 for term in spec.terms]
+        self._decay = np.where(self._integrals, 1.0, decay)
+        self._gain = 1 - self._decay
+        self._recursive = bool(self._decay.any())
 
-    def advance(self, time: float, x: Array, serial: float, age: float) -> FeatureRow:
-        """Take a scan's inputs. Scans left out since the last call are bridged with the values of that call."""
-        state, every, z = self.state, self.recipe.every, self.recipe.scaling(x)
-        gap = time - state.time - every
-        # A batch whose age leaps has had its start corrected, so its integrals begin again.
-        leapt = abs(age - state.age - gap - every) > max(3 * every, BRIDGED_SHARE * age)
-        if serial != state.key or (leapt if serial else gap > 5 * self.recipe.memory):
-            self._restart(time, z, serial, age)
-            return FeatureRow(np.append(self.state.values, age), age, True)
-        if (skipped := round(gap / every)) > 0:
-            self._bridge(skipped)
-            state.bridged += gap
-            state.healed_at = max(state.healed_at, time + min(gap, self.recipe.memory, self.recipe.settling))
-        self._push(z, age, 1)
-        state.time = time
-        row = np.empty(len(state.values) + 1)
-        row[:-1], row[-1] = state.values, age
-        return FeatureRow(row, max(gap, 0.0) + every, False)
+    def breaks(self, times: Array, ages: Array) -> NDArray[np.bool_]:
+        """Between each two scans of a batch: whether the later one cannot be in the same block as the earlier."""
+        steps = np.diff(times)
+        gaps = np.abs(steps - self.spec.every) > self.spec.every / 4
+        return np.asarray(gaps | self._age_leaps(steps, ages[:-1], ages[1:]))
 
-    @property
-    def warming(self) -> bool:
-        return self.state.time < self.state.warm_at
+    def advance(self, state: FilterState, time: PerScan, x: Array, batch_key: float, age: PerScan) -> FilterOutput:
+        """Take a block of inputs, which has no `breaks` in it."""
+        spec, z = self.spec, self.spec.scaling(x)
+        start, elapsed = first(time), spec.every
+        gap = start - state.time - spec.every
+        if batch_key:
+            # A batch whose age leaps has had its start corrected, so its integrals begin again.
+            restarted = batch_key != state.batch_key or self._age_leaps(start - state.time, state.age, first(age))
+        else:
+            restarted = batch_key != state.batch_key or gap > MAX_BRIDGED_MEMORIES * spec.memory
+        if restarted:
+            state = self._cold_start(start, z.reshape(-1, self._width)[0], batch_key, first(age))
+            elapsed = where(time == start, first(age), spec.every)
+        elif (missing := round(gap / spec.every)) > 0:
+            state = self._bridge(state, start, missing)
+            elapsed = where(time == start, (missing + 1) * spec.every, spec.every)
 
-    @property
-    def bridging(self) -> bool:
-        state = self.state
-        return state.time < state.healed_at or (self.recipe.integrates and state.bridged > BRIDGED_SHARE * state.age)
+        values, history = self._filter(state, z, age)
+        row = np.empty((*values.shape[:-1], len(spec.terms) + 1))
+        row[..., :-1], row[..., -1] = values, age
+        _, _, _, _, _, warm_at, recovered_at, bridged = state
+        state = FilterState(last(time), batch_key, last(age), last_row(values), history, warm_at, recovered_at, bridged)
+        return FilterOutput(state, row, elapsed, bool(restarted))
 
-    def _restart(self, time: float, z: Array, serial: float, age: float) -> None:
-        values = z[self._inputs] * np.where(self._sums, self._covered(0.0, age), 1.0)
-        self.state = FilterState(time, serial, age, values, np.tile(z, (self._depth, 1)))
-        # A batch's filters started like this in training too, so they need no warming.
-        unseen = age * (age > 2 * self.recipe.every) if serial else math.inf
-        self.state.warm_at = time + min(unseen, self.recipe.memory, self.recipe.settling)
-        self.state.bridged = unseen if serial else 0.0
+    def bridging(self, state: FilterState, time: PerScan, age: PerScan) -> PerScan:
+        """Whether held values from a gap still show."""
+        if self.spec.integrates:
+            return (time < state.recovered_at) | (state.bridged > BRIDGED_SHARE * age)
+        return time < state.recovered_at
 
-    def _bridge(self, scans: int) -> None:
-        state, every = self.state, self.recipe.every
-        held = state.ring[state.head].copy()
-        for _ in range(min(scans, self._depth)):
-            self._push(held, state.age + every, 1)
-        if (rest := scans - self._depth) > 0:
-            self._push(held, state.age + rest * every, rest)
+    def _age_leaps(self, step: PerScan, age_before: PerScan, age: PerScan) -> PerScan:
+        leap = abs(age - age_before - step)
+        return (leap > 3 * self.spec.every) & (leap > BRIDGED_SHARE * age)
 
-    def _push(self, z: Array, age: float, scans: int) -> None:
-        state = self.state
-        state.head = head = (state.head + 1) % self._depth
-        state.ring[head] = z
-        delayed = state.ring.take(self._places + head * self._width if head else self._places)
-        values = state.values
-        values -= delayed
-        values *= self._decay if scans == 1 else self._decay**scans
-        values += delayed
-        if self.recipe.integrates:
-            values += delayed * self._covered(state.age, age)
-        state.age = age
+    def _cold_start(self, time: float, z: Array, batch_key: float, age: float) -> FilterState:
+        """The state before a first scan, as if the inputs had always been z."""
+        values, history = np.where(self._integrals, 0.0, z[self._inputs]), np.tile(z, (self._depth, 1))
+        if not batch_key:
+            return FilterState(time, batch_key, 0.0, values, history, time + self.spec.warm_up)
+        # A batch's filters started like this in training too, so one that is seen from its start needs no warm-up.
+        unseen = age if age > 2 * self.spec.every else 0.0
+        return FilterState(time, batch_key, 0.0, values, history, time + min(unseen, self.spec.warm_up), 0.0, unseen)
 
-    def _covered(self, early: float, late: float) -> Array:
-        covered: Array = np.maximum(np.minimum(late, self._closes) - np.maximum(early, self._opens), 0.0)
-        return covered
+    def _bridge(self, state: FilterState, time: float, missing: int) -> FilterState:
+        """The state just before `time`, had the missing scans held the last inputs."""
+        every, held = self.spec.every, state.history[-1]
+        count = min(missing, self._depth)
+        ages = state.age + every * np.arange(1, count + 1)
+        values, history = self._filter(state, np.tile(held, (count, 1)), ages)
+        # By now the held inputs have come through every lag, so the rest of the gap is one long step.
+        age = state.age + missing * every
+        decay = self._decay ** (missing - count)
+        gain = 1 - decay + self._time_in_window(ages[-1], age)
+        gap = missing * every
+        return state._replace(
+            age=age,
+            values=decay * values[-1] + gain * held[self._inputs],
+            history=history,
+            recovered_at=max(state.recovered_at, time + min(gap, self.spec.warm_up)),
+            bridged=state.bridged + gap,
+        )
+
+    def _filter(self, state: FilterState, z: Array, age: PerScan) -> tuple[Array, Array]:
+        """The features at each scan, and the history after the last."""
+        history = np.concatenate([state.history, z.reshape(-1, self._width)])
+        values = history.take(self._places + self._width * positions(age))
+        if self.spec.integrates:
+            values *= self._gain + self._time_in_window(as_column(previous(age, state.age)), as_column(age))
+        else:
+            values *= self._gain
+        if self._recursive:
+            decay, before = self._decay, state.values
+            for row in values.reshape(-1, len(decay)):
+                row += decay * before
+                before = row
+        return values, history[-self._depth :]
+
+    def _time_in_window(self, early: PerScan, late: PerScan) -> Array:
+        inside: Array = np.maximum(np.minimum(late, self._closes) - np.maximum(early, self._opens), 0.0)
+        return inside

@@ -1,14 +1,29 @@
-"""One tag as a sensor sees it: its newest sample, and whether that can be believed."""
+"""Whether each input's newest sample can be believed.
+
+An input is lost where its sample is bad, stale or out of range; that needs no past, so it is also checked between
+scans. At a scan, two more checks follow. A step larger than any in training is a spike, and the value before it stands
+in until another sample bears it out. A value that stands still for much longer than ever in training is frozen.
+"""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from estimand.config.connections import Tag
 from estimand.engine.types import ABSURD
+from estimand.models.basis import Array
+from estimand.models.per_scan import PerScan, anywhere, as_column, last_row, latest_where, previous, running_sum
 
-STALE_SCANS = 10
-SPIKE_SCANS = 3  # a tag that sends only changes never confirms a step, so the wait is bounded
+STALE_SCANS = 10  # the least for which a sample holds
+MAX_SPIKE_SCANS = 3  # a tag that sends only changes never confirms a step, so the wait is bounded
+
+HealthCodes = NDArray[np.uint8]
+"""An `InputHealth` for each input."""
 
 
 class InputHealth(IntEnum):
@@ -23,12 +38,14 @@ class InputHealth(IntEnum):
     FROZEN = 6
 
 
-OK = InputHealth.OK  # a member is slow to look up, and this one is needed for every input at every scan
+def max_lost_inputs(count: int) -> int:
+    """How many of so many inputs may be imputed from the rest."""
+    return count // 3
 
 
 @dataclass(frozen=True)
 class TagLimits:
-    """How a tag behaved in the training history, as limits on what is believable."""
+    """What is believable of a tag, as learnt from the training history. The tag's own settings go first."""
 
     stale_after: float = 0.0
     frozen_after: float = math.inf
@@ -40,69 +57,155 @@ class TagLimits:
     short_batch: float = math.inf
     """For a batch id: no batch ends this young."""
 
+    def holds_for(self, tag: Tag, every: float) -> float:
+        """How old a sample may get."""
+        return tag.stale_after or max(self.stale_after, STALE_SCANS * every)
 
-class Gauge:
-    __slots__ = (  # a site has ten thousand, and each scan visits them all
-        *("value", "time", "stale_after", "_vouched", "_doubtful", "_low", "_high", "_accepted", "_resting"),
-        *("_largest_step", "_flat_for", "_frozen_after", "_spike_scans", "_spike_time", "_tag", "_every"),
-    )
 
-    def __init__(self, tag: Tag, habits: TagLimits, every: float) -> None:
-        self.value: float | None = None
+class Samples(NamedTuple):
+    """Each input's newest sample, at one scan or at each scan of a block."""
+
+    values: Array
+    """NaN for a bad sample."""
+    fresh_at: Array
+    """When the sample was taken. It is infinite where the link reports by exception, since the value is current."""
+    doubtful: NDArray[np.bool_]
+    """It is the uncertain estimate of another sensor."""
+
+
+class TagBuffer:
+    """One tag's newest sample."""
+
+    __slots__ = ("doubtful", "fresh_at", "time", "value")  # a site has ten thousand, and each scan visits them all
+
+    def __init__(self) -> None:
+        self.value = math.nan
         self.time = -math.inf
-        self._vouched = self._doubtful = False
-        self._accepted = self._resting = math.nan
-        self._flat_for = 0.0
-        self._spike_time, self._spike_scans = math.nan, 0
-        self._tag, self._every = tag, every
-        self.expect(habits)
-
-    def expect(self, habits: TagLimits) -> None:
-        self.stale_after = self._tag.stale_after or max(habits.stale_after, STALE_SCANS * self._every)
-        self._frozen_after = self._tag.frozen_after or habits.frozen_after
-        self._largest_step = habits.largest_step
-        self._low, self._high = self._tag.range or (habits.low, habits.high)
+        self.fresh_at = -math.inf
+        self.doubtful = False
 
     def take(
         self, value: float | str | None, time: float, report_by_exception: bool = False, doubtful: bool = False
     ) -> None:
-        if isinstance(value, str):
-            value = None
-        if time >= self.time or value is None or self.value is None:
-            self.value, self.time, self._vouched, self._doubtful = value, time, report_by_exception, doubtful
+        """A good sample never replaces a newer good one."""
+        if value is None or isinstance(value, str):
+            value = math.nan
+        if time >= self.time or math.isnan(value) or math.isnan(self.value):
+            self.value, self.time, self.doubtful = value, time, doubtful
+            self.fresh_at = math.inf if report_by_exception else time
 
     def last(self) -> tuple[float | None, float, bool, bool]:
         """The newest sample, as `take` takes it."""
-        return self.value, self.time, self._vouched, self._doubtful
+        return None if math.isnan(self.value) else self.value, self.time, self.fresh_at == math.inf, self.doubtful
 
-    def loss(self, now: float) -> InputHealth:
+
+def newest_samples(buffers: Sequence[TagBuffer]) -> Samples:
+    return Samples(
+        np.array([buffer.value for buffer in buffers], float),
+        np.array([buffer.fresh_at for buffer in buffers], float),
+        np.array([buffer.doubtful for buffer in buffers], bool),
+    )
+
+
+class _Spike(NamedTuple):
+    held: float
+    """The value before it, which stands in."""
+    fresh_at: float
+    scans: int
+    """For which it has been held back so far."""
+
+
+class InputChecks:
+    """The checks of several inputs, side by side. They take one scan or a block of scans."""
+
+    def __init__(self, tags: Sequence[Tag], every: float) -> None:
+        self._tags = tags
+        self._every = every
+        self._accepted = np.full(len(tags), np.nan)
+        """The last scan's values; NaN where an input was lost or the unit idle."""
+        self._spikes: dict[int, _Spike] = {}
+        """By input, those that were held back at the last scan."""
+        self._last_sound = np.full(len(tags), np.nan)
+        """Each input's last value that was neither lost nor a spike."""
+        self._flat_scans = np.zeros(len(tags))
+        self.set_limits([TagLimits()] * len(tags))
+
+    def set_limits(self, limits: Sequence[TagLimits]) -> None:
+        pairs = list(zip(self._tags, limits, strict=True))
+        self.stale_after = np.array([learnt.holds_for(tag, self._every) for tag, learnt in pairs])
+        self._low, self._high = np.array([tag.range or (learnt.low, learnt.high) for tag, learnt in pairs]).T.copy()
+        self._largest_step = np.array([learnt.largest_step for learnt in limits])
+        frozen_after = np.array([tag.frozen_after or learnt.frozen_after for tag, learnt in pairs])
+        self._max_flat_scans = frozen_after / self._every
+
+    def losses(self, time: PerScan, samples: Samples) -> HealthCodes:
         """The checks that need no scan."""
-        if self.value is None:
-            return InputHealth.BAD
-        if now - self.time > self.stale_after and not self._vouched:
-            return InputHealth.STALE
-        return OK if self._low <= self.value <= self._high else InputHealth.OUT_OF_RANGE
+        in_range = (samples.values >= self._low) & (samples.values <= self._high)
+        stale = as_column(time) - samples.fresh_at > self.stale_after
+        health = np.zeros(stale.shape, np.uint8)
+        if anywhere(stale | ~in_range):
+            health[~in_range] = InputHealth.OUT_OF_RANGE
+            health[stale] = InputHealth.STALE
+            health[np.isnan(samples.values)] = InputHealth.BAD
+        return health
 
-    def scan(self, now: float, running: bool) -> tuple[float, InputHealth]:
-        """The value to use, NaN where it is lost. An idle unit's tags may rest and jump as they like."""
-        value, before = self.value, self._accepted
-        if (loss := self.loss(now)) or value is None:
-            self._accepted = math.nan
-            return math.nan, loss
-        if running and abs(value - before) > self._largest_step and self._unconfirmed():
-            return before, InputHealth.SPIKE
-        self._spike_scans = 0
-        # A bad sample in between does not thaw a frozen transmitter.
-        self._flat_for = self._flat_for + self._every if value == self._resting else 0.0
-        self._accepted = self._resting = value if running else math.nan
-        if self._flat_for > self._frozen_after:
-            return math.nan, InputHealth.FROZEN
-        return value, InputHealth.DOUBTFUL if self._doubtful else OK
+    def scan(self, samples: Samples, losses: HealthCodes, running: PerScan) -> tuple[Array, HealthCodes]:
+        """The values to use, NaN where lost, and their health. An idle unit's tags may rest and jump as they like."""
+        health = losses.copy()
+        values = np.where(health, np.nan, samples.values)
+        accepted = values if running is True else np.where(as_column(running), values, np.nan)
 
-    def _unconfirmed(self) -> bool:
-        """A leap is held back until a later sample, or the link, bears it out."""
-        self._spike_scans += 1
-        if self._spike_scans == 1:
-            self._spike_time = self.time
-            return True
-        return self.time == self._spike_time and not self._vouched and self._spike_scans <= SPIKE_SCANS
+        before = previous(accepted, self._accepted)
+        steps = np.abs(accepted - before) > self._largest_step
+        ongoing, self._spikes = self._spikes, {}
+        if anywhere(steps):
+            by_scan: tuple[Any, ...] = np.atleast_2d(steps, before, samples.fresh_at, accepted, health)
+            self._hold_spikes(ongoing, *by_scan)
+            values = np.where(health == InputHealth.SPIKE, accepted, values)
+        self._accepted = last_row(accepted)
+
+        sound = np.logical_not(health)
+        frozen = self._frozen(values, accepted, sound)
+        if anywhere(samples.doubtful):
+            health[sound & samples.doubtful] = InputHealth.DOUBTFUL
+        if anywhere(frozen):
+            health[frozen] = InputHealth.FROZEN
+            values = np.where(frozen, np.nan, values)
+        return values, health
+
+    def _hold_spikes(
+        self,
+        ongoing: dict[int, _Spike],
+        steps: NDArray[np.bool_],
+        before: Array,
+        fresh_at: Array,
+        accepted: Array,
+        health: HealthCodes,
+    ) -> None:
+        """Mark the spikes in `health`, and put the held values in `accepted`. Each array is scans × inputs."""
+        settled: dict[int, int] = {}  # by input, the scan at which its last spike ended
+        for row, column in np.argwhere(steps).tolist():
+            if row <= settled.get(column, -1):
+                continue
+            spike = _Spike(before[row, column], fresh_at[row, column], 0)
+            if row == 0:
+                spike = ongoing.get(column, spike)
+            while row < len(steps) and abs(accepted[row, column] - spike.held) > self._largest_step[column]:
+                # A later sample bears the step out, and so does a link that would have reported one.
+                confirmed = fresh_at[row, column] != spike.fresh_at or spike.fresh_at == math.inf
+                if spike.scans and (confirmed or spike.scans >= MAX_SPIKE_SCANS):
+                    break
+                accepted[row, column], health[row, column] = spike.held, InputHealth.SPIKE
+                spike, row = spike._replace(scans=spike.scans + 1), row + 1
+            settled[column] = row
+            if row == len(steps):
+                self._spikes[column] = spike
+
+    def _frozen(self, values: Array, accepted: Array, sound: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Only sound scans count, so a bad sample in between does not thaw a frozen transmitter."""
+        last_sound = latest_where(sound, accepted, self._last_sound)
+        flat = sound & (values == previous(last_sound, self._last_sound))
+        flat_so_far = running_sum(flat, self._flat_scans)
+        flat_scans = flat_so_far - latest_where(sound ^ flat, flat_so_far, np.zeros(len(self._tags)))
+        self._last_sound, self._flat_scans = last_row(last_sound), last_row(flat_scans)
+        return np.asarray(flat & (flat_scans > self._max_flat_scans))

@@ -1,51 +1,110 @@
-"""Lab results on their way to a model: each waits for the scan at its sample time, then for its report time."""
+"""Lab results on their way to a model: each waits for the scan at its sample time, and then for its report time."""
 
-import heapq
-from itertools import count
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from estimand.engine.feature_pipeline import FeaturePipeline
 from estimand.engine.model import LabMatchWindow
+from estimand.engine.scan_table import ScanTable
 from estimand.engine.types import LabResult
-from estimand.models.basis import Array, Indices
+from estimand.models.basis import Array
 from estimand.models.ensemble import ScanFeatures
+from estimand.models.per_scan import anywhere, first, last
 
 
-def pair(times: Array, ages: Array, sampled: Array, reach: LabMatchWindow) -> Indices:
-    """Each sample time's scan, as the engine's `LabQueue` picks it; −1 where it has none."""
-    sampleable = np.flatnonzero(ages >= reach.least_age)
-    last = np.append(sampleable, -1)[times[sampleable].searchsorted(sampled, "right") - 1]
-    return np.where((last >= 0) & (sampled - np.append(times, np.nan)[last] <= reach.within), last, -1)
+class MatchedLab(NamedTuple):
+    """A lab result and the features of its scan."""
+
+    lab: LabResult
+    features: ScanFeatures | None
+    """None where the sensor had no estimate then."""
+
+
+class _Waiting(NamedTuple):
+    until: float
+    order: int
+    """Of arrival. Among results that are reported at once, the last to arrive stands."""
+    lab: LabResult
+    features: ScanFeatures | None
 
 
 class LabQueue:
-    def __init__(self, reach: LabMatchWindow) -> None:
-        self._reach, self._order = reach, count()
-        self._unsampled: list[tuple[float, int, LabResult, ScanFeatures | None]] = []
-        self._unreported: list[tuple[float, int, LabResult, ScanFeatures | None]] = []
+    """One model's lab results that it has yet to take."""
+
+    def __init__(self, window: LabMatchWindow) -> None:
+        self._window = window
+        self._arrivals = 0
+        self._unsampled: list[_Waiting] = []
+        self._unreported: list[_Waiting] = []
         self._latest: ScanFeatures | None = None
+        """The newest block that has a scan to which a lab can belong."""
 
     def __len__(self) -> int:
         return len(self._unsampled) + len(self._unreported)
 
-    def add(self, lab: LabResult, recalled: ScanFeatures | None) -> None:
-        """`recalled` is the last recorded moment at or before the sample time."""
-        if self._latest and lab.sampled < self._latest.time:
-            self._pair(lab, recalled, next(self._order))
+    def add(self, lab: LabResult, recorded: ScanFeatures | None = None) -> None:
+        """`recorded` is the last scan at or before the sample time, where that scan has already been made."""
+        self._arrivals += 1
+        waiting = _Waiting(lab.sampled, self._arrivals, lab, recorded)
+        if self._latest and lab.sampled < last(self._latest.time):
+            self._match(waiting, None)
         else:
-            heapq.heappush(self._unsampled, (lab.sampled, next(self._order), lab, recalled))
+            insort(self._unsampled, waiting)
 
-    def due(self, time: float, moment: ScanFeatures | None) -> list[tuple[LabResult, ScanFeatures | None]]:
-        """The results that apply before the estimate of this scan; `moment` is None where the scan has none."""
-        while self._unsampled and self._unsampled[0][0] <= time:
-            _, order, lab, recalled = heapq.heappop(self._unsampled)
-            self._pair(lab, moment if moment and lab.sampled == time else self._latest or recalled, order)
-        self._latest = moment or self._latest
-        due = []
-        while self._unreported and self._unreported[0][0] <= time:
-            due.append(heapq.heappop(self._unreported)[2:])
-        return due
+    def due_times(self, until: float) -> Array:
+        """When each result that is sampled by `until` comes due."""
+        sampled = self._unsampled[: bisect_right(self._unsampled, until, key=_until)]
+        return np.array([max(waiting.lab.sampled, waiting.lab.reported) for waiting in sampled + self._unreported])
 
-    def _pair(self, lab: LabResult, moment: ScanFeatures | None, order: int) -> None:
-        near = moment is not None and 0 <= lab.sampled - moment.time <= self._reach.within
-        heapq.heappush(self._unreported, (lab.reported, order, lab, moment if near else None))
+    def take_due(self, start: float, end: float, features: ScanFeatures | None) -> list[MatchedLab]:
+        """See a block of scans from `start` to `end`, and give the results that apply before its first estimate."""
+        if self._unsampled and self._unsampled[0].until <= end:
+            for waiting in _pop_until(self._unsampled, end):
+                self._match(waiting, features)
+        if features and anywhere(features.age >= self._window.min_age):
+            self._latest = features
+        if not self._unreported:
+            return []
+        return [MatchedLab(waiting.lab, waiting.features) for waiting in _pop_until(self._unreported, start)]
+
+    def _match(self, waiting: _Waiting, newest: ScanFeatures | None) -> None:
+        lab = waiting.lab
+        matches = (_scan_of(lab.sampled, block, self._window) for block in (newest, self._latest, waiting.features))
+        features = next(filter(None, matches), None)
+        insort(self._unreported, _Waiting(lab.reported, waiting.order, lab, features))
+
+
+def features_at(
+    pipeline: FeaturePipeline, tables: Iterable[ScanTable], sample_times: Sequence[float]
+) -> list[ScanFeatures | None]:
+    """Run the pipeline over past scans, and give the features for a lab sampled at each of these times."""
+    window, rising = pipeline.model.lab_window, sorted(sample_times)
+    found: dict[float, ScanFeatures | None] = dict.fromkeys(rising)
+    for table in tables:
+        for block in pipeline.blocks(table):
+            features = pipeline.advance(block).features
+            start, stop = bisect_left(rising, first(block.time)), bisect_right(rising, last(block.time) + window.within)
+            for sampled in rising[start:stop]:
+                found[sampled] = _scan_of(sampled, features, window) or found[sampled]
+    return [found[sampled] for sampled in sample_times]
+
+
+def _scan_of(sampled: float, block: ScanFeatures | None, window: LabMatchWindow) -> ScanFeatures | None:
+    if block is None:
+        return None
+    index = window.match(np.atleast_1d(block.time), np.atleast_1d(block.age), np.array([sampled])).item()
+    return block.at(index) if index >= 0 else None
+
+
+def _until(waiting: _Waiting) -> float:
+    return waiting.until
+
+
+def _pop_until(queue: list[_Waiting], time: float) -> list[_Waiting]:
+    count = bisect_right(queue, time, key=_until)
+    popped = queue[:count]
+    del queue[:count]
+    return popped

@@ -2,45 +2,78 @@
 
 import math
 from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
 
 from estimand.config.sensors import SensorConfig
 from estimand.engine.features import FeatureSpec
 from estimand.engine.input_checks import TagLimits
-from estimand.models.basis import Array
+from estimand.models.basis import Array, Indices
 from estimand.models.domain import Domain
 from estimand.models.ensemble import Ensemble, EnsembleState
 from estimand.models.mode_map import ModeMap
 from estimand.times import format_duration
 
 
+class UnitKind(StrEnum):
+    """What kind of unit a model is for, and which quality of it."""
+
+    CONTINUOUS = "continuous"
+    BATCH_RUNNING = "batch_running"
+    """The quality of a batch as it is now."""
+    BATCH_FINAL = "batch_final"
+    """The quality that a batch will have at its end."""
+
+    @property
+    def batched(self) -> bool:
+        return self is not UnitKind.CONTINUOUS
+
+    @property
+    def final(self) -> bool:
+        return self is UnitKind.BATCH_FINAL
+
+
 @dataclass(frozen=True)
 class LabScale:
     """Between the lab's units and the standardised ones in which the members work."""
 
-    centre: float
-    spread: float
+    mean: float
+    std: float
     log: bool = False
 
     def transform(self, value: float) -> float:
-        return ((math.log(value) if self.log else value) - self.centre) / self.spread
+        return ((math.log(value) if self.log else value) - self.mean) / self.std
 
-    def inverse_transform(self, level: float) -> float:
-        value = level * self.spread + self.centre
-        return math.exp(min(value, 700.0)) if self.log else value
+    def inverse_transform(self, levels: Array) -> Array:
+        values = levels * self.std + self.mean
+        return np.exp(np.minimum(values, 700.0)) if self.log else values
 
 
 @dataclass(frozen=True)
 class LabMatchWindow:
-    """Which scan a lab result belongs to: the last one, at or before its sample time, that is within these."""
+    """Which scan a lab result belongs to: the last one with an estimate, at or before its sample time, within these."""
 
     within: float
-    least_age: float = 0.0
+    min_age: float = 0.0
     """A final quality drawn early in the next batch still belongs to the one before."""
+
+    def match(self, times: Array, ages: Array, sampled: Array) -> Indices:
+        """Each sample time's place among these scans; −1 where it has none."""
+        eligible = np.flatnonzero(ages >= self.min_age)
+        if not len(eligible):
+            return np.full(len(sampled), -1)
+        latest = times[eligible].searchsorted(sampled, "right") - 1
+        scans = eligible[latest]
+        return np.where((latest >= 0) & (sampled - times[scans] <= self.within), scans, -1)
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """What `estimand fit` makes."""
+
     id: str
+    kind: UnitKind
     inputs: tuple[str, ...]
     lab: str
     tag_limits: dict[str, TagLimits]
@@ -51,20 +84,22 @@ class Model:
     initial_state: EnsembleState
     """As the training labs left it."""
     gains: Array
-    """The root mean square move of the standardised estimate for a lasting move of each input by its spread."""
+    """The root mean square move of the standardised estimate for a lasting move of each input by its std."""
     usual_error: float
     """The standardised estimate's usual standard deviation on held-out labs."""
     modes: ModeMap
     longest_batch: float
     """Zero for a continuous unit."""
-    final: bool
-    """Whether it estimates the quality at the end of the batch."""
     lab_window: LabMatchWindow
     lab_overdue: float
     fitted_labs: Array
     """The sample times of the labs that the fit saw, in order."""
     trained_from: float
     trained_until: float
+
+    def was_fitted_on(self, sampled: float) -> bool:
+        at = int(self.fitted_labs.searchsorted(sampled))
+        return at < len(self.fitted_labs) and self.fitted_labs.item(at) == sampled
 
     def incompatibility(self, sensor: SensorConfig) -> str:
         """Why this model cannot serve that sensor; empty where it can."""
@@ -74,6 +109,6 @@ class Model:
             return f"it was fitted on the lab {self.lab}"
         if self.features.every != sensor.every:
             return f"it was fitted with 'every: {format_duration(self.features.every)}'"
-        if bool(self.longest_batch) != bool(sensor.batch):
-            return f"it was fitted {'with' if self.longest_batch else 'without'} 'batch'"
+        if self.kind.batched != bool(sensor.batch):
+            return f"it was fitted {'with' if self.kind.batched else 'without'} 'batch'"
         return ""

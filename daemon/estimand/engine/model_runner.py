@@ -1,6 +1,15 @@
-"""One model at work for a sensor: readings and labs in, estimates out."""
+"""One model at work for a sensor: scans and lab results in, estimates out.
+
+The runner takes a block of scans at a time. Live, a block is the one scan that has just been made. Over past data it
+is up to some hundreds, and ends where a lab comes due. Each block goes through the same three steps:
+
+1. The feature pipeline turns its readings into features.
+2. The labs that are due correct the ensemble's state.
+3. The ensemble forecasts the lab result at each scan, which is the estimate.
+"""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,167 +19,170 @@ from estimand.config.root import Config
 from estimand.engine.batch_tracking import BatchContext
 from estimand.engine.correction import LabCorrector, LabOutcome, Verdict
 from estimand.engine.feature_pipeline import FeaturePipeline, PipelineState
-from estimand.engine.input_checks import InputHealth
-from estimand.engine.lab_matching import LabQueue
-from estimand.engine.model import Model
-from estimand.engine.scanner import Reading, spare_inputs
-from estimand.engine.types import ABSURD, Estimate, LabResult, Reason, Status
+from estimand.engine.lab_matching import LabQueue, MatchedLab
+from estimand.engine.model import Model, UnitKind
+from estimand.engine.scan_table import ScanBlock, ScanTable
+from estimand.engine.scanner import Reading
+from estimand.engine.types import ABSURD, NAMES_INPUTS, REASONS, Estimate, Reason, Status
 from estimand.models.basis import Array
 from estimand.models.ensemble import NORMAL_QUANTILE, ScanFeatures
+from estimand.models.per_scan import PerScan, anywhere, first, last, where
 
-OVERRUN = 1.1  # times the longest training batch
-MAX_NAMED = 5
-OK, BAD = Reason.OK, Status.BAD  # a member is slow to look up, and each scan needs these often
-UNBOUNDED = (-math.inf, math.inf)
+OK, BAD = Reason.OK.code, Status.BAD  # an enum's member is slow to look up, and each scan needs these often
+NO_NUMBERS = np.full(4, np.nan)
+
+
+class EstimateBlock(NamedTuple):
+    """A model's estimates over a block of scans."""
+
+    time: PerScan
+    batch: BatchContext
+    reason: PerScan
+    """A `Reason.code`."""
+    suspects: tuple[str, ...] = ()
+    """The inputs to name, wherever the reason is one that names any."""
+    numbers: Array = NO_NUMBERS
+    """For each scan: the value, the interval's lower and upper end, and the uncorrected value."""
+    mode: PerScan = 0
+    """Counted from 1. Like the numbers, it means nothing where the status is bad."""
+    features: ScanFeatures | None = None
+    outcomes: tuple[LabOutcome, ...] = ()
+    """Of the labs that were taken at the first scan."""
+    error: Exception | None = None
+    """Behind the reason `fault`."""
 
 
 class ModelResult(NamedTuple):
+    """What a model made of one live scan."""
+
     estimate: Estimate
-    moment: ScanFeatures | None
-    """To be recorded, and recalled for a lab result that turns out to have been sampled now."""
-    outcomes: list[LabOutcome]
+    features: ScanFeatures | None
+    outcomes: tuple[LabOutcome, ...]
+    error: Exception | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class RunnerState:
     """What changes at every scan. The correction changes only with a lab, and is kept apart."""
 
-    trail: PipelineState
-    inputs: Array | None
-    since: float
-    """The model's first scan; no lab can be overdue from before it."""
+    pipeline: PipelineState
+    first_scan: float
+    """No lab can be overdue from before it."""
 
 
 class ModelRunner:
+    """Holds what a model has seen: its filters, its waiting labs and its correction."""
+
     def __init__(self, sensor: str, config: Config, model: Model) -> None:
         settings = config.sensors[sensor]
-        self.sensor, self.model = sensor, model
+        self.sensor = sensor
+        self.model = model
+        self.pipeline = FeaturePipeline(model, settings.inputs)
         self.labs = LabQueue(model.lab_window)
         self.corrector = LabCorrector(sensor, model)
-        self.trail = FeaturePipeline(model)
-        self._columns = [settings.inputs.index(tag) for tag in model.inputs]
-        self._take = np.array(self._columns)
-        self._limits = settings.limits or UNBOUNDED
-        self._lab_range = config.tag(settings.lab).range or UNBOUNDED
-        self._overdue = settings.lab_overdue or model.lab_overdue
-        self._inputs: Array | None = None
-        self._since = math.inf
+        self._limits = settings.limits
+        self._lab_range = config.tag(settings.lab).range
+        self._overdue_after = settings.lab_overdue or model.lab_overdue
+        self._first_scan = math.inf
 
     def checkpoint(self) -> RunnerState:
-        """Valid until the next scan."""
-        return RunnerState(self.trail.state, self._inputs, self._since)
+        return RunnerState(self.pipeline.state, self._first_scan)
 
     def restore(self, state: RunnerState) -> None:
-        self.trail.state, self._inputs, self._since = state.trail, state.inputs, state.since
+        self.pipeline.state, self._first_scan = state.pipeline, state.first_scan
 
-    def input_trouble(self, health: bytes) -> tuple[Reason, tuple[str, ...]]:
-        """What the inputs' health alone does to the status, and which inputs do it."""
-        if any(health):
-            own = {tag: health[column] for tag, column in zip(self.model.inputs, self._columns, strict=True)}
-            if lost := tuple(tag for tag, state in own.items() if state >= InputHealth.BAD):
-                return Reason.INPUTS_LOST if len(lost) > spare_inputs(len(own)) else Reason.INPUT_REPLACED, lost
-            if doubtful := tuple(tag for tag, state in own.items() if state):
-                return Reason.INPUT_UNCERTAIN, doubtful
-        return OK, ()
+    def run(self, table: ScanTable) -> Iterator[EstimateBlock]:
+        """Over past scans. The blocks cover the table's rows in order."""
+        if len(table):
+            lab_rows = table.times.searchsorted(self.labs.due_times(table.times[-1]))
+            yield from map(self.advance, self.pipeline.blocks(table, lab_rows))
 
     def scan(self, reading: Reading) -> ModelResult:
-        time, phase, model = reading.time, reading.batch, self.model
-        reason, suspects = self.input_trouble(reading.health)
-        if phase.reason.status is BAD:
-            reason, suspects = phase.reason, suspects if phase.reason is Reason.INPUTS_LOST else ()
+        """The live scan: a block of one."""
+        time, batch = reading.time, reading.batch
+        block = self.advance(ScanBlock(time, reading.values, reading.health, batch, batch.age))
+        reason = REASONS[block.reason]
+        suspects = block.suspects if reason in NAMES_INPUTS else ()
         if reason.status is BAD:
-            lost = Estimate(time, self.sensor, reason, batch=phase.id, suspects=suspects, model=model.id)
-            return ModelResult(lost, None, self._take_labs(time, None))
+            estimate = Estimate(time, self.sensor, reason, batch=batch.id, suspects=suspects, model=self.model.id)
+        else:
+            value, lower, upper, uncorrected = block.numbers.tolist()
+            estimate = Estimate(
+                time,
+                self.sensor,
+                reason,
+                value,
+                lower,
+                upper,
+                block.mode,
+                batch.id,
+                suspects,
+                self.model.id,
+                uncorrected,
+            )
+        return ModelResult(estimate, block.features, block.outcomes, block.error)
 
-        x, doubt, otherwise, doubted = reading.values[self._take], 0.0, None, suspects
-        if reason is Reason.INPUT_REPLACED:
-            x, errors = model.domain.infer(x, self._previous(reading), phase.age)
-            doubt, otherwise = float(np.linalg.norm(errors * model.gains)), x + errors * model.domain.spread
-        elif (strays := model.domain.strays(x, phase.age)) is not None:
-            otherwise, doubted = x.copy(), tuple(model.inputs[column] for column in strays[:MAX_NAMED])
-            otherwise[strays] = np.nan
-            otherwise = model.domain.infer(otherwise, None, phase.age)[0]
-        self._inputs = x
-        if time < self._since:
-            self._since = time
-        moment, lingering = self.trail.advance(time, phase, x, otherwise, doubted)
-        trouble, named = self._trouble(phase, doubted if otherwise is not None else (), lingering)
-        if trouble is not OK:
-            moment = moment._replace(doubtful=True)
-            reason, suspects = (trouble, named) if reason is OK else (reason, suspects)
-        doubt += lingering
-        sampleable = moment if phase.age >= model.lab_window.least_age else None
-        outcomes = self._take_labs(time, sampleable)
-        return ModelResult(self.estimate(reading, moment, reason, suspects, doubt), sampleable, outcomes)
+    def advance(self, block: ScanBlock) -> EstimateBlock:
+        try:
+            return self._estimate(block)
+        except (ArithmeticError, ValueError) as error:
+            # One model's numerical failure must cost only its own estimates.
+            return EstimateBlock(block.time, block.batch, Reason.FAULT.code, error=error)
 
-    def estimate(
-        self, reading: Reading, moment: ScanFeatures, reason: Reason, suspects: tuple[str, ...], doubt: float
-    ) -> Estimate:
-        """`doubt` is the standard error that doubtful inputs add."""
-        time, batch, model = reading.time, reading.batch.id, self.model
-        if reason is OK:
-            reason = self._lab_trouble(moment)
-        level, deviation, plain = model.ensemble.forecast(self.corrector.state.belief, moment)
-        half = NORMAL_QUANTILE * math.hypot(deviation, doubt)
-        if not math.isfinite(level + half):
-            return Estimate(time, self.sensor, Reason.FAULT, batch=batch, model=model.id)
-        value, lower, upper, plain = map(model.scale.inverse_transform, (level, level - half, level + half, plain))
-        if self._limits is not UNBOUNDED:
-            low, high = self._limits
-            value, lower, upper, plain = (min(max(one, low), high) for one in (value, lower, upper, plain))
-        mode = model.modes.mode(moment.age) + 1
-        return Estimate(time, self.sensor, reason, value, lower, upper, mode, batch, suspects, model.id, plain)
-
-    def _previous(self, reading: Reading) -> Array | None:
-        """The inputs of the scan before, less those that turn out to have been frozen for a long time."""
-        state = self.trail.state.taken.features
-        if self._inputs is None or reading.batch.key != state.key:
-            return None
-        frozen = np.frombuffer(reading.health, np.uint8)[self._take] == InputHealth.FROZEN
-        return np.where(frozen, np.nan, self._inputs)
-
-    def _trouble(
-        self, phase: BatchContext, strays: tuple[str, ...], lingering: float
-    ) -> tuple[Reason, tuple[str, ...]]:
-        """Why this scan's features cannot be trusted."""
-        model, features = self.model, self.trail.features
-        if phase.reason is not OK:
-            return phase.reason, ()
-        if phase.age > OVERRUN * model.longest_batch:
-            return Reason.BATCH_OVERRUN, ()
-        if strays:
-            return Reason.OUTSIDE_DOMAIN, strays
-        if lingering > model.usual_error:
-            return Reason.FAULT_LINGERS, self.trail.state.suspects[:MAX_NAMED]
-        return Reason.GAP_BRIDGED if features.bridging else Reason.WARMING_UP if features.warming else OK, ()
-
-    def _lab_trouble(self, moment: ScanFeatures) -> Reason:
-        belief = self.corrector.state.belief
-        if belief.suspect and (self.model.final or belief.suspect.moment.batch == moment.batch):
-            return Reason.LAB_DISAGREES
-        if belief.fallback:
-            return Reason.CORRECTION_UNCONFIRMED
-        return Reason.LAB_OVERDUE if self.lab_overdue(moment) else OK
-
-    def lab_overdue(self, moment: ScanFeatures) -> bool:
-        model, belief = self.model, self.corrector.state.belief
+    def lab_overdue(self, features: ScanFeatures) -> PerScan:
+        model, state = self.model, self.corrector.state.current
         # A batch model is validated on whole batches without labs too, so it misses them only once it has had some.
-        expected = (not model.longest_batch or belief.time > model.initial_state.time) and moment.time > belief.time
-        return expected and min(model.ensemble.lapse(belief, moment).elapsed, moment.time - self._since) > self._overdue
+        if model.kind is not UnitKind.CONTINUOUS and state.time <= model.initial_state.time:
+            return False
+        since_lab = model.ensemble.time_since_lab(state, features).elapsed
+        running_for = features.time - self._first_scan
+        return (features.time > state.time) & (since_lab > self._overdue_after) & (running_for > self._overdue_after)
 
-    def _take_labs(self, time: float, moment: ScanFeatures | None) -> list[LabOutcome]:
-        due = self.labs.due(time, moment)
-        return self.corrector.take([(lab, self._screen(lab, scan)) for lab, scan in due]) if due else []
+    def _estimate(self, block: ScanBlock) -> EstimateBlock:
+        model, start = self.model, first(block.time)
+        features, reason, suspects, input_error = self.pipeline.advance(block)
 
-    def _screen(self, lab: LabResult, moment: ScanFeatures | None) -> ScanFeatures | Verdict:
-        fitted = self.model.fitted_labs
-        if (at := int(fitted.searchsorted(lab.sampled))) < len(fitted) and fitted[at] == lab.sampled:
+        outcomes: tuple[LabOutcome, ...] = ()
+        if due := self.labs.take_due(start, last(block.time), features):
+            outcomes = tuple(self.corrector.take([(matched.lab, self._screen(matched)) for matched in due]))
+        if features is None:
+            return EstimateBlock(block.time, block.batch, reason, suspects, outcomes=outcomes)
+
+        self._first_scan = min(self._first_scan, start)
+        value, std, uncorrected, _ = model.ensemble.forecast(self.corrector.state.current, features)
+        half_width = NORMAL_QUANTILE * (std * std + input_error * input_error) ** 0.5
+        numbers = model.scale.inverse_transform(
+            np.array([value, value - half_width, value + half_width, uncorrected]).T
+        )
+        if self._limits:
+            numbers = numbers.clip(*self._limits)
+        reason = where(reason == OK, self._lab_trouble(features), reason)
+        reason = where(abs(value + half_width) < math.inf, reason, Reason.FAULT.code)
+        mode = model.modes.mode(block.age) + 1
+        return EstimateBlock(block.time, block.batch, reason, suspects, numbers, mode, features, outcomes)
+
+    def _lab_trouble(self, features: ScanFeatures) -> PerScan:
+        """The code of the first reason for which the correction cannot be trusted."""
+        state = self.corrector.state.current
+        if state.outlier:
+            same_batch = state.outlier.features.batch_key == features.batch_key
+            if same_batch or self.model.kind is UnitKind.BATCH_FINAL:
+                return Reason.LAB_DISAGREES.code
+        if state.fallback:
+            return Reason.CORRECTION_UNCONFIRMED.code
+        overdue = self.lab_overdue(features)
+        return where(overdue, Reason.LAB_OVERDUE.code, OK) if anywhere(overdue) else OK
+
+    def _screen(self, matched: MatchedLab) -> ScanFeatures | Verdict:
+        """The features with which a result is to be used, or the verdict that keeps it out."""
+        lab = matched.lab
+        if self.model.was_fitted_on(lab.sampled):
             return Verdict.FITTED
         if lab.value is None:
             return Verdict.WITHDRAWN
         if not is_possible(lab.value, self._lab_range, self._limits, log=self.model.scale.log):
             return Verdict.IMPOSSIBLE
-        return moment or Verdict.NO_INPUTS
+        return matched.features or Verdict.NO_INPUTS
 
 
 def is_possible(value: float, *bounds: tuple[float, float] | None, log: bool) -> bool:

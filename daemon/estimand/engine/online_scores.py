@@ -15,6 +15,8 @@ BLOCKS, T_QUANTILE = 10, 2.262  # Student's t for so many blocks, 5% on both sid
 
 
 class OnlineScore(NamedTuple):
+    """Over the last labs that were used."""
+
     labs: int
     error: float
     """The root mean square of each result less what the results before it gave."""
@@ -31,7 +33,7 @@ def score(entries: Sequence[AppliedLab], *, across_batches: bool) -> OnlineScore
         (entry.lab.value, before.lab.value, *entry.expected)
         for before, entry in pairwise(used)
         if entry.expected and entry.lab.value is not None and before.lab.value is not None
-        if across_batches or before.moment.batch == entry.moment.batch
+        if across_batches or before.features.batch_key == entry.features.batch_key
     ][-WINDOW:]
     if not (count := len(rows)):
         return None
@@ -44,6 +46,8 @@ def score(entries: Sequence[AppliedLab], *, across_batches: bool) -> OnlineScore
 
 
 class Comparison(NamedTuple):
+    """Two models on the same labs."""
+
     labs: int
     errors: tuple[float, float]
     coverages: tuple[float, float]

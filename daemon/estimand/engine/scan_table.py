@@ -1,9 +1,9 @@
 """Many scans of one sensor as columns: the form in which a fit, a replay, a backfill and advice read the past."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +12,21 @@ from estimand.engine.batch_tracking import BatchContext
 from estimand.engine.scanner import Reading
 from estimand.engine.types import REASONS, Reason, Status
 from estimand.models.basis import Array, Indices
+from estimand.models.per_scan import PerScan
 
 IS_BAD = np.array([reason.status is Status.BAD for reason in REASONS])
+MAX_BLOCK_SCANS = 256  # so that a block's basis columns stay in the processor's cache
+
+
+class ScanBlock(NamedTuple):
+    """Scans in a row, of one batch and with the same health; or a single scan, without the time axis."""
+
+    time: PerScan
+    values: Array
+    health: bytes
+    batch: BatchContext
+    """At the first scan."""
+    age: PerScan
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +87,23 @@ class ScanTable:
     def batch(self, row: int) -> BatchContext:
         reason = REASONS[self.batch_reasons[row]]
         return BatchContext(reason, self.batch_ids[row], self.batch_keys.item(row), self.ages.item(row))
+
+    def block_rows(self, breaks: NDArray[np.bool_]) -> Iterator[slice]:
+        """Cut where the health or the batch changes, and between each two scans that `breaks` marks."""
+        breaks = breaks | (self.health[1:] != self.health[:-1]).any(axis=1)
+        for column in (self.batch_reasons, self.batch_ids, self.batch_keys):
+            breaks |= column[1:] != column[:-1]
+        for first, end in pairwise([0, *(np.flatnonzero(breaks) + 1).tolist(), len(self)]):
+            for start in range(first, end, MAX_BLOCK_SCANS):
+                yield slice(start, min(start + MAX_BLOCK_SCANS, end))
+
+    def block(self, rows: slice) -> ScanBlock:
+        """One of `block_rows`."""
+        start = rows.start
+        health, batch = self.health[start].tobytes(), self.batch(start)
+        if rows.stop - start == 1:
+            return ScanBlock(self.times.item(start), self.values[start], health, batch, batch.age)
+        return ScanBlock(self.times[rows], self.values[rows], health, batch, self.ages[rows])
 
     def batch_rows(self) -> list[slice]:
         """Each batch's rows; one slice for a continuous unit."""

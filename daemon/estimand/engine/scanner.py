@@ -8,13 +8,24 @@ import numpy as np
 
 from estimand.config.root import Config
 from estimand.engine.batch_tracking import BatchAgeTracker, BatchContext, BatchIdTracker, BatchState
-from estimand.engine.input_checks import Gauge, InputHealth, TagLimits
+from estimand.engine.input_checks import (
+    HealthCodes,
+    InputChecks,
+    InputHealth,
+    Samples,
+    TagBuffer,
+    TagLimits,
+    max_lost_inputs,
+    newest_samples,
+)
 from estimand.engine.types import Status
 from estimand.models.basis import Array
+from estimand.models.per_scan import PerScan
 
 CONTINUOUS = BatchContext()
+MAX_SILENT_SCANS = 100_000
 
-SampleSink = Gauge | BatchIdTracker
+SampleSink = TagBuffer | BatchIdTracker
 """What takes a tag's samples."""
 
 
@@ -25,80 +36,105 @@ class Reading(NamedTuple):
     values: Array
     """In the order of the config's inputs; NaN where one is lost."""
     health: bytes
-    """A `InputHealth` for each input."""
+    """An `InputHealth` for each input."""
     taken: tuple[float, ...]
     """When each input's sample was taken."""
     batch: BatchContext
 
 
-def spare_inputs(count: int) -> int:
-    """How many of so many inputs may be inferred from the rest."""
-    return count // 3
-
-
 class Scanner:
-    def __init__(self, name: str, config: Config, habits: Mapping[str, TagLimits]) -> None:
-        sensor = config.sensors[name]
-        self._batch, self._every = sensor.batch, sensor.every
-        id_tag = sensor.batch.id if sensor.batch else None
-        self.id_tracker = BatchIdTracker(config.tag(id_tag), TagLimits(), sensor.every) if id_tag else None
-        self._age_clock = BatchAgeTracker(sensor.every) if sensor.batch and sensor.batch.age else None
-        self._gauges = {tag: Gauge(config.tag(tag), TagLimits(), sensor.every) for tag in sensor.tags if tag != id_tag}
-        self._inputs = [self._gauges[tag] for tag in sensor.inputs]
-        self.sinks: dict[str, SampleSink] = dict(self._gauges)
-        if id_tag and self.id_tracker:
-            self.sinks[id_tag] = self.id_tracker
-        self.expect(habits)
+    """Holds the newest sample of each of a sensor's tags, their checks, and its batch trackers."""
 
-    def expect(self, habits: Mapping[str, TagLimits]) -> None:
-        for tag, intake in self.sinks.items():
-            intake.expect(habits.get(tag, TagLimits()))
-        if self._age_clock and self._batch:
-            self._age_clock.step = habits.get(str(self._batch.age), TagLimits()).step * self._batch.age_unit
-        waits = sorted(gauge.stale_after for gauge in self._inputs)
-        # After this much silence the sensor is bad, and more scans would only say so again.
-        self.patience = min(waits[spare_inputs(len(waits))], 100_000 * self._every) + self._every
+    def __init__(self, name: str, config: Config, limits: Mapping[str, TagLimits]) -> None:
+        settings = config.sensors[name]
+        batch = settings.batch
+        self._settings = settings
+        self._buffers = {tag: TagBuffer() for tag in settings.tags if not batch or tag != batch.id}
+        self._inputs = [self._buffers[tag] for tag in settings.inputs]
+        self.checks = InputChecks([config.tag(tag) for tag in settings.inputs], settings.every)
+        self.sinks: dict[str, SampleSink] = dict(self._buffers)
+        self.id_tracker: BatchIdTracker | None = None
+        self._age_tracker: BatchAgeTracker | None = None
+        if batch and batch.id:
+            self.id_tracker = self.sinks[batch.id] = BatchIdTracker(config.tag(batch.id), TagLimits(), settings.every)
+        if batch and batch.age:
+            self._age_tracker = BatchAgeTracker(settings.every)
+            self._age_buffer = self._buffers[batch.age]
+            self._age_check = InputChecks([config.tag(batch.age)], settings.every)
+            self._age_unit = batch.age_unit
+        self.set_limits(limits)
+
+    def set_limits(self, limits: Mapping[str, TagLimits]) -> None:
+        batch, every = self._settings.batch, self._settings.every
+        self.checks.set_limits([limits.get(tag, TagLimits()) for tag in self._settings.inputs])
+        if batch and batch.id and self.id_tracker:
+            self.id_tracker.set_limits(limits.get(batch.id, TagLimits()))
+        if batch and batch.age and self._age_tracker:
+            of_age = limits.get(batch.age, TagLimits())
+            self._age_check.set_limits([of_age])
+            self._age_tracker.step = of_age.step * self._age_unit
+        holds = sorted(self.checks.stale_after.tolist())
+        self.patience: float = min(holds[max_lost_inputs(len(holds))], MAX_SILENT_SCANS * every) + every
+        """After this much silence the sensor is bad, and more scans would only say so again."""
 
     def read(self, now: float) -> Reading:
-        phase = CONTINUOUS if self._batch is None else self._phase(now)
-        running = phase is CONTINUOUS or phase.reason.status is not Status.BAD
-        values, health = zip(*[gauge.scan(now, running) for gauge in self._inputs], strict=True)
-        return Reading(now, np.array(values), bytes(health), tuple([gauge.time for gauge in self._inputs]), phase)
+        samples = newest_samples(self._inputs)
+        losses = self.checks.losses(now, samples)
+        batch = CONTINUOUS
+        if self._settings.batch:
+            batch = self.track_batch(now, plant_heard(losses), self._newest_age(now))
+        values, health = self.checks.scan(samples, losses, batch is CONTINUOUS or batch.reason.status is not Status.BAD)
+        return Reading(now, values, health.tobytes(), tuple([buffer.time for buffer in self._inputs]), batch)
 
-    def losses(self, now: float) -> list[InputHealth]:
-        return [gauge.loss(now) for gauge in self._inputs]
+    def track_batch(self, now: float, heard: bool, shown_age: float) -> BatchContext:
+        """A batch unit's context at a scan, from `plant_heard` and `shown_age`."""
+        by_id = None
+        if self.id_tracker:
+            if heard:
+                self.id_tracker.confirm_id(now)
+            by_id = self.id_tracker.context(now)
+        if self._age_tracker:
+            return self._age_tracker.context(now, shown_age, by_id)
+        return by_id or CONTINUOUS
+
+    def shown_age(self, time: PerScan, samples: Samples) -> PerScan:
+        """From the samples of the age tag alone: the age on the control system's clock, NaN where it is lost."""
+        lost = self._age_check.losses(time, samples)
+        return np.where(lost, np.nan, samples.values * self._age_unit)[..., 0]
+
+    def losses(self, now: float) -> bytes:
+        """Between scans: the `InputHealth` of each input, as far as that needs no scan."""
+        return self.checks.losses(now, newest_samples(self._inputs)).tobytes()
 
     def batch_tag_lost(self, now: float) -> bool:
-        if self._batch and self._batch.age:
-            return bool(self._gauges[self._batch.age].loss(now))
+        if self._age_tracker:
+            return math.isnan(self._newest_age(now))
         return self.id_tracker is not None and self.id_tracker.lost(now)
 
     def checkpoint(self, now: float) -> tuple[BatchState, ...]:
-        self._witness(now)
-        return tuple(clock.state for clock in (self.id_tracker, self._age_clock) if clock)
+        if self.id_tracker and plant_heard(self.checks.losses(now, newest_samples(self._inputs))):
+            self.id_tracker.confirm_id(now)
+        return tuple(tracker.state for tracker in self._trackers())
 
     def restore(self, states: tuple[BatchState, ...]) -> None:
-        clocks = [clock for clock in (self.id_tracker, self._age_clock) if clock]
-        for clock, state in zip(clocks, states, strict=True):
-            clock.state = state
+        for tracker, state in zip(self._trackers(), states, strict=True):
+            tracker.state = state
 
     def shift(self, step: float) -> None:
-        for gauge in self._gauges.values():
-            gauge.time += step
-        if self.id_tracker:
-            self.id_tracker.shift(step)
-        if self._age_clock:
-            self._age_clock.state = self._age_clock.state.shifted(step)
+        """The clock has been set on by `step`."""
+        for buffer in self._buffers.values():
+            buffer.time += step
+            buffer.fresh_at += step
+        for tracker in self._trackers():
+            tracker.shift(step)
 
-    def _witness(self, now: float) -> None:
-        if self.id_tracker and any(gauge.loss(now) is not InputHealth.STALE for gauge in self._inputs):
-            self.id_tracker.witness(now)
+    def _trackers(self) -> list[BatchIdTracker | BatchAgeTracker]:
+        return [tracker for tracker in (self.id_tracker, self._age_tracker) if tracker]
 
-    def _phase(self, now: float) -> BatchContext:
-        self._witness(now)
-        named = self.id_tracker.phase(now) if self.id_tracker else None
-        if self._age_clock and self._batch and self._batch.age:
-            gauge = self._gauges[self._batch.age]
-            age = math.nan if gauge.loss(now) or gauge.value is None else gauge.value * self._batch.age_unit
-            return self._age_clock.phase(now, age, named)
-        return named or CONTINUOUS
+    def _newest_age(self, now: float) -> float:
+        return float(self.shown_age(now, newest_samples([self._age_buffer]))) if self._age_tracker else math.nan
+
+
+def plant_heard(losses: HealthCodes) -> PerScan:
+    """Whether any input is not stale, so that a change of the batch id would have been heard too."""
+    return (losses != InputHealth.STALE.value).any(axis=-1)

@@ -18,6 +18,8 @@ SEVERITY = {Status.GOOD: 0, Status.UNCERTAIN: 1, Status.BAD: 2}
 
 
 class Scan(NamedTuple):
+    """All that one live scan gave."""
+
     estimate: Estimate
     """The one that goes to the plant."""
     reading: Reading
@@ -31,6 +33,8 @@ class Scan(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SensorState:
+    """What a sensor needs to go on after a restart, besides its models and their corrections."""
+
     batches: tuple[BatchState, ...]
     runners: dict[str, RunnerState]
     offset: float
@@ -39,10 +43,12 @@ class SensorState:
 
 
 class Sensor:
-    def __init__(self, name: str, config: Config, model: Model | None, habits: Mapping[str, TagLimits] = {}) -> None:
-        """`habits` serve a sensor that has no model to bring its own."""
+    """A soft sensor in the daemon. Past data go straight to a `ModelRunner`, as a `ScanTable`."""
+
+    def __init__(self, name: str, config: Config, model: Model | None, limits: Mapping[str, TagLimits] = {}) -> None:
+        """`limits` serve a sensor that has no model to bring its own."""
         self.name, self.settings = name, config.sensors[name]
-        self.scanner = Scanner(name, config, model.tag_limits if model else habits)
+        self.scanner = Scanner(name, config, model.tag_limits if model else limits)
         self.live = ModelRunner(name, config, model) if model else None
         self.runners = {self.live.model.id: self.live} if self.live else {}
         self.estimate: Estimate | None = None
@@ -52,29 +58,20 @@ class Sensor:
         self._scanned: Estimate | None = None
         self._offset = 0.0
 
-    def promote(self, run: ModelRunner) -> None:
-        """Make `run` live from the next scan. The model that it replaces goes on in shadow."""
-        self.former, self.live = self.live.model.id if self.live else self.former, run
-        self.runners[run.model.id] = run
-        self.scanner.expect(run.model.tag_limits)
+    def promote(self, runner: ModelRunner) -> None:
+        """Make `runner` live from the next scan. The model that it replaces goes on in shadow."""
+        self.former, self.live = self.live.model.id if self.live else self.former, runner
+        self.runners[runner.model.id] = runner
+        self.scanner.set_limits(runner.model.tag_limits)
 
     def scan(self, time: float) -> Scan:
-        return self.take(self.scanner.read(time))
-
-    def take(self, reading: Reading) -> Scan:
-        """Scan a reading that has been made already, such as one from the record."""
-        time, results, error = reading.time, {}, None
-        for model, run in self.runners.items():
-            try:
-                results[model] = run.scan(reading)
-            except (ArithmeticError, ValueError) as failure:
-                # One model's numerical failure must cost only its own estimate.
-                results[model], error = (
-                    ModelResult(Estimate(time, self.name, Reason.FAULT, model=model), None, []),
-                    failure,
-                )
+        reading = self.scanner.read(time)
+        results, error = {}, None
+        for model_id, runner in self.runners.items():
+            result = results[model_id] = runner.scan(reading)
+            error = result.error or error
         if self.live:
-            self.estimate = self._smoothed(results[self.live.model.id].estimate, results)
+            self.estimate = self._bumpless(results[self.live.model.id].estimate, results)
         else:
             self.estimate = Estimate(time, self.name, Reason.NO_MODEL, batch=reading.batch.id)
         self._scanned = self.estimate
@@ -85,9 +82,9 @@ class Sensor:
         scanned = self._scanned = self._scanned or self.estimate
         if not scanned or not self.estimate or scanned.value is None:
             return None
-        losses = bytes(self.scanner.losses(now))
+        losses = self.scanner.losses(now)
         without_model = Reason.NO_MODEL if any(losses) else Reason.OK
-        reason, suspects = self.live.input_trouble(losses) if self.live else (without_model, ())
+        reason, suspects = self.live.pipeline.input_trouble(losses) if self.live else (without_model, ())
         if reason is Reason.OK and self.scanner.batch_tag_lost(now):
             reason = Reason.BATCH_TAG_LOST
         if SEVERITY[reason.status] <= SEVERITY[scanned.status]:
@@ -100,10 +97,9 @@ class Sensor:
         return self.estimate
 
     def checkpoint(self, now: float) -> SensorState:
-        """Valid until the next scan."""
-        runs = {model: run.checkpoint() for model, run in self.runners.items()}
+        runners = {model: runner.checkpoint() for model, runner in self.runners.items()}
         live = self.live.model.id if self.live else ""
-        return SensorState(self.scanner.checkpoint(now), runs, self._offset, live, self.former)
+        return SensorState(self.scanner.checkpoint(now), runners, self._offset, live, self.former)
 
     def restore(self, state: SensorState) -> None:
         self.scanner.restore(state.batches)
@@ -114,10 +110,11 @@ class Sensor:
 
     def shift(self, step: float) -> None:
         self.scanner.shift(step)
-        for run in self.runners.values():
-            run.trail.shift(step)
+        for runner in self.runners.values():
+            runner.pipeline.shift(step)
 
-    def _smoothed(self, estimate: Estimate, results: dict[str, ModelResult]) -> Estimate:
+    def _bumpless(self, estimate: Estimate, results: dict[str, ModelResult]) -> Estimate:
+        """The estimate, plus what is left of the step from the last change of model."""
         if estimate.value is None or estimate.lower is None or estimate.upper is None:
             self._offset = 0.0
             return estimate

@@ -11,6 +11,8 @@ ABSURD = 1e20  # a number this large is a historian's or a transmitter's fault c
 
 
 class Sample(NamedTuple):
+    """One value of a process tag."""
+
     tag: str
     value: float | str | None
     """A finite number, or the text of a batch id. None is a bad sample, which is also how a lost link shows."""
@@ -33,6 +35,8 @@ class LabResult(NamedTuple):
 
 
 class Status(StrEnum):
+    """Whether an estimate can be acted on."""
+
     GOOD = "good"
     UNCERTAIN = "uncertain"
     BAD = "bad"
@@ -71,12 +75,18 @@ class Reason(StrEnum):
 
 
 REASONS = tuple(Reason)
+NAMES_INPUTS = frozenset(
+    {Reason.INPUTS_LOST, Reason.INPUT_REPLACED, Reason.INPUT_UNCERTAIN, Reason.OUTSIDE_DOMAIN, Reason.FAULT_LINGERS}
+)
+"""The reasons that come with `Estimate.suspects`."""
 _BAD = frozenset(
     {Reason.STOPPED, Reason.FAULT, Reason.NO_MODEL, Reason.NO_BATCH, Reason.BATCH_START_UNKNOWN, Reason.INPUTS_LOST}
 )
 
 
 class Estimate(NamedTuple):
+    """A sensor's answer at one scan."""
+
     time: float
     sensor: str
     reason: Reason

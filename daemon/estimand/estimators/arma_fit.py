@@ -47,10 +47,10 @@ class _Parameters:
         return _Parameters(next(values), tuple(tuple(next(values) for _ in part) for part in self.parts))
 
 
-def fit_arma(times: ArrayLike, errors: ArrayLike, groups: ArrayLike | None = None, most_order: int = 6) -> Arma:
+def fit_arma(times: ArrayLike, errors: ArrayLike, groups: ArrayLike | None = None, max_order: int = 6) -> Arma:
     """The most likely zero-mean process, in the units of `times` and `errors`. NaN is a missing lab.
 
-    The state restarts in each group. `most_order` limits the autoregressive order, which is the size of the state.
+    The state restarts in each group. `max_order` limits the autoregressive order, which is the size of the state.
     """
     t, y = np.asarray(times, dtype=np.float64), np.asarray(errors, dtype=np.float64)
     labels = np.zeros(len(t), np.intp) if groups is None else np.unique(np.asarray(groups), return_inverse=True)[1]
@@ -72,7 +72,7 @@ def fit_arma(times: ArrayLike, errors: ArrayLike, groups: ArrayLike | None = Non
             break
         rows, spare = np.delete(rows, outliers), spare - len(outliers)
 
-    while richer := [series.optimise(start) for start in _extensions(series, model, most_order)]:
+    while richer := [series.optimise(start) for start in _extensions(series, model, max_order)]:
         chances = [series.f_test(model, candidate) for candidate in richer]
         if min(chances) > SIGNIFICANCE:
             break
@@ -80,12 +80,12 @@ def fit_arma(times: ArrayLike, errors: ArrayLike, groups: ArrayLike | None = Non
     return series.in_units(model)
 
 
-def _extensions(series: "_Series", model: _Parameters, most_order: int) -> Iterator[_Parameters]:
+def _extensions(series: "_Series", model: _Parameters, max_order: int) -> Iterator[_Parameters]:
     """Starts of a higher order: an exponential turned into an oscillation, or one more of either."""
 
     def room(orders: int) -> bool:
         parameters = len(model.vector) + 2 * orders
-        return model.order + orders <= most_order and POINTS_A_PARAMETER * parameters <= series.count
+        return model.order + orders <= max_order and POINTS_A_PARAMETER * parameters <= series.count
 
     def with_oscillation(others: tuple[Part, ...], variance: float, noise: float) -> _Parameters:
         shapes = [(tau, period) for period in PERIODS for tau in (1.0, 4.0)]
@@ -95,20 +95,21 @@ def _extensions(series: "_Series", model: _Parameters, most_order: int) -> Itera
         ]
         return min(starts, key=series.log_squares)
 
-    surprise, cycle = min(series.log_squares(model), 0.0), series.strongest_period(model)
+    log_variance, cycle = min(series.log_squares(model), 0.0), series.strongest_period(model)
     if room(1):
         for place, part in enumerate(model.parts):
             if len(part) == 2:
                 others = model.parts[:place] + model.parts[place + 1 :]
-                yield with_oscillation(others, max(part[0], surprise), surprise - 2)
+                yield with_oscillation(others, max(part[0], log_variance), log_variance - 2)
                 break
         shortest = min(part[1] for part in model.parts)
         taus = (shortest - 2, shortest + 3)
         yield min(
-            (_Parameters(model.noise, (*model.parts, (surprise - 1.5, tau))) for tau in taus), key=series.log_squares
+            (_Parameters(model.noise, (*model.parts, (log_variance - 1.5, tau))) for tau in taus),
+            key=series.log_squares,
         )
     if room(2):
-        yield with_oscillation(model.parts, surprise - 1, model.noise - 1)
+        yield with_oscillation(model.parts, log_variance - 1, model.noise - 1)
 
 
 class _Series:
@@ -141,10 +142,10 @@ class _Series:
                 slopes += [value, value * u]
             else:
                 omega = 2 * math.pi * math.exp(-part[2])
-                angle, reach = omega * self.lags, math.exp(-part[1]) / omega
-                cos, sin, sine = envelope * np.cos(angle), envelope * np.sin(angle), part[3] * reach
+                angle, sine_gain = omega * self.lags, math.exp(-part[1]) / omega
+                cos, sin, sine = envelope * np.cos(angle), envelope * np.sin(angle), part[3] * sine_gain
                 value = cos + sine * sin
-                slopes += [value, value * u - sine * sin, angle * (sin - sine * cos) + sine * sin, reach * sin]
+                slopes += [value, value * u - sine * sin, angle * (sin - sine * cos) + sine * sin, sine_gain * sin]
             total += value
         return total, slopes
 
@@ -159,19 +160,19 @@ class _Series:
 
     def log_squares(self, model: _Parameters) -> float:
         """The log of the mean squared one-step error, each weighted for the gap that it spans."""
-        _, surprises, log_determinant = self._whiten(self._covariance(model)[0], model.noise)
-        return math.log(max(float(np.sum(surprises**2)), 1e-100) / self.count) + log_determinant / self.count
+        _, innovations, log_determinant = self._whiten(self._covariance(model)[0], model.noise)
+        return math.log(max(float(np.sum(innovations**2)), 1e-100) / self.count) + log_determinant / self.count
 
     def cost(self, model: _Parameters) -> tuple[float, Array]:
         """The negative log likelihood, less a constant, and its gradient."""
         covariance, slopes = self._covariance(model)
-        factors, surprises, log_determinant = self._whiten(covariance, model.noise)
-        solved = surprises[:, None] @ factors
+        factors, innovations, log_determinant = self._whiten(covariance, model.noise)
+        solved = innovations[:, None] @ factors
         pull = factors.mT @ factors - solved.mT * solved
         by_lag = np.bincount(self.slots.ravel(), pull.ravel())[1:]
         by_noise = math.exp(model.noise) * pull.diagonal(axis1=1, axis2=2)[self.real].sum()
         gradient = np.array([by_noise, *(slope @ by_lag for slope in slopes)])
-        return (float(np.sum(surprises**2)) + log_determinant) / 2, gradient / 2
+        return (float(np.sum(innovations**2)) + log_determinant) / 2, gradient / 2
 
     def optimise(self, start: _Parameters) -> _Parameters:
         # Rows of: lower bound, upper bound, the prior's mean, its precision. Labs cannot show a shorter τ or period.
@@ -197,17 +198,17 @@ class _Series:
 
     def outliers(self, model: _Parameters) -> Indices:
         """The worst first. A spike's neighbours look wrong too, so only the worst of a run counts."""
-        factors, surprises, _ = self._whiten(self._covariance(model)[0], model.noise)
-        size = np.abs((surprises[:, None] @ factors)[:, 0] / np.linalg.norm(factors, axis=1))[self.real]
+        factors, innovations, _ = self._whiten(self._covariance(model)[0], model.noise)
+        size = np.abs((innovations[:, None] @ factors)[:, 0] / np.linalg.norm(factors, axis=1))[self.real]
         beside = np.pad(size, 1)
         found = np.flatnonzero((size > OUTLIER * 1.4826 * np.median(size)) & (size >= np.fmax(beside[:-2], beside[2:])))
         return found[np.argsort(-size[found])]
 
     def strongest_period(self, model: _Parameters) -> float:
         """The peak of the one-step errors' periodogram; a sharp cycle falls between the fixed starts."""
-        surprises = self._whiten(self._covariance(model)[0], model.noise)[1]
+        innovations = self._whiten(self._covariance(model)[0], model.noise)[1]
         frequencies = np.linspace(0, 0.5, 2 * self.y.shape[1] + 1)[1:]
-        waves = np.exp(2j * np.pi * self.times[:, None] * frequencies) * surprises[self.real][:, None]
+        waves = np.exp(2j * np.pi * self.times[:, None] * frequencies) * innovations[self.real][:, None]
         power = np.abs(np.add.reduceat(waves, np.arange(0, self.count, self.y.shape[1]))) ** 2
         return float(1 / frequencies[power.sum(axis=0).argmax()])
 

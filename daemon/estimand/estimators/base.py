@@ -49,7 +49,7 @@ class Estimator(RegressorMixin, BaseEstimator, ABC, Generic[P]):  # type: ignore
 def standardise(y: Array) -> tuple[Array, float, float]:
     """y scaled, its mean and its spread. A constant y becomes zeros, with a tiny spread."""
     scaling = Scaling.of(y[:, None])
-    centre, gain = float(scaling.centre[0]), float(scaling.gain[0])
+    centre, gain = float(scaling.mean[0]), float(scaling.inverse_std[0])
     return (y - centre) * gain, centre, 1 / gain if gain else 1e-6 * (abs(centre) or 1.0)
 
 

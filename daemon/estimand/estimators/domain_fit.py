@@ -1,4 +1,4 @@
-"""Fit the training domain: each input's own reach, and T² and SPE for each stretch of batch age."""
+"""Fit the training domain: each input's own limits, and T² and SPE for each inverse_lengthscale of batch age."""
 
 import math
 
@@ -16,21 +16,21 @@ RANGE_MARGIN = 0.5  # of the span seen in training, on either side of it
 INDEX_MARGIN = 4.0  # on squared distances, so twice as far out as nearly all held-out scans
 
 
-def fit_domain(x: Array, ages: Array, serials: Array) -> Domain:
-    """x may hold NaNs; serials are all zero for a continuous unit."""
+def fit_domain(x: Array, ages: Array, batch_keys: Array) -> Domain:
+    """x may hold NaNs; batch_keys are all zero for a continuous unit."""
     low, high = np.nanquantile(x, [0.001, 0.999], axis=0)
     x = np.clip(x, low, high)
     centre = (low + high) / 2
     # An input that never moved says nothing of its effect, so any real move leaves the domain.
-    spread = np.where(high > low, np.nanstd(x, axis=0), 0.0) + 1e-6 * np.abs(centre) + 1e-12
-    reach = np.where(high > low, (0.5 + RANGE_MARGIN) * (high - low) / spread, 1e3)
-    z = (x - centre) / spread
+    std = np.where(high > low, np.nanstd(x, axis=0), 0.0) + 1e-6 * np.abs(centre) + 1e-12
+    univariate_limit = np.where(high > low, (0.5 + RANGE_MARGIN) * (high - low) / std, 1e3)
+    z = (x - centre) / std
     z = np.where(np.isnan(z), np.nanmean(z, axis=0), z)
 
-    count = min(MAX_REGIONS, len(z) // 50 + 1) if serials.any() else 1
+    count = min(MAX_REGIONS, len(z) // 50 + 1) if batch_keys.any() else 1
     edges = np.quantile(ages, np.arange(2 * count + 1) / (2 * count))
     rows = evenly(len(z), MAX_ROWS)
-    groups = np.unique(serials[rows], return_inverse=True)[1]
+    groups = np.unique(batch_keys[rows], return_inverse=True)[1]
     regions = []
     for middle in range(1, 2 * count, 2):
         # Regions overlap, since no two batches keep quite the same time.
@@ -40,7 +40,7 @@ def fit_domain(x: Array, ages: Array, serials: Array) -> Domain:
     precision = np.linalg.inv(_covariance(z))
     own = (z - z.mean(axis=0)) @ precision
     persistence = np.clip(np.einsum("ij,ij->j", own[1:], own[:-1]) / ((own**2).sum(axis=0) + 1e-12), 0.0, 0.9999)
-    return Domain(centre, spread, reach, persistence, tuple(edges[2:-1:2].tolist()), tuple(regions))
+    return Domain(centre, std, univariate_limit, persistence, tuple(edges[2:-1:2].tolist()), tuple(regions))
 
 
 def _region(z: Array, groups: np.ndarray) -> Region:

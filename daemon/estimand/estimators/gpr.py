@@ -10,7 +10,7 @@ from estimand.estimators.base import Estimator, evenly, in_units, standardise
 from estimand.estimators.marginal_likelihood import LEVEL_PRIOR, Fixed, KernelTerm, Linear, MarginalLikelihood, Radial
 from estimand.models.basis import Array, Basis, Indices, Predictor, Scaling
 
-MAX_FOR_EVIDENCE = 500  # rows; its cost is cubic
+MAX_LIKELIHOOD_ROWS = 500  # rows; its cost is cubic
 BASIS_SIZE = 128  # radial columns
 MAX_CANDIDATES = 3000
 MAX_LINEAR = 64
@@ -22,7 +22,7 @@ class Kernel:
     """constant + linear + amplitude · RBF, on scaled features."""
 
     linear: Array
-    stretch: Array
+    inverse_lengthscale: Array
     amplitude: float
 
     def basis(self, scaling: Scaling, rows: Array, size: int) -> tuple[Basis, Array]:
@@ -31,11 +31,11 @@ class Kernel:
         linear = np.diag(self.linear)
         if len(linear) > MAX_LINEAR:
             linear = linear @ np.linalg.eigh(linear @ z.T @ z @ linear)[1][:, -MAX_LINEAR:]
-        u = z * self.stretch
+        u = z * self.inverse_lengthscale
         chosen, factor = _pivoted_cholesky(u, size)
         whitening = solve_triangular(factor, np.eye(len(factor)), lower=True).T
         prior = np.concatenate([[LEVEL_PRIOR], np.ones(linear.shape[1]), np.full(len(chosen), self.amplitude)])
-        return Basis(scaling, linear, self.stretch, u[chosen], whitening, self.amplitude), prior
+        return Basis(scaling, linear, self.inverse_lengthscale, u[chosen], whitening, self.amplitude), prior
 
 
 def fit_kernel(
@@ -43,10 +43,14 @@ def fit_kernel(
 ) -> tuple[Kernel, list[Array], MarginalLikelihood]:
     """Fit the kernel together with other terms, such as noise and drift; also gives their parameters."""
     linear, radial = Linear(z, families), Radial(Linear(z, families, usual=0.1))
-    evidence = MarginalLikelihood([linear, radial, *others], y).maximise(steps)
-    of_linear, of_radial, *rest = evidence.parameters
-    kernel = Kernel(linear.stretch(of_linear), radial.features.stretch(of_radial[1:]), math.exp(of_radial[0]))
-    return kernel, rest, evidence
+    likelihood = MarginalLikelihood([linear, radial, *others], y).maximise(steps)
+    of_linear, of_radial, *rest = likelihood.parameters
+    kernel = Kernel(
+        linear.inverse_lengthscale(of_linear),
+        radial.features.inverse_lengthscale(of_radial[1:]),
+        math.exp(of_radial[0]),
+    )
+    return kernel, rest, likelihood
 
 
 def posterior(columns: Array, y: Array, prior: Array) -> tuple[Array, Array]:
@@ -66,15 +70,15 @@ class GPR(Estimator[Predictor]):
         self.relevance = relevance
 
     def _fit(self, x: Array, y: Array, groups: Indices | None) -> Predictor:
-        scaling, rows = Scaling.of(x), evenly(len(x), MAX_FOR_EVIDENCE)
+        scaling, rows = Scaling.of(x), evenly(len(x), MAX_LIKELIHOOD_ROWS)
         target, centre, spread = standardise(y)
         families = np.eye(x.shape[1])[:, : x.shape[1] * self.relevance]
         white = Fixed(np.eye(len(rows)), 0.05)
         self.kernel_, (of_noise,), _ = fit_kernel(scaling(x[rows]), target[rows], families, [white])
         noise = math.exp(of_noise[0])
         basis, prior = self.kernel_.basis(scaling, x, BASIS_SIZE)
-        columns, missed = basis(x)
-        deviation = np.sqrt(noise + missed)
+        columns, basis_residual_variance = basis(x)
+        deviation = np.sqrt(noise + basis_residual_variance)
         weights, covariance = posterior(columns / deviation[:, None], target / deviation, prior)
         scaled = in_units(Predictor(basis, weights, covariance, prior, noise), centre, spread)
         return replace(scaled, basis=replace(basis, amplitude=basis.amplitude * spread**2))

@@ -34,7 +34,7 @@ def idpc(batches: Sequence[tuple[Array, Array]], count: int | None = None, impro
     `count` fixes the number of steady modes; otherwise the mode partition index (MPI) chooses it. Without
     `improved` this is plain density peaks, for comparison: Euclidean distance, the score ρδ and no transitions.
     """
-    usable = [(ages, x) for ages, x in batches if len(ages) >= MIN_SAMPLES and Scaling.of(x).gain.any()]
+    usable = [(ages, x) for ages, x in batches if len(ages) >= MIN_SAMPLES and Scaling.of(x).inverse_std.any()]
     peaks = [_Peaks(*usable[int(at)], improved) for at in evenly(len(usable), MAX_BATCHES)]
     if not peaks:
         return Partition(np.zeros(0), (False,))
@@ -60,7 +60,7 @@ class _Peaks:
     def __init__(self, ages: Array, x: Array, improved: bool) -> None:
         kept = evenly(len(ages), MAX_SAMPLES)
         scaling = Scaling.of(x)
-        self.ages, self.z = ages[kept], scaling(x[kept])[:, scaling.gain > 0]
+        self.ages, self.z = ages[kept], scaling(x[kept])[:, scaling.inverse_std > 0]
         self.distance = _distances(self.z, improved)
         cutoff = max(np.percentile(self.distance[np.triu_indices(len(kept), 1)], CUTOFF_PERCENTILE), 1e-9)
         density = np.exp(-((self.distance / cutoff) ** 2)).sum(axis=1) - 1

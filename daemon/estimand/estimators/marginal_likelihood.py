@@ -20,7 +20,7 @@ Slope = Callable[[Array], Array]
 
 LEVEL_PRIOR = 10.0  # the variance of the constant, for a standardised y
 JITTER = 1e-8
-REACH = 7.0  # prior widths; how far a parameter may go
+MAX_PRIOR_WIDTHS = 7.0  # prior widths; how far a parameter may go
 
 
 class KernelTerm(Protocol):
@@ -74,11 +74,11 @@ class Linear:
         count = self.families.shape[1]
         return np.append(math.log(self.usual) / 2, np.zeros(count)), np.append(1.2, np.full(count, self.width))
 
-    def stretch(self, theta: Array) -> Array:
+    def inverse_lengthscale(self, theta: Array) -> Array:
         return np.asarray(np.exp(theta[0] + self.families @ theta[1:]) / math.sqrt(self.z.shape[1]))
 
     def __call__(self, theta: Array) -> tuple[Array, Slope]:
-        u = self.z * self.stretch(theta)
+        u = self.z * self.inverse_lengthscale(theta)
         return u @ u.T, lambda w: self.gather(np.einsum("if,if->f", u, w @ u))
 
     def gather(self, by_feature: Array) -> Array:
@@ -87,7 +87,7 @@ class Linear:
 
 @dataclass(frozen=True, eq=False)
 class Radial:
-    """variance · exp(−‖u − u′‖²), u being the stretched features. Its first parameter is the variance."""
+    """variance · exp(−‖u − u′‖²), u being the features over their length scales. The variance comes first."""
 
     features: Linear
 
@@ -96,7 +96,7 @@ class Radial:
         return np.append(math.log(0.5), means), np.append(1.5, widths)
 
     def __call__(self, theta: Array) -> tuple[Array, Slope]:
-        u = self.features.z * self.features.stretch(theta[1:])
+        u = self.features.z * self.features.inverse_lengthscale(theta[1:])
         norms = np.vecdot(u, u)
         covariance = np.exp(np.clip(2 * (u @ u.T) - norms - norms[:, None], -60.0, 0.0) + theta[0])
 
@@ -125,7 +125,9 @@ class MarginalLikelihood:
         return np.split(self.theta, self._splits)
 
     def maximise(self, steps: int = 50) -> "MarginalLikelihood":
-        bounds = np.column_stack([self._means - REACH * self._widths, self._means + REACH * self._widths])
+        bounds = np.column_stack(
+            [self._means - MAX_PRIOR_WIDTHS * self._widths, self._means + MAX_PRIOR_WIDTHS * self._widths]
+        )
         options = {"maxfun": steps, "ftol": 1e-5}
         found = minimize(self.objective, self.theta, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
         self.theta, self.cost = found.x, float(found.fun) * self._scale

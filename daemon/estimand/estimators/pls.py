@@ -57,14 +57,14 @@ def _components(z: Array, y: Array, most: int) -> tuple[Array, Array]:
     _, singular, axes = np.linalg.svd(z if len(z) < z.shape[1] else np.linalg.qr(z, mode="r"), full_matrices=False)
     real = singular > 1e-6 * max(singular[0], 1.0)
     singular, axes = singular[real], axes[real]
-    reach = axes @ (y @ z) / singular
-    if np.linalg.norm(reach) < 1e-9:
+    projection = axes @ (y @ z) / singular
+    if np.linalg.norm(projection) < 1e-9:
         return np.zeros((z.shape[1], 0)), np.zeros(0)
     mirror = np.array([[1.0], [-1.0]])  # makes the means zero, so that scikit-learn's centring changes nothing
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "y residual is constant")
         fitted = PLSRegression(min(most, len(singular)), scale=False).fit(
-            np.kron(mirror, np.diag(singular)), (mirror * reach / np.linalg.norm(reach)).ravel()
+            np.kron(mirror, np.diag(singular)), (mirror * projection / np.linalg.norm(projection)).ravel()
         )
     rotation = axes.T @ fitted.x_rotations_
     scores = z @ rotation

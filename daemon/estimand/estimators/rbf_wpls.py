@@ -38,7 +38,7 @@ class RBFWPLS(Estimator[LocalPredictor]):
         scaling, kept = Scaling.of(x), evenly(len(x), self.max_samples)
         samples, y = scaling(x[kept]), y[kept]
         labels = kept if groups is None or not np.ptp(groups[kept]) else groups[kept]
-        inputs = max(int(np.count_nonzero(scaling.gain)), 1)
+        inputs = max(int(np.count_nonzero(scaling.inverse_std)), 1)
         gammas = [self.gamma] if self.gamma else [gamma / inputs for gamma in GAMMAS]
         ladder = np.geomspace(min(8, len(y)), len(y), NEIGHBOUR_COUNTS).round().astype(int)
         counts = [self.neighbours] if self.neighbours else np.unique(ladder).tolist()

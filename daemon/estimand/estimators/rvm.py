@@ -46,7 +46,7 @@ class RVM(Estimator[Predictor]):
                 error += float(np.sum((mean - target[held]) ** 2))
             return error
 
-        inputs = max(int(np.count_nonzero(scaling.gain)), 1)
+        inputs = max(int(np.count_nonzero(scaling.inverse_std)), 1)
         self.gamma_ = self.gamma or min((gamma / inputs for gamma in GAMMAS), key=held_out_error)
         return in_units(self._solve(x, target, scaling, self.gamma_), centre, spread)
 
@@ -54,9 +54,9 @@ class RVM(Estimator[Predictor]):
         rows, inputs = x.shape
         distinct = np.sort(np.unique(x, axis=0, return_index=True)[1])
         chosen = distinct[evenly(len(distinct), self.max_centres)]
-        stretch = np.full(inputs, np.sqrt(gamma))
+        inverse_lengthscale = np.full(inputs, np.sqrt(gamma))
         linear = np.eye(inputs)[:, : inputs if self.linear else 0]
-        candidates = Basis(scaling, linear, stretch, scaling(x[chosen]) * stretch)
+        candidates = Basis(scaling, linear, inverse_lengthscale, scaling(x[chosen]) * inverse_lengthscale)
 
         # Uncentred, wide kernels all look like the constant, and none would be chosen.
         columns = candidates(x)[0][:, 1:]

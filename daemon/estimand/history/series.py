@@ -1,13 +1,10 @@
 """History in memory."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-from estimand.engine.types import Sample
 
 
 @dataclass(frozen=True)
@@ -23,10 +20,6 @@ class Series:
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> "Series":
         return Series(self.times[rows], self.values[rows])
-
-    def samples(self, tag: str) -> Iterator[Sample]:
-        for time, value in zip(self.times.tolist(), self.values.tolist(), strict=True):
-            yield Sample(tag, value if value == value else None, time)
 
 
 History = dict[str, Series]

@@ -12,10 +12,16 @@ from typing import Literal
 import numpy as np
 
 from estimand.models.basis import Array
+from estimand.models.per_scan import PerScan
+
+Matrix = tuple[tuple[PerScan, ...], ...]
+"""Row by row, so that each entry can be a number or have one for each scan."""
 
 
 @dataclass(frozen=True)
 class Component:
+    """One part of the residual. The first entry of its state is what it adds to the residual."""
+
     kind: Literal["exponential", "oscillation", "walk", "trend"]
     """A walk is a random walk and a trend is an integrated one; both start at zero."""
     variance: float
@@ -33,66 +39,66 @@ class Component:
         return 2 if self.kind in ("oscillation", "trend") else 1
 
     @cached_property
-    def _stationary(self) -> Array:
-        """An oscillation's state covariance. The last entry keeps what a step adds positive for any phase."""
-        sine = self.phase * self.period / (2 * math.pi * self.tau)
-        return np.asarray(self.variance * np.array([[1, sine], [sine, 1 + 2 * sine**2]]))
-
-    def start(self) -> Array:
+    def initial_covariance(self) -> Matrix:
+        if self.kind == "exponential":
+            return ((self.variance,),)
         if self.kind == "oscillation":
-            return self._stationary.copy()
-        return np.eye(self.size) * (self.variance if self.kind == "exponential" else 0.0)
+            # The last entry keeps Q positive for any phase.
+            sine = self.phase * self.period / (2 * math.pi * self.tau)
+            return (self.variance, self.variance * sine), (self.variance * sine, self.variance * (1 + 2 * sine**2))
+        return ((0.0,) * self.size,) * self.size
 
-    def step(self, elapsed: float) -> tuple[Array, Array]:
-        """The transition matrix and the covariance that it adds."""
-        u = elapsed / self.tau
+    def transition(self, elapsed: PerScan) -> tuple[Matrix, Matrix]:
+        """The transition matrix F over that time, and the covariance Q that it adds."""
+        u, variance = elapsed / self.tau, self.variance
         if self.kind == "walk":
-            return np.ones((1, 1)), np.array([[self.variance * u]])
+            return ((1.0,),), ((variance * u,),)
         if self.kind == "trend":
-            return np.array([[1, u], [0, 1]]), self.variance * np.array([[u**3, 1.5 * u**2], [1.5 * u**2, 3 * u]])
-        decay = math.exp(-u)
+            shared = 1.5 * variance * u**2
+            return ((1.0, u), (0.0, 1.0)), ((variance * u**3, shared), (shared, 3 * variance * u))
+        decay = math.e**-u
         if self.kind == "exponential":
-            return np.array([[decay]]), np.array([[-self.variance * math.expm1(-2 * u)]])
+            return ((decay,),), ((variance * (1 - decay * decay),),)
         angle = 2 * math.pi * elapsed / self.period
-        cos, sin = decay * math.cos(angle), decay * math.sin(angle)
-        move = np.array([[cos, sin], [-sin, cos]])
-        return move, self._stationary - move @ self._stationary @ move.T
+        cos, sin = decay * np.cos(angle), decay * np.sin(angle)
+        # The process is stationary, so Q = P₀ − F P₀ Fᵀ.
+        (a, b), (_, c) = self.initial_covariance
+        q00 = a - (cos**2 * a + 2 * cos * sin * b + sin**2 * c)
+        q01 = b - (cos * sin * (c - a) + (cos**2 - sin**2) * b)
+        q11 = c - (sin**2 * a - 2 * cos * sin * b + cos**2 * c)
+        return ((cos, sin), (-sin, cos)), ((q00, q01), (q01, q11))
 
-    def ahead(self, elapsed: float) -> tuple[tuple[float, ...], float]:
-        """The first row and first entry of `step`, which is all that a forecast needs."""
-        if self.kind == "exponential":
-            decay = math.exp(-elapsed / self.tau)
-            return (decay,), self.variance * (1 - decay * decay)
-        move, added = self.step(elapsed)
-        return tuple(move[0].tolist()), float(added[0, 0])
+    def restart(self, elapsed: PerScan) -> tuple[Matrix, Matrix]:
+        """F and Q where the component began afresh that long ago, and so keeps nothing of its former state."""
+        F = ((0.0,) * self.size,) * self.size
+        if self.kind in ("exponential", "oscillation"):
+            return F, self.initial_covariance
+        return F, self.transition(elapsed)[1]
 
 
 @dataclass(frozen=True)
 class Arma:
+    """The residual: what the model's inputs do not explain, and what the labs can follow."""
+
     components: tuple[Component, ...]
     noise: float
     """The variance of the white part."""
 
     @cached_property
-    def readout(self) -> Array:
-        """The residual is `readout @ state`."""
-        return np.array([float(row == 0) for part in self.components for row in range(part.size)])
+    def H(self) -> Array:
+        """The residual is H times the components' states, end to end."""
+        return np.array([float(row == 0) for component in self.components for row in range(component.size)])
 
-    def start(self) -> Array:
-        """The state's covariance before any lab."""
-        return _block_diagonal([part.start() for part in self.components])
-
-    def step(self, elapsed: float) -> tuple[Array, Array]:
-        steps = [part.step(elapsed) for part in self.components]
-        return _block_diagonal([move for move, _ in steps]), _block_diagonal([added for _, added in steps])
+    def initial_covariance(self) -> Array:
+        """P before any lab."""
+        return block_diagonal([component.initial_covariance for component in self.components])
 
 
-def _block_diagonal(blocks: list[Array]) -> Array:
-    if len(blocks) == 1:
-        return blocks[0]
+def block_diagonal(blocks: list[Matrix]) -> Array:
     size = sum(map(len, blocks))
-    whole, at = np.zeros((size, size)), 0
+    whole, start = np.zeros((size, size)), 0
     for block in blocks:
-        whole[at : at + len(block), at : at + len(block)] = block
-        at += len(block)
+        stop = start + len(block)
+        whole[start:stop, start:stop] = block
+        start = stop
     return whole

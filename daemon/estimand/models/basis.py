@@ -6,43 +6,46 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from estimand.models.per_scan import PerScan
+
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
 CLIP = 6.0  # standard deviations; a wild input must not carry a linear term away with it
 _LOWEST, _HIGHEST = np.array(-CLIP), np.array(CLIP)  # numpy converts a Python float anew at each call
-_NOTHING = np.array(0.0)
 
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    centre: Array
-    gain: Array
-    """One over the spread; zero for a constant column."""
+    """Standardises columns, and clips them."""
+
+    mean: Array
+    inverse_std: Array
+    """Zero for a constant column."""
 
     @classmethod
     def of(cls, x: Array) -> "Scaling":
-        centre, spread = x.mean(axis=0), x.std(axis=0)
-        varies = spread > 1e-9 * np.abs(centre) + 1e-150
-        return cls(centre, varies / np.where(varies, spread, 1.0))
+        mean, std = x.mean(axis=0), x.std(axis=0)
+        varies = std > 1e-9 * np.abs(mean) + 1e-150
+        return cls(mean, varies / np.where(varies, std, 1.0))
 
     def __call__(self, x: Array) -> Array:
-        scaled: Array = (x - self.centre) * self.gain
+        scaled: Array = (x - self.mean) * self.inverse_std
         np.minimum(np.maximum(scaled, _LOWEST, out=scaled), _HIGHEST, out=scaled)
         return scaled
 
 
 @dataclass(frozen=True, eq=False)
 class Basis:
-    """φ(x) = [1, z·linear, exp(−‖z·stretch − centres‖²)·whitening], z being x scaled."""
+    """φ(x) = [1, z·linear, exp(−‖z·inverse_lengthscale − centres‖²)·whitening], z being x scaled."""
 
     scaling: Scaling
     linear: Array
     """Inputs × linear columns."""
-    stretch: Array
+    inverse_lengthscale: Array
     """One factor an input."""
     centres: Array
-    """Radial columns × inputs, already stretched."""
+    """Radial columns × inputs, in units of the length scales."""
     whitening: Array | None = None
     """The inverse Cholesky factor (transposed) of the centres' Gram matrix, where they stand for a whole GP."""
     amplitude: float = 0.0
@@ -55,18 +58,20 @@ class Basis:
     @cached_property
     def _affine(self) -> tuple[Array, Array, Array, int]:
         """One product gives the constant, the linear columns and most of each radial column's exponent."""
-        slopes = np.hstack([np.zeros((len(self.stretch), 1)), self.linear, 2 * (self.centres * self.stretch).T])
+        slopes = np.hstack(
+            [np.zeros((len(self.inverse_lengthscale), 1)), self.linear, 2 * (self.centres * self.inverse_lengthscale).T]
+        )
         offsets = np.concatenate([[1.0], np.zeros(self.linear.shape[1]), -np.vecdot(self.centres, self.centres)])
-        return slopes, offsets, self.stretch**2, 1 + self.linear.shape[1]
+        return slopes, offsets, self.inverse_lengthscale**2, 1 + self.linear.shape[1]
 
-    def __call__(self, x: Array) -> tuple[Array, Array]:
+    def __call__(self, x: Array) -> tuple[Array, PerScan]:
         """For one row or many: the columns, and the variance of what they cannot express."""
         # One row costs what its numpy calls cost, so they are few and work in place.
         slopes, offsets, squares, split = self._affine
         z = self.scaling(x)
         columns = z.dot(slopes)
         columns += offsets
-        missed = _NOTHING
+        residual_variance: PerScan = 0.0
         if split < len(offsets):
             radial = columns[..., split:]
             exponents = radial.T
@@ -74,8 +79,8 @@ class Basis:
             np.exp(exponents, exponents)
             if self.whitening is not None:
                 radial[...] = radial.dot(self.whitening)
-                missed = self.amplitude * abs(1 - np.vecdot(radial, radial))
-        return columns, missed
+                residual_variance = self.amplitude * abs(1 - np.vecdot(radial, radial))
+        return columns, residual_variance
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,5 +97,7 @@ class Predictor:
 
     def predict(self, x: Array) -> tuple[Array, Array]:
         """The mean and variance of a new measurement."""
-        columns, missed = self.basis(x)
-        return columns.dot(self.weights), np.vecdot(columns.dot(self.covariance), columns) + missed + self.noise
+        columns, residual_variance = self.basis(x)
+        return columns.dot(self.weights), np.vecdot(
+            columns.dot(self.covariance), columns
+        ) + residual_variance + self.noise

@@ -1,11 +1,11 @@
-"""Where the inputs lay in training: to tell when they have left, and to infer a lost one from the others."""
+"""Where the inputs lay in training: to tell when they have left, and to impute a lost one from the others."""
 
-from bisect import bisect_right
 from dataclasses import dataclass
 
 import numpy as np
 
 from estimand.models.basis import Array, Indices
+from estimand.models.per_scan import PerScan, anywhere, as_column, first_row, positions
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,44 +20,61 @@ class Region:
 
 @dataclass(frozen=True, eq=False)
 class Domain:
+    """Its methods take one scan, or a block of scans that lie in one region."""
+
     centre: Array
-    spread: Array
-    reach: Array
-    """How far each standardised input may stray from the centre on its own."""
+    std: Array
+    univariate_limit: Array
+    """How far each standardised input may lie from the centre on its own."""
     persistence: Array
     """How much of an input's departure from what the others imply is left after one scan."""
     boundaries: tuple[float, ...]
+    """The batch ages between the regions."""
     regions: tuple[Region, ...]
 
-    def strays(self, x: Array, age: float) -> Indices | None:
-        """The inputs that put x outside the domain, the worst first; None where it is inside."""
-        region = self.regions[bisect_right(self.boundaries, age)]
-        z = (x - self.centre) / self.spread
-        excess = z / self.reach
-        if excess.dot(excess) > 1 and (beyond := np.count_nonzero(np.abs(excess) > 1)):
-            return np.argsort(-np.abs(excess))[:beyond]
-        z -= region.mean
-        pull = region.index.dot(z)
-        if pull.dot(z) <= 1:
+    def region(self, age: PerScan) -> PerScan:
+        """Its place in `regions`."""
+        return sum(age >= boundary for boundary in self.boundaries)
+
+    def out_of_domain_inputs(self, x: Array, region: int) -> Indices | None:
+        """For each scan, the inputs that put it outside, the worst first, and then −1s. None where all are inside."""
+        own = self.regions[region]
+        z = (x - self.centre) / self.std
+        excess = np.abs(z) / self.univariate_limit
+        beyond = excess > 1
+        z -= own.mean
+        gradient = z.dot(own.index)
+        outside = np.vecdot(gradient, z) > 1
+        if not anywhere(beyond) and not anywhere(outside):
             return None
         # What the index would lose if that input alone were put right.
-        blame = pull**2 / np.diag(region.index)
-        return np.argsort(-blame)[: np.count_nonzero(blame > blame.max() / 2)]
+        contribution = gradient**2 / np.diag(own.index)
+        leading = as_column(outside) & (contribution > contribution.max(axis=-1, keepdims=True) / 2)
+        blame = np.where(
+            beyond.any(axis=-1, keepdims=True), np.where(beyond, excess, 0.0), np.where(leading, contribution, 0.0)
+        )
+        order = np.argsort(-blame, axis=-1, kind="stable")
+        return np.where(np.take_along_axis(blame, order, axis=-1) > 0, order, -1)
 
-    def infer(self, x: Array, previous: Array | None, age: float) -> tuple[Array, Array]:
-        """Fill the NaNs of x. Also gives each input's standard error, in spreads.
+    def impute(self, x: Array, region: int, previous: Array | None = None) -> tuple[Array, Array]:
+        """Fill the NaNs of x, which lie in the same columns at every scan. Also gives each input's standard error.
 
-        An input goes on from its `previous` value, unless that is NaN too.
+        A lost input is what the others imply, plus the fading departure from that which it had at the `previous`
+        scan, unless it was NaN there too. The errors are in standard deviations of the inputs.
         """
-        region = self.regions[bisect_right(self.boundaries, age)]
-        lost = np.isnan(x)
-        known, covariance = ~lost, region.covariance
-        slopes = np.linalg.solve(covariance[np.ix_(known, known)], covariance[np.ix_(known, lost)])
-        z = (x - self.centre) / self.spread - region.mean
-        z[lost] = z[known] @ slopes
+        own = self.regions[region]
+        lost = np.isnan(first_row(x))
+        known = ~lost
+        cross = own.covariance[np.ix_(known, lost)]
+        slopes = np.linalg.solve(own.covariance[np.ix_(known, known)], cross)
+        z = (x - self.centre) / self.std - own.mean
+        implied = z[..., known] @ slopes
         if previous is not None:
-            before = (previous - self.centre) / self.spread - region.mean
-            z[lost] += np.nan_to_num(self.persistence[lost] * (before[lost] - before[known] @ slopes))
-        errors = np.zeros(len(x))
-        errors[lost] = np.sqrt(np.diag(covariance)[lost] - (covariance[np.ix_(known, lost)] * slopes).sum(axis=0))
-        return np.where(lost, (z + region.mean) * self.spread + self.centre, x), errors
+            before = (previous - self.centre) / self.std - own.mean
+            departure = np.nan_to_num(before[lost] - before[known] @ slopes)
+            implied += departure * self.persistence[lost] ** (1 + positions(x.T[0]))
+        filled = x.copy()
+        filled[..., lost] = (implied + own.mean[lost]) * self.std[lost] + self.centre[lost]
+        errors = np.zeros(len(lost))
+        errors[lost] = np.sqrt(np.diag(own.covariance)[lost] - (cross * slopes).sum(axis=0))
+        return filled, errors

@@ -10,6 +10,8 @@ from estimand.models.basis import Array, Indices, Scaling
 
 @dataclass(frozen=True, eq=False)
 class LocalPredictor:
+    """To a member it is a basis of one column, its prediction."""
+
     scaling: Scaling
     samples: Array
     """The scaled training rows. Each is also the centre of a basis function exp(−γ‖z − sample‖²)."""
@@ -19,6 +21,13 @@ class LocalPredictor:
     components: int
     noise: float
     """The leave-one-out mean squared error, which stands for the variance of every prediction."""
+
+    @property
+    def size(self) -> int:
+        return 1
+
+    def __call__(self, x: Array) -> tuple[Array, float]:
+        return self.predict(x)[0][..., None], 0.0
 
     @cached_property
     def _outputs(self) -> Array:

@@ -1,8 +1,17 @@
-"""One predictor per mode, and the Kalman filter that corrects them by lab results.
+"""One member of the ensemble: a regression for each mode, and the Kalman filter that corrects them by lab results.
 
-A lab result is  y = φ(x)·(w + δw) + shift + s(age)·(r + noise).  The weights w are frozen, and φ·w is the
-uncorrected value. The filter's state is (shift, r, δw): r is the ARMA residual, δw is there only in an adaptive
-member, and the shift moves only by the bias update or once labs have confirmed a jump.
+The member takes a lab result to be
+
+    y = φ(x)·(w + δw) + bias + s(age)·(r + white noise)
+
+where φ is the basis, a row of functions of the features x. The weights w are frozen at the fit, and φ·w is the
+uncorrected value. The rest is the Kalman filter's state, (bias, r, δw):
+
+- r is the ARMA residual, scaled by s in each mode. It alone moves with time.
+- δw is what the labs since the fit have taught about the weights. Only an adaptive member has it.
+- The bias moves only by the plain bias update, or once labs have confirmed a jump.
+
+So H = (1, s·H of the residual, φ), and the filter measures y − φ·w.
 """
 
 import math
@@ -13,49 +22,54 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimand.models.arma import Arma
+from estimand.models import kalman
+from estimand.models.arma import Arma, Matrix, block_diagonal
 from estimand.models.basis import Array, Basis, Indices
+from estimand.models.kalman import KalmanState
 from estimand.models.local_pls import LocalPredictor
 from estimand.models.mode_map import ModeMap
+from estimand.models.per_scan import PerScan
 
-SURPRISE_LIMIT = 3.0  # standard deviations
-
-
-@dataclass(frozen=True, eq=False)
-class KalmanState:
-    """The filter's state just after its last lab."""
-
-    mean: Array
-    covariance: Array
+MAX_INNOVATION = 3.0  # standard deviations; a lab that is further off counts as if it were this far
 
 
 class BasisOutput(NamedTuple):
-    """What a member makes of one scan, whatever the labs say."""
+    """What a member makes of a scan's features, whatever the labs say."""
 
-    uncorrected: float
-    columns: Array
-    missed: float
-    spread: float
+    uncorrected: PerScan
+    columns: PerScan
+    """φ(x)."""
+    basis_residual_variance: PerScan
+    """Of the part of a Gaussian process that the basis cannot express."""
+    residual_scale: PerScan
+    """s(age)."""
+
+    def at(self, row: int) -> "BasisOutput":
+        """One scan of a block."""
+        return BasisOutput(*(part[row] if np.ndim(part) else part for part in self))
 
 
 class TimeSinceLab(NamedTuple):
-    """The way from the last lab to a scan."""
+    """How far a scan lies from the last lab's sample."""
 
-    elapsed: float
+    elapsed: PerScan
     new_batch: bool
     """The residual starts afresh, and `elapsed` counts from the batch's start."""
 
 
 @dataclass(frozen=True, eq=False)
 class Member:
+    """The fitted part of a member, which never changes. What the labs teach is in a `KalmanState`."""
+
     name: str
     features: Indices
+    """Which entries of a feature row it reads."""
     modes: ModeMap
-    parts: tuple[Basis | LocalPredictor, ...]
+    bases: tuple[Basis | LocalPredictor, ...]
     """One a mode. A local predictor counts as a basis of one column, its prediction."""
     weights: Array
-    spreads: Array
-    """The residual's size in each mode."""
+    residual_scales: Array
+    """One a mode."""
     residual: Arma
     corrects: bool = True
     adaptive: bool = False
@@ -69,118 +83,118 @@ class Member:
 
     @cached_property
     def offsets(self) -> list[int]:
-        return [0, *accumulate(part.size if isinstance(part, Basis) else 1 for part in self.parts)]
+        """Where each mode's columns start, and where the last one's end."""
+        return [0, *accumulate(basis.size for basis in self.bases)]
 
     @cached_property
-    def _split(self) -> int:
-        return 1 + len(self.residual.readout)
+    def _moving(self) -> int:
+        """The entries of the state before δw."""
+        return 1 + len(self.residual.H)
 
-    def expand(self, row: Array, age: float) -> tuple[Array, float, float]:
-        """The blended basis columns of all modes, the variance that they miss, and the residual's size."""
-        x = row.take(self.features)
-        if len(self.parts) == 1:
-            columns, lost = _evaluate(self.parts[0], x)
-            return columns, float(lost), self.spreads.item()
-        columns, missed, spread = np.zeros(self.offsets[-1]), 0.0, 0.0
-        for mode, share in self.modes.shares(age):
-            own, lost = _evaluate(self.parts[mode], x)
-            columns[self.offsets[mode] : self.offsets[mode + 1]] = share * own
-            missed += share * float(lost)
-            spread += share * self.spreads.item(mode)
-        return columns, missed, spread
+    def expand(self, x: Array, age: PerScan) -> tuple[Array, PerScan, PerScan]:
+        """For this member's own features: the blended columns of all modes, their residual variance, and s(age)."""
+        if len(self.bases) == 1:
+            columns, variance = self.bases[0](x)
+            return columns, variance, self.residual_scales.item()
+        mode_weights = self.modes.weights(age)
+        rows, by_row = x.reshape(-1, x.shape[-1]), mode_weights.reshape(-1, len(self.bases))
+        columns, variance = np.zeros((len(rows), self.offsets[-1])), np.zeros(len(rows))
+        for mode in np.flatnonzero(by_row.any(axis=0)).tolist():
+            active = np.flatnonzero(by_row[:, mode])
+            weight = by_row[active, mode]
+            own_columns, own_variance = self.bases[mode](rows[active])
+            columns[active, self.offsets[mode] : self.offsets[mode + 1]] = weight[:, None] * own_columns
+            variance[active] += weight * own_variance
+        if x.ndim == 1:
+            columns, variance = columns[0], variance[0]
+        return columns, variance, mode_weights.dot(self.residual_scales)
 
-    def expand_all(self, x: Array, ages: Array) -> tuple[Array, Array, Array]:
-        """`expand` for many rows of this member's own features."""
-        shares = np.zeros((len(x), len(self.parts)))
-        for row, age in enumerate(ages.tolist()):
-            for mode, share in self.modes.shares(age):
-                shares[row, mode] = share
-        columns, missed = np.zeros((len(x), self.offsets[-1])), np.zeros(len(x))
-        for mode, part in enumerate(self.parts):
-            if len(rows := np.flatnonzero(shares[:, mode])):
-                own, lost = _evaluate(part, x[rows])
-                columns[rows, self.offsets[mode] : self.offsets[mode + 1]] = shares[rows, mode, None] * own
-                missed[rows] += shares[rows, mode] * lost
-        return columns, missed, shares @ self.spreads
+    def output(self, row: Array, age: PerScan, rate_totals: Array) -> BasisOutput:
+        """`rate_totals` is the sum of the columns over the batch so far; only a rate member has any."""
+        if self.rate_span:
+            constant = np.ones((*rate_totals.shape[:-1], 1))
+            columns, variance, scale = np.concatenate([rate_totals, constant], axis=-1), 0.0, 1.0
+        else:
+            columns, variance, scale = self.expand(row.take(self.features, axis=-1), age)
+        return BasisOutput(columns.dot(self.weights), columns, variance, scale)
 
-    def view(self, row: Array, age: float, total: Array) -> BasisOutput:
-        """`total` is the sum of `expand` over the batch so far; only a rate member has one."""
-        columns, missed, spread = (np.append(total, 1.0), 0.0, 1.0) if self.rate_span else self.expand(row, age)
-        return BasisOutput(float(columns.dot(self.weights)), columns, missed, spread)
-
-    def blank(self) -> KalmanState:
+    def blank_state(self) -> KalmanState:
         """No lab yet, and no doubt about the weights."""
-        size = self._split + self.adaptive * len(self.weights)
+        size = self._moving + (len(self.weights) if self.adaptive else 0)
         covariance = np.zeros((size, size))
-        covariance[1 : self._split, 1 : self._split] = self.residual.start()
+        covariance[1 : self._moving, 1 : self._moving] = self.residual.initial_covariance()
         return KalmanState(np.zeros(size), covariance)
 
-    def forecast(self, track: KalmanState, view: BasisOutput, lapse: TimeSinceLab) -> tuple[float, float]:
-        """The mean and variance of a lab result."""
-        # Moving the readout back in time is far cheaper than moving the covariance forward.
-        spread, head, added = view.spread, [1.0], 0.0
-        if lapse.new_batch:
-            head, readout = [0.0] * self._split, self.residual.readout
-            added = float(readout.dot(self.step(lapse)[1]).dot(readout))
-        else:
-            for component in self.residual.components:
-                row, own = component.ahead(lapse.elapsed)
-                for entry in row:
-                    head.append(spread * entry)
-                added += own
-        readout = np.empty(len(track.mean))
-        readout[: self._split] = head
-        if self.adaptive:
-            readout[self._split :] = view.columns
-        mean = view.uncorrected + float(readout.dot(track.mean))
-        doubt = abs(float(readout.dot(track.covariance).dot(readout)))  # rounding can take it just below zero
-        return mean, doubt + spread * spread * added + self.noise(view, mean)
+    def transitions(self, since_lab: TimeSinceLab) -> list[tuple[Matrix, Matrix]]:
+        """F and Q of each component of the residual."""
+        if since_lab.new_batch:
+            return [component.restart(since_lab.elapsed) for component in self.residual.components]
+        return [component.transition(since_lab.elapsed) for component in self.residual.components]
 
-    def fold(
-        self, track: KalmanState, view: BasisOutput, lapse: TimeSinceLab, value: float, stretch: float, jump: bool
+    def forecast(self, state: KalmanState, output: BasisOutput, since_lab: TimeSinceLab) -> tuple[PerScan, PerScan]:
+        """The mean and variance of a lab result.
+
+        They are H F x and H F P Fᵀ Hᵀ + H Q Hᵀ + R. To form the row H F is far cheaper than to move P forward.
+        """
+        scale = output.residual_scale
+        leading = [0.0 if since_lab.new_batch else 1.0]
+        HQHt = 0.0
+        for F, Q in self.transitions(since_lab):
+            for entry in F[0]:
+                leading.append(scale * entry)
+            HQHt += scale * scale * Q[0][0]
+        correction, state_variance = kalman.project(state, self._state_row(leading, output))
+        mean = output.uncorrected + correction
+        return mean, state_variance + HQHt + self.R(output, mean)
+
+    def update(
+        self,
+        state: KalmanState,
+        output: BasisOutput,
+        since_lab: TimeSinceLab,
+        value: float,
+        interval_scale: float = 1.0,
+        *,
+        jump: bool = False,
     ) -> KalmanState:
-        """Take a lab result. `stretch` is how much larger errors run than the filter's own variance says."""
-        split, move, added = self._split, *self.step(lapse)
-        mean, covariance, residual = track.mean.copy(), track.covariance.copy(), slice(1, split)
-        mean[residual] = move @ mean[residual]
-        covariance[residual] = move @ covariance[residual]
-        covariance[:, residual] = covariance[:, residual] @ move.T
-        covariance[residual, residual] += added
-        if lapse.new_batch:
-            mean[0] = covariance[0] = covariance[:, 0] = 0.0
-        readout = np.concatenate([[1.0], view.spread * self.residual.readout, view.columns if self.adaptive else []])
-        expected = view.uncorrected + float(readout @ mean)
-        surprise = value - expected
+        """Take one lab result. `interval_scale` is how much larger errors run than the filter's own variance says."""
+        transitions = self.transitions(since_lab)
+        F = block_diagonal([((0.0 if since_lab.new_batch else 1.0,),), *(F for F, _ in transitions)])
+        Q = block_diagonal([((0.0,),), *(Q for _, Q in transitions)])
+        state = kalman.predict(state, F, Q)
+
+        H = self._state_row([1.0, *(output.residual_scale * self.residual.H)], output)
+        expected = output.uncorrected + H.dot(state.mean)
+        innovation = float(value - expected)
         if jump and self.corrects and not self.bias_gain:
-            covariance[0, 0] += surprise**2
-        reach = covariance @ readout
-        variance = abs(float(readout @ reach)) + self.noise(view, expected)
+            # Doubt about the bias, as large as the jump, makes the bias take nearly all of it.
+            state.covariance[0, 0] += innovation**2
+        gain = kalman.gain(state, H, float(self.R(output, expected)))
         if not jump:
-            limit = SURPRISE_LIMIT * math.sqrt(variance) * max(stretch, 1.0)
-            surprise = min(max(surprise, -limit), limit)
+            limit = MAX_INNOVATION * math.sqrt(gain.S) * max(interval_scale, 1.0)
+            innovation = min(max(innovation, -limit), limit)
         if self.bias_gain:
-            mean[0] += self.bias_gain * surprise
-            return KalmanState(mean, covariance)
-        covariance -= np.outer(reach, reach) / variance
-        return KalmanState(mean + reach * (surprise / variance), covariance)
+            state.mean[0] += self.bias_gain * innovation
+            return state
+        return kalman.update(state, gain, innovation)
 
-    def noise(self, view: BasisOutput, level: float) -> float:
-        # A frozen member's residual was fitted to held-out errors, which hold what its basis misses.
-        return (
-            view.spread**2 * self.residual.noise
-            + view.missed * self.adaptive
-            + self.relative_noise * (level - self.zero) ** 2
-        )
+    def R(self, output: BasisOutput, level: PerScan) -> PerScan:
+        """The variance of the measurement noise, for a lab result near that level."""
+        variance = output.residual_scale**2 * self.residual.noise
+        # A frozen member's residual was fitted to held-out errors, which already hold what its basis misses.
+        if self.adaptive:
+            variance = variance + output.basis_residual_variance
+        if self.relative_noise:
+            variance = variance + self.relative_noise * (level - self.zero) ** 2
+        return variance
 
-    def step(self, lapse: TimeSinceLab) -> tuple[Array, Array]:
-        move, added = self.residual.step(lapse.elapsed)
-        if lapse.new_batch:
-            return np.zeros_like(move), move @ self.residual.start() @ move.T + added
-        return move, added
-
-
-def _evaluate(part: Basis | LocalPredictor, x: Array) -> tuple[Array, Array]:
-    if isinstance(part, Basis):
-        return part(x)
-    mean = np.asarray(part.predict(x)[0])
-    return mean[..., None], np.zeros(mean.shape)
+    def _state_row(self, leading: list[PerScan], output: BasisOutput) -> Array:
+        """A row as long as the state: the entries for the bias and the residual, and then φ where there is δw."""
+        size = self._moving + (len(self.weights) if self.adaptive else 0)
+        row = np.empty((*output.columns.shape[:-1], size))
+        entries = row.T
+        for index, entry in enumerate(leading):
+            entries[index] = entry
+        if self.adaptive:
+            row[..., self._moving :] = output.columns
+        return row

@@ -1,16 +1,23 @@
-"""Modes by batch age, blended so that the estimate takes no step at a boundary."""
+"""Which of a model's modes speak at a scan, and with what weights."""
 
-from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+
+import numpy as np
+
+from estimand.models.basis import Array
+from estimand.models.per_scan import PerScan, as_column
 
 BLEND = 0.2  # of the shorter neighbouring mode, on either side of a boundary
 
 
 @dataclass(frozen=True)
 class ModeMap:
+    """Modes by batch age, blended so that the estimate takes no step at a boundary. The default is a single mode."""
+
     boundaries: tuple[float, ...] = ()
+    """The first age of each mode but the first."""
     end: float = 0.0
     """The age at which a batch usually ends."""
 
@@ -18,20 +25,22 @@ class ModeMap:
         return len(self.boundaries) + 1
 
     @cached_property
-    def overlaps(self) -> list[float]:
+    def overlaps(self) -> Array:
         """How far each boundary's blend reaches to either side."""
         lengths = [late - early for early, late in pairwise((0.0, *self.boundaries, self.end))]
-        return [BLEND * (min(before, after) if after > 0 else before) for before, after in pairwise(lengths)]
+        shorter = [min(before, after) if after > 0 else before for before, after in pairwise(lengths)]
+        return np.array([BLEND * length for length in shorter])
 
-    def mode(self, age: float) -> int:
-        return bisect_right(self.boundaries, age)
+    def mode(self, age: PerScan) -> PerScan:
+        """Counted from 0."""
+        return sum(age >= boundary for boundary in self.boundaries)
 
-    def shares(self, age: float) -> list[tuple[int, float]]:
-        """The one or two modes that speak at this age, with shares that sum to one."""
-        mode = self.mode(age)
-        for left in range(max(mode - 1, 0), min(mode + 1, len(self.boundaries))):
-            u = (age - self.boundaries[left]) / (2 * self.overlaps[left]) + 0.5
-            if 0 < u < 1:
-                share = u * u * (3 - 2 * u)
-                return [(left, 1 - share), (left + 1, share)]
-        return [(mode, 1.0)]
+    def weights(self, age: PerScan) -> Array:
+        """A weight for each mode. They sum to one, and at most two are above zero."""
+        u = ((as_column(age) - np.array(self.boundaries)) / (2 * self.overlaps) + 0.5).clip(0.0, 1.0)
+        crossed = u * u * (3 - 2 * u)  # a smooth step from 0 to 1 at each boundary
+        weights = np.zeros((*crossed.shape[:-1], len(self)))
+        weights[..., 0] = 1.0
+        weights[..., 1:] = crossed
+        weights[..., :-1] -= crossed
+        return weights

@@ -1,81 +1,166 @@
-"""The history as one sensor would have scanned it."""
+"""A history of samples as the scans that the daemon would have made of it on the data clock.
 
-from array import array
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from itertools import pairwise
+The daemon's scheduler hands samples to a scanner one by one. Here each tag's newest sample is looked up for thousands
+of scans at once, and goes through the same checks and batch trackers.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from estimand.config.root import Config
-from estimand.engine.data_clock import DataClockScheduler
-from estimand.engine.input_checks import TagLimits
-from estimand.engine.scanner import spare_inputs
-from estimand.engine.sensor import Sensor
-from estimand.engine.types import Reason, Status
-from estimand.history.series import History
-from estimand.models.basis import Array, Indices
-from estimand.models.domain import Domain
-from estimand.offline.playback import play
+from estimand.config.sensors import Batch
+from estimand.engine.batch_tracking import BatchContext
+from estimand.engine.input_checks import HealthCodes, Samples, TagLimits
+from estimand.engine.scan_table import IS_BAD, ScanTable
+from estimand.engine.scanner import Scanner, plant_heard
+from estimand.engine.types import Reason
+from estimand.errors import InputError
+from estimand.history.series import History, Series
+from estimand.models.basis import Array
+from estimand.times import MICROSECONDS, format_duration
+
+TABLE_CELLS = 80_000  # scans × inputs in one table, which bounds the memory that a long history needs
 
 
-@dataclass(frozen=True, eq=False)
-class Scans:
-    """Those in which the unit was running."""
+@dataclass(frozen=True)
+class FlaggedSeries(Series):
+    """Samples that come from the record or from another sensor, which know more of them than an export does."""
 
-    times: Array
-    x: Array
-    serials: Array
-    ages: Array
-    batches: dict[float, str]
-    """The ids, by serial."""
+    report_by_exception: NDArray[np.bool_]
+    """A loss would have been reported, so the sample never goes stale."""
+    doubtful: NDArray[np.bool_]
+
+    def __getitem__(self, rows: slice | NDArray[Any]) -> "FlaggedSeries":
+        return FlaggedSeries(self.times[rows], self.values[rows], self.report_by_exception[rows], self.doubtful[rows])
+
+
+class RunningScans(NamedTuple):
+    """A whole history's scans, less those in which no batch of known age was running."""
+
+    table: ScanTable
     unknown_starts: list[str]
+    """The ids of the batches whose start is not in the history."""
     first_time: float
     last_time: float
     """Of any scan, running or not."""
 
-    def rows(self, chosen: Indices) -> "Scans":
-        return replace(
-            self, times=self.times[chosen], x=self.x[chosen], serials=self.serials[chosen], ages=self.ages[chosen]
-        )
 
-    def estimable(self) -> "Scans":
-        """Those with few enough inputs lost for an estimate."""
-        return self.rows(np.flatnonzero(np.isnan(self.x).sum(axis=1) <= spare_inputs(self.x.shape[1])))
+class HistoryScanner:
+    """One sensor's scans of a history, which holds the estimates of any sensor that feeds it, as tags."""
 
-    def filled(self, domain: Domain) -> "Scans":
-        """With lost inputs inferred, as they are live."""
-        x = self.x.copy()
-        for row in np.flatnonzero(np.isnan(x).any(axis=1)):
-            previous = x[row - 1] if row and self.serials[row - 1] == self.serials[row] else None
-            x[row] = domain.infer(x[row], previous, self.ages[row])[0]
-        return replace(self, x=x)
+    def __init__(
+        self, name: str, config: Config, history: History, limits: Mapping[str, TagLimits], end: float | None = None
+    ) -> None:
+        """The scans stop at `end`, or else with the last sample of the sensor's own tags."""
+        self._settings = config.sensors[name]
+        self._history = history
+        self._scanner = Scanner(name, config, limits)
+        self._ids_taken = 0
+        self._starts, self._counts = self._periods(end)
 
-    def spans(self) -> list[slice]:
-        """Each batch's rows; one span for a continuous unit."""
-        edges = [0, *(np.flatnonzero(np.diff(self.serials)) + 1).tolist(), len(self.times)]
-        return [slice(*span) for span in pairwise(edges)]
+    def __len__(self) -> int:
+        return int(self._counts.sum())
+
+    def tables(self, progress: Callable[[float], None] | None = None) -> Iterator[ScanTable]:
+        """All the scans, in pieces. The checks keep their state from piece to piece, so this runs once."""
+        step, ends, total = round(self._settings.every * MICROSECONDS), self._counts.cumsum(), len(self)
+        rows = max(TABLE_CELLS // len(self._settings.inputs), 1000)
+        for start in range(0, total, rows):
+            scans = np.arange(start, min(start + rows, total))
+            periods = ends.searchsorted(scans, "right")
+            numbers = self._starts[periods] + scans - (ends - self._counts)[periods]
+            yield self._scan(numbers * step / MICROSECONDS)
+            if progress:
+                progress((start + len(scans)) / total)
+
+    def running_scans(self, progress: Callable[[float], None] | None = None) -> RunningScans:
+        width = len(self._settings.inputs)
+        tables = [ScanTable.build(np.zeros(0), np.zeros((0, width)), np.zeros((0, width), np.uint8))]
+        unknown: dict[float, str] = {}
+        first_time, last_time = math.inf, -math.inf
+        for table in self.tables(progress):
+            first_time, last_time = min(first_time, table.times.item(0)), table.times.item(-1)
+            unseen = table[table.batch_reasons == Reason.BATCH_START_UNKNOWN.code]
+            unknown.update(zip(unseen.batch_keys.tolist(), unseen.batch_ids, strict=True))
+            tables.append(table[table.running])
+        return RunningScans(ScanTable.concatenate(tables), list(unknown.values()), first_time, last_time)
+
+    def _periods(self, end: float | None) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Each run of scans: the number of its first since the epoch, and how many it has.
+
+        Scans start once every tag has a sample, and pause where all are silent for longer than the sensor's patience.
+        """
+        series = [self._history.get(tag) for tag in self._settings.tags]
+        stamps = [one.times for one in series if one]
+        if len(stamps) < len(series):
+            return np.zeros(0, np.int64), np.zeros(0, np.int64)
+        heard = max(stamps, key=len)
+        for times in stamps:
+            if times is not heard and not np.array_equal(times, heard):
+                heard = np.union1d(heard, times)
+        pauses = np.flatnonzero(np.diff(heard) > self._scanner.patience)
+        opens = np.maximum(heard[np.append(0, pauses + 1)], max(times[0] for times in stamps))
+        closes = np.minimum(heard[np.append(pauses, -1)] + self._scanner.patience, heard[-1] if end is None else end)
+        step = round(self._settings.every * MICROSECONDS)
+        firsts = -(-np.round(opens * MICROSECONDS).astype(np.int64) // step)
+        lasts = np.round(closes * MICROSECONDS).astype(np.int64) // step
+        return firsts, np.maximum(lasts - firsts + 1, 0)
+
+    def _scan(self, times: Array) -> ScanTable:
+        checks = self._scanner.checks
+        samples = _newest_samples([self._history[tag] for tag in self._settings.inputs], times)
+        losses = checks.losses(times, samples)
+        if not self._settings.batch:
+            return ScanTable.build(times, *checks.scan(samples, losses, running=True))
+        batches = self._track_batches(self._settings.batch, times, losses)
+        running = ~IS_BAD[[batch.reason.code for batch in batches]]
+        return ScanTable.build(times, *checks.scan(samples, losses, running), batches)
+
+    def _track_batches(self, batch: Batch, times: Array, losses: HealthCodes) -> list[BatchContext]:
+        scanner = self._scanner
+        ages = np.full(len(times), np.nan)
+        if batch.age:
+            ages = scanner.shown_age(times, _newest_samples([self._history[batch.age]], times))
+        id_samples: list[tuple[str | None, float, bool]] = []
+        if batch.id:
+            ids = self._history[batch.id]
+            new = ids[self._ids_taken : int(ids.times.searchsorted(times[-1], "right"))]
+            self._ids_taken += len(new)
+            by_exception = new.report_by_exception if isinstance(new, FlaggedSeries) else np.zeros(len(new), bool)
+            id_samples = list(zip(new.values.tolist(), new.times.tolist(), by_exception.tolist(), strict=True))[::-1]
+        contexts = []
+        for time, heard, age in zip(times.tolist(), plant_heard(losses).tolist(), ages.tolist(), strict=True):
+            while scanner.id_tracker and id_samples and id_samples[-1][1] <= time:
+                scanner.id_tracker.take(*id_samples.pop())
+            contexts.append(scanner.track_batch(time, heard, age))
+        return contexts
 
 
-def scan_history(
-    name: str,
-    config: Config,
-    history: History,
-    habits: Mapping[str, TagLimits],
-    progress: Callable[[float], None],
-) -> Scans:
-    """The estimates of sensors that feed this one are in the history, as tags."""
-    config = config.only([name])
-    numbers, batches, unknown, first, last = array("d"), {}, {}, np.inf, -np.inf
-    for scan in play(DataClockScheduler(config, {name: Sensor(name, config, None, habits)}), history, progress):
-        last, phase = scan.reading.time, scan.reading.batch
-        first = min(first, last)
-        if phase.reason.status is not Status.BAD:
-            numbers.extend((last, phase.key, phase.age))
-            numbers.frombytes(scan.reading.values.tobytes())
-            batches[phase.key] = phase.id
-        elif phase.reason is Reason.BATCH_START_UNKNOWN:
-            unknown[phase.key] = phase.id
-    table = np.array(numbers).reshape(-1, 3 + len(config.sensors[name].inputs))
-    times, serials, ages = table[:, :3].T.copy()
-    return Scans(times, table[:, 3:], serials, ages, batches, list(unknown.values()), first, last)
+def check_age_pace(batch: Batch | None, scans: ScanTable) -> None:
+    """A batch clock that runs far from real time has the wrong `age_unit`."""
+    within_batch = np.diff(scans.batch_keys) == 0
+    if batch and batch.age and within_batch.any():
+        pace = float(np.diff(scans.ages)[within_batch].sum() / np.diff(scans.times)[within_batch].sum())
+        if not 0.5 < pace < 2:
+            unit = format_duration(batch.age_unit / pace) if pace > 0 else "the right unit"
+            raise InputError(f"{batch.age} does not keep time; set 'age_unit' to about {unit}")
+
+
+def _newest_samples(tags: list[Series], times: Array) -> Samples:
+    """At each of these scans. Every tag has a sample by the first."""
+    shape = len(times), len(tags)
+    samples = Samples(np.empty(shape), np.empty(shape), np.zeros(shape, bool))
+    for column, series in enumerate(tags):
+        start, stop = series.times.searchsorted(times[[0, -1]], "right")
+        near = series[start - 1 : stop]
+        newest = near[near.times.searchsorted(times, "right") - 1]
+        samples.values[:, column], samples.fresh_at[:, column] = newest.values, newest.times
+        if isinstance(newest, FlaggedSeries):
+            samples.fresh_at[newest.report_by_exception, column] = math.inf
+            samples.doubtful[:, column] = newest.doubtful
+    return samples

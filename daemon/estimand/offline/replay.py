@@ -1,124 +1,148 @@
-"""Replay history through fitted models, and score the estimates against labs that they had not yet seen."""
+"""Replay past data through fitted models, and score the estimates against labs that they had not yet seen."""
 
-from array import array
-from bisect import bisect_left
+import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
 from estimand.config.root import Config
 from estimand.engine.correction import LabOutcome, Verdict
-from estimand.engine.data_clock import DataClockScheduler
-from estimand.engine.lab_matching import pair
 from estimand.engine.model import Model
-from estimand.engine.model_runner import ModelRunner
-from estimand.engine.scanner import Reading
-from estimand.engine.sensor import Scan, Sensor
-from estimand.engine.types import Estimate, LabResult, Reason
+from estimand.engine.scan_table import ScanTable
+from estimand.engine.types import LabResult
 from estimand.history.series import History
-from estimand.models.basis import Array
-from estimand.models.ensemble import ScanFeatures
-from estimand.offline.playback import play
+from estimand.models.basis import Indices
+from estimand.offline.estimate_table import EstimateTable, ModelHistory, run_models
+from estimand.offline.from_history import HistoryScanner
+from estimand.offline.from_record import tables_for
 from estimand.offline.scorecard import Baselines, Scorecard
+from estimand.progress import Progress, silent
+from estimand.store.database import explained
+from estimand.store.record import require_record
+from estimand.store.state import State
 
-REASONS = list(Reason)
-SCORED = ("value", "lower", "upper", "last_lab", "linear")
-COLUMNS = ("time", "serial", "age", "mode", "reason", *SCORED)
+
+class ReplaySpec(NamedTuple):
+    """What to replay for one sensor."""
+
+    model: Model
+    baselines: Baselines
+    start: float
+    """The model runs over all the data, but only the scans from here on count."""
 
 
-class Trace:
+@dataclass(frozen=True, eq=False)
+class SensorReplay:
     """What one sensor did in a replay, from `start` on."""
 
-    def __init__(self, model: Model, yardsticks: Baselines, start: float) -> None:
-        self.model, self.start = model, start
-        self.shadows = [replace(yardsticks.last_lab, id="last_lab"), replace(yardsticks.linear, id="linear")]
-        self.outcomes: dict[float, LabOutcome] = {}
-        """By sample time."""
-        self.suspects: Counter[str] = Counter()
+    model: Model
+    start: float
+    estimates: EstimateTable
+    outcomes: list[LabOutcome]
+    """The last word on each lab result, in the order of their sample times."""
+    scorecard: Scorecard
+    """On the labs that the model went on to use."""
+
+    @cached_property
+    def suspects(self) -> Counter[str]:
         """In how many scans each input was named."""
-        self.batches: dict[float, str] = {}
-        """The ids, by serial."""
-        self._numbers = array("d")
-        self._instant: dict[float, list[float]] = {}
+        return Counter(chain.from_iterable(self.estimates.suspects.tolist()))
 
-    def __len__(self) -> int:
-        return len(self._numbers) // len(COLUMNS)
+    @cached_property
+    def valid(self) -> EstimateTable:
+        """The estimates that have a value."""
+        has_value = np.isfinite(self.estimates.value)
+        return self.estimates if has_value.all() else self.estimates[has_value]
 
-    def column(self, name: str) -> Array:
-        """One of COLUMNS, for every scan. A reason is its place in REASONS.
-
-        A bad estimate is NaN, and so are the yardsticks away from the labs.
-        """
-        return np.frombuffer(self._numbers).reshape(-1, len(COLUMNS))[:, COLUMNS.index(name)].copy()
-
-    def note(self, scan: Scan) -> None:
-        estimate, phase = scan.estimate, scan.reading.batch
-        own, *others = scan.results.values()
-        for outcome in own.outcomes:
-            sampled = outcome.lab.sampled
-            if outcome.verdict is not Verdict.FITTED and outcome.lab.reported >= self.start:
-                self.outcomes[sampled] = outcome
-            if outcome.expected and sampled >= estimate.time:
-                # Reported at once, so this scan's estimate has already seen it.
-                seen = [one.expected for other in others for one in other.outcomes if one.lab.sampled == sampled]
-                self._instant[sampled] = [*outcome.expected, *(one[0] if one else np.nan for one in seen)]
-        if estimate.time >= self.start:
-            values = (estimate.value, estimate.lower, estimate.upper, *(other.estimate.value for other in others))
-            self._numbers.extend((estimate.time, phase.key, phase.age, estimate.mode or 0))
-            self._numbers.append(REASONS.index(estimate.reason))
-            self._numbers.extend([np.nan if value is None else value for value in values])
-            self.suspects.update(estimate.suspects)
-            self.batches[phase.key] = phase.id
-
-    def scorecard(self) -> Scorecard:
-        """On the labs that the model went on to use."""
-        labs = [one.lab for _, one in sorted(self.outcomes.items()) if one.verdict is Verdict.USED]
-        table = np.column_stack([self.column(name) for name in SCORED])
-        valid = np.isfinite(table).all(axis=1)
-        sampled = np.array([lab.sampled for lab in labs])
-        at = pair(self.column("time")[valid], self.column("age")[valid], sampled, self.model.lab_window)
-        table = table[valid]
-        rows = [
-            (lab.sampled, lab.value, *self._instant.get(lab.sampled, table[scan]))
-            for lab, scan in zip(labs, at.tolist(), strict=True)
-            if scan >= 0
-        ]
-        return Scorecard(*np.array(rows, dtype=np.float64).reshape(-1, 2 + len(SCORED)).T)
+    @property
+    def used_labs(self) -> list[LabResult]:
+        return [outcome.lab for outcome in self.outcomes if outcome.verdict is Verdict.USED]
 
 
-class _YardstickRun(ModelRunner):
-    """Follows every scan, but spends time on an estimate only where a lab result will be compared with it."""
-
-    def __init__(self, sensor: str, config: Config, model: Model, labs: list[LabResult]) -> None:
-        super().__init__(sensor, config, model)
-        self._sampled = [*sorted(lab.sampled for lab in labs if lab.tag == model.lab), np.inf]
-
-    def estimate(
-        self, reading: Reading, moment: ScanFeatures, reason: Reason, suspects: tuple[str, ...], doubt: float
-    ) -> Estimate:
-        if self._sampled[bisect_left(self._sampled, moment.time)] - moment.time > self.model.lab_window.within:
-            return Estimate(moment.time, self.sensor, Reason.STOPPED)
-        return super().estimate(reading, moment, reason, suspects, doubt)
-
-
-def replay(
+def replay_history(
     config: Config,
-    traces: Mapping[str, Trace],
+    specs: Mapping[str, ReplaySpec],
     history: History,
     labs: list[LabResult],
-    progress: Callable[[float], None] | None = None,
-) -> Iterator[Estimate]:
-    """Gives each sensor's estimates from its trace's start on, and fills in the traces."""
-    sensors = {name: Sensor(name, config, trace.model) for name, trace in traces.items()}
-    for name, trace in traces.items():
-        sensors[name].runners |= {shadow.id: _YardstickRun(name, config, shadow, labs) for shadow in trace.shadows}
-    plant = DataClockScheduler(config, sensors)
-    for lab in labs:
-        plant.report(lab)
-    for scan in play(plant, history, progress):
-        trace = traces[scan.estimate.sensor]
-        trace.note(scan)
-        if scan.estimate.time >= trace.start:
-            yield scan.estimate
+    progress: Progress = silent,
+) -> dict[str, SensorReplay]:
+    """`specs` has every sensor of the config."""
+    history, replays = dict(history), {}
+    end = max((history[tag].times[-1] for tag in config.process_tags if history.get(tag)), default=-math.inf)
+    order = config.scan_order()
+    feeders = {source for name in order for source in config.upstream(name)}
+
+    def show(number: int, done: float) -> None:
+        progress("replaying", (number + done) / len(order))
+
+    for number, name in enumerate(order):
+        scanner = HistoryScanner(name, config, history, specs[name].model.tag_limits, end)
+        runs = _run(name, config, specs[name], scanner.tables(partial(show, number)), labs)
+        if name in feeders:
+            history[name] = runs[0].estimates.as_input()
+        replays[name] = _scored(specs[name], runs)
+    return replays
+
+
+def replay_record(
+    config: Config, specs: Mapping[str, ReplaySpec], progress: Progress = silent
+) -> dict[str, SensorReplay]:
+    """The readings that the daemon made, and each lab result, revision and withdrawal at the scan that took it."""
+    require_record(config.state, specs)
+    replays = {}
+    for number, (name, spec) in enumerate(specs.items()):
+        progress("replaying", number / len(specs))
+        with closing(State(config.state)) as state, explained(state.path):
+            labs = state.ledger.as_taken(spec.model.lab, name)
+        replays[name] = _scored(spec, _run(name, config, spec, tables_for(config, name, spec.model), labs))
+    return replays
+
+
+def _run(
+    name: str, config: Config, spec: ReplaySpec, tables: Iterable[ScanTable], labs: list[LabResult]
+) -> list[ModelHistory]:
+    return run_models(name, config, [spec.model, spec.baselines.last_lab, spec.baselines.linear], tables, labs)
+
+
+def _scored(spec: ReplaySpec, runs: list[ModelHistory]) -> SensorReplay:
+    """`runs` are the model's, the last lab's and the linear model's."""
+    latest = {
+        outcome.lab.sampled: outcome
+        for _, outcome in runs[0].outcomes
+        if outcome.verdict is not Verdict.FITTED and outcome.lab.reported >= spec.start
+    }
+    outcomes = [latest[sampled] for sampled in sorted(latest)]
+    labs = [outcome.lab for outcome in outcomes if outcome.verdict is Verdict.USED]
+    own = runs[0].estimates
+    counted = slice(int(own.times.searchsorted(spec.start)), None)
+
+    scored = np.logical_and.reduce([np.isfinite(run.estimates.value) for run in runs]) & (own.times >= spec.start)
+    rows = np.flatnonzero(scored)
+    matches = spec.model.lab_window.match(own.times[rows], own.ages[rows], np.array([lab.sampled for lab in labs]))
+    labs = [lab for lab, match in zip(labs, matches.tolist(), strict=True) if match >= 0]
+    rows = rows[matches[matches >= 0]]
+    (value, lower, upper), (last_lab, _, _), (linear, _, _) = (_before_each_lab(run, labs, rows) for run in runs)
+    sampled, values = np.array([(lab.sampled, lab.value) for lab in labs], np.float64).reshape(-1, 2).T
+    scorecard = Scorecard(sampled, values, value, lower, upper, last_lab, linear)
+    return SensorReplay(spec.model, spec.start, own[counted], outcomes, scorecard)
+
+
+def _before_each_lab(run: ModelHistory, labs: list[LabResult], rows: Indices) -> np.ndarray:
+    """The value, lower and upper end at each lab's scan, as they were without that lab."""
+    estimates = run.estimates[rows]
+    numbers = np.column_stack([estimates.value, estimates.lower, estimates.upper])
+    # The estimate has already seen a result that was reported at the very scan of its sample.
+    instant = {
+        outcome.lab.sampled: outcome.expected
+        for scan, outcome in run.outcomes
+        if outcome.expected and outcome.lab.sampled >= scan
+    }
+    for row, lab in zip(numbers, labs, strict=True):
+        row[:] = instant.get(lab.sampled, row)
+    return numbers.T

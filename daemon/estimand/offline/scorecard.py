@@ -1,4 +1,4 @@
-"""Estimates beside the labs that they had not seen, and beside two yardsticks."""
+"""Estimates beside the labs that they had not seen, and beside two baselines."""
 
 from dataclasses import dataclass
 

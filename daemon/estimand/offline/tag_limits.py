@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from estimand.config.connections import Tag
 from estimand.config.sensors import Batch
-from estimand.engine.input_checks import Gauge, TagLimits
+from estimand.engine.input_checks import TagLimits
 from estimand.engine.types import ABSURD
 from estimand.history.series import History, Series
 from estimand.models.basis import Array, Indices
@@ -14,81 +13,68 @@ from estimand.models.basis import Array, Indices
 MARGIN = 3.0  # times what the history shows
 WILD = 1000.0  # spans; a value this far off is a fault of the instrument or historian, not a state of the process
 WELL_SAMPLED = 30
-FROZEN_SCANS, FROZEN_SECONDS = 30, 600.0  # the least for which a value must stand still to count as frozen
+MIN_FROZEN_SCANS, MIN_FROZEN_SECONDS = 30, 600.0  # the least for which a value must stand still to count as frozen
 
 
-def sampling_habits(history: History, tags: list[str], batch: Batch | None = None) -> dict[str, TagLimits]:
+def limits_from_samples(history: History, tags: list[str], batch: Batch | None = None) -> dict[str, TagLimits]:
     """What the samples alone show: the gaps between them, and the values that are no measurement."""
     known = {tag: history[tag] for tag in tags if len(history.get(tag, ()))}
-    clock = max(known.values(), key=len).times if known else np.zeros(0)
+    busiest = max(known.values(), key=len).times if known else np.zeros(0)
     ids = {tag: series for tag, series in known.items() if series.values.dtype == object}
     changes = np.sort(np.concatenate([np.zeros(0), *(series.times[_changes(series)] for series in ids.values())]))
-    habits = {}
+    limits = {}
     for tag, series in known.items():
         low, high = _plausible(series)
-        habits[tag] = TagLimits(MARGIN * _usual_gap(series, clock, changes), low=low, high=high)
+        limits[tag] = TagLimits(MARGIN * _usual_gap(series, busiest, changes), low=low, high=high)
         if tag in ids:
-            habits[tag] = _with_starts(habits[tag], series, clock)
+            limits[tag] = _with_starts(limits[tag], series, busiest)
         elif batch and tag == batch.age and len(rises := np.diff(series.values)[np.diff(series.values) > 0]):
-            habits[tag] = replace(habits[tag], step=float(np.median(rises)))
-    return habits
+            limits[tag] = replace(limits[tag], step=float(np.median(rises)))
+    return limits
 
 
-def with_motion(habits: TagLimits, values: Array, joined: Array, every: float) -> TagLimits:
+def with_limits_from_scans(limits: TagLimits, values: Array, joined: Array, every: float) -> TagLimits:
     """Add what the scans show: how far a tag steps and how long it rests. `joined` marks scans that follow on."""
     steps = np.abs(np.diff(values))[joined[1:] > 0]
     steps = steps[np.isfinite(steps)]
     moves = np.flatnonzero(steps)
     # A set-point or a switch rests and leaps by design.
     if len(moves) < max(len(steps) / 50, 20):
-        return habits
+        return limits
     rest = float(np.diff(moves, prepend=-1, append=len(steps)).max())
     low, high = np.nanquantile(values, [0.005, 0.995])
     return replace(
-        habits,
-        frozen_after=max(MARGIN * rest * every, FROZEN_SCANS * every, FROZEN_SECONDS),
+        limits,
+        frozen_after=max(MARGIN * rest * every, MIN_FROZEN_SCANS * every, MIN_FROZEN_SECONDS),
         largest_step=float(max(MARGIN * np.quantile(steps[moves], 0.995), high - low)),
     )
-
-
-def despiked(values: Array, joined: Array, habits: TagLimits, every: float) -> Array:
-    """As the engine will read this tag, now that its habits are known."""
-    if not (np.abs(np.diff(values)) > habits.largest_step).any():
-        return values
-    gauge, read = Gauge(Tag(), habits, every), []
-    for scan, (value, follows) in enumerate(zip(values.tolist(), joined.tolist(), strict=True)):
-        if not follows:
-            gauge.scan(scan, running=False)
-        gauge.take(value if value == value else None, scan)
-        read.append(gauge.scan(scan, running=True)[0])
-    return np.array(read)
 
 
 def _changes(ids: Series) -> Indices:
     return np.flatnonzero(ids.values[1:] != ids.values[:-1]) + 1
 
 
-def _with_starts(habits: TagLimits, ids: Series, clock: Array) -> TagLimits:
+def _with_starts(limits: TagLimits, ids: Series, busiest: Array) -> TagLimits:
     changes = _changes(ids)
     starts = np.flatnonzero(ids.values[changes].astype(bool))
     if len(starts) < 2:
-        return habits
+        return limits
     # Some plants log nothing between batches. For an id that is logged on change, the other tags show that.
-    began, heard = ids.times[changes[starts]], ids.times if len(ids) > 2 * len(changes) else clock
+    began, heard = ids.times[changes[starts]], ids.times if len(ids) > 2 * len(changes) else busiest
     silence = float(np.quantile(began - heard[np.maximum(heard.searchsorted(began) - 1, 0)], 0.75))
     ended = np.append(ids.times[changes], np.inf)[starts + 1]
-    length = float(np.median(clock[clock.searchsorted(ended) - 1] - began))
-    stale_after = max(habits.stale_after, MARGIN * silence)
-    return replace(habits, stale_after=stale_after, step=max(MARGIN * silence, length / 100), short_batch=0.7 * length)
+    length = float(np.median(busiest[busiest.searchsorted(ended) - 1] - began))
+    stale_after = max(limits.stale_after, MARGIN * silence)
+    return replace(limits, stale_after=stale_after, step=max(MARGIN * silence, length / 100), short_batch=0.7 * length)
 
 
-def _usual_gap(series: Series, clock: Array, changes: Array) -> float:
-    """The longest gap that is no outage. `clock` holds the stamps of the busiest tag.
+def _usual_gap(series: Series, busiest: Array, changes: Array) -> float:
+    """The longest gap that is no outage. `busiest` holds the stamps of the busiest tag.
 
     A silence of all tags in which the batch id `changes` is idle time, and says nothing of a running unit.
     """
-    times = np.append(series.times, max(clock[-1], series.times[-1]))
-    gaps, others = np.diff(times), np.diff(clock.searchsorted(times))
+    times = np.append(series.times, max(busiest[-1], series.times[-1]))
+    gaps, others = np.diff(times), np.diff(busiest.searchsorted(times))
     running = (np.diff(changes.searchsorted(times, "right")) == 0) | (others > 1)
     if running.any():
         gaps, others = gaps[running], others[running]

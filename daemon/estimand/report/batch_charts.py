@@ -8,12 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from estimand.engine.correction import Verdict
-from estimand.engine.lab_matching import pair
 from estimand.engine.model import Model
 from estimand.estimators.base import evenly
 from estimand.models.basis import Array, Indices
-from estimand.offline.replay import Trace
+from estimand.offline.replay import SensorReplay
 from estimand.report import figures
 from estimand.report.figures import BLUE, GREY, INK, chart, dots
 from estimand.training.fit import Fit
@@ -27,20 +25,20 @@ Narrowing = Sequence[tuple[float, float, float]]
 @chart
 def fitted_batches(fit: Fit) -> Figure:
     """The labs, and the inputs that move the estimate most."""
-    study, model = fit.study, fit.model
-    scans, columns = study.scans, np.argsort(-model.gains, kind="stable")[: MAX_INPUTS + model.final].tolist()
-    count = len(columns) + (not model.final)
+    data, model = fit.data, fit.model
+    scans, columns = data.scans, np.argsort(-model.gains, kind="stable")[: MAX_INPUTS + model.kind.final].tolist()
+    count = len(columns) + (not model.kind.final)
     rows = -(-count // 3)
     figure = figures.canvas(0.4 + 2.1 * rows)
     panels = [figure.add_subplot(rows, min(count, 3), place + 1) for place in range(count)]
     unit, seconds = figures.age_unit(model.longest_batch)
-    if not model.final:
-        kept = ~np.isin([lab.sampled for lab in study.labs], [left.lab.sampled for left in fit.left_out])
-        dots(panels[0], scans.ages[study.at[kept]] / seconds, study.values[kept])
+    if not model.kind.final:
+        kept = ~np.isin([lab.sampled for lab in data.labs], [left.lab.sampled for left in fit.excluded])
+        dots(panels[0], scans.ages[data.lab_rows[kept]] / seconds, data.values[kept])
         panels[0].set_title(f"{figures.label(model.lab, 30)} (lab)")
     for axes, column in zip(panels[-len(columns) :], columns, strict=True):
-        _trajectories(axes, scans.serials, scans.ages / seconds, scans.x[:, column])
-        axes.set_title(figures.label(study.inputs[column], 36))
+        _trajectories(axes, scans.batch_keys, scans.ages / seconds, scans.values[:, column])
+        axes.set_title(figures.label(data.inputs[column], 36))
     for axes in panels:
         _modes(axes, model, model.longest_batch, seconds)
     figure.supxlabel(f"Batch age ({unit})", fontsize=9)
@@ -48,15 +46,15 @@ def fitted_batches(fit: Fit) -> Figure:
 
 
 @chart
-def replayed_batches(trace: Trace) -> Figure:
-    figure, valid = figures.canvas(3.0), np.isfinite(trace.column("value"))
-    axes, ages = figure.subplots(), trace.column("age")[valid]
-    unit, seconds = figures.age_unit(trace.model.longest_batch)
-    _trajectories(axes, trace.column("serial")[valid], ages / seconds, trace.column("value")[valid])
-    at, values = _paired_labs(trace)
+def replayed_batches(replay: SensorReplay) -> Figure:
+    figure, valid = figures.canvas(3.0), np.isfinite(replay.estimates.value)
+    axes, ages = figure.subplots(), replay.estimates.ages[valid]
+    unit, seconds = figures.age_unit(replay.model.longest_batch)
+    _trajectories(axes, replay.estimates.batch_keys[valid], ages / seconds, replay.estimates.value[valid])
+    at, values = _paired_labs(replay)
     dots(axes, ages[at] / seconds, values, clip_on=False)
-    _modes(axes, trace.model, max(float(ages.max()), trace.model.longest_batch), seconds)
-    axes.set(xlabel=f"Batch age ({unit})", ylabel=figures.label(trace.model.lab, 30))
+    _modes(axes, replay.model, max(float(ages.max()), replay.model.longest_batch), seconds)
+    axes.set(xlabel=f"Batch age ({unit})", ylabel=figures.label(replay.model.lab, 30))
     return figure
 
 
@@ -72,40 +70,36 @@ def narrowing(rows: Narrowing, model: Model) -> Figure:
     return figure
 
 
-def replayed_narrowing(trace: Trace) -> Narrowing:
+def replayed_narrowing(replay: SensorReplay) -> Narrowing:
     """Like `Fit.narrowing`. A batch that has ended counts with its last estimate; the RMSE is NaN without labs."""
-    valid = np.isfinite(trace.column("value"))
-    serials, ages, value, lower, upper = (
-        trace.column(one)[valid] for one in ("serial", "age", "value", "lower", "upper")
-    )
-    at, labs = _paired_labs(trace)
-    grid, finals = np.linspace(0, ages.max(), AGES + 1), dict(zip(serials[at].tolist(), labs.tolist(), strict=True))
-    batches = _batches(serials)
+    valid = replay.valid
+    batch_keys, ages, value, lower, upper = valid.batch_keys, valid.ages, valid.value, valid.lower, valid.upper
+    at, labs = _paired_labs(replay)
+    grid, finals = np.linspace(0, ages.max(), AGES + 1), dict(zip(batch_keys[at].tolist(), labs.tolist(), strict=True))
+    batches = _batches(batch_keys)
     # One that was under way when the replay began has no early estimates.
     whole = [rows for rows in batches if ages[rows[0]] <= grid[1]]
     if not whole:
         return []
     picks = np.array([rows[(ages[rows].searchsorted(grid, "right") - 1).clip(0)] for rows in whole])
-    misses = [value[rows] - finals[serials[rows[0]]] for rows in picks if serials[rows[0]] in finals]
+    misses = [value[rows] - finals[batch_keys[rows[0]]] for rows in picks if batch_keys[rows[0]] in finals]
     errors = np.sqrt(np.mean(np.square(misses), axis=0)) if misses else np.full(len(grid), np.nan)
     return list(zip(grid, errors, (upper - lower)[picks].mean(axis=0) / 2, strict=True))
 
 
-def _paired_labs(trace: Trace) -> tuple[Indices, Array]:
+def _paired_labs(replay: SensorReplay) -> tuple[Indices, Array]:
     """The used labs' places among the scans with an estimate, and their values."""
-    valid = np.isfinite(trace.column("value"))
-    labs = [one.lab for _, one in sorted(trace.outcomes.items()) if one.verdict is Verdict.USED]
-    sampled = np.array([lab.sampled for lab in labs])
-    at = pair(trace.column("time")[valid], trace.column("age")[valid], sampled, trace.model.lab_window)
+    labs = replay.used_labs
+    at = replay.model.lab_window.match(replay.valid.times, replay.valid.ages, np.array([lab.sampled for lab in labs]))
     return at[at >= 0], np.array([lab.value for lab in labs], dtype=np.float64)[at >= 0]
 
 
-def _batches(serials: Array) -> list[Indices]:
-    return np.split(np.arange(len(serials)), np.flatnonzero(np.diff(serials)) + 1)
+def _batches(batch_keys: Array) -> list[Indices]:
+    return np.split(np.arange(len(batch_keys)), np.flatnonzero(np.diff(batch_keys)) + 1)
 
 
-def _trajectories(axes: Axes, serials: Array, ages: Array, values: Array) -> None:
-    batches = _batches(serials)
+def _trajectories(axes: Axes, batch_keys: Array, ages: Array, values: Array) -> None:
+    batches = _batches(batch_keys)
     shown = [batches[one][evenly(len(batches[one]), MAX_POINTS)] for one in evenly(len(batches), MAX_BATCHES)]
     lines = [np.column_stack([ages[rows], values[rows]]) for rows in shown]
     alpha = 0.8 if len(lines) < 8 else 0.4

@@ -10,8 +10,8 @@ from markupsafe import Markup
 
 from estimand.engine.correction import Verdict
 from estimand.engine.model import Model
-from estimand.engine.types import LabResult
-from estimand.offline.replay import REASONS, Trace
+from estimand.engine.types import REASONS, LabResult
+from estimand.offline.replay import SensorReplay
 from estimand.offline.scorecard import Scorecard
 from estimand.report import batch_charts, time_charts
 from estimand.report.page import render
@@ -63,29 +63,29 @@ def fit_part(name: str, fit: Fit, lines: Sequence[str]) -> Part:
         narrowing=fit.narrowing and batch_charts.narrowing(fit.narrowing, model),
         inputs=inputs(fit),
         trials=sorted(fit.trials, key=lambda trial: (-trial.share, trial.rmse)),
-        left_out=_by_reason(fit.left_out),
+        left_out=_by_reason(fit.excluded),
     )
 
 
-def replay_part(name: str, trace: Trace, lines: Sequence[str]) -> Part:
-    model = trace.model
-    in_batches = model.longest_batch and np.isfinite(trace.column("value")).any()
-    narrowing = batch_charts.replayed_narrowing(trace) if in_batches and model.final else []
-    counts = np.bincount(trace.column("reason").astype(int), minlength=len(REASONS)).tolist()
-    outcomes = [one for _, one in sorted(trace.outcomes.items()) if one.verdict is not Verdict.USED]
+def replay_part(name: str, replay: SensorReplay, lines: Sequence[str]) -> Part:
+    model = replay.model
+    in_batches = model.longest_batch and np.isfinite(replay.estimates.value).any()
+    narrowing = batch_charts.replayed_narrowing(replay) if in_batches and model.kind.final else []
+    counts = np.bincount(replay.estimates.reasons, minlength=len(REASONS)).tolist()
+    outcomes = [one for one in replay.outcomes if one.verdict is not Verdict.USED]
     return _part(
         "replay.html",
         name,
         model,
-        trace.scorecard(),
+        replay.scorecard,
         lines,
-        timeline=len(trace) and time_charts.replayed(trace),
-        batches=in_batches and batch_charts.replayed_batches(trace),
+        timeline=len(replay.estimates) and time_charts.replayed(replay),
+        batches=in_batches and batch_charts.replayed_batches(replay),
         narrowing=narrowing and batch_charts.narrowing(narrowing, model),
-        scans=len(trace),
+        scans=len(replay.estimates),
         reasons=(+Counter(dict(zip(REASONS, counts, strict=True)))).most_common(),
         influences=Counter(_influences(model)).most_common(),
-        suspects=trace.suspects,
+        suspects=replay.suspects,
         left_out=_by_reason([(one.lab, UNUSED[one.verdict]) for one in outcomes]),
     )
 
@@ -103,8 +103,8 @@ def sensors_page(title: str, parts: Sequence[Part], files: Mapping[str, Sequence
 def inputs(fit: Fit) -> list[Input]:
     """In the order of the ROC ranking."""
     model, influences = fit.model, _influences(fit.model)
-    in_units = model.scale.spread * (float(fit.study.values.mean()) if model.scale.log else 1.0)
-    sizes = dict(zip(model.inputs, model.gains * in_units / model.domain.spread, strict=True))
+    in_units = model.scale.std * (float(fit.data.values.mean()) if model.scale.log else 1.0)
+    sizes = dict(zip(model.inputs, model.gains * in_units / model.domain.std, strict=True))
 
     def effect(tag: str) -> str:
         if tag not in influences:
@@ -122,7 +122,7 @@ def inputs(fit: Fit) -> list[Input]:
 
 
 def _part(template: str, name: str, model: Model, card: Scorecard, lines: Sequence[str], **own: object) -> Part:
-    batches = model.ensemble.restarts
+    batches = model.ensemble.resets_per_batch
     judgement, table = rate(card, batches=batches), scores(card, batches=batches)
     plot = len(card) and parity(card, model.lab, batches=batches)
     shared = {

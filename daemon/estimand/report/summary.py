@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from estimand.engine.correction import Verdict
-from estimand.engine.types import Reason, Status
-from estimand.offline.replay import REASONS, Trace
+from estimand.engine.types import REASONS, Reason, Status
+from estimand.offline.replay import SensorReplay
 from estimand.offline.scorecard import CLEAR_GAIN, Scorecard
 from estimand.times import format_duration, format_time
 from estimand.training.fit import Fit
@@ -55,13 +55,13 @@ def of_scores(card: Scorecard, *, batches: bool) -> list[str]:
 
 
 def of_fit(fit: Fit) -> list[str]:
-    model, study = fit.model, fit.study
-    batches = f" from {len(np.unique(study.scans.serials[study.at]))} batches" if model.longest_batch else ""
-    used = len(study.labs) + len(study.left_out) - len(fit.left_out)
+    model, data = fit.model, fit.data
+    batches = f" from {len(np.unique(data.lab_batches))} batches" if model.longest_batch else ""
+    used = len(data.labs) + len(data.excluded) - len(fit.excluded)
     lines = [
         f"Fitted on {used} labs{batches}, {format_time(model.trained_from)} to {format_time(model.trained_until)}; "
         f"validated {'by whole batches' if batches else 'forward in time'}.",
-        *of_scores(fit.scorecard, batches=model.ensemble.restarts),
+        *of_scores(fit.scorecard, batches=model.ensemble.resets_per_batch),
     ]
     if fit.narrowing:
         (_, _, first), (_, _, last) = fit.narrowing[0], fit.narrowing[-1]
@@ -71,18 +71,18 @@ def of_fit(fit: Fit) -> list[str]:
     leading = max(fit.trials, key=lambda trial: trial.share)
     blended = len(model.ensemble.members)
     lines.append(f"A blend of {blended}, led by {leading.name}." if blended > 1 else f"The model is {leading.name}.")
-    for why, count in Counter(left.why for left in fit.left_out).items():
-        listed = [f"{format_time(one.lab.sampled)} ({one.lab.value:g})" for one in fit.left_out if one.why == why]
+    for why, count in Counter(left.why for left in fit.excluded).items():
+        listed = [f"{format_time(one.lab.sampled)} ({one.lab.value:g})" for one in fit.excluded if one.why == why]
         more = ", ..." if count > MAX_LISTED else ""
         lines.append(f"{counted(count, 'lab')} left out, {why}: {', '.join(listed[:MAX_LISTED])}{more}.")
     return lines + [f"{note[0].upper()}{note[1:]}." for note in fit.notes]
 
 
-def of_replay(trace: Trace) -> list[str]:
-    model, times = trace.model, trace.column("time")
+def of_replay(replay: SensorReplay) -> list[str]:
+    model, times = replay.model, replay.estimates.times
     if not len(times):
-        return [f"No scan falls after {format_time(trace.start)}; give later history, or an earlier --from."]
-    reasons = Counter(REASONS[code] for code in trace.column("reason").astype(int).tolist())
+        return [f"No scan falls after {format_time(replay.start)}; give later history, or an earlier --from."]
+    reasons = Counter(REASONS[code] for code in replay.estimates.reasons.tolist())
     shares = {status: sum(n for why, n in reasons.items() if why.status is status) / len(times) for status in Status}
     causes = ", ".join(f"{why} {count}" for why, count in reasons.most_common() if why is not Reason.OK)
     lines = [
@@ -92,11 +92,11 @@ def of_replay(trace: Trace) -> list[str]:
     ]
     if times[0] <= model.trained_until:
         lines.append(f"Estimates up to {format_time(model.trained_until)} are in-sample: the model was fitted on them.")
-    lines += of_scores(trace.scorecard(), batches=model.ensemble.restarts)
-    unused = Counter(one.verdict for one in trace.outcomes.values() if one.verdict is not Verdict.USED)
+    lines += of_scores(replay.scorecard, batches=model.ensemble.resets_per_batch)
+    unused = Counter(one.verdict for one in replay.outcomes if one.verdict is not Verdict.USED)
     if unused:
         lines.append(f"Labs neither used nor scored: {', '.join(f'{n} {why}' for why, n in unused.items())}.")
-    if trace.suspects:
-        named = ", ".join(f"{tag} ({count})" for tag, count in trace.suspects.most_common(MAX_LISTED))
+    if replay.suspects:
+        named = ", ".join(f"{tag} ({count})" for tag, count in replay.suspects.most_common(MAX_LISTED))
         lines.append(f"Inputs most often behind a lowered status: {named}.")
     return lines

@@ -3,11 +3,12 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from estimand.engine.correction import Verdict
-from estimand.engine.types import LabResult, Reason, Status
+from estimand.engine.types import REASONS, LabResult, Reason, Status
 from estimand.models.basis import Array
-from estimand.offline.replay import REASONS, Trace
+from estimand.offline.replay import SensorReplay
 from estimand.report import figures
 from estimand.report.figures import AMBER, BAND, BLUE, FAINT, GREEN, GREY, INK, RED, chart, days, dots
 from estimand.report.thinning import COLUMNS, Curve, stretches, thinned
@@ -20,21 +21,21 @@ COLOURS = {"good": GREEN, "uncertain": AMBER, "bad": RED, "no batch": FAINT}
 @chart
 def held_out(fit: Fit) -> Figure:
     """The forecast at each held-out lab, and below it the lab's miss."""
-    card, study, figure = fit.scorecard, fit.study, figures.canvas(4.3)
+    card, data, figure = fit.scorecard, fit.data, figures.canvas(4.3)
     top, bottom = figure.subplots(2, sharex=True, height_ratios=(5, 2))
     order = card.sampled.argsort()
     sampled, lab = card.sampled[order], card.lab[order]
     curve = Curve(sampled, card.value[order], card.lower[order], card.upper[order])
-    every_lab = np.array([one.sampled for one in study.labs])
-    serials = study.scans.serials[study.at][every_lab.searchsorted(sampled)]
+    every_lab = np.array([one.sampled for one in data.labs])
+    serials = data.lab_batches[every_lab.searchsorted(sampled)]
     breaks = (np.diff(serials) != 0) | (np.diff(sampled) > 10 * np.median(np.diff(every_lab)))
     _estimate(top, curve.broken(breaks))
     _estimate(bottom, Curve(sampled, *(one - curve.value for one in curve[1:])).broken(breaks), line=False)
 
     dots(top, days(sampled), lab, INK, "Lab, held out")
-    unscored = ~np.isin(every_lab, [*sampled, *(left.lab.sampled for left in fit.left_out)])
-    dots(top, days(every_lab[unscored]), study.values[unscored], FAINT, "Lab, not scored", zorder=0.9)
-    _strays(top, [left.lab for left in fit.left_out], "Lab, left out")
+    unscored = ~np.isin(every_lab, [*sampled, *(left.lab.sampled for left in fit.excluded)])
+    dots(top, days(every_lab[unscored]), data.values[unscored], FAINT, "Lab, not scored", zorder=0.9)
+    _strays(top, [left.lab for left in fit.excluded], "Lab, left out")
     bottom.axhline(0, color=BLUE, linewidth=0.8)
     inside = (curve.lower <= lab) & (lab <= curve.upper)
     dots(bottom, days(sampled), lab - curve.value, INK)
@@ -47,23 +48,24 @@ def held_out(fit: Fit) -> Figure:
 
 
 @chart
-def replayed(trace: Trace) -> Figure:
+def replayed(replay: SensorReplay) -> Figure:
     """Every scan, and below it the status."""
-    model, times, figure = trace.model, trace.column("time"), figures.canvas(4.3)
+    model, times, figure = replay.model, replay.estimates.times, figures.canvas(4.3)
     every = model.features.every
     top, bottom = figure.subplots(2, sharex=True, height_ratios=(5, 1))
-    _estimate(top, thinned(Curve(times, *map(trace.column, ("value", "lower", "upper"))), every))
-    used = [one.lab for one in trace.outcomes.values() if one.verdict is Verdict.USED and one.lab.sampled >= times[0]]
+    estimates = replay.estimates
+    _estimate(top, thinned(Curve(times, estimates.value, estimates.lower, estimates.upper), every))
+    used = [one.lab for one in replay.outcomes if one.verdict is Verdict.USED and one.lab.sampled >= times[0]]
     dots(top, days(np.array([lab.sampled for lab in used])), np.array([lab.value for lab in used]), INK, "Lab")
     first, last = days(np.array([times[0], times[-1] + every]))
     if times[0] <= model.trained_until:
         until = min(last, float(days(np.array(model.trained_until))))
         top.axvspan(first, until, color=figures.RULE, linewidth=0, zorder=0, label="In-sample")
     top.set_xlim(first - 0.005 * (last - first), last + 0.005 * (last - first))
-    _strays(top, [one.lab for one in trace.outcomes.values() if one.verdict is not Verdict.USED], "Lab, not used")
+    _strays(top, [one.lab for one in replay.outcomes if one.verdict is not Verdict.USED], "Lab, not used")
     if model.longest_batch:
-        _batch_names(top, trace)
-    _status(bottom, times, trace.column("reason"), every)
+        _batch_names(top, replay)
+    _status(bottom, times, replay.estimates.reasons, every)
     top.set_ylabel(figures.label(model.lab))
     figures.time_axis(bottom)
     figures.legend(top)
@@ -96,17 +98,17 @@ def _strays(axes: Axes, labs: list[LabResult], name: str) -> None:
     dots(axes, days(times[shown]), values[shown].clip(low, high), RED, name, **style)
 
 
-def _batch_names(axes: Axes, trace: Trace) -> None:
-    valid = np.isfinite(trace.column("value"))
-    serials, starts = np.unique(trace.column("serial")[valid], return_index=True)
-    if 0 < len(serials) <= MAX_BATCH_NAMES:
+def _batch_names(axes: Axes, replay: SensorReplay) -> None:
+    valid = replay.valid
+    _, starts = np.unique(valid.batch_keys, return_index=True)
+    if 0 < len(starts) <= MAX_BATCH_NAMES:
         above = axes.secondary_xaxis("top")
-        names = [figures.label(trace.batches[serial], 110 // len(serials)) for serial in serials.tolist()]
-        above.set_xticks(days(trace.column("time")[valid][starts]), names, ha="left", fontsize=8)
+        names = [figures.label(name, 110 // len(starts)) for name in valid.batch_ids[starts]]
+        above.set_xticks(days(valid.times[starts]), names, ha="left", fontsize=8)
         above.set_xlabel("Batch", loc="left", color=GREY, fontsize=8)
 
 
-def _status(axes: Axes, times: Array, reasons: Array, every: float) -> None:
+def _status(axes: Axes, times: Array, reasons: NDArray[np.uint8], every: float) -> None:
     """A lane each, so that a short spell is not hidden by its neighbours, and print needs no colour."""
     lanes = np.array(["no batch" if why is Reason.NO_BATCH else why.status.value for why in REASONS])
     shown = [*map(str, Status), *["no batch"] * bool((reasons == REASONS.index(Reason.NO_BATCH)).any())]

@@ -79,7 +79,7 @@ class Backfill:
         self.scans += 1
         # As in a live scan, a numerical failure costs only that scan.
         with suppress(ArithmeticError, ValueError):
-            _, features, outcomes = self.runner.scan(reading)
+            _, features, outcomes, _ = self.runner.scan(reading)
             self.verdicts += [VerdictRow(outcome, reading.time, False) for outcome in outcomes]
             return features
         return None

@@ -211,14 +211,14 @@ def _correction_points(live: ModelRunner, scan: Scan) -> Iterator[Point]:
 def _lab_points(live: ModelRunner, scan: Scan | None) -> Iterator[Point]:
     labels = (live.sensor,)
     result = scan.results.get(live.model.id) if scan else None
-    yield "lab_overdue", labels, bool(result and result.moment and live.lab_overdue(result.moment))
+    yield "lab_overdue", labels, bool(result and result.features and live.lab_overdue(result.features))
     applied = live.corrector.state.entries
     if applied:
         newest = applied[-1]
         yield "lab_value", labels, newest.lab.value
         yield "lab_timestamp_seconds", labels, newest.lab.sampled
         yield "lab_expected", labels, newest.expected[0] if newest.expected else None
-    scores = score(applied, across_batches=live.model.final)
+    scores = score(applied, across_batches=live.model.kind.final)
     yield "scored_labs", labels, scores.labs if scores else 0
     if scores:
         yield "error_rms", labels, scores.error

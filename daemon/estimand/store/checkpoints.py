@@ -1,7 +1,7 @@
 """What a sensor needs to go on after a restart: its batch clock and filters, and each model's correction."""
 
+import logging
 import sqlite3
-import struct
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
@@ -16,8 +16,12 @@ CREATE TABLE IF NOT EXISTS sensors (sensor TEXT PRIMARY KEY, batch TEXT, state B
 CREATE TABLE IF NOT EXISTS corrections (sensor TEXT, model TEXT, state BLOB, PRIMARY KEY (sensor, model));
 """
 
+log = logging.getLogger(__name__)
+
 
 class SensorCheckpoint(NamedTuple):
+    """A `SensorState`, packed for the disk."""
+
     sensor: str
     batch: str
     """The `batch` setting that its batch clock followed."""
@@ -28,7 +32,7 @@ class SensorCheckpoint(NamedTuple):
         return cls(sensor.name, _batch_setting(sensor.settings), pack(sensor.checkpoint(now)))
 
     def read(self) -> SensorState | None:
-        return _read(SensorState, self.state)
+        return _read(SensorState, self.state, f"{self.sensor}: its checkpoint", "its filters and batch start afresh")
 
     def restore(self, sensor: Sensor) -> None:
         if state := self.read():
@@ -37,6 +41,8 @@ class SensorCheckpoint(NamedTuple):
 
 
 class Checkpoints:
+    """The tables of state.db that hold them."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
@@ -53,16 +59,17 @@ class Checkpoints:
     def correction(self, sensor: str, model: str) -> CorrectionState | None:
         query = "SELECT state FROM corrections WHERE sensor = ? AND model = ?"
         row = self._db.execute(query, (sensor, model)).fetchone()
-        return _read(CorrectionState, row[0]) if row else None
+        what = f"{sensor}: the correction of model {model}"
+        return _read(CorrectionState, row[0], what, "it is rebuilt from the ledger and the record") if row else None
 
 
 def _batch_setting(settings: SensorConfig) -> str:
     return settings.batch.model_dump_json() if settings.batch else ""
 
 
-def _read(kind: type[T], packed: bytes) -> T | None:
-    """What cannot be read is made again: filters warm up, and a correction is refolded from the ledger."""
+def _read(kind: type[T], packed: bytes, what: str, consequence: str) -> T | None:
     try:
         return unpack(kind, packed)
-    except (ValueError, TypeError, LookupError, struct.error):
+    except (ValueError, TypeError, LookupError) as error:
+        log.error("%s in state.db cannot be read (%r); %s", what, error, consequence)
         return None

@@ -14,6 +14,7 @@ from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get
 
 import numpy as np
 
+from estimand.store.migrations import FORMAT, migrate
 from estimand.store.stored_names import STORED_TYPES
 
 T = TypeVar("T")
@@ -45,29 +46,58 @@ def _encode(part: Any, numbers: bytearray) -> Any:
     return [_encode(item, numbers) for item in part] if isinstance(part, tuple | list) else part
 
 
-def decode(kind: type[T], data: Any, numbers: bytes) -> T:
+def decode(kind: type[T], data: Any, numbers: bytes, version: int = FORMAT) -> T:
     """Raises ValueError, TypeError or LookupError where the data are not of that kind."""
-    return cast(T, _decode(kind, data, numbers))
+    if version > FORMAT:
+        raise ValueError("a newer estimand wrote it")
+    return cast(T, _Decoder(numbers, version).decode(kind, data))
 
 
-def _decode(hint: Any, part: Any, numbers: bytes) -> Any:
-    origin, inner = get_origin(hint), get_args(hint)
-    if origin in (Union, types.UnionType):
-        return None if part is None else _decode(_alternative(inner, part), part, numbers)
-    if origin is np.ndarray:
-        flat = np.frombuffer(numbers, KINDS[part["array"]], math.prod(part["shape"]), part["at"])
-        return flat.reshape(part["shape"]).copy()
-    if origin is dict:
-        return {key: _decode(inner[1], item, numbers) for key, item in part.items()}
-    if origin in (tuple, list):
-        each = inner[:1] * len(part) if origin is list or inner[-1] is ... else inner
-        return origin(_decode(one, item, numbers) for one, item in zip(each, part, strict=True))
-    if origin is Literal:
-        return part
-    if hint in (float, int, bool, str) or issubclass(hint, Enum):
-        return hint(part)
-    fields, hints = STORED_TYPES[hint.__name__].fields, _field_hints(hint)
-    return hint(**{attribute: _decode(hints[attribute], part[name], numbers) for name, attribute in fields.items()})
+def pack(value: object) -> bytes:
+    """`encode` in one piece, which says what format it has."""
+    data, numbers = encode(value)
+    text = json.dumps({"format": FORMAT, "content": data}, separators=(",", ":")).encode()
+    return b"".join((LENGTH.pack(len(text)), text, numbers))
+
+
+def unpack(kind: type[T], packed: bytes) -> T:
+    """Raises like `decode`."""
+    if len(packed) < LENGTH.size:
+        raise ValueError("it is cut short")
+    end = LENGTH.size + LENGTH.unpack_from(packed)[0]
+    data = json.loads(packed[LENGTH.size : end])
+    if "format" not in data:  # format 1 did not say
+        data = {"format": 1, "content": data}
+    return decode(kind, data["content"], packed[end:], data["format"])
+
+
+class _Decoder:
+    def __init__(self, numbers: bytes, version: int) -> None:
+        self._numbers = numbers
+        self._version = version
+
+    def decode(self, hint: Any, part: Any) -> Any:
+        origin, inner = get_origin(hint), get_args(hint)
+        if origin in (Union, types.UnionType):
+            return None if part is None else self.decode(_alternative(inner, part), part)
+        if origin is np.ndarray:
+            return part if isinstance(part, np.ndarray) else self._array(part)
+        if origin is dict:
+            return {key: self.decode(inner[1], item) for key, item in part.items()}
+        if origin in (tuple, list):
+            each = inner[:1] * len(part) if origin is list or inner[-1] is ... else inner
+            return origin(self.decode(one, item) for one, item in zip(each, part, strict=True))
+        if origin is Literal or hint is Any:
+            return part
+        if hint in (float, int, bool, str) or issubclass(hint, Enum):
+            return hint(part)
+        stored, hints = STORED_TYPES[hint.__name__], _field_hints(hint)
+        part = migrate(stored.name, part, self._version, self._array)
+        return hint(**{field: self.decode(hints[field], part[name]) for name, field in stored.fields.items()})
+
+    def _array(self, place: Any) -> np.ndarray:
+        flat = np.frombuffer(self._numbers, KINDS[place["array"]], math.prod(place["shape"]), place["at"])
+        return flat.reshape(place["shape"]).copy()
 
 
 def _alternative(hints: tuple[Any, ...], part: Any) -> Any:
@@ -78,17 +108,6 @@ def _alternative(hints: tuple[Any, ...], part: Any) -> Any:
             if stored and stored.name == part.get("type"):
                 return hint
     return hints[0]
-
-
-def pack(value: object) -> bytes:
-    numbers = bytearray()
-    text = json.dumps(_encode(value, numbers), separators=(",", ":")).encode()
-    return b"".join((LENGTH.pack(len(text)), text, numbers))
-
-
-def unpack(kind: type[T], packed: bytes) -> T:
-    end = LENGTH.size + LENGTH.unpack_from(packed)[0]
-    return decode(kind, json.loads(packed[LENGTH.size : end]), packed[end:])
 
 
 @cache

@@ -15,12 +15,14 @@ from estimand.engine.model import Model
 from estimand.errors import InputError, suggestion
 from estimand.store.codec import decode, encode
 from estimand.store.files import share, write_whole
+from estimand.store.migrations import FORMAT
 
-FORMAT = 1
 ID = re.compile(r"[0-9]+-[0-9a-f]{8}")
 
 
 class ModelStore:
+    """One sensor's models. A model's folder never changes once it is there."""
+
     def __init__(self, config: Config, sensor: str) -> None:
         self.sensor, self._settings = sensor, config.sensors[sensor]
         self.folder = config.state / "models" / sensor
@@ -55,8 +57,8 @@ class ModelStore:
             return found[0]
         raise InputError(f"{self.sensor} has no model '{name}'; {suggestion(name, ids)}")
 
-    def save(self, model: Model, companions: Mapping[str, bytes] = {}) -> Model:
-        """Gives the model with its id. `companions` are files to keep beside it. A first model goes live."""
+    def save(self, model: Model, extra_files: Mapping[str, bytes] = {}) -> Model:
+        """Gives the model with its id. `extra_files` are files to keep beside it. A first model goes live."""
         data, numbers = encode(replace(model, id=""))
         digest = _digest(data, numbers)
         ids = self.ids()
@@ -73,7 +75,7 @@ class ModelStore:
                 write_whole(draft / "arrays.bin", numbers)
                 stored = {"format": FORMAT, "sha256": digest, "model": data}
                 write_whole(draft / "model.json", json.dumps(stored).encode())
-                for name, content in companions.items():
+                for name, content in extra_files.items():
                     write_whole(draft / name, content)
                 draft.rename(self.folder / model.id)
             finally:
@@ -91,16 +93,16 @@ class ModelStore:
             numbers = (folder / "arrays.bin").read_bytes()
             if _digest(stored["model"], numbers) != stored["sha256"]:
                 raise ValueError("its checksum does not match")
-            return replace(decode(Model, stored["model"], numbers), id=model_id)
+            return replace(decode(Model, stored["model"], numbers, stored["format"]), id=model_id)
         except (OSError, ValueError, TypeError, LookupError) as error:
             raise InputError(f"{folder}: cannot read this model ({error}); restore it, or fit again") from None
 
     def load(self, model_id: str) -> Model:
         """Read a model, and make sure that it suits the sensor as it is configured now."""
         model = self.read(model_id)
-        if misfit := model.incompatibility(self._settings):
+        if reason := model.incompatibility(self._settings):
             raise InputError(
-                f"model {model_id} does not suit the sensor {self.sensor}: {misfit}; "
+                f"model {model_id} does not suit the sensor {self.sensor}: {reason}; "
                 "undo that change to the config, or fit and promote a new model"
             )
         return model

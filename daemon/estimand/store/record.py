@@ -61,9 +61,9 @@ class ScanRow(NamedTuple):
     @classmethod
     def of_scan(cls, series: SeriesKey, scan: Scan) -> "ScanRow":
         reading, phase, models = scan.reading, scan.reading.batch, b""
-        for model, (estimate, moment, _) in scan.results.items():
+        for model, (estimate, moment, _, _) in scan.results.items():
             if estimate.value is not None:
-                name, packed = model.encode(), moment.pack() if moment else b""
+                name, packed = model.encode(), _pack_features(moment) if moment else b""
                 head = MODEL_HEAD.pack(estimate.value, estimate.lower, estimate.upper, len(name), len(packed))
                 models += head + name + packed
         taken = struct.pack(f"<{len(reading.taken)}d", *reading.taken)
@@ -134,11 +134,11 @@ class Record:
         query = "SELECT moment FROM moments WHERE time BETWEEN ? AND ? AND sensor = ? AND model = ? ORDER BY time DESC"
         earliest = math.nextafter(scanned.time, math.inf) if scanned else time - within
         later = self._db.execute(f"{query} LIMIT 1", (earliest, time, sensor, model)).fetchone()
-        return ScanFeatures.unpack(later[0]) if later else scanned
+        return _unpack_features(later[0]) if later else scanned
 
     def add_moments(self, sensor: str, model: str, moments: Iterable[ScanFeatures]) -> None:
         """For scans at which the model did not run, so that a lab result that is still to come finds its own."""
-        rows = [(moment.time, sensor, model, moment.pack()) for moment in moments]
+        rows = [(moment.time, sensor, model, _pack_features(moment)) for moment in moments]
         with transaction(self._db):
             self._db.executemany("INSERT OR REPLACE INTO moments VALUES (?, ?, ?, ?)", rows)
 
@@ -255,8 +255,19 @@ def _opinions(models: bytes | None) -> Iterator[tuple[str, ModelEstimate]]:
         name = end + MODEL_HEAD.size
         moment = name + name_size
         end = moment + moment_size
-        unpacked = ScanFeatures.unpack(models[moment:end]) if moment_size else None
+        unpacked = _unpack_features(models[moment:end]) if moment_size else None
         yield models[name:moment].decode(), ModelEstimate(value, lower, upper, unpacked)
+
+
+def _pack_features(features: ScanFeatures) -> bytes:
+    time, batch, age, row, totals, doubtful = features
+    return struct.pack("5d", time, batch, age, doubtful, len(row)) + row.tobytes() + totals.tobytes()
+
+
+def _unpack_features(packed: bytes) -> ScanFeatures:
+    flat = np.frombuffer(packed)
+    time, batch, age, doubtful, width = flat[:5].tolist()
+    return ScanFeatures(time, batch, age, flat[5 : 5 + int(width)], flat[5 + int(width) :], bool(doubtful))
 
 
 def _moment(models: bytes | None, model: str) -> ScanFeatures | None:

@@ -25,45 +25,51 @@ STORED_TYPES = {
     # A model
     "Model": _stored(
         "Model",
-        """id inputs lab habits=tag_limits domain recipe=features scale ensemble belief=initial_state gains usual_error
-        schedule=modes longest_batch final reach=lab_window lab_overdue fitted_labs trained_from trained_until""",
+        """id kind inputs lab habits=tag_limits domain recipe=features scale ensemble belief=initial_state gains
+        usual_error schedule=modes longest_batch reach=lab_window lab_overdue fitted_labs trained_from trained_until""",
     ),
     "Baselines": _stored("Yardsticks", "linear last_lab"),
     "TagLimits": _stored("Habits", "stale_after frozen_after largest_step low high step short_batch"),
-    "Domain": _stored("Domain", "centre spread reach persistence boundaries regions"),
+    "Domain": _stored("Domain", "centre spread=std reach=univariate_limit persistence boundaries regions"),
     "Region": _stored("Region", "mean covariance index"),
     "FeatureSpec": _stored("Recipe", "every scaling terms settling"),
     "Feature": _stored("Term", "input lag tau window"),
-    "Scaling": _stored("Scaling", "centre gain"),
-    "LabScale": _stored("LabScale", "centre spread log"),
-    "LabMatchWindow": _stored("LabReach", "within least_age"),
+    "Scaling": _stored("Scaling", "centre=mean gain=inverse_std"),
+    "LabScale": _stored("LabScale", "centre=mean spread=std log"),
+    "LabMatchWindow": _stored("LabReach", "within least_age=min_age"),
     "ModeMap": _stored("Schedule", "boundaries end"),
     "Ensemble": _stored(
-        "Ensemble", "members priors usual_wait unaided_errors unaided_stretch restarts least_deviation"
+        "Ensemble",
+        """members priors usual_wait unaided_errors=errors_without_labs unaided_stretch=interval_scale_without_labs
+        restarts=resets_per_batch least_deviation=min_std""",
     ),
     "Member": _stored(
         "Member",
-        """name features schedule=modes parts weights spreads residual corrects adaptive bias_gain rate_span
-        relative_noise zero""",
+        """name features schedule=modes parts=bases weights spreads=residual_scales residual corrects adaptive
+        bias_gain rate_span relative_noise zero""",
     ),
-    "Basis": _stored("Basis", "scaling linear stretch centres whitening amplitude"),
+    "Basis": _stored("Basis", "scaling linear stretch=inverse_lengthscale centres whitening amplitude"),
     "LocalPredictor": _stored("LocalPredictor", "scaling samples targets gamma neighbours components noise"),
     "Arma": _stored("Arma", "components noise"),
     "Component": _stored("Component", "kind variance tau period phase"),
     # A correction
-    "CorrectionState": _stored("CorrectionState", "horizon checkpoint entries belief"),
-    "AppliedLab": _stored("Entry", "lab moment verdict expected"),
+    "CorrectionState": _stored("CorrectionState", "horizon checkpoint entries belief=current"),
+    "AppliedLab": _stored("Entry", "lab moment=features verdict expected"),
     "LabResult": _stored("Lab", "tag sampled reported value"),
-    "ScanFeatures": _stored("Moment", "time batch age row totals doubtful"),
-    "EnsembleState": _stored("Belief", "time batch tracks errors stretch suspect fallback"),
+    "ScanFeatures": _stored("Moment", "time batch=batch_key age row totals=rate_totals doubtful"),
+    "EnsembleState": _stored(
+        "Belief", "time batch=batch_key tracks=kalman_states errors stretch=interval_scale suspect=outlier fallback"
+    ),
     "KalmanState": _stored("Track", "mean covariance"),
-    "HeldOutlier": _stored("Suspect", "moment value surprise"),
+    "HeldOutlier": _stored("Suspect", "moment=features value surprise=error"),
     # A sensor's checkpoint
     "SensorState": _stored("SensorState", "batches runs=runners offset live former"),
     "BatchState": _stored("BatchState", "id start serial=key known_until"),
-    "RunnerState": _stored("RunState", "trail inputs since"),
-    "PipelineState": _stored("TrailState", "taken other doubted_at suspects"),
-    "Strand": _stored("Strand", "features totals"),
-    "FilterState": _stored("FeatureState", "time serial=key age values ring head warm_at healed_at bridged"),
+    "RunnerState": _stored("RunState", "trail=pipeline since=first_scan"),
+    "PipelineState": _stored("TrailState", "taken=actual other=alternative doubted_at suspects inputs=last_inputs"),
+    "FeatureMemory": _stored("Strand", "features=filters totals=rate_totals"),
+    "FilterState": _stored(
+        "FeatureState", "time serial=batch_key age values history warm_at healed_at=recovered_at bridged"
+    ),
 }
 """By the name of the class in the code."""

@@ -19,22 +19,24 @@ from estimand.training.prepare import TrainingData
 from estimand.training.selection import Blend
 
 OVERDUE = 3.0  # times the longest usual wait for a lab
-NUDGE = 0.5  # spreads, either way, by which an input is moved to find its gain
+NUDGE = 0.5  # standard deviations, either way, by which an input is moved to find its gain
 PROBES = 100  # labs at which that is done
 
 
 @dataclass(frozen=True, eq=False)
 class ModelBuilder:
+    """What the model and its two baselines have in common."""
+
     settings: SensorConfig
-    study: TrainingData
-    data: Dataset
+    data: TrainingData
+    labs: Dataset
     domain: Domain
-    recipe: FeatureSpec
+    spec: FeatureSpec
     scale: LabScale
 
-    def model(self, blend: Blend, schedule: ModeMap) -> tuple[Model, dict[str, float]]:
+    def model(self, blend: Blend, modes: ModeMap) -> tuple[Model, dict[str, float]]:
         """Also gives the mean change of the estimate for a lasting unit rise of each input."""
-        study, members, terms = self.study, blend.ensemble.members, self.recipe.terms
+        data, members, terms = self.data, blend.ensemble.members, self.spec.terms
         # Only the features that the members use are computed live.
         used = np.union1d([0], np.concatenate([member.features[member.features >= 0] for member in members]))
         members = tuple(
@@ -42,72 +44,72 @@ class ModelBuilder:
         )
         gains, slopes = self._gains(blend)
         # Labs that were left out count as fitted too, unless they came after the training data.
-        end = max(study.scans.last_time, study.labs[-1].sampled)
-        seen = [lab.sampled for lab in study.labs] + [left.lab.sampled for left in study.left_out]
+        end = max(data.last_time, data.labs[-1].sampled)
+        seen = [lab.sampled for lab in data.labs] + [one.lab.sampled for one in data.excluded]
         model = Model(
             id="",
-            inputs=study.inputs,
+            kind=data.kind,
+            inputs=data.inputs,
             lab=self.settings.lab,
-            tag_limits=study.habits,
+            tag_limits=data.tag_limits,
             domain=self.domain,
-            features=replace(self.recipe, terms=tuple(terms[column] for column in used)),
+            features=replace(self.spec, terms=tuple(terms[column] for column in used)),
             scale=self.scale,
             ensemble=replace(blend.ensemble, members=members),
-            initial_state=blend.belief,
+            initial_state=blend.state,
             gains=gains,
-            usual_error=float(np.median(blend.held_out.deviation)),
-            modes=schedule,
-            longest_batch=max(float(study.lengths.max()), self.settings.every) if self.settings.batch else 0.0,
-            final=study.final,
-            lab_window=study.reach,
-            lab_overdue=self._overdue() if members[0].corrects and not study.final else math.inf,
+            usual_error=float(np.median(blend.held_out.std)),
+            modes=modes,
+            longest_batch=max(float(data.batch_lengths.max()), self.settings.every) if self.settings.batch else 0.0,
+            lab_window=data.lab_window,
+            lab_overdue=self._overdue() if members[0].corrects and not data.kind.final else math.inf,
             fitted_labs=np.array(sorted(time for time in seen if time <= end)),
-            trained_from=study.scans.first_time,
-            trained_until=study.scans.last_time,
+            trained_from=data.first_time,
+            trained_until=data.last_time,
         )
-        return model, dict(zip(study.inputs, slopes.tolist(), strict=True))
+        return model, dict(zip(data.inputs, slopes.tolist(), strict=True))
 
     def in_lab_units(self, levels: Array) -> Array:
-        values = np.array([self.scale.inverse_transform(level) for level in levels.tolist()])
+        values = self.scale.inverse_transform(levels)
         return np.asarray(np.clip(values, *(self.settings.limits or (None, None))))
 
     def rmse(self, labs: Dataset, levels: Array) -> float:
-        return float(np.sqrt(np.mean((self.in_lab_units(levels) - self.study.values[labs.numbers]) ** 2)))
+        return float(np.sqrt(np.mean((self.in_lab_units(levels) - self.data.values[labs.numbers]) ** 2)))
 
     def narrowing(
-        self, validation: CrossValidation, trials: list[CVResult], blend: Blend, stages: ModeMap
+        self, validation: CrossValidation, results: list[CVResult], blend: Blend, stages: ModeMap
     ) -> list[tuple[float, float, float]]:
         """A stage reads only slices that no longer change, so a batch's last row serves for any age."""
         rows = []
         for age in (0.0, *(np.array(stages.boundaries) + stages.overlaps).tolist()):
-            seen = validation.blend(trials, blend.ensemble.priors, age)
-            half = NORMAL_QUANTILE * blend.belief.stretch * seen.deviation
+            seen = validation.blend(results, blend.ensemble.priors, age)
+            half = NORMAL_QUANTILE * blend.state.interval_scale * seen.std
             width = self.in_lab_units(seen.value + half) - self.in_lab_units(seen.value - half)
             rows.append((age, self.rmse(validation.held, seen.value), float(width.mean()) / 2))
         return rows
 
     def _overdue(self) -> float:
-        labs, serials = self.study.labs, self.study.scans.serials[self.study.at]
+        labs, batch_keys = self.data.labs, self.data.lab_batches
         waits = np.array([lab.reported for lab in labs[1:]]) - [lab.sampled for lab in labs[:-1]]
-        waits = waits[np.diff(serials) == 0]
+        waits = waits[np.diff(batch_keys) == 0]
         usual = float(np.quantile(waits, 0.95)) if len(waits) else math.inf
-        return OVERDUE * max(usual, self.data.gap, 3 * self.settings.every)
+        return OVERDUE * max(usual, self.labs.gap, 3 * self.settings.every)
 
     def _gains(self, blend: Blend) -> tuple[Array, Array]:
-        grid, terms, labs = self.data.grid, self.recipe.terms, self.data[evenly(len(self.data), PROBES)]
+        grid, terms, labs = self.labs.grid, self.spec.terms, self.labs[evenly(len(self.labs), PROBES)]
         opens, closes = np.array([term.window or (0.0, 0.0) for term in terms]).T
         # A filter follows a lasting move in full; an integral, for as long as it has run.
         follows = np.where(closes > 0, np.maximum(np.minimum(labs.ages[:, None], closes) - opens, 0.0), 1.0)
         follows = np.pad(follows, ((0, 0), (0, 1)))
         owners = np.array([*(term.input for term in terms), -1])
-        moves = np.zeros((len(self.study.inputs), len(labs)))
-        for member, share in zip(blend.ensemble.members, blend.ensemble.shares(blend.belief, 0.0)[0], strict=True):
-            x, weights = grid.rows[np.ix_(labs.at, member.features)], member.weights[: member.offsets[-1]]
+        moves = np.zeros((len(self.data.inputs), len(labs)))
+        for member, share in zip(blend.ensemble.members, blend.ensemble.weights(blend.state, 0.0)[0], strict=True):
+            x, weights = grid.rows[np.ix_(labs.grid_rows, member.features)], member.weights[: member.offsets[-1]]
             span = labs.ages / member.rate_span if member.rate_span else 1.0
             for index, move in enumerate(moves):
                 nudge = NUDGE * follows[:, member.features] * (owners[member.features] == index)
-                above, below = (member.expand_all(x + side * nudge, labs.ages)[0] for side in (1, -1))
+                above, below = (member.expand(x + side * nudge, labs.ages)[0] for side in (1, -1))
                 move += share * span * ((above - below) @ weights) / (2 * NUDGE)
-        moves *= (self.recipe.scaling.gain * self.domain.spread)[:, None]
-        in_units = self.scale.spread * (self.study.values[labs.numbers] if self.scale.log else 1.0)
-        return np.sqrt(np.mean(moves**2, axis=1)), np.mean(moves * in_units, axis=1) / self.domain.spread
+        moves *= (self.spec.scaling.inverse_std * self.domain.std)[:, None]
+        in_units = self.scale.std * (self.data.values[labs.numbers] if self.scale.log else 1.0)
+        return np.sqrt(np.mean(moves**2, axis=1)), np.mean(moves * in_units, axis=1) / self.domain.std

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from estimand.config.sensors import SensorConfig
+from estimand.engine.scan_table import ScanTable
 from estimand.estimators.base import Estimator, evenly
 from estimand.estimators.gpr import GPR
 from estimand.estimators.idpc import idpc
@@ -14,10 +15,9 @@ from estimand.estimators.rbf_wpls import RBFWPLS
 from estimand.estimators.rvm import RVM
 from estimand.estimators.segmentation import least_error_cuts, merge_sparse
 from estimand.models.mode_map import ModeMap
-from estimand.offline.from_history import Scans
 from estimand.training.cross_validation import Candidate
 from estimand.training.dataset import Dataset
-from estimand.training.feature_candidates import FeatureSet
+from estimand.training.feature_candidates import FeatureCandidates, FeatureSet
 from estimand.training.filter_fit import CorrectionSpec
 from estimand.training.gp_members import LevelProcess, RateProcess
 from estimand.training.regression_members import Regression, without_inputs
@@ -27,100 +27,128 @@ BIAS_GAIN, BATCH_BIAS_GAIN = 0.3, 0.7
 LABS_A_MODE, LABS_A_GIVEN_MODE = 40, 8
 MODE_COUNTS = (2, 4)
 MAX_ROWS = 50_000  # of scans, to find modes in
-DECISIVE = 5.0  # log evidence; a feature set that trails by more is not worth a trial
+DECISIVE = 5.0  # log marginal likelihood; a feature set that trails by more is not worth a trial
 
 
 @dataclass(frozen=True)
 class CandidateSet:
-    contenders: list[Candidate]
+    """What a fit cross-validates."""
+
+    members: list[Candidate]
     linear: Candidate
     last_lab: Candidate
-    """The last two are the yardsticks. In `auto` they may also join the blend."""
+    """The last two are the baselines. In `auto` they may also join the blend."""
 
 
-def schedules(settings: SensorConfig, scans: Scans, data: Dataset, notes: list[str]) -> list[ModeMap]:
+def mode_maps(settings: SensorConfig, scans: ScanTable, data: Dataset, notes: list[str]) -> list[ModeMap]:
     """The ways to cut a batch into modes that its labs can support."""
-    if not data.length or settings.modes == "none":
+    automatic = settings.modes == "auto"
+    if not data.kind.batched or settings.modes == "none" or (automatic and data.kind.final):
         return [ModeMap()]
     found: list[Any] = [settings.modes]
     if isinstance(settings.modes, str):
-        found = [idpc([(scans.ages[span], scans.x[span]) for span in scans.spans()]).boundaries]
-    if settings.modes == "auto":
-        rows = evenly(len(scans.times), MAX_ROWS)
-        cuts = (least_error_cuts(scans.ages[rows], scans.x[rows], scans.serials[rows], count) for count in MODE_COUNTS)
-        found = [(), *cuts, *found]
+        found = [idpc([(scans.ages[rows], scans.values[rows]) for rows in scans.batch_rows()]).boundaries]
+    if automatic:
+        some = scans[evenly(len(scans), MAX_ROWS)]
+        found = [
+            (),
+            *(least_error_cuts(some.ages, some.values, some.batch_keys, count) for count in MODE_COUNTS),
+            *found,
+        ]
+    min_labs = LABS_A_MODE if automatic else LABS_A_GIVEN_MODE
     kept: list[ModeMap] = []
     for boundaries in found:
-        fewest = LABS_A_MODE if settings.modes == "auto" else LABS_A_GIVEN_MODE
-        merged = merge_sparse([age for age in boundaries if age > 0], data.ages, fewest * data.restarts)
-        if settings.modes != "auto" and len(merged) < len(boundaries):
-            notes.append(f"{len(boundaries) + 1} modes were merged into {len(merged) + 1}: each needs {fewest} labs")
+        merged = merge_sparse([age for age in boundaries if age > 0], data.ages, 0 if data.kind.final else min_labs)
+        if not automatic and len(merged) < len(boundaries):
+            notes.append(f"{len(boundaries) + 1} modes were merged into {len(merged) + 1}: each needs {min_labs} labs")
         alike = (one for one in kept if len(one.boundaries) == len(merged))
         if not any(np.allclose(one.boundaries, merged, rtol=0, atol=0.03 * data.length) for one in alike):
             kept.append(ModeMap(tuple(merged.tolist()), data.length))
     return kept
 
 
-def running_lineup(
-    settings: SensorConfig, data: Dataset, costs: dict[FeatureSet, float], cuts: list[ModeMap]
+def for_continuous(
+    settings: SensorConfig, data: Dataset, _: FeatureCandidates, costs: dict[FeatureSet, float], maps: list[ModeMap]
 ) -> CandidateSet:
-    gain = BATCH_BIAS_GAIN if data.length else BIAS_GAIN
-    default = "arma" if settings.model == "rbf-wpls" else "adaptive"
-    correction = CorrectionSpec(default if settings.correction == "auto" else settings.correction, gain)
-    ranked = sorted(costs, key=costs.__getitem__)
-    of_kind = {features.kind: features for features in reversed(ranked)}
-    best = ranked[0]
+    model, correction = _model_and_correction(settings, BIAS_GAIN)
+    best, of_kind = _best_sets(costs)
+    sets = [of_kind["filters"], of_kind["lags"]]
+    if costs[of_kind["static"]] < costs[best] + DECISIVE:
+        sets.append(of_kind["static"])
+    members = [_member(model, features, maps[0], correction) for features in sets]
+    if model == "gpr":
+        members += [_member(model, features, maps[0], correction, relevance=True) for features in sets]
+    last_lab = without_inputs("the last lab", data, CorrectionSpec("bias", 1.0))
+    return CandidateSet(members, _linear(best, ModeMap(), BIAS_GAIN), last_lab)
 
-    def member(model: str, features: FeatureSet, schedule: ModeMap, relevance: bool = False) -> Candidate:
-        name = f"{model.upper()} on {features.name}" + f", {len(schedule)} modes" * (len(schedule) > 1)
-        if model == "gpr":
-            return LevelProcess(name + ", inputs weighted" * relevance, features, schedule, relevance, correction)
-        return Regression(name, features.columns, schedule, ESTIMATORS[model](), correction)
 
-    model = "gpr" if settings.model == "auto" else settings.model
-    if data.length:
-        contenders = [member(model, best, schedule, relevance=True) for schedule in cuts]
-        if settings.model == "auto":
-            contenders += [member("rvm", best, max(cuts, key=len))]
-            if correction.kind == "adaptive" and len(cuts[0]) == 1:
-                rates = (of_kind["static"], of_kind.get("filters", of_kind["integrals"]))
-                contenders += [RateProcess(f"GPR of the rate on {one.name}", one) for one in rates]
-        quarters = merge_sparse(np.unique(np.quantile(data.ages, [0.25, 0.5, 0.75])), data.ages, 15)
-        linear, stages = of_kind["integrals"], ModeMap(tuple(quarters[quarters > 0].tolist()), data.length)
-    else:
-        static = [of_kind["static"]] * (costs[of_kind["static"]] < costs[best] + DECISIVE)
-        sets = [of_kind["filters"], of_kind["lags"], *static]
-        contenders = [member(model, features, cuts[0]) for features in sets]
-        if model == "gpr":
-            contenders += [member(model, features, cuts[0], relevance=True) for features in sets]
-        linear, stages = best, ModeMap()
-    return CandidateSet(
-        contenders,
-        Regression(
-            f"PLS with a bias update on {linear.name}", linear.columns, stages, PLS(), CorrectionSpec("bias", gain)
-        ),
-        without_inputs("the last lab", data, CorrectionSpec("bias", gain if data.length else 1.0)),
+def for_running_quality(
+    settings: SensorConfig, data: Dataset, _: FeatureCandidates, costs: dict[FeatureSet, float], maps: list[ModeMap]
+) -> CandidateSet:
+    model, correction = _model_and_correction(settings, BATCH_BIAS_GAIN)
+    best, of_kind = _best_sets(costs)
+    members = [_member(model, best, modes, correction, relevance=True) for modes in maps]
+    if settings.model == "auto":
+        members.append(_member("rvm", best, max(maps, key=len), correction))
+        if correction.kind == "adaptive" and len(maps[0]) == 1:
+            sets = of_kind["static"], of_kind.get("filters", of_kind["integrals"])
+            members += [RateProcess(f"GPR of the rate on {features.name}", features) for features in sets]
+    quarters = merge_sparse(np.unique(np.quantile(data.ages, [0.25, 0.5, 0.75])), data.ages, 15)
+    linear = _linear(
+        of_kind["integrals"], ModeMap(tuple(quarters[quarters > 0].tolist()), data.length), BATCH_BIAS_GAIN
     )
+    return CandidateSet(members, linear, without_inputs("the last lab", data, CorrectionSpec("bias", BATCH_BIAS_GAIN)))
 
 
-def final_lineup(settings: SensorConfig, data: Dataset, slices: FeatureSet, stages: ModeMap) -> CandidateSet:
+def for_final_quality(settings: SensorConfig, data: Dataset, features: FeatureCandidates, *_: object) -> CandidateSet:
     """Each stage of the batch predicts the final quality from the slices that are complete by then."""
-    known_from = 1.0 + slices.by_channel.argmax(axis=1)
+    slices = features.sets[0]
+    known_from = 1.0 + slices.by_filter.argmax(axis=1)
     # Only the last stage ever meets a lab, so labs cannot update the others' weights.
-    correction = CorrectionSpec(
-        "arma" if settings.correction in ("auto", "adaptive") else settings.correction, BIAS_GAIN
-    )
+    kind = "arma" if settings.correction in ("auto", "adaptive") else settings.correction
+    correction = CorrectionSpec(kind, BIAS_GAIN)
 
     def member(name: str, estimator: Estimator[Any], correction: CorrectionSpec = correction) -> Candidate:
-        return Regression(f"{name} on {slices.name}", slices.columns, stages, estimator, correction, known_from)
+        return Regression(
+            f"{name} on {slices.name}", slices.columns, features.stages, estimator, correction, known_from
+        )
 
     if settings.model == "auto":
-        contenders = [member("PLS", PLS()), member("GPR", GPR(False)), without_inputs("the mean", data, correction)]
+        members = [member("PLS", PLS()), member("GPR", GPR(False)), without_inputs("the mean", data, correction)]
     else:
         estimator = GPR(False) if settings.model == "gpr" else ESTIMATORS[settings.model]()
-        contenders = [member(settings.model.upper(), estimator)]
+        members = [member(settings.model.upper(), estimator)]
     return CandidateSet(
-        contenders,
+        members,
         member("PLS with a bias update", PLS(), CorrectionSpec("bias", BIAS_GAIN)),
         without_inputs("the last lab", data, CorrectionSpec("bias", 1.0)),
     )
+
+
+def _model_and_correction(settings: SensorConfig, bias_gain: float) -> tuple[str, CorrectionSpec]:
+    """With what `auto` stands for in each."""
+    default = "arma" if settings.model == "rbf-wpls" else "adaptive"
+    correction = CorrectionSpec(default if settings.correction == "auto" else settings.correction, bias_gain)
+    return "gpr" if settings.model == "auto" else settings.model, correction
+
+
+def _best_sets(costs: dict[FeatureSet, float]) -> tuple[FeatureSet, dict[str, FeatureSet]]:
+    """The best of all, and the best of each kind."""
+    ranked = sorted(costs, key=costs.__getitem__)
+    return ranked[0], {features.kind: features for features in reversed(ranked)}
+
+
+def _member(
+    model: str, features: FeatureSet, modes: ModeMap, correction: CorrectionSpec, *, relevance: bool = False
+) -> Candidate:
+    name = f"{model.upper()} on {features.name}"
+    if len(modes) > 1:
+        name += f", {len(modes)} modes"
+    if model == "gpr":
+        return LevelProcess(f"{name}, inputs weighted" if relevance else name, features, modes, relevance, correction)
+    return Regression(name, features.columns, modes, ESTIMATORS[model](), correction)
+
+
+def _linear(features: FeatureSet, modes: ModeMap, bias_gain: float) -> Candidate:
+    name = f"PLS with a bias update on {features.name}"
+    return Regression(name, features.columns, modes, PLS(), CorrectionSpec("bias", bias_gain))

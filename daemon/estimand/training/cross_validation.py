@@ -9,8 +9,9 @@ import numpy as np
 
 from estimand.estimators.base import folds
 from estimand.models.basis import Array, Indices
-from estimand.models.ensemble import COVERAGE, NORMAL_QUANTILE, Ensemble, EnsembleState
-from estimand.models.member import KalmanState, Member
+from estimand.models.ensemble import COVERAGE, MIN_INTERVAL_SCALE, NORMAL_QUANTILE, Ensemble, EnsembleState
+from estimand.models.kalman import KalmanState
+from estimand.models.member import Member
 from estimand.models.mode_map import ModeMap
 from estimand.training.dataset import Dataset
 
@@ -18,92 +19,110 @@ FORWARD = (0.4, 0.6, 0.8, 1.0)  # each fold learns up to one share of the labs a
 BATCH_FOLDS = 3
 FINAL_FOLDS = 5
 
+Split = tuple[Indices, Indices]
+"""The labs to learn from, and the labs to try."""
+FittedMember = tuple[Member, KalmanState]
+
 
 class Candidate(Protocol):
+    """A way to fit one member."""
+
     @property
     def name(self) -> str: ...
 
     @property
     def modes(self) -> ModeMap: ...
 
-    def build(self, data: Dataset) -> tuple[Member, KalmanState]: ...
+    def build(self, data: Dataset) -> FittedMember: ...
 
 
-class Forecasts(NamedTuple):
+class HeldOutForecasts(NamedTuple):
     """At each held-out lab, made at its sample time from the labs reported by then, and from none."""
 
     value: Array
-    deviation: Array
-    unaided: Array
-    unaided_deviation: Array
+    std: Array
+    value_without_labs: Array
+    std_without_labs: Array
 
 
 @dataclass(frozen=True, eq=False)
 class CVResult:
+    """How one candidate did."""
+
     candidate: Candidate
-    by_fold: list[tuple[Member, KalmanState]]
-    forecasts: Forecasts
+    by_fold: list[FittedMember]
+    forecasts: HeldOutForecasts
     error: float
-    unaided_error: float
+    error_without_labs: float
     """Mean squares, with outliers capped."""
 
 
-class CrossValidation:
-    def __init__(self, data: Dataset, usual_wait: float) -> None:
-        self.data, self._usual_wait = data, usual_wait
-        self._least_deviation = float(np.diff(np.unique(data.y)).min(initial=1.0)) / math.sqrt(12) + 1e-6
-        self.splits = _splits(data)
-        self.held = data[np.concatenate([held for _, held in self.splits])]
+def forward_in_time(data: Dataset) -> list[Split]:
+    """A fold learns only from the labs that had been reported when it begins."""
+    edges = [round(share * len(data)) for share in FORWARD]
+    all_reported = np.maximum.accumulate(data.reported)
+    splits = []
+    for start, stop in pairwise(edges):
+        known = int(all_reported.searchsorted(data.times[start], "right"))
+        splits.append((np.arange(min(max(known, edges[0] // 2), start)), np.arange(start, stop)))
+    return splits
 
-    def attempt(self, candidate: Candidate) -> CVResult:
+
+def by_batches(data: Dataset) -> list[Split]:
+    batches = np.unique(data.batch_keys, return_inverse=True)[1]
+    return list(folds(len(data), batches, FINAL_FOLDS if data.kind.final else BATCH_FOLDS))
+
+
+class CrossValidation:
+    """Runs candidates, alone or blended, over the same splits."""
+
+    def __init__(self, data: Dataset, splits: list[Split]) -> None:
+        self.data = data
+        self.splits = splits
+        self.held = data[np.concatenate([held for _, held in splits])]
+        self._usual_wait = 1.5 * data.gap + float(np.median(np.maximum(data.reported - data.times, 0.0)))
+        self._rounding_std = float(np.diff(np.unique(data.y)).min(initial=1.0)) / math.sqrt(12) + 1e-6
+
+    def run(self, candidate: Candidate) -> CVResult:
         by_fold = [candidate.build(self.data[kept]) for kept, _ in self.splits]
         one = np.ones(1)
         parts = [self._try([fit], fold, one, one, one, None) for fold, fit in enumerate(by_fold)]
-        forecasts = Forecasts(*np.concatenate(parts).T)
-        errors = (mean_square(self.held.y - value) for value in (forecasts.value, forecasts.unaided))
+        forecasts = HeldOutForecasts(*np.concatenate(parts).T)
+        errors = (mean_square(self.held.y - value) for value in (forecasts.value, forecasts.value_without_labs))
         return CVResult(candidate, by_fold, forecasts, *errors)
 
-    def blend(self, trials: list[CVResult], priors: Array, age: float | None = None) -> Forecasts:
+    def blend(self, results: list[CVResult], priors: Array, age: float | None = None) -> HeldOutForecasts:
         """The members run together, as the engine would run them. Each fold's weights start from the other folds.
 
         With `age`, the forecasts of a final quality are those of that batch age.
         """
-        parts = []
+        if len(results) == 1 and age is None:
+            return results[0].forecasts
+        parts, y = [], self.held.y
         for fold, (_, held) in enumerate(self.splits):
             others = ~np.isin(self.held.numbers, self.data.numbers[held])
-            errors = np.array([mean_square((self.held.y - one.forecasts.value)[others]) for one in trials])
-            unaided = np.array([mean_square((self.held.y - one.forecasts.unaided)[others]) for one in trials])
-            parts.append(self._try([one.by_fold[fold] for one in trials], fold, priors, errors, unaided, age))
-        return Forecasts(*np.concatenate(parts).T)
+            errors = np.array([mean_square((y - one.forecasts.value)[others]) for one in results])
+            without_labs = np.array([mean_square((y - one.forecasts.value_without_labs)[others]) for one in results])
+            parts.append(self._try([one.by_fold[fold] for one in results], fold, priors, errors, without_labs, age))
+        return HeldOutForecasts(*np.concatenate(parts).T)
+
+    def assemble(
+        self, fits: list[FittedMember], learnt: Dataset, priors: Array, errors: Array, errors_without_labs: Array
+    ) -> tuple[Ensemble, EnsembleState]:
+        members, states = zip(*fits, strict=True)
+        ensemble = Ensemble(
+            members, priors, self._usual_wait, errors_without_labs, 1.0, learnt.resets_per_batch, self._rounding_std
+        )
+        return ensemble, EnsembleState(float(learnt.times[-1]), float(learnt.batch_keys[-1]), states, errors, 1.0)
 
     def _try(
-        self,
-        fits: list[tuple[Member, KalmanState]],
-        fold: int,
-        priors: Array,
-        errors: Array,
-        unaided: Array,
-        age: float | None,
+        self, fits: list[FittedMember], fold: int, priors: Array, errors: Array, without_labs: Array, age: float | None
     ) -> Array:
         kept, held = self.splits[fold]
         # Forward in time, the labs that were still at the lab when the fold began come in as they are reported.
-        pending = np.arange(len(kept), held[0]) if not self.data.length else held[:0]
-        ensemble, belief = self.assemble(fits, self.data[kept], priors, errors, unaided)
-        return _back_test(ensemble, belief, self.data[np.append(pending, held)], age)[len(pending) :]
-
-    def assemble(
-        self,
-        fits: list[tuple[Member, KalmanState]],
-        learnt: Dataset,
-        priors: Array,
-        errors: Array,
-        unaided_errors: Array,
-    ) -> tuple[Ensemble, EnsembleState]:
-        members, tracks = zip(*fits, strict=True)
-        ensemble = Ensemble(
-            members, priors, self._usual_wait, unaided_errors, 1.0, learnt.restarts, self._least_deviation
-        )
-        return ensemble, EnsembleState(float(learnt.times[-1]), float(learnt.serials[-1]), tracks, errors, 1.0)
+        pending = held[:0] if self.data.kind.batched else np.arange(len(kept), held[0])
+        ensemble, state = self.assemble(fits, self.data[kept], priors, errors, without_labs)
+        return _back_test(ensemble, state, self.data[np.append(pending, held)], age)[len(pending) :]
 
 
 def mean_square(errors: Array) -> float:
@@ -112,33 +131,28 @@ def mean_square(errors: Array) -> float:
     return float(np.minimum(squares, 16 * squares.mean()).mean()) + 1e-14
 
 
-def stretch(errors: Array, deviations: Array) -> float:
-    """The factor on the deviations with which the interval would have covered as it should."""
+def calibrated_scale(errors: Array, stds: Array) -> float:
+    """The factor on the standard deviations with which the interval would have covered as it should."""
     level = min(COVERAGE * (1 + 1 / len(errors)), 1.0)
-    return max(float(np.quantile(np.abs(errors) / deviations, level)) / NORMAL_QUANTILE, 0.05)
-
-
-def _splits(data: Dataset) -> list[tuple[Indices, Indices]]:
-    if data.length:
-        batches = np.unique(data.serials, return_inverse=True)[1]
-        return list(folds(len(data), batches, BATCH_FOLDS if data.restarts else FINAL_FOLDS))
-    edges = [round(share * len(data)) for share in FORWARD]
-    all_in = np.maximum.accumulate(data.reported)
-    known = (min(max(int(all_in.searchsorted(data.times[start], "right")), edges[0] // 2), start) for start in edges)
-    return [(np.arange(count), np.arange(*span)) for span, count in zip(pairwise(edges), known, strict=False)]
+    return max(float(np.quantile(np.abs(errors) / stds, level)) / NORMAL_QUANTILE, MIN_INTERVAL_SCALE)
 
 
 def _back_test(ensemble: Ensemble, start: EnsembleState, labs: Dataset, age: float | None) -> Array:
-    moments, belief, known = labs.moments(ensemble), start, 0
+    """A row of `HeldOutForecasts` for each lab."""
+    # The labs' scans make one block, in a batch that is not the start's.
+    block = labs.features(ensemble)
+    outputs = ensemble.outputs(block)
+    shown = outputs if age is None else ensemble.outputs(block._replace(age=np.full(len(labs), age)))
     # Long without labs, and before a batch's first, only the model speaks.
-    forgotten = replace(start, time=start.time - 1e3 * ensemble.usual_wait, batch=-1.0)
-    rows = []
-    for index, moment in enumerate(moments):
-        while known < index and labs.reported[known] <= moment.time:
+    without_labs = ensemble.forecast(replace(start, time=start.time - 1e3 * ensemble.usual_wait), block, shown)
+
+    scans = [block.at(row)._replace(batch_key=key) for row, key in enumerate(labs.batch_keys.tolist())]
+    state, taken, with_labs = start, 0, []
+    for row, scan in enumerate(scans):
+        while taken < row and labs.reported[taken] <= scan.time:
+            own = [output.at(taken) for output in outputs]
             # Intervals are calibrated from these figures afterwards, so here they stay as the members give them.
-            belief = replace(ensemble.fold(belief, moments[known], float(labs.y[known]))[0], stretch=1.0)
-            known += 1
-        views = ensemble.views(moment if age is None else moment._replace(age=age))
-        aided, unaided = (ensemble.weigh(state, moment, views)[0] for state in (belief, forgotten))
-        rows.append((aided.value, aided.deviation, unaided.value, unaided.deviation))
-    return np.array(rows)
+            state = replace(ensemble.update(state, scans[taken], labs.y.item(taken), own).state, interval_scale=1.0)
+            taken += 1
+        with_labs.append(ensemble.forecast(state, scan, [output.at(row) for output in shown])[:2])
+    return np.column_stack([with_labs, without_labs.value, without_labs.std])

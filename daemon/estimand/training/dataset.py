@@ -5,12 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
-from estimand.engine.features import FeatureSpec, FilterBank
+from estimand.engine.feature_pipeline import impute_lost
+from estimand.engine.features import FeatureSpec, FilterBank, FilterState
+from estimand.engine.model import UnitKind
+from estimand.engine.scan_table import ScanTable
 from estimand.estimators.base import evenly
 from estimand.models.basis import Array, Indices
+from estimand.models.domain import Domain
 from estimand.models.ensemble import Ensemble, ScanFeatures
 from estimand.models.member import Member
-from estimand.offline.from_history import Scans
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +21,7 @@ class Grid:
     """Feature rows at the labs' scans, and at an even choice of the others."""
 
     times: Array
-    serials: Array
+    batch_keys: Array
     rows: Array
 
     @property
@@ -27,104 +30,135 @@ class Grid:
 
     def integrate(self, rates: Array) -> Array:
         """Running sums over each batch of a value per unit of age."""
-        starts = np.diff(self.serials, prepend=np.nan) != 0
+        starts = np.diff(self.batch_keys, prepend=np.nan) != 0
         steps = rates * np.where(starts, self.ages, np.diff(self.ages, prepend=0.0))[:, None]
         return np.concatenate([part.cumsum(axis=0) for part in np.split(steps, np.flatnonzero(starts)[1:])])
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """The labs are in the order of their sample times."""
+    """The labs that a fit learns from, in the order of their sample times."""
 
+    kind: UnitKind
     grid: Grid
-    at: Indices
+    grid_rows: Indices
     """Each lab's row of the grid."""
     y: Array
     """Standardised."""
     reported: Array
     numbers: Indices
-    """Each lab's place among all that were paired with a scan."""
+    """Each lab's place among all that were matched with a scan."""
     zero: float
     """The standardised value of a lab result of zero."""
     length: float
     """Of a usual batch; zero for a continuous unit."""
-    restarts: bool
 
     def __len__(self) -> int:
         return len(self.y)
 
     def __getitem__(self, labs: Indices) -> "Dataset":
-        return replace(self, at=self.at[labs], y=self.y[labs], reported=self.reported[labs], numbers=self.numbers[labs])
+        return replace(
+            self,
+            grid_rows=self.grid_rows[labs],
+            y=self.y[labs],
+            reported=self.reported[labs],
+            numbers=self.numbers[labs],
+        )
+
+    @property
+    def resets_per_batch(self) -> bool:
+        """Whether the residual belongs to one batch."""
+        return self.kind is UnitKind.BATCH_RUNNING
 
     @property
     def times(self) -> Array:
-        return self.grid.times[self.at]
+        return self.grid.times[self.grid_rows]
 
     @property
     def ages(self) -> Array:
-        return self.grid.ages[self.at]
+        return self.grid.ages[self.grid_rows]
 
     @property
-    def serials(self) -> Array:
-        return self.grid.serials[self.at]
+    def batch_keys(self) -> Array:
+        return self.grid.batch_keys[self.grid_rows]
 
     @cached_property
     def groups(self) -> Indices | None:
         """The labs' batches, numbered, where the residual belongs to a batch."""
-        return np.unique(self.serials, return_inverse=True)[1] if self.restarts else None
+        return np.unique(self.batch_keys, return_inverse=True)[1] if self.resets_per_batch else None
 
     @cached_property
     def gap(self) -> float:
         """The usual time between labs."""
         gaps = np.diff(self.times)
-        gaps = gaps[(gaps > 0) & (np.diff(self.serials) == 0 if self.restarts else True)]
+        gaps = gaps[(gaps > 0) & (np.diff(self.batch_keys) == 0 if self.resets_per_batch else True)]
         return float(np.median(gaps)) if len(gaps) else self.length or 1.0
 
     def x(self, columns: Indices) -> Array:
-        return self.grid.rows[np.ix_(self.at, columns)]
+        return self.grid.rows[np.ix_(self.grid_rows, columns)]
 
     def nearby(self) -> Indices:
         """The grid's rows, with or without a lab, in these labs' batches or period."""
-        if self.length:
-            return np.flatnonzero(np.isin(self.grid.serials, self.serials))
-        return np.arange(self.at[-1] + 1)
+        if self.kind.batched:
+            return np.flatnonzero(np.isin(self.grid.batch_keys, self.batch_keys))
+        return np.arange(self.grid_rows[-1] + 1)
 
     def lags(self) -> Array:
         """The time between each two labs; infinite where they share no residual."""
         apart = np.abs(self.times - self.times[:, None])
-        return np.where(self.serials == self.serials[:, None], apart, np.inf) if self.restarts else apart
+        return np.where(self.batch_keys == self.batch_keys[:, None], apart, np.inf) if self.resets_per_batch else apart
 
-    def sample(self, most: int) -> "Dataset":
+    def sample(self, count: int) -> "Dataset":
         """At most so many labs, in runs of neighbours so that the drift still shows."""
-        if len(self) <= most:
+        if len(self) <= count:
             return self
-        if self.restarts:
-            return self[evenly(len(self), most)]
-        run = min(most, 25)
-        starts = evenly(len(self) - run + 1, most // run)
+        if self.resets_per_batch:
+            return self[evenly(len(self), count)]
+        run = min(count, 25)
+        starts = evenly(len(self) - run + 1, count // run)
         return self[np.unique(starts[:, None] + np.arange(run))]
 
-    def moments(self, ensemble: Ensemble) -> list[ScanFeatures]:
-        totals = [self.totals(member) for member in ensemble.members if member.rate_span]
-        joined = np.hstack([np.zeros((len(self), 0)), *totals])
-        places = zip(self.times.tolist(), self.serials.tolist(), self.ages.tolist(), self.at, joined, strict=True)
-        return [ScanFeatures(time, serial, age, self.grid.rows[at], total) for time, serial, age, at, total in places]
+    def features(self, ensemble: Ensemble) -> ScanFeatures:
+        """The labs' scans as one block. They lie in many batches, so its key is that of none."""
+        rate_totals = np.hstack([self.rate_totals(member) for member in ensemble.members])
+        return ScanFeatures(self.times, -1.0, self.ages, self.grid.rows[self.grid_rows], rate_totals)
 
-    def totals(self, member: Member) -> Array:
-        """A rate member's summed basis at each lab."""
-        rates = member.expand_all(self.grid.rows[:, member.features], self.grid.ages)[0]
-        return self.grid.integrate(rates / member.rate_span)[self.at]
+    def rate_totals(self, member: Member) -> Array:
+        """A rate member's summed columns at each lab; any other member has none."""
+        if not member.rate_span:
+            return np.zeros((len(self), 0))
+        rates = member.expand(self.grid.rows[:, member.features], self.grid.ages)[0]
+        return self.grid.integrate(rates / member.rate_span)[self.grid_rows]
 
 
-def feature_grid(scans: Scans, recipe: FeatureSpec, labs_at: Indices, others: int) -> tuple[Grid, Indices]:
-    """Run the engine's own feature code over all scans. Also gives each lab's row."""
-    kept = np.union1d(labs_at, evenly(len(scans.times), others))
-    wanted = np.isin(np.arange(len(scans.times)), kept).tolist()
-    features, rows = FilterBank(recipe), []
-    for time, x, serial, age, keep in zip(
-        scans.times.tolist(), scans.x, scans.serials.tolist(), scans.ages.tolist(), wanted, strict=True
-    ):
-        step = features.advance(time, x, serial, age)
-        if keep:
-            rows.append(step.row)
-    return Grid(scans.times[kept], scans.serials[kept], np.array(rows)), kept.searchsorted(labs_at)
+def with_imputed_inputs(scans: ScanTable, domain: Domain) -> ScanTable:
+    """With the lost inputs filled in, as they are live."""
+    if not np.isnan(scans.values).any():
+        return scans
+    values = scans.values.copy()
+    regions = np.broadcast_to(domain.region(scans.ages), len(scans))
+    for rows in scans.block_rows(np.diff(regions) != 0):
+        start = rows.start
+        if np.isnan(values[start]).any():
+            same_batch = start > 0 and scans.batch_keys[start - 1] == scans.batch_keys[start]
+            last_inputs = values[start - 1] if same_batch else None
+            values[rows] = impute_lost(domain, values[rows], scans.health[start], regions[start], last_inputs)[0]
+    return replace(scans, values=values)
+
+
+def feature_rows(scans: ScanTable, spec: FeatureSpec, wanted: Indices) -> Array:
+    """Run the engine's own filters over all the scans, and keep the rows of these, which are in rising order."""
+    filters, state = FilterBank(spec), FilterState()
+    kept = np.empty((len(wanted), len(spec.terms) + 1))
+    for rows in scans.block_rows(filters.breaks(scans.times, scans.ages)):
+        key = scans.batch_keys.item(rows.start)
+        state, block, _, _ = filters.advance(state, scans.times[rows], scans.values[rows], key, scans.ages[rows])
+        own = slice(*wanted.searchsorted([rows.start, rows.stop]))
+        kept[own] = block[wanted[own] - rows.start]
+    return kept
+
+
+def feature_grid(scans: ScanTable, spec: FeatureSpec, lab_rows: Indices, unlabelled: int) -> tuple[Grid, Indices]:
+    """Also gives each lab's row of the grid."""
+    kept = np.union1d(lab_rows, evenly(len(scans), unlabelled))
+    return Grid(scans.times[kept], scans.batch_keys[kept], feature_rows(scans, spec, kept)), kept.searchsorted(lab_rows)

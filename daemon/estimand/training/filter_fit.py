@@ -1,4 +1,4 @@
-"""A member's filter as the training labs leave it."""
+"""A member's Kalman filter as the training labs leave it."""
 
 import math
 from dataclasses import replace
@@ -9,92 +9,97 @@ from sklearn.isotonic import isotonic_regression
 
 from estimand.estimators.arma_fit import fit_arma
 from estimand.estimators.gpr import posterior
-from estimand.models.arma import Arma
+from estimand.models import kalman
+from estimand.models.arma import Arma, block_diagonal
 from estimand.models.basis import Array
-from estimand.models.member import BasisOutput, KalmanState, Member, TimeSinceLab
+from estimand.models.kalman import KalmanState
+from estimand.models.member import BasisOutput, Member, TimeSinceLab
 from estimand.training.dataset import Dataset
 
-RECENT = 100  # labs; a frozen member's residual remembers no more
-MIN_SPREAD = 1e-4  # of the labs' own; a filter divides by it
+RECENT_LABS = 100  # a frozen member's residual remembers no more
+MIN_RESIDUAL_SCALE = 1e-4  # of the labs' own spread; a filter divides by it
 FILTERED = ("arma", "adaptive")
 
 
 class CorrectionSpec(NamedTuple):
+    """How labs are to correct a member."""
+
     kind: str
     gain: float = 0.0
-    """The share of each surprise that the bias update takes."""
+    """The share of each innovation that the bias update takes."""
 
 
-def design(member: Member, data: Dataset) -> list[BasisOutput]:
-    if member.rate_span:
-        columns = np.column_stack([data.totals(member), np.ones(len(data))])
-        missed, spreads = np.zeros(len(data)), np.ones(len(data))
-    else:
-        columns, missed, spreads = member.expand_all(data.x(member.features), data.ages)
-    parts = zip((columns @ member.weights).tolist(), columns, missed.tolist(), spreads.tolist(), strict=True)
-    return [BasisOutput(*part) for part in parts]
+def outputs_at_labs(member: Member, data: Dataset) -> BasisOutput:
+    return member.output(data.grid.rows[data.grid_rows], data.ages, data.rate_totals(member))
 
 
-def lapses(data: Dataset) -> list[TimeSinceLab]:
-    fresh = np.diff(data.serials, prepend=np.nan) != 0 if data.restarts else np.zeros(len(data), dtype=bool)
-    elapsed = np.where(fresh, data.ages, np.diff(data.times, prepend=data.times[0]))
-    return [TimeSinceLab(*lapse) for lapse in zip(elapsed.tolist(), fresh.tolist(), strict=True)]
+def times_since_lab(data: Dataset) -> list[TimeSinceLab]:
+    """From each lab to the one before it."""
+    new_batch = (np.diff(data.batch_keys, prepend=np.nan) != 0) & data.resets_per_batch
+    elapsed = np.where(new_batch, data.ages, np.diff(data.times, prepend=data.times[0]))
+    return list(map(TimeSinceLab, elapsed.tolist(), new_batch.tolist()))
 
 
-def correct(
+def with_correction(
     member: Member, data: Dataset, errors: Array, prior: Array, correction: CorrectionSpec
 ) -> tuple[Member, KalmanState]:
     """Give fitted weights their correction. `errors` are held-out ones: a row a mode, NaN outside that mode."""
-    spreads = np.sqrt(np.nanmean(errors**2, axis=1)) + MIN_SPREAD
-    if data.length and not data.restarts:
+    scales = np.sqrt(np.nanmean(errors**2, axis=1)) + MIN_RESIDUAL_SCALE
+    if data.kind.final:
         # To know more of a batch cannot make its final quality less certain; where it seems to, that is chance.
-        spreads = np.sqrt(isotonic_regression(spreads**2, increasing=False))
-    modes = np.array([member.modes.mode(age) for age in data.ages.tolist()])
-    scaled = errors[modes, np.arange(len(data))] / spreads[modes]
+        scales = np.sqrt(isotonic_regression(scales**2, increasing=False))
+    modes = member.modes.mode(data.ages)
+    scaled = errors[modes, np.arange(len(data))] / scales[modes]
     member = replace(
         member,
-        spreads=spreads,
+        residual_scales=scales,
         residual=fit_arma(data.times, scaled, data.groups) if correction.kind in FILTERED else Arma((), 1.0),
         corrects=correction.kind != "none",
         adaptive=correction.kind == "adaptive",
-        bias_gain=correction.gain * (correction.kind == "bias"),
+        bias_gain=correction.gain if correction.kind == "bias" else 0.0,
         relative_noise=0.0,
     )
-    return adapt(member, data, prior, freeze=False) if member.adaptive else (member, _follow(member, data))
+    if member.adaptive:
+        return joint_posterior(member, data, prior, freeze=False)
+    return member, _filter_recent_labs(member, data)
 
 
-def _follow(member: Member, data: Dataset) -> KalmanState:
-    recent = data[np.arange(len(data))[-RECENT:]]
-    track = member.blank()
-    for view, lapse, value in zip(design(member, recent), lapses(recent), recent.y.tolist(), strict=True):
-        track = member.fold(track, view, lapse, value, 1.0, jump=False)
-    return track
+def _filter_recent_labs(member: Member, data: Dataset) -> KalmanState:
+    recent = data[np.arange(len(data))[-RECENT_LABS:]]
+    state, outputs = member.blank_state(), outputs_at_labs(member, recent)
+    for row, since_lab in enumerate(times_since_lab(recent)):
+        state = member.update(state, outputs.at(row), since_lab, recent.y.item(row))
+    return state
 
 
-def adapt(member: Member, data: Dataset, prior: Array, *, freeze: bool) -> tuple[Member, KalmanState]:
-    """The joint posterior of the weights and the residual; with `freeze`, its mean becomes the frozen weights.
+def joint_posterior(member: Member, data: Dataset, prior: Array, *, freeze: bool) -> tuple[Member, KalmanState]:
+    """The posterior of the weights and the residual together; with `freeze`, its mean becomes the frozen weights.
 
     It equals the member's own filter run over all labs, but costs far less: the residual's small filter whitens the
     labs and each basis column alike, and what is left is a linear regression.
     """
-    residual, views = member.residual, design(member, data)
-    table = np.column_stack([[view.columns for view in views], data.y])
-    states, covariance = np.zeros((len(residual.readout), table.shape[1])), residual.start()
-    for row, view, lapse, value in zip(table, views, lapses(data), data.y.tolist(), strict=True):
-        move, added = member.step(lapse)
-        states, covariance = move @ states, move @ covariance @ move.T + added
-        readout = view.spread * residual.readout
-        reach = covariance @ readout
-        variance = float(readout @ reach) + member.noise(view, value)
-        row -= readout @ states
-        states += np.outer(reach / variance, row)
-        covariance -= np.outer(reach, reach) / variance
-        row /= math.sqrt(variance)
-    weights, doubt = posterior(table[:, :-1], table[:, -1], prior)
+    residual, outputs = member.residual, outputs_at_labs(member, data)
+    scales = np.broadcast_to(outputs.residual_scale, len(data)).tolist()
+    noises = np.broadcast_to(member.R(outputs, data.y), len(data)).tolist()
+    table = np.column_stack([outputs.columns, data.y])
+    state = KalmanState(np.zeros((len(residual.H), table.shape[1])), residual.initial_covariance())
+    for row, since_lab, scale, R in zip(table, times_since_lab(data), scales, noises, strict=True):
+        transitions = member.transitions(since_lab)
+        F, Q = block_diagonal([F for F, _ in transitions]), block_diagonal([Q for _, Q in transitions])
+        state = kalman.predict(state, F, Q)
+        H = scale * residual.H
+        gain = kalman.gain(state, H, R)
+        row -= H.dot(state.mean)  # now the innovation
+        state = kalman.update(state, gain, row)
+        row /= math.sqrt(gain.S)
+
+    weights, weights_covariance = posterior(table[:, :-1], table[:, -1], prior)
     if freeze:
         member = replace(member, weights=weights)
-    lift = np.vstack([np.zeros(len(weights)), -states[:, :-1], np.eye(len(weights))])
-    joint = lift @ doubt @ lift.T
-    joint[1 : 1 + len(states), 1 : 1 + len(states)] += covariance
-    mean = np.concatenate([[0.0], states[:, -1] - states[:, :-1] @ weights, weights - member.weights])
-    return member, KalmanState(mean, (joint + joint.T) / 2)
+    # The residual is what the filter made of the labs, less what it made of the columns times the weights.
+    of_columns, of_labs = state.mean[:, :-1], state.mean[:, -1]
+    jacobian = np.vstack([np.zeros(len(weights)), -of_columns, np.eye(len(weights))])
+    covariance = jacobian @ weights_covariance @ jacobian.T
+    covariance[1 : 1 + len(of_labs), 1 : 1 + len(of_labs)] += state.covariance
+    mean = np.concatenate([[0.0], of_labs - of_columns @ weights, weights - member.weights])
+    return member, KalmanState(mean, (covariance + covariance.T) / 2)

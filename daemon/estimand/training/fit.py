@@ -1,38 +1,39 @@
-"""Fit one sensor: features, screening, trials, blend."""
+"""Fit one sensor: compute candidate features, screen them, cross-validate candidate members, and blend the best."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import TypeVar
 
 import numpy as np
 from joblib import Parallel, delayed
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
-from estimand.config.sensors import Dynamics, SensorConfig
+from estimand.config.sensors import SensorConfig
 from estimand.engine.features import FeatureSpec
-from estimand.engine.model import LabScale, Model
+from estimand.engine.model import LabScale, Model, UnitKind
 from estimand.estimators.base import evenly
 from estimand.estimators.domain_fit import fit_domain
 from estimand.estimators.ranking import rank_inputs
-from estimand.models.basis import Array, Scaling
+from estimand.models.basis import Scaling
 from estimand.models.ensemble import NORMAL_QUANTILE
-from estimand.models.member import KalmanState, Member
-from estimand.models.mode_map import ModeMap
-from estimand.offline.playback import Progress
+from estimand.models.kalman import KalmanState
+from estimand.models.member import Member
 from estimand.offline.scorecard import Baselines, Scorecard
+from estimand.progress import Progress
 from estimand.training.build_model import ModelBuilder
-from estimand.training.candidates import final_lineup, running_lineup, schedules
+from estimand.training.candidates import mode_maps
 from estimand.training.cross_validation import Candidate, CrossValidation
-from estimand.training.dataset import Dataset, feature_grid
-from estimand.training.feature_candidates import STAGES, FeatureCandidates, batch_bank, continuous_bank, final_bank
-from estimand.training.prepare import ExcludedLab, TrainingData, with_inputs
-from estimand.training.screening import bad_labs, evidence_cost
+from estimand.training.dataset import Dataset, feature_grid, with_imputed_inputs
+from estimand.training.feature_candidates import FeatureSet
+from estimand.training.prepare import ExcludedLab, TrainingData
+from estimand.training.scan_interval import at_interval
+from estimand.training.screening import bad_labs, screening_cost
 from estimand.training.selection import Blend, blend, choose
-from estimand.training.settling import settled
+from estimand.training.settling import with_settling_time
+from estimand.training.unit_kinds import STRATEGIES
 
 MAX_LABS = 2000  # more are thinned evenly; they add time and little else
-OTHER_SCANS, OTHER_BATCH_SCANS = 1500, 12_000  # scans without a lab, to place the basis and to sum rates
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -40,9 +41,11 @@ R = TypeVar("R")
 
 @dataclass(frozen=True)
 class TrialScore:
+    """How one candidate member did on held-out labs."""
+
     name: str
     rmse: float
-    unaided_rmse: float
+    rmse_without_labs: float
     """Without any lab after the fit."""
     share: float
     """Of the blend as it starts; zero for a member that was not chosen."""
@@ -50,9 +53,11 @@ class TrialScore:
 
 @dataclass(frozen=True, eq=False)
 class Fit:
+    """A model, and what its report shows."""
+
     model: Model
-    yardsticks: Baselines
-    study: TrainingData
+    baselines: Baselines
+    data: TrainingData
     scorecard: Scorecard
     """On held-out labs."""
     trials: list[TrialScore]
@@ -60,126 +65,137 @@ class Fit:
     """Each input's AUC − 0.5, the greatest in size first."""
     slopes: dict[str, float]
     """The mean change of the estimate for a lasting unit rise of each input."""
-    left_out: list[ExcludedLab]
+    excluded: list[ExcludedLab]
     notes: list[str]
     narrowing: list[tuple[float, float, float]]
     """For a final quality: at each of several batch ages, the held-out RMSE and half the interval's width."""
 
 
-def fit_sensor(settings: SensorConfig, study: TrainingData, progress: Progress, jobs: int = 1) -> Fit:
-    def each(doing: str, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+class _Workers:
+    """Runs the independent parts of a step side by side."""
+
+    def __init__(self, jobs: int, progress: Progress) -> None:
+        self._jobs = jobs
+        self._progress = progress
+
+    def map(self, doing: str, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
         results = []
-        progress(doing, 0.0)
-        for result in Parallel(jobs, return_as="generator")(delayed(_on_one_core)(work, item) for item in items):
+        self._progress(doing, 0.0)
+        for result in Parallel(self._jobs, return_as="generator")(delayed(_on_one_core)(work, item) for item in items):
             results.append(result)
-            progress(doing, len(results) / len(items))
+            self._progress(doing, len(results) / len(items))
         return results
 
-    notes, ranking = list(study.notes), _ranking(study)
+
+def fit_sensor(settings: SensorConfig, data: TrainingData, progress: Progress, jobs: int = 1) -> Fit:
+    strategy, workers = STRATEGIES[data.kind], _Workers(jobs, progress)
+    notes, ranking = list(data.notes), _ranking(data)
     if settings.best_inputs:
-        study = with_inputs(study, sorted(map(study.inputs.index, list(ranking)[: settings.best_inputs])))
-    domain = fit_domain(study.scans.x, study.scans.ages, study.scans.serials)
-    scans = study.scans.filled(domain)
-    bank, stages = _bank(settings, study)
-    recipe = FeatureSpec(settings.every, Scaling.of(scans.x), bank.terms)
+        data = data.with_inputs(sorted(map(data.inputs.index, list(ranking)[: settings.best_inputs])))
+
     progress("computing features", 0.0)
-    numbers = evenly(len(study.labs), MAX_LABS)
-    if len(numbers) < len(study.labs):
+    domain = fit_domain(data.scans.values, data.scans.ages, data.scans.batch_keys)
+    scans = with_imputed_inputs(data.scans, domain)
+    features = strategy.features(settings, data)
+    spec = FeatureSpec(data.interval, Scaling.of(scans.values), features.terms)
+    numbers = evenly(len(data.labs), MAX_LABS)
+    if len(numbers) < len(data.labs):
         notes.append(f"the labs were thinned evenly to {MAX_LABS}, and the figures are for labs that far apart")
-    grid, at = feature_grid(scans, recipe, study.at[numbers], OTHER_BATCH_SCANS if settings.batch else OTHER_SCANS)
-    levels = np.log(study.values) if settings.scale == "log" else study.values
-    reported = np.array([lab.reported for lab in study.labs])[numbers]
-    length = max(float(np.median(study.lengths)), settings.every) if settings.batch else 0.0
-    data = Dataset(grid, at, levels[numbers], reported, numbers, 0.0, length, bool(length) and not study.final)
+    grid, grid_rows = feature_grid(scans, spec, data.lab_rows[numbers], strategy.unlabelled_scans)
+    levels = np.log(data.values) if settings.scale == "log" else data.values
+    reported = np.array([lab.reported for lab in data.labs])[numbers]
+    length = max(float(np.median(data.batch_lengths)), data.interval) if data.kind.batched else 0.0
+    labs = Dataset(data.kind, grid, grid_rows, levels[numbers], reported, numbers, 0.0, length)
 
-    offered = dict(zip(bank.sets, each("finding time scales", partial(evidence_cost, data), bank.sets), strict=True))
-    bad = bad_labs(data, min(offered, key=offered.__getitem__))
+    costs = _screen(workers, labs, features.sets)
+    bad = bad_labs(labs, min(costs, key=costs.__getitem__))
     why = "contradicted by the inputs and by the labs around it"
-    left_out = study.left_out + [ExcludedLab(study.labs[number], why) for number in data.numbers[bad]]
-    data = data[np.flatnonzero(~bad)]
-    scale = LabScale(float(data.y.mean()), float(data.y.std() or levels.std()), settings.scale == "log")
-    data = replace(data, y=(data.y - scale.centre) / scale.spread, zero=-scale.centre / scale.spread)
+    excluded = data.excluded + [ExcludedLab(data.labs[number], why) for number in labs.numbers[bad]]
+    excluded.sort(key=lambda one: one.lab.sampled)
+    labs = labs[np.flatnonzero(~bad)]
+    scale = LabScale(float(labs.y.mean()), float(labs.y.std() or levels.std()), settings.scale == "log")
+    labs = replace(labs, y=(labs.y - scale.mean) / scale.std, zero=-scale.mean / scale.std)
     if bad.any():
-        costs = each("finding time scales", partial(evidence_cost, data), bank.sets)
-        offered = dict(zip(bank.sets, costs, strict=True))
+        costs = _screen(workers, labs, features.sets)
 
-    cuts = schedules(settings, scans, data, notes) if not study.final or settings.modes != "auto" else [ModeMap()]
-    lineup = (
-        final_lineup(settings, data, bank.sets[0], stages) if stages else running_lineup(settings, data, offered, cuts)
+    maps = mode_maps(settings, scans, labs, notes)
+    candidates = strategy.members(settings, labs, features, costs, maps)
+    validation = CrossValidation(labs, strategy.splits(labs))
+    results = workers.map(
+        "trying models", validation.run, [*candidates.members, candidates.linear, candidates.last_lab]
     )
-    validation = CrossValidation(data, _usual_wait(data))
-    trials = each("trying models", validation.attempt, [*lineup.contenders, lineup.linear, lineup.last_lab])
-    chosen = choose(settings, trials[:-2], trials[-2:])
-    needed = list(dict.fromkeys([*chosen, *trials[-2:]]))
-    built = each("fitting the chosen models", partial(_build, data), [trial.candidate for trial in needed])
-    fits = dict(zip(needed, built, strict=True))
-    blends = [blend(validation, team, [fits[one] for one in team]) for team in (chosen, trials[-2:-1], trials[-1:])]
+    *of_members, of_linear, of_last_lab = results
+    chosen = choose(settings, of_members, [of_linear, of_last_lab])
+    needed = list(dict.fromkeys([*chosen, of_linear, of_last_lab]))
+    built = workers.map("fitting the chosen models", partial(_build, labs), [result.candidate for result in needed])
+    fitted = dict(zip(needed, built, strict=True))
+    teams = chosen, [of_linear], [of_last_lab]
+    blends = [blend(validation, team, [fitted[result] for result in team]) for team in teams]
 
-    bench = ModelBuilder(settings, study, data, domain, recipe, scale)
-    schedule = next((one.candidate.modes for one in chosen if one.candidate.modes in cuts[1:]), cuts[0])
-    (model, slopes), (linear, _), (last_lab, _) = (bench.model(one, schedule) for one in blends)
-    if not settings.batch:
-        model = settled(model, scans)
-    shares = dict(zip(chosen, model.ensemble.shares(model.initial_state, 0.0)[0], strict=True))
-    scores = [
+    builder = ModelBuilder(settings, data, labs, domain, spec, scale)
+    modes = next((result.candidate.modes for result in chosen if result.candidate.modes in maps[1:]), maps[0])
+    (model, slopes), (linear, _), (last_lab, _) = (builder.model(one, modes) for one in blends)
+    if data.kind is UnitKind.CONTINUOUS:
+        model = with_settling_time(model, scans)
+    shares = dict(zip(chosen, model.ensemble.weights(model.initial_state, 0.0)[0], strict=True))
+    trials = [
         TrialScore(
-            one.candidate.name,
-            bench.rmse(validation.held, one.forecasts.value),
-            bench.rmse(validation.held, one.forecasts.unaided),
-            shares.get(one, 0.0),
+            result.candidate.name,
+            builder.rmse(validation.held, result.forecasts.value),
+            builder.rmse(validation.held, result.forecasts.value_without_labs),
+            shares.get(result, 0.0),
         )
-        for one in trials
+        for result in results
     ]
-    narrowing = bench.narrowing(validation, chosen, blends[0], stages) if stages else []
-    card = _scorecard(bench, validation.held, blends)
-    left_out.sort(key=lambda left: left.lab.sampled)
-    return Fit(model, Baselines(linear, last_lab), study, card, scores, ranking, slopes, left_out, notes, narrowing)
+    return Fit(
+        model=at_interval(model, settings.every),
+        baselines=Baselines(at_interval(linear, settings.every), at_interval(last_lab, settings.every)),
+        data=data,
+        scorecard=_scorecard(builder, validation.held, blends),
+        trials=trials,
+        ranking=ranking,
+        slopes=slopes,
+        excluded=excluded,
+        notes=notes,
+        narrowing=builder.narrowing(validation, chosen, blends[0], features.stages) if data.kind.final else [],
+    )
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    """To find the loaded libraries takes far longer than to limit them."""
+    return ThreadpoolController()
 
 
 def _on_one_core(work: Callable[[T], R], item: T) -> R:
     # Matrices this small gain nothing from threads, and the same data must give the same model on any machine size.
-    with threadpool_limits(1):
+    with _thread_pools().limit(limits=1):
         return work(item)
 
 
-def _build(data: Dataset, candidate: Candidate) -> tuple[Member, KalmanState]:
-    return candidate.build(data)
+def _screen(workers: _Workers, labs: Dataset, sets: list[FeatureSet]) -> dict[FeatureSet, float]:
+    return dict(zip(sets, workers.map("finding time scales", partial(screening_cost, labs), sets), strict=True))
 
 
-def _ranking(study: TrainingData) -> dict[str, float]:
-    x = study.scans.x[study.at]
-    if study.final:
-        means = np.array([np.nanmean(study.scans.x[span], axis=0) for span in study.scans.spans()])
-        x = means[np.unique(study.scans.serials, return_inverse=True)[1][study.at]]
-    ranks = rank_inputs(np.where(np.isnan(x), np.nanmedian(study.scans.x, axis=0), x), study.values)
-    return {study.inputs[rank.column]: rank.sign * rank.strength for rank in ranks}
+def _build(labs: Dataset, candidate: Candidate) -> tuple[Member, KalmanState]:
+    return candidate.build(labs)
 
 
-def _bank(settings: SensorConfig, study: TrainingData) -> tuple[FeatureCandidates, ModeMap | None]:
-    """Also gives the stages of a final quality."""
-    dynamics, times = [settings.dynamics.get(tag, Dynamics()) for tag in study.inputs], study.scans.times
-    if not settings.batch:
-        gap = float(np.median(np.diff([lab.sampled for lab in study.labs])))
-        return continuous_bank(dynamics, settings.every, gap, times[-1] - times[0]), None
-    length = float(np.median(study.lengths))
-    if not study.final:
-        return batch_bank(dynamics, settings.every, length), None
-    # The last stage must begin before nearly every lab is drawn.
-    last = 0.97 * float(np.quantile(study.scans.ages[study.at], 0.1))
-    boundaries = tuple(np.linspace(0, last, STAGES + 1)[1:].tolist())
-    stages = ModeMap(boundaries, max(length, last * (1 + 1 / STAGES)))
-    # A stage starts to blend in before its boundary, and by then its newest slice must be complete.
-    return final_bank(dynamics, np.subtract(boundaries, stages.overlaps).tolist()), stages
+def _ranking(data: TrainingData) -> dict[str, float]:
+    scans = data.scans
+    x = scans.values[data.lab_rows]
+    if data.kind.final:
+        means = np.array([np.nanmean(scans.values[rows], axis=0) for rows in scans.batch_rows()])
+        x = means[np.unique(scans.batch_keys, return_inverse=True)[1][data.lab_rows]]
+    if np.isnan(x).any():
+        x = np.where(np.isnan(x), np.nanmedian(scans.values, axis=0), x)
+    return {data.inputs[rank.column]: rank.sign * rank.strength for rank in rank_inputs(x, data.values)}
 
 
-def _usual_wait(data: Dataset) -> float:
-    return 1.5 * data.gap + float(np.median(np.maximum(data.reported - data.times, 0.0)))
-
-
-def _scorecard(bench: ModelBuilder, held: Dataset, blends: list[Blend]) -> Scorecard:
-    study = bench.study
+def _scorecard(builder: ModelBuilder, held: Dataset, blends: list[Blend]) -> Scorecard:
+    data = builder.data
     own, linear, last_lab = (one.held_out for one in blends)
-    half: Array = NORMAL_QUANTILE * own.deviation
-    levels = (own.value, own.value - half, own.value + half, last_lab.value, linear.value)
-    sampled = np.array([study.labs[number].sampled for number in held.numbers])
-    return Scorecard(sampled, study.values[held.numbers], *map(bench.in_lab_units, levels))
+    half_width = NORMAL_QUANTILE * own.std
+    levels = (own.value, own.value - half_width, own.value + half_width, last_lab.value, linear.value)
+    sampled = np.array([data.labs[number].sampled for number in held.numbers])
+    return Scorecard(sampled, data.values[held.numbers], *map(builder.in_lab_units, levels))

@@ -1,6 +1,6 @@
-"""Fit the sensors of a config, each after those that feed it, and shelve their models."""
+"""Fit the sensors of a config, each after those that feed it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from graphlib import TopologicalSorter
@@ -14,8 +14,8 @@ from estimand.engine.model import Model
 from estimand.engine.types import LabResult
 from estimand.errors import InputError
 from estimand.history.series import History
-from estimand.offline.playback import Progress
 from estimand.offline.scorecard import Baselines
+from estimand.progress import Progress, prefixed, silent
 from estimand.store.codec import pack, unpack
 from estimand.store.model_store import ModelStore
 from estimand.training.fit import Fit, fit_sensor
@@ -23,48 +23,51 @@ from estimand.training.prepare import prepare
 from estimand.training.upstream import held_out_estimates
 from estimand.words import counted
 
-YARDSTICKS = "yardsticks.bin"
+BASELINES_FILE = "yardsticks.bin"
 MAX_JOBS = 8
 
 
 def fit_all(
     config: Config, names: Sequence[str], history: History, labs: list[LabResult], progress: Progress
 ) -> Iterator[tuple[str, Fit | InputError]]:
-    """A sensor that cannot be fitted gives its error, and does not stop the others."""
-    order = TopologicalSorter({name: [one for one in config.upstream(name) if one in names] for name in names})
+    """Writes nothing. A sensor that cannot be fitted gives its error, and does not stop the others."""
+    order = TopologicalSorter({name: [one for one in sources(config, name) if one in names] for name in names})
     order.prepare()
-    failed: set[str] = set()
+    feeders = {source for name in names for source in sources(config, name)}
+    upstream: dict[str, Model | None] = {}  # None for one that could not be fitted
     jobs = min(cpu_count(), MAX_JOBS)
     while order.is_active():
         ready = order.get_ready()
-        work = [_job(config, name, history, labs, failed) for name in ready]
+        work = [_job(config, name, history, labs, upstream) for name in ready]
         side_by_side, doing = len(ready) >= jobs, f"fitting {counted(len(ready), 'sensor')}"
         if side_by_side:
             progress(doing, 0.0)
-            fits = Parallel(jobs, return_as="generator")(delayed(job)(_silent, 1) for job in work)
+            fits = Parallel(jobs, return_as="generator")(delayed(job)(silent, 1) for job in work)
         else:
-            fits = (job(partial(_named, progress, name), jobs) for name, job in zip(ready, work, strict=True))
+            fits = (job(prefixed(progress, name), jobs) for name, job in zip(ready, work, strict=True))
         for done, (name, fit) in enumerate(zip(ready, fits, strict=True), 1):
-            if isinstance(fit, Fit):
-                saved = ModelStore(config, name).save(fit.model, {YARDSTICKS: pack(fit.yardsticks)})
-                fit = replace(fit, model=saved)
-            else:
-                failed.add(name)
+            if name in feeders:
+                upstream[name] = fit.model if isinstance(fit, Fit) else None
             if side_by_side:
                 progress(doing, done / len(ready))
             yield name, fit
         order.done(*ready)
 
 
+def save_fit(config: Config, name: str, fit: Fit) -> Fit:
+    """Gives the fit with its model's id. A sensor's first model goes live."""
+    return replace(fit, model=ModelStore(config, name).save(fit.model, {BASELINES_FILE: pack(fit.baselines)}))
+
+
 def newest_model(config: Config, name: str) -> Model:
-    shelf = ModelStore(config, name)
-    if not (ids := shelf.ids()):
-        raise InputError(f"{name} has no model in {shelf.folder}; run 'estimand fit' first")
-    return shelf.load(ids[-1])
+    store = ModelStore(config, name)
+    if not (ids := store.ids()):
+        raise InputError(f"{name} has no model in {store.folder}; run 'estimand fit' first")
+    return store.load(ids[-1])
 
 
 def baselines_of(config: Config, name: str, model: Model) -> Baselines:
-    path = ModelStore(config, name).folder / model.id / YARDSTICKS
+    path = ModelStore(config, name).folder / model.id / BASELINES_FILE
     try:
         return unpack(Baselines, path.read_bytes())
     except (OSError, ValueError, TypeError, LookupError) as error:
@@ -87,39 +90,42 @@ def until(history: History, labs: list[LabResult], end: float) -> tuple[History,
 
 
 def _job(
-    config: Config, name: str, history: History, labs: list[LabResult], failed: set[str]
+    config: Config, name: str, history: History, labs: list[LabResult], upstream: Mapping[str, Model | None]
 ) -> partial[Fit | InputError]:
     """With only its own part of the data, since that may have to travel to another process."""
-    team = [config.sensors[one] for one in (name, *sources(config, name))]
+    feeders = sources(config, name)
+    team = [config.sensors[one] for one in (name, *feeders)]
     tags, lab_tags = {tag for one in team for tag in one.tags}, {one.lab for one in team}
-    own = {tag: history[tag] for tag in tags & history.keys()}
-    return partial(_fit, config, name, own, [lab for lab in labs if lab.tag in lab_tags], set(failed))
+    own_history = {tag: history[tag] for tag in tags & history.keys()}
+    own_labs = [lab for lab in labs if lab.tag in lab_tags]
+    return partial(
+        _fit, config, name, own_history, own_labs, {one: upstream[one] for one in feeders if one in upstream}
+    )
 
 
 def _fit(
-    config: Config, name: str, history: History, labs: list[LabResult], failed: set[str], progress: Progress, jobs: int
+    config: Config,
+    name: str,
+    history: History,
+    labs: list[LabResult],
+    upstream: Mapping[str, Model | None],
+    progress: Progress,
+    jobs: int,
 ) -> Fit | InputError:
+    """A sensor that feeds this one and is not in `upstream` has its model in the state folder."""
     feeders = sources(config, name)
     try:
-        if broken := failed.intersection(feeders):
-            raise InputError(f"{name}: not fitted, because its input {min(broken)} could not be")
+        if failed := [source for source, model in upstream.items() if model is None]:
+            raise InputError(f"{name}: not fitted, because its input {min(failed)} could not be")
         with threadpool_limits(1):
             history, notes = dict(history), []
             for source in (one for one in config.scan_order() if one in feeders):
-                step = partial(_named, progress, f"its input {source}")
-                model = newest_model(config, source)
+                step = prefixed(progress, f"its input {source}")
+                model = upstream.get(source) or newest_model(config, source)
                 history[source], held_out = held_out_estimates(source, config, model, history, labs, step, jobs)
                 if not held_out:
                     notes.append(f"these figures are too hopeful: {source} has too few labs to hold any out")
-            study = prepare(name, config, history, labs, progress)
-            return fit_sensor(config.sensors[name], replace(study, notes=study.notes + notes), progress, jobs)
+            data = prepare(name, config, history, labs, progress)
+            return fit_sensor(config.sensors[name], replace(data, notes=data.notes + notes), progress, jobs)
     except InputError as error:
         return error
-
-
-def _named(progress: Progress, name: str, doing: str, done: float) -> None:
-    progress(f"{name}: {doing}", done)
-
-
-def _silent(doing: str, done: float) -> None:
-    """A worker process has no terminal."""

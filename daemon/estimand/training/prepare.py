@@ -1,4 +1,4 @@
-"""From history and labs to what a fit works on: clean scans, and each lab paired with its scan or left out."""
+"""From history and labs to what a fit works on: clean scans, and each lab matched with its scan or excluded."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -7,18 +7,20 @@ from typing import NamedTuple
 import numpy as np
 
 from estimand.config.root import Config
-from estimand.engine.input_checks import TagLimits
-from estimand.engine.lab_matching import pair
-from estimand.engine.model import LabMatchWindow
+from estimand.engine.features import BRIDGED_SHARE
+from estimand.engine.input_checks import TagLimits, max_lost_inputs
+from estimand.engine.model import LabMatchWindow, UnitKind
 from estimand.engine.model_runner import is_possible
+from estimand.engine.scan_table import ScanTable
 from estimand.engine.types import LabResult
 from estimand.errors import InputError
 from estimand.history.series import History
 from estimand.models.basis import Array, Indices
-from estimand.offline.from_history import Scans, scan_history
-from estimand.offline.playback import Progress
-from estimand.offline.tag_limits import despiked, sampling_habits, with_motion
-from estimand.times import format_duration, format_time, parse_period
+from estimand.offline.from_history import FlaggedSeries, HistoryScanner, RunningScans, check_age_pace
+from estimand.offline.tag_limits import limits_from_samples, with_limits_from_scans
+from estimand.progress import Progress
+from estimand.times import format_time, parse_period
+from estimand.training.scan_interval import LAB_WINDOW_SCANS, SCANS_A_SAMPLE, training_interval, with_interval
 from estimand.words import counted
 
 MIN_LABS = 15
@@ -27,22 +29,33 @@ MIN_VALID = 0.5  # the share of scans in which an input must have a value
 
 
 class ExcludedLab(NamedTuple):
+    """A result that the fit leaves out."""
+
     lab: LabResult
     why: str
 
 
 @dataclass(frozen=True, eq=False)
 class TrainingData:
+    """One sensor's past, ready for a fit."""
+
+    kind: UnitKind
     inputs: tuple[str, ...]
-    habits: dict[str, TagLimits]
-    scans: Scans
+    tag_limits: dict[str, TagLimits]
+    interval: float
+    """Between the scans: the sensor's `every`, or a multiple of it where the history is far coarser."""
+    resolution: float
+    """The shortest time scale that the scans can show."""
+    scans: ScanTable
     """Those with an estimate; a lost input is NaN."""
+    first_time: float
+    last_time: float
+    """Of any scan, with an estimate or not."""
     labs: list[LabResult]
-    at: Indices
+    lab_rows: Indices
     """Each lab's scan."""
-    left_out: list[ExcludedLab]
-    reach: LabMatchWindow
-    final: bool
+    lab_window: LabMatchWindow
+    excluded: list[ExcludedLab]
     notes: list[str]
 
     @property
@@ -50,8 +63,17 @@ class TrainingData:
         return np.array([lab.value for lab in self.labs], dtype=np.float64)
 
     @property
-    def lengths(self) -> Array:
-        return _lengths(self.scans)
+    def batch_lengths(self) -> Array:
+        return _batch_lengths(self.scans)
+
+    @property
+    def lab_batches(self) -> Array:
+        """The key of each lab's batch."""
+        return self.scans.batch_keys[self.lab_rows]
+
+    def with_inputs(self, columns: list[int]) -> "TrainingData":
+        scans = replace(self.scans, values=self.scans.values[:, columns], health=self.scans.health[:, columns])
+        return replace(self, inputs=tuple(self.inputs[column] for column in columns), scans=scans)
 
 
 def current_results(labs: list[LabResult], tag: str) -> list[LabResult]:
@@ -62,120 +84,160 @@ def current_results(labs: list[LabResult], tag: str) -> list[LabResult]:
 
 def prepare(name: str, config: Config, history: History, labs: list[LabResult], progress: Progress) -> TrainingData:
     settings = config.sensors[name]
-    habits = sampling_habits(history, settings.tags, settings.batch)
-    scans = scan_history(name, config, history, habits, partial(progress, "scanning the history"))
-    _check_scans(name, config, scans)
-    joined = np.append(False, (np.diff(scans.times) < 1.5 * settings.every) & (np.diff(scans.serials) == 0))
-    for tag, values in zip(settings.inputs, scans.x.T, strict=True):
-        if tag in habits and tag not in config.sensors:
-            habits[tag] = with_motion(habits[tag], values, joined, settings.every)
-            values[:] = despiked(values, joined, habits[tag], settings.every)
-    scans = scans.estimable()
-    notes = [f"batch {batch} is left out: its start is not in the history" for batch in scans.unknown_starts]
+    limits = limits_from_samples(history, settings.tags, settings.batch)
+    interval = training_interval(name, config, history, limits)
+    running, limits = _scan(name, with_interval(config, name, interval), history, limits, progress)
+    estimable = np.isnan(running.table.values).sum(axis=1) <= max_lost_inputs(len(settings.inputs))
+    scans = running.table if estimable.all() else running.table[estimable]
 
     own = current_results(labs, settings.lab)
-    sampled = np.array([lab.sampled for lab in own])
-    reach, final = LabMatchWindow(1.5 * settings.every), settings.quality == "final"
-    if settings.batch and len(scans.times):
-        lengths = _lengths(scans)
-        at_end = LabMatchWindow(float(np.median(lengths)), 0.8 * float(np.quantile(lengths, 0.1)))
-        final = final or (settings.quality == "auto" and _one_at_each_end(scans, sampled, at_end))
-        reach = _final_reach(name, scans, sampled, at_end, settings.every) if final else reach
-    at = pair(scans.times, scans.ages, sampled, reach)
-    reasons = [_objection(name, config, lab, scan, scans, reach) for lab, scan in zip(own, at.tolist(), strict=True)]
-    if final and settings.quality == "final":
-        for index in np.flatnonzero(at >= 0):
-            if index + 1 < len(at) and at[index + 1] >= 0 and scans.serials[at[index + 1]] == scans.serials[at[index]]:
-                reasons[index] = reasons[index] or "a later result gives its batch's final quality"
-    kept = [index for index, why in enumerate(reasons) if not why]
-    left_out = [ExcludedLab(lab, why) for lab, why in zip(own, reasons, strict=True) if why]
-    study = TrainingData(
-        settings.inputs, habits, scans, [own[i] for i in kept], at[kept], left_out, reach, final, notes
+    # Among thinned scans, the one that has seen the same samples as a lab is the next.
+    sampled = np.array([lab.sampled for lab in own]) + (interval - settings.every)
+    kind, window = _kind_and_window(name, config, scans, sampled, interval)
+    rows = window.match(scans.times, scans.ages, sampled)
+    data = TrainingData(
+        kind=kind,
+        inputs=settings.inputs,
+        tag_limits=limits,
+        interval=interval,
+        resolution=interval if interval == settings.every else SCANS_A_SAMPLE * interval,
+        scans=scans,
+        first_time=running.first_time,
+        last_time=running.last_time,
+        labs=own,
+        lab_rows=rows,
+        lab_window=window,
+        excluded=[],
+        notes=[f"batch {batch} is left out: its start is not in the history" for batch in running.unknown_starts],
     )
-    _check_labs(name, config, study)
-    return study
+    recorded = settings.batch is not None and isinstance(history[settings.batch.tags[0]], FlaggedSeries)
+    reasons = _exclusion_reasons(name, config, data, recorded)
+    kept = [index for index, why in enumerate(reasons) if not why]
+    excluded = [ExcludedLab(lab, why) for lab, why in zip(own, reasons, strict=True) if why]
+    data = replace(data, labs=[own[index] for index in kept], lab_rows=rows[kept], excluded=excluded)
+    _check_labs(name, config, data)
+    return data
 
 
-def with_inputs(study: TrainingData, columns: list[int]) -> TrainingData:
-    inputs = tuple(study.inputs[column] for column in columns)
-    return replace(study, inputs=inputs, scans=replace(study.scans, x=study.scans.x[:, columns]))
+def _scan(
+    name: str, config: Config, history: History, limits: dict[str, TagLimits], progress: Progress
+) -> tuple[RunningScans, dict[str, TagLimits]]:
+    """The scans as the daemon would make them, and the limits on steps and rests that they show."""
+    settings, show = config.sensors[name], partial(progress, "scanning the history")
+    running = HistoryScanner(name, config, history, limits).running_scans(show)
+    _check_scans(name, config, running)
+    scans, limits, spikes = running.table, dict(limits), False
+    follows_on = np.append(False, (np.diff(scans.times) < 1.5 * settings.every) & (np.diff(scans.batch_keys) == 0))
+    for tag, column in zip(settings.inputs, scans.values.T, strict=True):
+        if tag not in config.sensors:
+            values = column.copy()
+            limits[tag] = with_limits_from_scans(limits[tag], values, follows_on, settings.every)
+            spikes |= bool((np.abs(np.diff(values)) > limits[tag].largest_step).any())
+    if spikes:  # the first pass could not know them
+        running = HistoryScanner(name, config, history, limits).running_scans(show)
+    return running, limits
 
 
-def _lengths(scans: Scans) -> Array:
-    return np.array([scans.ages[span.stop - 1] for span in scans.spans()])
+def _batch_lengths(scans: ScanTable) -> Array:
+    return np.array([scans.ages[rows.stop - 1] for rows in scans.batch_rows()])
 
 
-def _one_at_each_end(scans: Scans, sampled: Array, reach: LabMatchWindow) -> bool:
-    within = sampled[(sampled >= scans.times[0]) & (sampled <= scans.times[-1] + reach.within)]
-    at = pair(scans.times, scans.ages, within, reach)
-    at, within = at[at >= 0], within[at >= 0]
-    ends = np.array([span.stop - 1 for span in scans.spans()])
-    late = scans.ages[at] >= 0.9 * scans.ages[ends[ends.searchsorted(at)]]
-    near = within - scans.times[at] <= np.diff(scans.times).max(initial=0) + 0.1 * reach.within
-    return bool(len(at) and np.mean(late & near) > 0.8 and len(at) < 1.5 * len(np.unique(scans.serials[at])))
-
-
-def _final_reach(name: str, scans: Scans, sampled: Array, widest: LabMatchWindow, every: float) -> LabMatchWindow:
-    """No further past a batch's end than samples are drawn, or a short batch's lab would go to the one before it."""
-    if widest.least_age < 2 * every:
+def _kind_and_window(
+    name: str, config: Config, scans: ScanTable, sampled: Array, interval: float
+) -> tuple[UnitKind, LabMatchWindow]:
+    settings, at_its_scan = config.sensors[name], LabMatchWindow(LAB_WINDOW_SCANS * interval)
+    if not settings.batch or not len(scans):
+        return UnitKind.BATCH_RUNNING if settings.batch else UnitKind.CONTINUOUS, at_its_scan
+    lengths = _batch_lengths(scans)
+    at_end = LabMatchWindow(float(np.median(lengths)), 0.8 * float(np.quantile(lengths, 0.1)))
+    if settings.quality == "running" or (settings.quality == "auto" and not _one_at_each_end(scans, sampled, at_end)):
+        return UnitKind.BATCH_RUNNING, at_its_scan
+    if at_end.min_age < 2 * interval:
         raise InputError(f"{name}: a batch lasts too few scans to estimate its final quality; shorten 'every'")
-    at = pair(scans.times, scans.ages, sampled, widest)
-    waits = np.append((sampled - scans.times[at])[at >= 0], 0.0)
-    return replace(widest, within=min(1.5 * float(np.quantile(waits, 0.9)) + widest.within / 4, widest.within))
+    # No further past a batch's end than samples are drawn, or a short batch's lab would go to the one before it.
+    rows = at_end.match(scans.times, scans.ages, sampled)
+    waits = np.append((sampled - scans.times[rows])[rows >= 0], 0.0)
+    within = min(1.5 * float(np.quantile(waits, 0.9)) + at_end.within / 4, at_end.within)
+    return UnitKind.BATCH_FINAL, replace(at_end, within=within)
 
 
-def _objection(name: str, config: Config, lab: LabResult, scan: int, scans: Scans, reach: LabMatchWindow) -> str:
-    settings = config.sensors[name]
-    for start, end in (parse_period(*period, config.zone) for period in settings.leave_out):
-        if start <= lab.sampled <= end:
+def _one_at_each_end(scans: ScanTable, sampled: Array, window: LabMatchWindow) -> bool:
+    within = sampled[(sampled >= scans.times[0]) & (sampled <= scans.times[-1] + window.within)]
+    rows = window.match(scans.times, scans.ages, within)
+    rows, within = rows[rows >= 0], within[rows >= 0]
+    ends = np.array([batch.stop - 1 for batch in scans.batch_rows()])
+    late = scans.ages[rows] >= 0.9 * scans.ages[ends[ends.searchsorted(rows)]]
+    near = within - scans.times[rows] <= np.diff(scans.times).max(initial=0) + 0.1 * window.within
+    return bool(len(rows) and np.mean(late & near) > 0.8 and len(rows) < 1.5 * len(np.unique(scans.batch_keys[rows])))
+
+
+def _exclusion_reasons(name: str, config: Config, data: TrainingData, recorded: bool) -> list[str]:
+    """For each lab; empty where it is used. `recorded` says that the batches come from the daemon's record."""
+    settings, scans, rows = config.sensors[name], data.scans, data.lab_rows.tolist()
+    periods = [parse_period(*period, config.zone) for period in settings.leave_out]
+    batch_starts = np.array([batch.start for batch in scans.batch_rows()])
+
+    def reason(lab: LabResult, row: int, next_row: int) -> str:
+        assert lab.value is not None
+        if any(start <= lab.sampled <= end for start, end in periods):
             return "in a period under 'leave_out'"
-    assert lab.value is not None
-    if not is_possible(lab.value, config.tag(lab.tag).range, settings.limits, log=settings.scale == "log"):
-        return "outside the tag's range, the sensor's limits or the log scale"
-    if scan >= 0:
+        if not is_possible(lab.value, config.tag(lab.tag).range, settings.limits, log=settings.scale == "log"):
+            return "outside the tag's range, the sensor's limits or the log scale"
+        if row < 0 and not data.first_time <= lab.sampled <= data.last_time + data.lab_window.within:
+            return "outside the span of the history"
+        if row < 0 and settings.batch:
+            return "no batch of known age, or too few inputs, at its sample time"
+        if row < 0:
+            return "too few inputs then"
+        if settings.quality == "final" and next_row >= 0 and scans.batch_keys[next_row] == scans.batch_keys[row]:
+            return "a later result gives its batch's final quality"
+        if recorded:  # its integrals would rest on values held while the daemon was down
+            seen = (row - batch_starts[batch_starts.searchsorted(row, "right") - 1]) * data.interval
+            if scans.ages[row] - seen > max(BRIDGED_SHARE * scans.ages[row], 2 * data.interval):
+                return f"over {BRIDGED_SHARE:.0%} of the batch went unseen"
         return ""
-    if not scans.first_time <= lab.sampled <= scans.last_time + reach.within:
-        return "outside the span of the history"
-    return "no batch of known age, or too few inputs, at its sample time" if settings.batch else "too few inputs then"
+
+    return list(map(reason, data.labs, rows, [*rows[1:], -1]))
 
 
-def _check_scans(name: str, config: Config, scans: Scans) -> None:
-    settings = config.sensors[name]
-    if not len(scans.times):
-        if settings.batch and scans.last_time > -np.inf:
+def _check_scans(name: str, config: Config, running: RunningScans) -> None:
+    settings, scans = config.sensors[name], running.table
+    if not len(scans):
+        if settings.batch and running.last_time > -np.inf:
             raise InputError(
                 f"{name}: no batch starts in the history; {' and '.join(settings.batch.tags)} must be seen to change, "
                 "so export a longer span"
             )
         raise InputError(f"{name}: the history has no scan at which every input has had a sample; export more")
-    for tag, valid in zip(settings.inputs, np.isfinite(scans.x).mean(axis=0), strict=True):
-        if valid < MIN_VALID * np.isfinite(scans.x).any(axis=1).mean() or not valid:
+    usable = np.isfinite(scans.values)
+    watched = usable.any(axis=1).mean()
+    for tag, valid in zip(settings.inputs, usable.mean(axis=0), strict=True):
+        if valid < MIN_VALID * watched or not valid:
             raise InputError(
                 f"{name}: the input {tag} has a usable value in only {valid:.0%} of the scans; "
                 "check its samples, 'range' and 'stale_after', or remove it from the inputs"
             )
-    if settings.batch and settings.batch.age:
-        steps = np.diff(scans.serials) == 0
-        pace = float(np.diff(scans.ages)[steps].sum() / max(np.diff(scans.times)[steps].sum(), settings.every))
-        if not 0.5 < pace < 2:
-            unit = format_duration(settings.batch.age_unit / pace) if pace > 0 else "the right unit"
-            raise InputError(f"{name}: {settings.batch.age} does not keep time; set 'age_unit' to about {unit}")
+    try:
+        check_age_pace(settings.batch, scans)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
 
 
-def _check_labs(name: str, config: Config, study: TrainingData) -> None:
-    settings, scans, count = config.sensors[name], study.scans, len(study.labs)
+def _check_labs(name: str, config: Config, data: TrainingData) -> None:
+    settings, count = config.sensors[name], len(data.labs)
     if count < MIN_LABS:
-        reasons = [left.why for left in study.left_out]
+        reasons = [excluded.why for excluded in data.excluded]
         lost = "".join(f"; {reasons.count(why)} left out: {why}" for why in dict.fromkeys(reasons))
         raise InputError(
             f"{name}: a fit needs at least {MIN_LABS} results of {settings.lab}, and does well from about 100; "
             f"{count} {'is' if count == 1 else 'are'} usable{lost}. "
-            f"The history runs from {format_time(scans.first_time)} to {format_time(scans.last_time)}"
+            f"The history runs from {format_time(data.first_time)} to {format_time(data.last_time)}"
         )
-    if settings.batch and (batches := len(np.unique(scans.serials[study.at]))) < MIN_BATCHES:
+    batches = len(np.unique(data.lab_batches))
+    if settings.batch and batches < MIN_BATCHES:
         raise InputError(
             f"{name}: a fit needs labs from at least {MIN_BATCHES} batches, and does well from about 20; "
             f"it found {counted(batches, 'batch')} with both a known start and labs"
         )
-    if not np.ptp(study.values):
-        raise InputError(f"{name}: every result of {settings.lab} is {study.values[0]:g}, so there is nothing to learn")
+    if not np.ptp(data.values):
+        raise InputError(f"{name}: every result of {settings.lab} is {data.values[0]:g}, so there is nothing to learn")

@@ -10,11 +10,12 @@ from estimand.estimators.base import Estimator, folds
 from estimand.estimators.rvm import RVM
 from estimand.models.arma import Arma
 from estimand.models.basis import Array, Basis, Indices, Predictor, Scaling
+from estimand.models.kalman import KalmanState
 from estimand.models.local_pls import LocalPredictor
-from estimand.models.member import KalmanState, Member
+from estimand.models.member import Member
 from estimand.models.mode_map import ModeMap
 from estimand.training.dataset import Dataset
-from estimand.training.filter_fit import CorrectionSpec, correct
+from estimand.training.filter_fit import CorrectionSpec, with_correction
 from estimand.training.gp_members import FOLDS, labs_of
 
 CHOICES = ("gamma", "components")  # what RVM and PLS pick by held-out data; their folds need not pick again
@@ -22,6 +23,8 @@ CHOICES = ("gamma", "components")  # what RVM and PLS pick by held-out data; the
 
 @dataclass(frozen=True, eq=False)
 class Regression:
+    """A candidate member."""
+
     name: str
     columns: Indices
     modes: ModeMap
@@ -34,11 +37,11 @@ class Regression:
     def build(self, data: Dataset) -> tuple[Member, KalmanState]:
         modes = range(len(self.modes))
         predictors, errors = zip(*(self._fit_mode(mode, data) for mode in modes), strict=True)
-        parts = tuple(one.basis if isinstance(one, Predictor) else one for one in predictors)
+        bases = tuple(one.basis if isinstance(one, Predictor) else one for one in predictors)
         weights = np.concatenate([one.weights if isinstance(one, Predictor) else [1.0] for one in predictors])
         prior = np.concatenate([one.prior if isinstance(one, Predictor) else [0.0] for one in predictors])
-        member = Member(self.name, self.columns, self.modes, parts, weights, np.ones(len(parts)), Arma((), 1.0))
-        return correct(member, data, np.array(errors), prior, self.correction)
+        member = Member(self.name, self.columns, self.modes, bases, weights, np.ones(len(bases)), Arma((), 1.0))
+        return with_correction(member, data, np.array(errors), prior, self.correction)
 
     def _fit_mode(self, mode: int, data: Dataset) -> tuple[Predictor | LocalPredictor, Array]:
         """Also gives its held-out error at each lab; NaN at those of other modes."""
@@ -58,7 +61,7 @@ class Regression:
 
 def without_inputs(name: str, data: Dataset, correction: CorrectionSpec) -> Regression:
     """Hold the last lab; in a batch, follow the usual batch and shift it by the last lab."""
-    by_age = RVM(gamma=4.0, max_centres=40) if data.restarts else None
+    by_age = RVM(gamma=4.0, max_centres=40) if data.resets_per_batch else None
     return Regression(name, np.array([-1]), ModeMap(), by_age, correction)
 
 

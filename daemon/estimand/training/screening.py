@@ -17,9 +17,9 @@ MAX_DROPPED = 0.1
 ROUNDS = 4
 
 
-def evidence_cost(data: Dataset, features: FeatureSet) -> float:
+def screening_cost(data: Dataset, features: FeatureSet) -> float:
     """Lower is better; comparable between feature sets on the same labs."""
-    return _evidence(_tamed(data).sample(BLOCK), features).cost
+    return _likelihood(_clipped(data).sample(BLOCK), features).cost
 
 
 def bad_labs(data: Dataset, features: FeatureSet) -> np.ndarray:
@@ -27,11 +27,11 @@ def bad_labs(data: Dataset, features: FeatureSet) -> np.ndarray:
     if not np.ptp(np.quantile(data.y, [0.1, 0.9], method="nearest")):
         # At a detection limit, the few results that differ are all that there is to learn from.
         return np.zeros(len(data), dtype=bool)
-    data, blocks = _tamed(data), np.array_split(np.arange(len(data)), -(-len(data) // BLOCK))
+    data, blocks = _clipped(data), np.array_split(np.arange(len(data)), -(-len(data) // BLOCK))
     return np.concatenate([_bad_in_block(data[block], features) for block in blocks])
 
 
-def _tamed(data: Dataset) -> Dataset:
+def _clipped(data: Dataset) -> Dataset:
     """Standardised robustly, and clipped: a slipped decimal point would pass for noise and hide every other fault."""
     low, high = np.quantile(data.y, [0.1, 0.9], method="nearest")
     span = (high - low) or float(np.ptp(data.y)) or 1.0
@@ -42,7 +42,7 @@ def _bad_in_block(data: Dataset, features: FeatureSet) -> np.ndarray:
     bad = np.zeros(len(data), dtype=bool)
     for _ in range(ROUNDS):
         kept = np.flatnonzero(~bad)
-        residuals, deviations = _evidence(data[kept], features).leave_one_out()
+        residuals, deviations = _likelihood(data[kept], features).leave_one_out()
         size = np.abs(residuals / deviations)
         # Faults inflate the fitted noise, and among few labs so much that none would stand out from it.
         size /= min(1.0, max(_robust_deviation(size), 0.6))
@@ -58,6 +58,6 @@ def _robust_deviation(sizes: Array) -> float:
     return float(np.quantile(sizes, 0.8)) / 1.2816
 
 
-def _evidence(data: Dataset, features: FeatureSet) -> MarginalLikelihood:
+def _likelihood(data: Dataset, features: FeatureSet) -> MarginalLikelihood:
     x = data.x(features.columns)
     return drifting_kernel(data, Scaling.of(x)(x), np.zeros((x.shape[1], 0)), steps=25)[3]

@@ -1,4 +1,4 @@
-"""Choose the members by their trials, and calibrate their blend."""
+"""Choose the members by their cross-validation, and calibrate their blend."""
 
 from dataclasses import dataclass, replace
 
@@ -6,42 +6,45 @@ import numpy as np
 
 from estimand.config.sensors import SensorConfig
 from estimand.models.ensemble import Ensemble, EnsembleState
-from estimand.models.member import KalmanState, Member
-from estimand.training.cross_validation import CrossValidation, CVResult, Forecasts, stretch
+from estimand.models.kalman import KalmanState
+from estimand.models.member import Member
+from estimand.training.cross_validation import CrossValidation, CVResult, HeldOutForecasts, calibrated_scale
 
-MAX_MEMBERS = 4  # besides the yardsticks; each costs time at every scan
+MAX_MEMBERS = 4  # besides the baselines; each costs time at every scan
 HOPELESS = 3.0  # times the best mean squared error, both with labs and without
-YARDSTICK_PRIOR = 0.5
+BASELINE_PRIOR = 0.5
 
 
 @dataclass(frozen=True, eq=False)
 class Blend:
+    """The chosen members together, fitted on all labs."""
+
     ensemble: Ensemble
-    belief: EnsembleState
-    held_out: Forecasts
-    """With calibrated deviations."""
+    state: EnsembleState
+    held_out: HeldOutForecasts
+    """With calibrated standard deviations."""
 
 
-def choose(settings: SensorConfig, contenders: list[CVResult], yardsticks: list[CVResult]) -> list[CVResult]:
-    best, best_unaided = min(one.error for one in contenders), min(one.unaided_error for one in contenders)
-    ranked = sorted(contenders, key=lambda one: one.error / best + 0.25 * one.unaided_error / best_unaided)
+def choose(settings: SensorConfig, candidates: list[CVResult], baselines: list[CVResult]) -> list[CVResult]:
+    best, best_without_labs = min(one.error for one in candidates), min(one.error_without_labs for one in candidates)
+    ranked = sorted(candidates, key=lambda one: one.error / best + 0.25 * one.error_without_labs / best_without_labs)
     if settings.model != "auto":
         return ranked[:1]
-    hopeful = [one for one in ranked if min(one.error / best, one.unaided_error / best_unaided) < HOPELESS]
+    hopeful = [one for one in ranked if min(one.error / best, one.error_without_labs / best_without_labs) < HOPELESS]
     # When a plant shifts, these simple things often beat every model, however poorly they do before.
-    return hopeful[:MAX_MEMBERS] + (yardsticks if settings.correction in ("auto", "bias") else [])
+    return hopeful[:MAX_MEMBERS] + (baselines if settings.correction in ("auto", "bias") else [])
 
 
-def blend(validation: CrossValidation, trials: list[CVResult], fits: list[tuple[Member, KalmanState]]) -> Blend:
+def blend(validation: CrossValidation, results: list[CVResult], fits: list[tuple[Member, KalmanState]]) -> Blend:
     """`fits` are the same members, fitted on all labs."""
-    priors = np.array([YARDSTICK_PRIOR if member.bias_gain else 1.0 for member, _ in fits])
-    errors, unaided_errors = np.array([(one.error, one.unaided_error) for one in trials]).T
-    seen = validation.blend(trials, priors)
-    aided = stretch(validation.held.y - seen.value, seen.deviation)
-    unaided = stretch(validation.held.y - seen.unaided, seen.unaided_deviation)
-    ensemble, belief = validation.assemble(fits, validation.data, priors, errors, unaided_errors)
+    priors = np.array([BASELINE_PRIOR if member.bias_gain else 1.0 for member, _ in fits])
+    errors, errors_without_labs = np.array([(one.error, one.error_without_labs) for one in results]).T
+    held_out, y = validation.blend(results, priors), validation.held.y
+    scale = calibrated_scale(y - held_out.value, held_out.std)
+    scale_without_labs = calibrated_scale(y - held_out.value_without_labs, held_out.std_without_labs)
+    ensemble, state = validation.assemble(fits, validation.data, priors, errors, errors_without_labs)
     return Blend(
-        replace(ensemble, unaided_stretch=unaided),
-        replace(belief, stretch=aided),
-        seen._replace(deviation=seen.deviation * aided, unaided_deviation=seen.unaided_deviation * unaided),
+        replace(ensemble, interval_scale_without_labs=scale_without_labs),
+        replace(state, interval_scale=scale),
+        held_out._replace(std=held_out.std * scale, std_without_labs=held_out.std_without_labs * scale_without_labs),
     )

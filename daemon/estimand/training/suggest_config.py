@@ -7,27 +7,28 @@ import numpy as np
 
 from estimand.config.fields import MAX_NAME
 from estimand.config.sensors import MAX_INPUTS
-from estimand.engine.input_checks import STALE_SCANS
-from estimand.engine.scanner import spare_inputs
+from estimand.engine.input_checks import STALE_SCANS, max_lost_inputs
 from estimand.engine.types import LabResult
 from estimand.estimators.base import evenly
 from estimand.history.batch_ids import Batches
 from estimand.history.series import History, Series
 from estimand.models.basis import Array
-from estimand.offline.tag_limits import MARGIN, sampling_habits
+from estimand.offline.tag_limits import MARGIN, limits_from_samples
 from estimand.times import parse_duration
 from estimand.training.prepare import MIN_BATCHES, MIN_LABS, current_results
 
 INTERVALS = "10ms 20ms 50ms 100ms 200ms 500ms 1s 2s 5s 10s 15s 30s 1min 2min 3min 5min 10min 15min 20min 30min"
 INTERVALS += " 1h 2h 3h 4h 6h 8h 12h 24h 7d"
-MOMENTS = 5000  # at which the tags are judged
+JUDGED_TIMES = 5000  # at which the tags are judged
 MAX_SCANS = 600_000  # a year of minutes; a fit's time grows with them
-MIN_VALID = 0.6  # a margin over what a fit demands, since only some moments are judged
+MIN_VALID = 0.6  # a margin over what a fit demands, since only some times are judged
 MAX_LABS_LOST = 0.2  # scans start once every input has a sample, so a late tag costs the labs before it
 
 
 @dataclass(frozen=True)
 class SensorSuggestion:
+    """One sensor to write into the config."""
+
     lab: str
     results: int
     inputs: list[str]
@@ -36,6 +37,8 @@ class SensorSuggestion:
 
 @dataclass
 class ConfigSuggestion:
+    """What `estimand init` proposes."""
+
     sensors: list[SensorSuggestion] = field(default_factory=list)
     left_out: dict[str, list[str]] = field(default_factory=dict)
     """The names of tags and labs, by the reason."""
@@ -138,9 +141,9 @@ def _views(good: Series, own: _Results) -> Iterator[Array]:
 
 
 def _holds(tags: History) -> dict[str, float]:
-    """How long each tag's samples hold. The silence after the last is no habit: the tag may have been retired."""
-    habits = sampling_habits(tags, list(tags))
-    return {tag: min(one.stale_after, MARGIN * np.diff(tags[tag].times).max()) for tag, one in habits.items()}
+    """How long each tag's samples hold. The silence after the last is not usual: the tag may have been retired."""
+    limits = limits_from_samples(tags, list(tags))
+    return {tag: min(one.stale_after, MARGIN * np.diff(tags[tag].times).max()) for tag, one in limits.items()}
 
 
 def _propose(
@@ -158,13 +161,13 @@ def _propose(
     every = _interval(step, float(np.median(np.diff(own.sampled))), float(np.ptp(clock)), batches)
     least = STALE_SCANS * parse_duration(every)
     holds = {tag: max(hold, least) for tag, hold in holds.items()}
-    moments = batches.running(clock) if batches else clock
-    moments = moments[evenly(len(moments), MOMENTS)]
+    times = batches.running(clock) if batches else clock
+    times = times[evenly(len(times), JUDGED_TIMES)]
     begin = float(np.median([series.times[0] for series in tags.values()]))
     sampled = own.sampled[(own.sampled >= begin) & (own.sampled <= clock[-1] + (batches.length if batches else 0))]
-    if len(sampled) < MIN_LABS or not len(moments):
+    if len(sampled) < MIN_LABS or not len(times):
         return found.leave_out(lab, f"a lab with fewer than {MIN_LABS} results within the history")
-    seen = {tag: _held(series, moments, holds[tag]) for tag, series in tags.items()}
+    seen = {tag: _held(series, times, holds[tag]) for tag, series in tags.items()}
     watched = np.isfinite(list(seen.values())).any(axis=0).sum()
     inputs: list[str] = []
     for tag, values in seen.items():
@@ -189,7 +192,7 @@ def _propose(
             return found.leave_out(lab, f"a lab with results from fewer than {MIN_BATCHES} whole batches")
     else:
         lost = np.isnan([_held(tags[tag], sampled, holds[tag]) for tag in inputs]).sum(axis=0)
-        sampled = sampled[lost <= spare_inputs(len(inputs))]
+        sampled = sampled[lost <= max_lost_inputs(len(inputs))]
     if len(sampled) < MIN_LABS:
         return found.leave_out(lab, f"a lab with fewer than {MIN_LABS} results while the inputs were good")
     return found.sensors.append(SensorSuggestion(lab, len(sampled), inputs, every))

@@ -9,15 +9,16 @@ from dataclasses import replace
 import numpy as np
 
 from estimand.config.root import Config
-from estimand.engine.data_clock import DataClockScheduler
 from estimand.engine.model import Model
-from estimand.engine.sensor import Sensor
 from estimand.engine.types import LabResult
 from estimand.errors import InputError
 from estimand.history.series import History, Series
-from estimand.offline.playback import Progress, play
+from estimand.offline.estimate_table import run_models
+from estimand.offline.from_history import HistoryScanner
+from estimand.progress import Progress
 from estimand.training.fit import fit_sensor
 from estimand.training.prepare import current_results, prepare
+from estimand.training.scan_interval import at_interval, training_interval, with_interval
 
 
 def held_out_estimates(
@@ -25,26 +26,27 @@ def held_out_estimates(
 ) -> tuple[Series, bool]:
     """`history` holds any upstream estimates as tags. False where too few labs left only `model` to use."""
     config, own = config.only([name]), current_results(labs, model.lab)
-    middle = own[len(own) // 2].sampled if own else 0.0
+    half = len(own) // 2
     try:
-        studies = [
-            prepare(name, config, history, part, progress) for part in (own[len(own) // 2 :], own[: len(own) // 2])
-        ]
+        halves = [prepare(name, config, history, part, progress) for part in (own[half:], own[:half])]
     except InputError:
-        return _estimates(name, config, model, history, labs), False
-    models = (fit_sensor(config.sensors[name], study, progress, jobs).model for study in studies)
-    early, late = (_estimates(name, config, half, history, labs) for half in models)
-    return Series(early.times, np.where(early.times < middle, early.values, late.values)), True
+        return _estimates(name, config, [model], history, labs)[0], False
+    models = [fit_sensor(config.sensors[name], data, progress, jobs).model for data in halves]
+    early, late = _estimates(name, config, models, history, labs)
+    return Series(early.times, np.where(early.times < own[half].sampled, early.values, late.values)), True
 
 
-def _estimates(name: str, config: Config, model: Model, history: History, labs: list[LabResult]) -> Series:
+def _estimates(name: str, config: Config, models: list[Model], history: History, labs: list[LabResult]) -> list[Series]:
     """Corrected by every lab as it is reported, as they would have been live."""
-    tracks = tuple(member.blank() for member in model.ensemble.members)
-    belief = replace(model.initial_state, time=0.0, batch=-1.0, tracks=tracks)
-    plant = DataClockScheduler(
-        config, {name: Sensor(name, config, replace(model, initial_state=belief, fitted_labs=np.zeros(0)))}
-    )
-    for lab in labs:
-        plant.report(lab)
-    rows = [(scan.estimate.time, scan.estimate.value) for scan in play(plant, history)]
-    return Series(*np.array(rows, dtype=np.float64).reshape(-1, 2).T)
+    limits = models[0].tag_limits
+    interval = training_interval(name, config, history, limits)
+    config = with_interval(config, name, interval)
+    tables = HistoryScanner(name, config, history, limits).tables()
+    runs = run_models(name, config, [at_interval(_before_any_lab(model), interval) for model in models], tables, labs)
+    return [Series(run.estimates.times, run.estimates.value) for run in runs]
+
+
+def _before_any_lab(model: Model) -> Model:
+    blank = tuple(member.blank_state() for member in model.ensemble.members)
+    state = replace(model.initial_state, time=0.0, batch_key=-1.0, kalman_states=blank)
+    return replace(model, initial_state=state, fitted_labs=np.zeros(0))

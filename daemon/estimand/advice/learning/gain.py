@@ -143,4 +143,8 @@ def _slopes(moves: Array, surprises: Array) -> tuple[Array, float, int]:
     mirror = np.array([[1.0], [-1.0]])
     model = PLS().fit(np.kron(mirror, moves), (mirror * surprises).ravel(), np.tile(np.arange(len(moves)), 2))
     fitted = model.predictor_
-    return fitted.basis.scaling.gain * (fitted.basis.linear @ fitted.weights[1:]), fitted.noise, model.components_
+    return (
+        fitted.basis.scaling.inverse_std * (fitted.basis.linear @ fitted.weights[1:]),
+        fitted.noise,
+        model.components_,
+    )

@@ -214,7 +214,7 @@ def _add_models(reader: StateReader, line: SensorLine) -> None:
     if why := _why_lab_is_unused(reader, line, live_id):
         line.notes.append((Urgency.LAB_UNUSED, f"its newest lab result is not in use ({why}); see `estimand lab list`"))
     if correction := reader.state.checkpoints.correction(line.name, live_id):
-        line.score = score(correction.entries, across_batches=store.read(live_id).final)
+        line.score = score(correction.entries, across_batches=store.read(live_id).kind.final)
 
 
 def _former_model(reader: StateReader, sensor: str) -> str:

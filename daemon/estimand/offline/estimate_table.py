@@ -1,0 +1,108 @@
+"""Models run over past scans, with their estimates as columns."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from estimand.config.root import Config
+from estimand.engine.correction import LabOutcome
+from estimand.engine.model import Model
+from estimand.engine.model_runner import EstimateBlock, ModelRunner
+from estimand.engine.scan_table import IS_BAD, ScanTable
+from estimand.engine.types import NAMES_INPUTS, REASONS, LabResult, Reason
+from estimand.models.basis import Array, Indices
+from estimand.models.per_scan import first
+from estimand.offline.from_history import FlaggedSeries
+
+NAMING = np.array([reason in NAMES_INPUTS for reason in REASONS])
+
+
+@dataclass(frozen=True, eq=False)
+class EstimateTable:
+    """One model's estimates, a row for each scan. Where the status is bad, the numbers are NaN and the mode is 0."""
+
+    times: Array
+    batch_ids: NDArray[np.object_]
+    batch_keys: Array
+    ages: Array
+    reasons: NDArray[np.uint8]
+    """The `Reason.code` of each."""
+    suspects: NDArray[np.object_]
+    """A tuple of input names each."""
+    modes: NDArray[np.uint8]
+    value: Array
+    lower: Array
+    upper: Array
+    uncorrected: Array
+
+    @classmethod
+    def collect(cls, scans: ScanTable, blocks: Iterable[EstimateBlock]) -> Self:
+        count = len(scans)
+        reasons, modes = np.empty(count, np.uint8), np.empty(count, np.uint8)
+        numbers, suspects = np.empty((count, 4)), np.empty(count, dtype=object)
+        suspects.fill(())
+        start = 0
+        for block in blocks:
+            rows = slice(start, start + np.size(block.time))
+            reasons[rows], modes[rows], numbers[rows] = block.reason, block.mode, block.numbers
+            if block.suspects:
+                suspects[rows][NAMING[reasons[rows]]] = _boxed(block.suspects)
+            start = rows.stop
+        bad = IS_BAD[reasons]
+        numbers[bad], modes[bad] = np.nan, 0
+        return cls(scans.times, scans.batch_ids, scans.batch_keys, scans.ages, reasons, suspects, modes, *numbers.T)
+
+    @classmethod
+    def concatenate(cls, tables: Sequence["EstimateTable"]) -> "EstimateTable":
+        if not tables:
+            return cls.collect(ScanTable.build(np.zeros(0), np.zeros((0, 0)), np.zeros((0, 0), np.uint8)), [])
+        return cls(*(np.concatenate([getattr(table, field.name) for table in tables]) for field in fields(cls)))
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, rows: slice | Indices | NDArray[np.bool_]) -> Self:
+        columns: list[Any] = [getattr(self, field.name)[rows] for field in fields(self)]
+        return type(self)(*columns)
+
+    def as_input(self) -> FlaggedSeries:
+        """As a sensor downstream gets them."""
+        uncertain = (self.reasons != Reason.OK.code) & ~IS_BAD[self.reasons]
+        return FlaggedSeries(self.times, self.value, np.ones(len(self), bool), uncertain)
+
+
+class ModelHistory(NamedTuple):
+    """What one model did over past scans."""
+
+    estimates: EstimateTable
+    outcomes: list[tuple[float, LabOutcome]]
+    """Each with the time of the scan at which it fell."""
+
+
+def run_models(
+    sensor: str, config: Config, models: Sequence[Model], tables: Iterable[ScanTable], labs: Iterable[LabResult]
+) -> list[ModelHistory]:
+    """Run a sensor's models side by side. Each lab applies from the first scan at or after its report."""
+    runners = [ModelRunner(sensor, config, model) for model in models]
+    for lab in labs:
+        for runner in runners:
+            if lab.tag == runner.model.lab:
+                runner.labs.add(lab)
+    pieces: list[list[EstimateTable]] = [[] for _ in runners]
+    outcomes: list[list[tuple[float, LabOutcome]]] = [[] for _ in runners]
+    for table in tables:
+        for runner, own_pieces, own_outcomes in zip(runners, pieces, outcomes, strict=True):
+            blocks = [block._replace(features=None) for block in runner.run(table)]
+            own_pieces.append(EstimateTable.collect(table, blocks))
+            own_outcomes += [(first(block.time), outcome) for block in blocks for outcome in block.outcomes]
+    return [ModelHistory(EstimateTable.concatenate(pieces.pop(0)), own_outcomes) for own_outcomes in outcomes]
+
+
+def _boxed(names: tuple[str, ...]) -> NDArray[np.object_]:
+    """numpy would take a bare tuple for a row of values."""
+    box = np.empty((), dtype=object)
+    box[()] = names
+    return box
