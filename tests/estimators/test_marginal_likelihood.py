@@ -5,7 +5,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, DotProduct, WhiteKernel
 
 from estimand.estimators.gpr import GPR
-from estimand.estimators.marginal_likelihood import LEVEL_PRIOR, Drift, Fixed, Linear, MarginalLikelihood, Radial
+from estimand.estimators.marginal_likelihood import LEVEL_PRIOR, Drift, Fixed, Linear, MarginalLikelihood, Noise, Radial
 from estimand.models.basis import Scaling
 
 
@@ -20,7 +20,8 @@ def test_the_gradient_equals_finite_differences():
     z, y = data(40)
     lags = np.abs(np.subtract.outer(np.arange(40.0), np.arange(40.0)))
     lags[:20, 20:] = lags[20:, :20] = np.inf
-    terms = [Linear(z, np.eye(3)), Radial(Linear(z, np.eye(3))), Drift(lags, 5.0), Fixed(np.eye(40), 0.1)]
+    terms = [Linear(z, np.eye(3)), Radial(Linear(z, np.eye(3))), Drift(lags, 5.0), Fixed(z @ z.T, 0.1)]
+    terms.append(Noise(1 + y**2, 0.1))
     evidence = MarginalLikelihood(terms, y)
     theta = evidence.theta + np.random.default_rng(1).normal(size=len(evidence.theta)) / 3
     numeric = approx_fprime(theta, lambda at: evidence.objective(at)[0], 1e-6)
@@ -29,7 +30,7 @@ def test_the_gradient_equals_finite_differences():
 
 def test_leave_one_out_equals_refitting():
     z, y = data(15)
-    evidence = MarginalLikelihood([Fixed(z @ z.T, 1.0), Fixed(np.eye(15), 0.3)], y)
+    evidence = MarginalLikelihood([Fixed(z @ z.T, 1.0), Noise(np.ones(15), 0.3)], y)
     covariance = LEVEL_PRIOR + z @ z.T + 0.3 * np.eye(15)
     expected = y[0] - covariance[0, 1:] @ np.linalg.solve(covariance[1:, 1:], y[1:])
     assert evidence.leave_one_out()[0][0] == pytest.approx(expected, rel=1e-6)

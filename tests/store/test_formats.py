@@ -73,6 +73,6 @@ def test_a_link_reads_its_last_results_of_format_1(tmp_path):
     last = '[["LAB", ["LAB", 1.5, 100.0, 200.0], true], ["LAB\\n7", ["LAB", 2.5, null, 300.0], false]]'
     (tmp_path / "state/plant/links/c.json").write_text(f'{{"format": 1, "last": {last}}}')
     labs = link_to(tmp_path, {"url": "mqtt://127.0.0.1"}, {"LAB": {"topic": "lab"}}).labs
-    labs.recall()
+    labs.load()
     assert labs.last("LAB") == LabMessage("LAB", 1.5, 100.0, 200.0)
     assert (labs.last("LAB\n7"), labs.undelivered) == (LabMessage("LAB", 2.5, None, 300.0), 1)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve, solve_triangular
 
 from estimand.estimators.base import Estimator, evenly, in_units, standardise
-from estimand.estimators.marginal_likelihood import LEVEL_PRIOR, Fixed, KernelTerm, Linear, MarginalLikelihood, Radial
+from estimand.estimators.marginal_likelihood import LEVEL_PRIOR, KernelTerm, Linear, MarginalLikelihood, Noise, Radial
 from estimand.models.basis import Array, Basis, Indices, Predictor, Scaling
 
 MAX_LIKELIHOOD_ROWS = 500  # rows; its cost is cubic
@@ -73,7 +73,7 @@ class GPR(Estimator[Predictor]):
         scaling, rows = Scaling.of(x), evenly(len(x), MAX_LIKELIHOOD_ROWS)
         target, centre, spread = standardise(y)
         families = np.eye(x.shape[1])[:, : x.shape[1] * self.relevance]
-        white = Fixed(np.eye(len(rows)), 0.05)
+        white = Noise(np.ones(len(rows)), 0.05)
         self.kernel_, (of_noise,), _ = fit_kernel(scaling(x[rows]), target[rows], families, [white])
         noise = math.exp(of_noise[0])
         basis, prior = self.kernel_.basis(scaling, x, BASIS_SIZE)

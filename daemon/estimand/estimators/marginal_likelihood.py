@@ -1,33 +1,47 @@
 """A Gaussian process's hyperparameters by marginal likelihood, with analytic gradients and weak priors.
 
-The covariance is a sum of terms. scikit-learn's GPR builds an n × n × parameters gradient, which rules out a
-relevance for each of a hundred features; here each term contracts its own gradient instead.
+The covariance K is a sum of terms. With W = K⁻¹ − ααᵀ and α = K⁻¹y, the gradient in any parameter is ½ tr(W ∂K).
+scikit-learn's GPR builds an n × n × parameters array of ∂K, which rules out a relevance for each of a hundred
+features; here each term contracts its own with W instead.
+
+Most of a fit's time goes here. K and W are symmetric, so only their upper triangles are computed. That is done in
+work arrays which last, since the system takes longer to provide a fresh one than numpy takes to fill it.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Protocol
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpotri
+from numpy.typing import NDArray
+from scipy.linalg.blas import dsyr, dsyrk
+from scipy.linalg.lapack import dpotrf, dpotri, dpotrs
 from scipy.optimize import minimize
 
 from estimand.models.basis import Array
 
-Slope = Callable[[Array], Array]
-"""From W = K⁻¹ − ααᵀ to the gradient of ½ tr(W K) in a term's parameters."""
+Gradient = Callable[[Array], Array]
+"""Gives a term's part of the gradient, from the upper triangle of W with its diagonal halved and zeros below it.
+
+For that triangle w and any symmetric M, ½ tr(W M) is the sum of w ∘ M.
+"""
 
 LEVEL_PRIOR = 10.0  # the variance of the constant, for a standardised y
 JITTER = 1e-8
-MAX_PRIOR_WIDTHS = 7.0  # prior widths; how far a parameter may go
+MAX_PRIOR_WIDTHS = 7.0  # how far a parameter may go
+MIN_EXPONENT = -60.0  # arithmetic on numbers near underflow is slow
 
 
 class KernelTerm(Protocol):
+    """One part of the covariance."""
+
     def prior(self) -> tuple[Array, Array]:
         """The means and widths of its parameters, which are logarithms."""
 
-    def __call__(self, theta: Array) -> tuple[Array, Slope]: ...
+    def add_to(self, K: Array, theta: Array) -> Gradient:
+        """Add its covariance at these parameters to the upper triangle of K."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,9 +54,19 @@ class Fixed:
     def prior(self) -> tuple[Array, Array]:
         return np.array([math.log(self.usual)]), np.array([2.5])
 
-    def __call__(self, theta: Array) -> tuple[Array, Slope]:
-        covariance = math.exp(theta[0]) * self.matrix
-        return covariance, lambda w: np.array([np.vdot(w, covariance) / 2])
+    def add_to(self, K: Array, theta: Array) -> Gradient:
+        variance = math.exp(theta[0])
+        K += variance * self.matrix
+        return lambda w: np.array([variance * np.vdot(w, self.matrix)])
+
+
+class Noise(Fixed):
+    """Independent noise: `matrix` is only the diagonal."""
+
+    def add_to(self, K: Array, theta: Array) -> Gradient:
+        variances = math.exp(theta[0]) * self.matrix
+        K[np.diag_indices_from(K)] += variances
+        return lambda w: np.array([w.diagonal() @ variances])
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,15 +79,30 @@ class Drift:
     def prior(self) -> tuple[Array, Array]:
         return np.log([0.1, self.usual_tau]), np.array([2.0, 1.5])
 
-    def __call__(self, theta: Array) -> tuple[Array, Slope]:
-        u = np.minimum(self.lags * math.exp(-theta[1]), 60.0)
-        covariance = np.exp(theta[0] - u)
-        return covariance, lambda w: np.array([np.vdot(w, covariance), np.vdot(w, covariance * u)]) / 2
+    @cached_property
+    def _work(self) -> tuple[Array, Array]:
+        return np.empty(self.lags.shape), np.empty(self.lags.shape)
+
+    def add_to(self, K: Array, theta: Array) -> Gradient:
+        exponent, covariance = self._work
+        np.multiply(self.lags, -math.exp(-theta[1]), out=exponent)
+        np.maximum(exponent, MIN_EXPONENT, out=exponent)
+        np.add(exponent, theta[0], out=covariance)
+        K += _exp_of_upper_triangle(covariance)
+
+        def gradient(w: Array) -> Array:
+            weighted = np.multiply(w, covariance, out=covariance)
+            return np.array([weighted.sum(), -np.vdot(weighted, exponent)])
+
+        return gradient
 
 
 @dataclass(frozen=True, eq=False)
 class Linear:
-    """(z·s)(z·s)ᵀ. Features that share a column of `families` share a relevance, which keeps the parameters few."""
+    """u uᵀ, u being the features z over their length scales.
+
+    Features that share a column of `families` share a relevance, which keeps the parameters few.
+    """
 
     z: Array
     families: Array
@@ -77,11 +116,12 @@ class Linear:
     def inverse_lengthscale(self, theta: Array) -> Array:
         return np.asarray(np.exp(theta[0] + self.families @ theta[1:]) / math.sqrt(self.z.shape[1]))
 
-    def __call__(self, theta: Array) -> tuple[Array, Slope]:
+    def add_to(self, K: Array, theta: Array) -> Gradient:
         u = self.z * self.inverse_lengthscale(theta)
-        return u @ u.T, lambda w: self.gather(np.einsum("if,if->f", u, w @ u))
+        dsyrk(1.0, u, beta=1.0, c=K.T, lower=True, overwrite_c=True)
+        return lambda w: self.by_parameter(2 * np.einsum("if,if->f", u, w @ u))
 
-    def gather(self, by_feature: Array) -> Array:
+    def by_parameter(self, by_feature: Array) -> Array:
         return np.append(by_feature.sum(), by_feature @ self.families)
 
 
@@ -95,26 +135,39 @@ class Radial:
         means, widths = self.features.prior()
         return np.append(math.log(0.5), means), np.append(1.5, widths)
 
-    def __call__(self, theta: Array) -> tuple[Array, Slope]:
+    @cached_property
+    def _work(self) -> Array:
+        return np.empty((len(self.features.z),) * 2)
+
+    def add_to(self, K: Array, theta: Array) -> Gradient:
         u = self.features.z * self.features.inverse_lengthscale(theta[1:])
-        norms = np.vecdot(u, u)
-        covariance = np.exp(np.clip(2 * (u @ u.T) - norms - norms[:, None], -60.0, 0.0) + theta[0])
+        norms, ones = np.vecdot(u, u), np.ones(len(u))
+        # One product gives log variance + 2 u·u′ − ‖u‖² − ‖u′‖².
+        left, right = np.column_stack([2 * u, theta[0] - norms, ones]), np.column_stack([u, ones, -norms])
+        covariance = np.matmul(left, right.T, out=self._work)
+        covariance.clip(theta[0] + MIN_EXPONENT, theta[0], out=covariance)
+        K += _exp_of_upper_triangle(covariance)
 
-        def slope(w: Array) -> Array:
-            m = w * covariance
-            sums = m.sum(axis=1)
-            by_feature = 2 * (np.einsum("if,if->f", u, m @ u) - sums @ u**2)
-            return np.append(sums.sum() / 2, self.features.gather(by_feature))
+        def gradient(w: Array) -> Array:
+            weighted = np.multiply(w, covariance, out=covariance)
+            sums = weighted @ ones + ones @ weighted
+            by_feature = 4 * np.einsum("if,if->f", u, weighted @ u) - 2 * sums @ u**2
+            return np.append(sums.sum() / 2, self.features.by_parameter(by_feature))
 
-        return covariance, slope
+        return gradient
 
 
 class MarginalLikelihood:
+    """The posterior of all the terms' parameters, given y."""
+
     def __init__(self, terms: Sequence[KernelTerm], y: Array) -> None:
-        self._terms, self._y = terms, y
+        self._terms = terms
+        self._y = y
         means, widths = zip(*(term.prior() for term in terms), strict=True)
         self._splits = np.cumsum([len(part) for part in means])[:-1]
         self._means, self._widths = np.concatenate(means), np.concatenate(widths)
+        self._scale = len(y) / 4
+        self._K = np.empty((len(y), len(y)))
         self.theta = self._means.copy()
         self.cost = math.inf
         """The negative log posterior at `theta`, less a constant."""
@@ -125,9 +178,8 @@ class MarginalLikelihood:
         return np.split(self.theta, self._splits)
 
     def maximise(self, steps: int = 50) -> "MarginalLikelihood":
-        bounds = np.column_stack(
-            [self._means - MAX_PRIOR_WIDTHS * self._widths, self._means + MAX_PRIOR_WIDTHS * self._widths]
-        )
+        room = MAX_PRIOR_WIDTHS * self._widths
+        bounds = np.column_stack([self._means - room, self._means + room])
         options = {"maxfun": steps, "ftol": 1e-5}
         found = minimize(self.objective, self.theta, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
         self.theta, self.cost = found.x, float(found.fun) * self._scale
@@ -135,38 +187,41 @@ class MarginalLikelihood:
 
     def objective(self, theta: Array) -> tuple[float, Array]:
         """The cost and its gradient, scaled so that the optimiser's first step is of a sensible length."""
-        inverse, log_determinant, slopes = self._invert(theta)
+        factor, gradients = self._factorise(theta)
         away = (theta - self._means) / self._widths
-        if inverse is None:
+        if factor is None:
             return 1e6, away
-        alpha = inverse @ self._y
-        w = inverse - np.outer(alpha, alpha)
-        cost = (self._y @ alpha + log_determinant + away @ away) / 2
-        gradient = np.concatenate([slope(w) for slope in slopes]) + away / self._widths
+        alpha = dpotrs(factor, self._y, lower=True)[0]
+        cost = (self._y @ alpha + 2 * np.log(factor.diagonal()).sum() + away @ away) / 2
+        inverse = dpotri(factor, lower=True, overwrite_c=True)[0]
+        w = dsyr(-1.0, alpha, a=inverse, lower=True, overwrite_a=True).T
+        w[np.diag_indices_from(w)] /= 2
+        gradient = np.concatenate([of_term(w) for of_term in gradients]) + away / self._widths
         return float(cost) / self._scale, gradient / self._scale
 
     def leave_one_out(self) -> tuple[Array, Array]:
         """Each value's residual from what the others predict, and that residual's standard deviation."""
-        inverse = self._invert(self.theta)[0]
-        if inverse is None:
+        factor, _ = self._factorise(self.theta)
+        if factor is None:
             return np.zeros(len(self._y)), np.ones(len(self._y))
-        return inverse @ self._y / np.diag(inverse), np.diag(inverse) ** -0.5
+        alpha, precisions = dpotrs(factor, self._y, lower=True)[0], dpotri(factor, lower=True)[0].diagonal()
+        return alpha / precisions, precisions**-0.5
 
-    @property
-    def _scale(self) -> float:
-        return len(self._y) / 4
+    def _factorise(self, theta: Array) -> tuple[Array | None, list[Gradient]]:
+        """K's Cholesky factor, or None where rounding has left it none. To LAPACK, our upper triangle is the lower."""
+        K = self._K
+        K.fill(LEVEL_PRIOR)
+        K[np.diag_indices_from(K)] += JITTER
+        gradients = [term.add_to(K, own) for term, own in zip(self._terms, np.split(theta, self._splits), strict=True)]
+        factor, failed = dpotrf(K.T, lower=True, overwrite_a=True)
+        return None if failed else factor, gradients
 
-    def _invert(self, theta: Array) -> tuple[Array | None, float, list[Slope]]:
-        total, slopes = LEVEL_PRIOR + JITTER * np.eye(len(self._y)), []
-        for term, own in zip(self._terms, np.split(theta, self._splits), strict=True):
-            covariance, slope = term(own)
-            total += covariance
-            slopes.append(slope)
-        factor, failed = dpotrf(total.T, lower=True, overwrite_a=True)
-        if failed:
-            return None, 0.0, slopes
-        log_determinant = 2 * float(np.log(np.diag(factor)).sum())
-        lower = dpotri(factor, lower=True, overwrite_c=True)[0]
-        inverse = lower + lower.T
-        inverse[np.diag_indices_from(inverse)] /= 2
-        return inverse, log_determinant, slopes
+
+def _exp_of_upper_triangle(matrix: Array) -> Array:
+    """In place. What lies below the diagonal stays as it is."""
+    return np.exp(matrix, out=matrix, where=_upper_triangle(len(matrix)))
+
+
+@lru_cache(4)
+def _upper_triangle(size: int) -> NDArray[np.bool_]:
+    return np.triu(np.ones((size, size), bool))

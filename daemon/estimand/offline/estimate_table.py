@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from estimand.config.root import Config
 from estimand.engine.correction import LabOutcome
@@ -93,11 +94,13 @@ def run_models(
                 runner.labs.add(lab)
     pieces: list[list[EstimateTable]] = [[] for _ in runners]
     outcomes: list[list[tuple[float, LabOutcome]]] = [[] for _ in runners]
-    for table in tables:
-        for runner, own_pieces, own_outcomes in zip(runners, pieces, outcomes, strict=True):
-            blocks = [block._replace(features=None) for block in runner.run(table)]
-            own_pieces.append(EstimateTable.collect(table, blocks))
-            own_outcomes += [(first(block.time), outcome) for block in blocks for outcome in block.outcomes]
+    # A block's matrices are too small to share out, and idle BLAS threads would spin on the other cores.
+    with threadpool_limits(1):
+        for table in tables:
+            for runner, own_pieces, own_outcomes in zip(runners, pieces, outcomes, strict=True):
+                blocks = [block._replace(features=None) for block in runner.run(table)]
+                own_pieces.append(EstimateTable.collect(table, blocks))
+                own_outcomes += [(first(block.time), outcome) for block in blocks for outcome in block.outcomes]
     return [ModelHistory(EstimateTable.concatenate(pieces.pop(0)), own_outcomes) for own_outcomes in outcomes]
 
 

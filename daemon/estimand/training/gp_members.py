@@ -7,7 +7,15 @@ import numpy as np
 
 from estimand.estimators.base import folds
 from estimand.estimators.gpr import BASIS_SIZE, MAX_LIKELIHOOD_ROWS, Kernel, fit_kernel
-from estimand.estimators.marginal_likelihood import LEVEL_PRIOR, Drift, Fixed, KernelTerm, Linear, MarginalLikelihood
+from estimand.estimators.marginal_likelihood import (
+    LEVEL_PRIOR,
+    Drift,
+    Fixed,
+    KernelTerm,
+    Linear,
+    MarginalLikelihood,
+    Noise,
+)
 from estimand.models.arma import Arma, Component
 from estimand.models.basis import Array, Basis, Indices, Scaling
 from estimand.models.kalman import KalmanState
@@ -27,7 +35,7 @@ def drifting_kernel(
     data: Dataset, z: Array, families: Array, steps: int = 50
 ) -> tuple[Kernel, Component, float, MarginalLikelihood]:
     """The kernel, the drift and the white noise that best explain these labs together."""
-    others: list[KernelTerm] = [Drift(data.lags(), 5 * data.gap), Fixed(np.eye(len(data)), 0.05)]
+    others: list[KernelTerm] = [Drift(data.lags(), 5 * data.gap), Noise(np.ones(len(data)), 0.05)]
     kernel, (of_drift, of_noise), likelihood = fit_kernel(z, data.y - data.y.mean(), families, others, steps)
     drift = Component("exponential", math.exp(of_drift[0]), math.exp(of_drift[1]))
     return kernel, drift, math.exp(of_noise[0]), likelihood
@@ -125,8 +133,8 @@ class RateProcess:
             Fixed(radial @ radial.T, 10.0),
             Fixed(together * early, 0.01),
             Fixed(together * early**2 * (3 * late - early) / 2, 0.01),
-            Fixed(np.eye(len(labs)), 1e-3),
-            Fixed(np.diag((labs.y - data.zero) ** 2), 1e-4),
+            Noise(np.ones(len(labs)), 1e-3),
+            Noise((labs.y - data.zero) ** 2, 1e-4),
         ]
         likelihood = MarginalLikelihood([slopes, *fixed], labs.y).maximise()
         of_slopes, *rest = likelihood.parameters
