@@ -105,7 +105,7 @@ class FeaturePipeline:
             return
         domain = self.model.domain
         breaks = self._filters.breaks(table.times, table.ages)
-        regions = np.broadcast_to(domain.region(table.ages), len(table))
+        regions = domain.region(table.ages)
         breaks |= np.diff(regions) != 0
         x = table.values.take(self._columns, axis=1)
         x[np.isnan(x).any(axis=1) | ~table.running] = np.nan  # such scans are not checked against the domain

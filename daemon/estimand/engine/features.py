@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from estimand.models.basis import Array, Scaling
-from estimand.models.per_scan import PerScan, as_column, first, last, last_row, positions, previous, where
+from estimand.models.per_scan import PerScan, as_column, first, is_block, last, last_row, positions, previous, where
 
 BRIDGED_SHARE = 0.05  # of a batch; with more of it made up, its integrals are in doubt
 MAX_BRIDGED_MEMORIES = 5  # after a longer gap, a continuous unit's filters start again
@@ -174,7 +174,7 @@ class FilterBank:
     def _filter(self, state: FilterState, z: Array, age: PerScan) -> tuple[Array, Array]:
         """The features at each scan, and the history after the last."""
         history = np.concatenate([state.history, z.reshape(-1, self._width)])
-        values = history.take(self._places + self._width * positions(age))
+        values = history.take(self._places + self._width * positions(age) if is_block(age) else self._places)
         if self.spec.integrates:
             values *= self._gain + self._time_in_window(as_column(previous(age, state.age)), as_column(age))
         else:

@@ -127,7 +127,7 @@ class InputChecks:
         """By input, those that were held back at the last scan."""
         self._last_sound = np.full(len(tags), np.nan)
         """Each input's last value that was neither lost nor a spike."""
-        self._flat_scans = np.zeros(len(tags))
+        self._flat_scans = self._zeros = np.zeros(len(tags))
         self.set_limits([TagLimits()] * len(tags))
 
     def set_limits(self, limits: Sequence[TagLimits]) -> None:
@@ -140,11 +140,11 @@ class InputChecks:
 
     def losses(self, time: PerScan, samples: Samples) -> HealthCodes:
         """The checks that need no scan."""
-        in_range = (samples.values >= self._low) & (samples.values <= self._high)
+        unusable = np.minimum(np.maximum(samples.values, self._low), self._high) != samples.values
         stale = as_column(time) - samples.fresh_at > self.stale_after
         health = np.zeros(stale.shape, np.uint8)
-        if anywhere(stale | ~in_range):
-            health[~in_range] = InputHealth.OUT_OF_RANGE
+        if anywhere(unusable) or anywhere(stale):
+            health[unusable] = InputHealth.OUT_OF_RANGE
             health[stale] = InputHealth.STALE
             health[np.isnan(samples.values)] = InputHealth.BAD
         return health
@@ -152,7 +152,7 @@ class InputChecks:
     def scan(self, samples: Samples, losses: HealthCodes, running: PerScan) -> tuple[Array, HealthCodes]:
         """The values to use, NaN where lost, and their health. An idle unit's tags may rest and jump as they like."""
         health = losses.copy()
-        values = np.where(health, np.nan, samples.values)
+        values = np.where(health, np.nan, samples.values) if any(health.tobytes()) else samples.values
         accepted = values if running is True else np.where(as_column(running), values, np.nan)
 
         before = previous(accepted, self._accepted)
@@ -206,6 +206,6 @@ class InputChecks:
         last_sound = latest_where(sound, accepted, self._last_sound)
         flat = sound & (values == previous(last_sound, self._last_sound))
         flat_so_far = running_sum(flat, self._flat_scans)
-        flat_scans = flat_so_far - latest_where(sound ^ flat, flat_so_far, np.zeros(len(self._tags)))
+        flat_scans = flat_so_far - latest_where(sound ^ flat, flat_so_far, self._zeros)
         self._last_sound, self._flat_scans = last_row(last_sound), last_row(flat_scans)
         return np.asarray(flat & (flat_scans > self._max_flat_scans))

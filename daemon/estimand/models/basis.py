@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from estimand.models.per_scan import PerScan
+from estimand.models.per_scan import PerScan, plain
 
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]
@@ -79,7 +79,7 @@ class Basis:
             np.exp(exponents, exponents)
             if self.whitening is not None:
                 radial[...] = radial.dot(self.whitening)
-                residual_variance = self.amplitude * abs(1 - np.vecdot(radial, radial))
+                residual_variance = self.amplitude * abs(1 - plain(np.vecdot(radial, radial)))
         return columns, residual_variance
 
 

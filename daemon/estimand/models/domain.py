@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from estimand.models.basis import Array, Indices
-from estimand.models.per_scan import PerScan, anywhere, as_column, first_row, positions
+from estimand.models.per_scan import PerScan, anywhere, as_column, first_row, interval_index, plain, positions
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,22 +34,23 @@ class Domain:
 
     def region(self, age: PerScan) -> PerScan:
         """Its place in `regions`."""
-        return sum(age >= boundary for boundary in self.boundaries)
+        return interval_index(age, self.boundaries)
 
     def out_of_domain_inputs(self, x: Array, region: int) -> Indices | None:
         """For each scan, the inputs that put it outside, the worst first, and then −1s. None where all are inside."""
         own = self.regions[region]
         z = (x - self.centre) / self.std
-        excess = np.abs(z) / self.univariate_limit
-        beyond = excess > 1
+        distance = np.abs(z)
+        beyond = distance > self.univariate_limit
         z -= own.mean
         gradient = z.dot(own.index)
-        outside = np.vecdot(gradient, z) > 1
+        outside = plain(np.vecdot(gradient, z)) > 1
         if not anywhere(beyond) and not anywhere(outside):
             return None
         # What the index would lose if that input alone were put right.
         contribution = gradient**2 / np.diag(own.index)
         leading = as_column(outside) & (contribution > contribution.max(axis=-1, keepdims=True) / 2)
+        excess = distance / self.univariate_limit
         blame = np.where(
             beyond.any(axis=-1, keepdims=True), np.where(beyond, excess, 0.0), np.where(leading, contribution, 0.0)
         )

@@ -28,7 +28,7 @@ from estimand.models.basis import Array, Basis, Indices
 from estimand.models.kalman import KalmanState
 from estimand.models.local_pls import LocalPredictor
 from estimand.models.mode_map import ModeMap
-from estimand.models.per_scan import PerScan
+from estimand.models.per_scan import PerScan, plain
 
 MAX_INNOVATION = 3.0  # standard deviations; a lab that is further off counts as if it were this far
 
@@ -91,6 +91,10 @@ class Member:
         """The entries of the state before δw."""
         return 1 + len(self.residual.H)
 
+    @cached_property
+    def _size(self) -> int:
+        return self._moving + (len(self.weights) if self.adaptive else 0)
+
     def expand(self, x: Array, age: PerScan) -> tuple[Array, PerScan, PerScan]:
         """For this member's own features: the blended columns of all modes, their residual variance, and s(age)."""
         if len(self.bases) == 1:
@@ -116,14 +120,13 @@ class Member:
             columns, variance, scale = np.concatenate([rate_totals, constant], axis=-1), 0.0, 1.0
         else:
             columns, variance, scale = self.expand(row.take(self.features, axis=-1), age)
-        return BasisOutput(columns.dot(self.weights), columns, variance, scale)
+        return BasisOutput(plain(columns.dot(self.weights)), columns, variance, scale)
 
     def blank_state(self) -> KalmanState:
         """No lab yet, and no doubt about the weights."""
-        size = self._moving + (len(self.weights) if self.adaptive else 0)
-        covariance = np.zeros((size, size))
+        covariance = np.zeros((self._size, self._size))
         covariance[1 : self._moving, 1 : self._moving] = self.residual.initial_covariance()
-        return KalmanState(np.zeros(size), covariance)
+        return KalmanState(np.zeros(self._size), covariance)
 
     def transitions(self, since_lab: TimeSinceLab) -> list[tuple[Matrix, Matrix]]:
         """F and Q of each component of the residual."""
@@ -190,8 +193,7 @@ class Member:
 
     def _state_row(self, leading: list[PerScan], output: BasisOutput) -> Array:
         """A row as long as the state: the entries for the bias and the residual, and then φ where there is δw."""
-        size = self._moving + (len(self.weights) if self.adaptive else 0)
-        row = np.empty((*output.columns.shape[:-1], size))
+        row = np.empty((*output.columns.shape[:-1], self._size))
         entries = row.T
         for index, entry in enumerate(leading):
             entries[index] = entry

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from estimand.models.basis import Array
-from estimand.models.per_scan import PerScan, as_column
+from estimand.models.per_scan import PerScan, as_column, interval_index
 
 BLEND = 0.2  # of the shorter neighbouring mode, on either side of a boundary
 
@@ -33,7 +33,7 @@ class ModeMap:
 
     def mode(self, age: PerScan) -> PerScan:
         """Counted from 0."""
-        return sum(age >= boundary for boundary in self.boundaries)
+        return interval_index(age, self.boundaries)
 
     def weights(self, age: PerScan) -> Array:
         """A weight for each mode. They sum to one, and at most two are above zero."""

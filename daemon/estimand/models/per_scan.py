@@ -5,6 +5,7 @@ daemon has, leaves that axis out: its time is a number and its inputs are (d,). 
 and costs far less on plain numbers than on arrays of one entry. The few steps that do differ are here.
 """
 
+from bisect import bisect_right
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,24 @@ def is_block(numbers: PerScan) -> bool:
     return isinstance(numbers, np.ndarray)
 
 
+def plain(numbers: PerScan) -> PerScan:
+    """A numpy scalar as a Python float, on which arithmetic is several times quicker."""
+    return numbers if isinstance(numbers, np.ndarray) else float(numbers)
+
+
 def first(numbers: PerScan) -> Any:
     return numbers.item(0) if isinstance(numbers, np.ndarray) else numbers
 
 
 def last(numbers: PerScan) -> Any:
     return numbers.item(-1) if isinstance(numbers, np.ndarray) else numbers
+
+
+def interval_index(numbers: PerScan, boundaries: tuple[float, ...]) -> PerScan:
+    """How many of these rising boundaries each number has reached."""
+    if isinstance(numbers, np.ndarray):
+        return np.searchsorted(boundaries, numbers, "right")
+    return bisect_right(boundaries, numbers)
 
 
 def first_row(rows: PerScan) -> Any:
@@ -52,7 +65,9 @@ def where(condition: PerScan, if_true: PerScan, if_false: PerScan) -> PerScan:
 
 
 def anywhere(condition: PerScan) -> bool:
-    return bool(np.count_nonzero(condition) if isinstance(condition, np.ndarray) else condition)
+    """Whether a Boolean, or any entry of a Boolean array, is true."""
+    # On a short array, this takes a fifth of the time of `any`.
+    return 1 in condition.tobytes() if isinstance(condition, np.ndarray) else bool(condition)
 
 
 def clip(numbers: PerScan, low: float, high: float) -> PerScan:

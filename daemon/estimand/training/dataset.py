@@ -136,7 +136,7 @@ def with_imputed_inputs(scans: ScanTable, domain: Domain) -> ScanTable:
     if not np.isnan(scans.values).any():
         return scans
     values = scans.values.copy()
-    regions = np.broadcast_to(domain.region(scans.ages), len(scans))
+    regions = domain.region(scans.ages)
     for rows in scans.block_rows(np.diff(regions) != 0):
         start = rows.start
         if np.isnan(values[start]).any():
