@@ -14,7 +14,8 @@ from estimand.engine.data_clock import DataClockScheduler
 from estimand.engine.sensor import Sensor
 from estimand.errors import InputError
 from estimand.history.reading import read_history, read_labs
-from estimand.store.record import Record, ScanRow, SeriesKey
+from estimand.store.record_blocks import ScanRow, SeriesKey
+from estimand.store.record_writer import RecordWriter
 from estimand.store.state import State
 from estimand.times import format_time
 from tests.support.playback import play
@@ -144,7 +145,7 @@ def test_the_record_gives_the_advice_of_the_files():
         DataClockScheduler(config, {"q": Sensor("q", config, None)}), read_history([Path("history.csv")], config)
     )
     config.state.mkdir(parents=True)
-    with closing(Record(config.state)) as record, closing(State(config.state)) as state:
+    with closing(RecordWriter(config.state)) as record, closing(State(config.state)) as state:
         record.append([ScanRow.of_scan(SeriesKey("q", ("T", "FEED"), 60.0), scan) for scan in scans])
         for lab in read_labs([Path("labs.csv")], config).labs:
             state.ledger.enter(lab, "ann", 0.0)

@@ -82,7 +82,7 @@ def test_a_model_promoted_while_the_daemon_is_stopped_has_its_correction_at_its_
     live.next(model=second, status="good")
     site.stop()
     scan = next(one for one in site.recorded() if one.estimate.model == second and one.estimate.value)
-    assert scan.opinions[second].value < scan.estimate.uncorrected - 0.1
+    assert scan.model_estimates[second].value < scan.estimate.uncorrected - 0.1
 
 
 def test_only_two_shadows_run_and_one_is_the_model_before(site, live):

@@ -18,9 +18,12 @@ from estimand.offline.from_record import with_record
 from estimand.offline.tag_limits import limits_from_samples
 from estimand.service import backfill
 from estimand.service.backfill import Backfill
+from estimand.store.feature_rebuild import ModelPast
 from estimand.store.ledger import LedgerRow, TimeSource
-from estimand.store.readings import readings
-from estimand.store.record import Record, ScanRow, SeriesKey
+from estimand.store.readings import adapt_tables
+from estimand.store.record import Record
+from estimand.store.record_blocks import ScanRow, SeriesKey
+from estimand.store.record_writer import RecordWriter
 from estimand.store.state import State
 from estimand.training.prepare import prepare
 from tests.support.playback import play
@@ -35,7 +38,7 @@ def scanned(unit, config):
 
 def recorded(folder, config, scans, labs=()):
     settings = config.sensors["q"]
-    with closing(Record(folder)) as record, closing(State(folder)) as state:
+    with closing(RecordWriter(folder)) as record, closing(State(folder)) as state:
         record.append([ScanRow.of_scan(SeriesKey("q", settings.inputs, settings.every), scan) for scan in scans])
         for lab in labs:
             state.ledger.enter(lab, "ann", 0.0)
@@ -135,11 +138,13 @@ def test_readings_follow_a_new_scan_interval_and_leave_gaps_empty(tmp_path, ever
     scans = scanned(unit, config_of())
     recorded(tmp_path, config_of(), scans[:3] + scans[6:8])
     with closing(Record(tmp_path)) as record:
-        found = list(readings(record.scans("q"), config_of(every=every, inputs=["D", "E"]).sensors["q"], ["D"]))
-        assert not list(readings(record.scans("q"), config_of(inputs=["E"]).sensors["q"], ["E"]))
-    assert [(one.time - START) / MINUTE for one in found] == minutes
+        settings = config_of(every=every, inputs=["D", "E"]).sensors["q"]
+        (found,) = adapt_tables(record.tables("q"), settings, ["D"])
+        assert not list(adapt_tables(record.tables("q"), settings, ["E"]))
+    assert ((found.scans.times - START) / MINUTE).tolist() == minutes
     expected = [[unit.history["D"].values[int(minute)], math.nan] for minute in minutes]
-    np.testing.assert_array_equal([one.values for one in found], expected)
+    np.testing.assert_array_equal(found.scans.values, expected)
+    np.testing.assert_array_equal(found.sample_times, [[START + int(minute) * MINUTE, -math.inf] for minute in minutes])
 
 
 @pytest.mark.parametrize("batches", [False, True])
@@ -157,15 +162,17 @@ def test_a_model_that_starts_late_ends_up_as_if_it_had_run_all_along(tmp_path, b
         steady.labs.add(lab, None)
     expected = [steady.scan(scan.reading).estimate for scan in scans][-30:]
 
-    recorded(tmp_path, config, past[:-10])
+    recorded(tmp_path, config, past)
     job = Backfill(ModelRunner("q", config, model), config.sensors["q"], tmp_path)
     job.from_record(known, past[-11].reading.time)
     job.from_memory([scan.reading for scan in past[-10:]])
     with closing(Record(tmp_path)) as record:
-        job.runner.labs.add(late, record.recall("q", "new", late.sampled, model.lab_window.within))
+        past = ModelPast(record, "q", config.sensors["q"], model, (), job.checkpoints)
+        assert past.last_checkpoint(late.sampled, late.sampled)
+        job.runner.labs.add(late, past.features([late.sampled])[late.sampled])
     found = [job.runner.scan(scan.reading).estimate for scan in future]
     assert [one.reason for one in found] == [one.reason for one in expected]
-    np.testing.assert_allclose([one[3:6] for one in found], [one[3:6] for one in expected], atol=1e-4)
+    np.testing.assert_allclose([one[3:6] for one in found], [one[3:6] for one in expected], atol=1e-9)
     assert job.runner.corrector.state.entries[-1].lab == late
     assert min(one.outcome.lab.sampled for one in job.verdicts if one.outcome.expected) > model.fitted_labs[-1]
 

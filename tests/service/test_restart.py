@@ -7,7 +7,8 @@ import pytest
 
 from estimand.store.codec import pack
 from estimand.times import format_time
-from tests.support.daemon import MODE_CHANGE, STEADY, quality, seconds
+from tests.support.daemon import MODE_CHANGE, START_PATIENCE, STEADY, quality, seconds
+from tests.support.format_1 import format_1_record
 from tests.support.processes import wait_until
 
 TRUTH = quality(STEADY)
@@ -111,3 +112,19 @@ def test_a_file_that_is_no_database_is_refused_and_kept(site):
     done = site.command("run", ...)
     assert (done.returncode, "state.db: file is not a database; restore it" in done.stderr) == (1, True)
     assert (site.state / "state.db").read_text() == "notes " * 100
+
+
+def test_a_record_of_format_1_is_converted_while_the_sensor_runs_and_across_a_kill(site, live):
+    rows = format_1_record(site.state, 100)
+    size = (site.state / "record.db").stat().st_size
+    old = [scan.estimate for scan in site.recorded("t")]
+    site.config["record"] = {"keep": "36500d", "max_size": "5MB"}
+    site.start()
+    wait_until(lambda: "converting" in site.log)
+    site.kill()
+    site.start()
+    live.next(status="good")
+    wait_until(lambda: (site.state / "record.db").stat().st_size < size / 20, START_PATIENCE)
+    assert site.stop() == 0
+    assert len(old) == rows
+    assert [scan.estimate for scan in site.recorded("t")] == old

@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import get_args, get_type_hints
 
+import numpy as np
 import pytest
 
 from estimand.config.root import Config
@@ -14,9 +15,11 @@ from estimand.engine.model_runner import ModelRunner
 from estimand.engine.sensor import SensorState
 from estimand.links.types import LabMessage
 from estimand.offline.scorecard import Baselines
+from estimand.store.feature_rebuild import ModelPast
 from estimand.store.migrations import FORMAT
 from estimand.store.model_store import ModelStore
 from estimand.store.record import Record
+from estimand.store.record_writer import RecordWriter
 from estimand.store.state import State
 from estimand.store.stored_names import STORED_TYPES
 from estimand.training.fit_all import baselines_of
@@ -66,6 +69,23 @@ def test_a_state_folder_opens_whole_and_its_model_gives_the_same_values(tmp_path
         scans = [one for one in record.scans("s") if one.reading]
     assert len(scans) == 60
     assert [run.scan(one.reading).estimate.value for one in scans] == pytest.approx([s.estimate.value for s in scans])
+
+
+def test_a_lab_sampled_under_format_1_gets_the_features_that_it_had_then(tmp_path):
+    with zipfile.ZipFile(FORMATS / "1.zip") as archive:
+        archive.extractall(tmp_path)
+    config = Config.model_validate({"state": str(tmp_path), "sensors": {"s": BATCH_SENSOR}})
+    models = ModelStore(config, "s")
+    model = models.load(models.live_id())
+    with closing(State(tmp_path)) as state, closing(RecordWriter(tmp_path)) as record:
+        stored = {entry.lab.sampled: entry.features for entry in state.checkpoints.correction("s", model.id).entries}
+        for converting in True, False:
+            assert record.converting is converting
+            rebuilt = ModelPast(record, "s", config.sensors["s"], model).features(stored)
+            for sampled, features in stored.items():
+                np.testing.assert_allclose(np.hstack(rebuilt[sampled]), np.hstack(features), rtol=0, atol=1e-9)
+            while record.converting:
+                record.maintain(config.record, 0.0)
 
 
 def test_a_link_reads_its_last_results_of_format_1(tmp_path):

@@ -23,7 +23,7 @@ from estimand.engine.lab_matching import LabQueue, MatchedLab
 from estimand.engine.model import Model, UnitKind
 from estimand.engine.scan_table import ScanBlock, ScanTable
 from estimand.engine.scanner import Reading
-from estimand.engine.types import ABSURD, NAMES_INPUTS, REASONS, Estimate, Reason, Status
+from estimand.engine.types import ABSURD, NAMES_INPUTS, REASONS, Estimate, LabResult, Reason, Status
 from estimand.models.basis import Array
 from estimand.models.ensemble import NORMAL_QUANTILE, ScanFeatures
 from estimand.models.per_scan import PerScan, anywhere, first, last, where
@@ -59,6 +59,9 @@ class ModelResult(NamedTuple):
     features: ScanFeatures | None
     outcomes: tuple[LabOutcome, ...]
     error: Exception | None = None
+    state_before: PipelineState | None = None
+    state_after: PipelineState | None = None
+    """The pipeline's states around the scan, from which the record takes its checkpoints."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +102,7 @@ class ModelRunner:
 
     def scan(self, reading: Reading) -> ModelResult:
         """The live scan: a block of one."""
-        time, batch = reading.time, reading.batch
+        time, batch, state_before = reading.time, reading.batch, self.pipeline.state
         block = self.advance(ScanBlock(time, reading.values, reading.health, batch, batch.age))
         reason = REASONS[block.reason]
         suspects = block.suspects if reason in NAMES_INPUTS else ()
@@ -120,7 +123,7 @@ class ModelRunner:
                 self.model.id,
                 uncorrected,
             )
-        return ModelResult(estimate, block.features, block.outcomes, block.error)
+        return ModelResult(estimate, block.features, block.outcomes, block.error, state_before, self.pipeline.state)
 
     def advance(self, block: ScanBlock) -> EstimateBlock:
         try:
@@ -128,6 +131,10 @@ class ModelRunner:
         except (ArithmeticError, ValueError) as error:
             # One model's numerical failure must cost only its own estimates.
             return EstimateBlock(block.time, block.batch, Reason.FAULT.code, error=error)
+
+    def needs_features(self, lab: LabResult) -> bool:
+        """False where the result will be kept out whatever its scan was."""
+        return lab.sampled > self.corrector.state.horizon and self._screen(MatchedLab(lab, None)) is Verdict.NO_INPUTS
 
     def lab_overdue(self, features: ScanFeatures) -> PerScan:
         model, state = self.model, self.corrector.state.current

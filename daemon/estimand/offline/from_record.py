@@ -3,9 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from itertools import groupby, islice
-
-import numpy as np
 
 from estimand.config.root import Config
 from estimand.engine.model import Model
@@ -13,11 +10,12 @@ from estimand.engine.scan_table import ScanTable
 from estimand.engine.types import LabResult
 from estimand.errors import InputError
 from estimand.history.series import History
-from estimand.offline.recorded_series import RecordedTable, recorded_tags
+from estimand.offline.recorded_series import recorded_tags
 from estimand.store.database import explained
 from estimand.store.ledger import TimeSource
-from estimand.store.readings import readings
+from estimand.store.readings import adapt_tables
 from estimand.store.record import Record, require_record
+from estimand.store.record_blocks import RecordedTable
 from estimand.store.state import State
 from estimand.times import format_time
 from estimand.words import counted
@@ -47,7 +45,7 @@ def _noted(name: str, pieces: Iterable[RecordedTable], notes: list[str]) -> Iter
     """Passes the pieces on, and then notes what they held."""
     count, first, last = 0, math.inf, -math.inf
     for piece in pieces:
-        times = piece.table.times
+        times = piece.scans.times
         count, first, last = count + len(times), min(first, times.item(0)), times.item(-1)
         yield piece
     span = f", {format_time(first)} to {format_time(last)}" if count else ""
@@ -71,21 +69,10 @@ def _current_results(config: Config, from_files: list[LabResult], end: float, no
 def recorded_tables(config: Config, name: str, end: float = math.inf) -> Iterator[RecordedTable]:
     """One sensor's recorded scans, oldest first."""
     with closing(Record(config.state)) as record, explained(record.path):
-        rows = (row for row in record.scans(name, end=end) if row.reading) if record.knows(name) else ()
-        latest = -math.inf
-        for (inputs, every), group in groupby(rows, lambda row: (row.inputs, row.every)):
-            rising = []
-            for row in group:
-                if row.reading and row.reading.time > latest:
-                    latest = row.reading.time
-                    rising.append(row.reading)
-            if rising:
-                yield RecordedTable(inputs, every, ScanTable.of(rising), np.array([one.taken for one in rising]))
+        yield from record.tables(name, end=end)
 
 
 def tables_for(config: Config, name: str, model: Model) -> Iterator[ScanTable]:
     """The recorded scans that this model can use, as the sensor would have made them under today's config."""
-    with closing(Record(config.state)) as record, explained(record.path):
-        scans = readings(record.scans(name), config.sensors[name], model.inputs)
-        while part := list(islice(scans, 8000)):
-            yield ScanTable.of(part)
+    for piece in adapt_tables(recorded_tables(config, name), config.sensors[name], model.inputs):
+        yield piece.scans

@@ -7,7 +7,7 @@ nothing. Series can be laid over each other tag by tag, which tables of scans ca
 import math
 from bisect import bisect_left
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,20 +19,11 @@ from estimand.engine.types import Reason
 from estimand.history.series import Series
 from estimand.models.basis import Array
 from estimand.offline.from_history import FlaggedSeries
+from estimand.store.record_blocks import RecordedTable
 from estimand.times import MICROSECONDS
 
 INSTANT = 10 / MICROSECONDS
 SAME_SAMPLE = 2e-3, 1e-6  # seconds, and the share of its age, to which the record keeps a sample's time
-
-
-class RecordedTable(NamedTuple):
-    """Scans that were recorded under one setting of `inputs` and `every`."""
-
-    inputs: tuple[str, ...]
-    every: float
-    table: ScanTable
-    taken: Array
-    """Scans × inputs: when each sample was taken."""
 
 
 class RecordedTag:

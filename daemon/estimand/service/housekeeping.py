@@ -50,7 +50,7 @@ class Housekeeping:
             await self._reloader.reload_if_requested()
             await self._models.poll()
             await self._poll_batch_starts()
-            await self._labs.poll()
+            self._labs.request_poll()
             await self._writer.flush()
             if round_number % ROUNDS_PER_MAINTENANCE == 0:
                 await self.maintain_record(running=True)

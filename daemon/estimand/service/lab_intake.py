@@ -1,30 +1,28 @@
 """A lab result's one path: into the ledger, and from the ledger to the models.
 
 `take` commits a result that a link has received, and `estimand lab` writes to the same ledger. `poll` reads what has
-changed there, looks up each model's features at the sample time, and queues both in the model's runner. The runner
+changed there, gets each model's features at the sample time (`LabFeatures`), and queues both in its runner. The runner
 corrects its estimate at the first scan after the report time.
 """
 
 import asyncio
 import math
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import NamedTuple
 
 from estimand.engine.model_runner import ModelRunner
 from estimand.engine.types import LabResult
 from estimand.links.link import Link
 from estimand.links.types import LabMessage
 from estimand.logs import RateLimitedLog
-from estimand.models.ensemble import ScanFeatures
 from estimand.service.clock import Clock
+from estimand.service.lab_features import LabFeatures
 from estimand.service.sensor_runtime import SensorRuntime
 from estimand.service.sensor_set import SensorSet
 from estimand.service.store_writer import StoreWriter
 from estimand.store.ledger import MAX_SKEW_SECONDS, IngestResult, LedgerRow, TimeSource
-from estimand.store.record import ScanRow
 from estimand.times import format_time
 
 MAX_SCAN_WAIT_SECONDS = 2.0  # for the disk to take a result
@@ -33,25 +31,19 @@ RETRY_SECONDS = 1.0
 LedgerQuery = Callable[[], list[LabResult]]
 
 
-class _Delivery(NamedTuple):
-    """A result on its way to one model."""
-
-    runner: ModelRunner
-    lab: LabResult
-    features: ScanFeatures | None
-    """The model's features at the sample time, as the record has them."""
-
-
 class LabIntake:
     """Stores the lab results that the links receive, and gives each model those that it has yet to take."""
 
-    def __init__(self, sensors: SensorSet, writer: StoreWriter, clock: Clock, wakeup: asyncio.Event) -> None:
+    def __init__(
+        self, sensors: SensorSet, writer: StoreWriter, features: LabFeatures, clock: Clock, wakeup: asyncio.Event
+    ) -> None:
         self.message_counts: Counter[tuple[str, str]] = Counter()
         """By tag, and by what the ledger did with the result."""
         self.waiting = 0
         """Results that links have handed over, and that have yet to reach the models."""
         self._sensors = sensors
         self._writer = writer
+        self._features = features
         self._ledger = writer.state.ledger
         self._clock = clock
         self._wakeup = wakeup
@@ -59,6 +51,7 @@ class LabIntake:
         """Those that have started since the last poll, each with the query for the results that it has missed."""
         self._last_change = self._ledger.last_change()
         self._poll_lock = asyncio.Lock()
+        self._poll_requested = asyncio.Event()
         self._scans_wait_since = math.inf
         self._log = RateLimitedLog("labs")
 
@@ -104,19 +97,38 @@ class LabIntake:
             self.waiting -= 1
             self._wakeup.set()
 
+    def request_poll(self) -> None:
+        self._poll_requested.set()
+
+    async def run(self) -> None:
+        """Polls on request. Many results at once can take long, and the writing of scans must not wait for them."""
+        while True:
+            await self._poll_requested.wait()
+            self._poll_requested.clear()
+            await self.poll()
+
     async def poll(self) -> None:
         """Give the models whatever has changed in the ledger, by a link or by hand."""
         async with self._poll_lock:
-            pending = dict(self._pending_runners)
+            pending, runtimes = dict(self._pending_runners), dict(self._sensors.runtimes)
             read = partial(self._read_ledger, self._sensors.scheduler.runners_for, pending)
             news = await self._writer.try_run("read lab results", read)
             if news is None:
                 return
-            self._last_change, deliveries = news
+            last_change, labs = news
+            # A runner that a reload has put out of service needs nothing more.
+            in_service = {runner for runtime in runtimes.values() for runner in runtime.sensor.runners.values()}
+            labs = {runner: own for runner, own in labs.items() if runner in in_service}
+            features = await self._features.find(labs, runtimes)
+            if features is None:
+                return
+            self._last_change = last_change
             for runner in pending:
                 del self._pending_runners[runner]
-            if deliveries:
-                self._deliver(deliveries)
+            for runner, own in labs.items():
+                latest = self._sensors.latest_time()
+                for lab in own:
+                    runner.labs.add(lab._replace(reported=min(lab.reported, latest)), features[runner].get(lab.sampled))
 
     def _with_times(self, message: LabMessage, connection: str) -> LedgerRow:
         """Supply the times that a result lacks, by the config's clock."""
@@ -138,29 +150,14 @@ class LabIntake:
 
     def _read_ledger(
         self, runners_for: Callable[[str], list[ModelRunner]], pending: dict[ModelRunner, LedgerQuery]
-    ) -> tuple[int, list[_Delivery]]:
+    ) -> tuple[int, dict[ModelRunner, list[LabResult]]]:
         """On the disk's thread. Gives the number of the last change read, and what each model is to get."""
         last_change = self._ledger.last_change()
-        changed = self._ledger.changed(self._last_change, last_change)
-        pairs = [(runner, lab) for lab in changed for runner in runners_for(lab.tag) if runner not in pending]
-        pairs += [(runner, lab) for runner, missed in pending.items() for lab in missed()]
-        deliveries = []
-        for runner, lab in pairs:
-            model = runner.model
-            features = self._writer.record.recall(runner.sensor, model.id, lab.sampled, model.lab_window.within)
-            deliveries.append(_Delivery(runner, lab, features))
-        return last_change, deliveries
-
-    def _deliver(self, deliveries: list[_Delivery]) -> None:
-        """A scan that still waits for the disk is newer than any in the record, so its features come first."""
-        unwritten: defaultdict[str, list[ScanRow]] = defaultdict(list)
-        for row in reversed(self._writer.unwritten()):
-            unwritten[row.series.sensor].append(row)
-        latest = self._sensors.latest_time()
-        for runner, lab, recorded in deliveries:
-            in_memory = (row.moment(runner.model.id) for row in unwritten[runner.sensor] if row.time <= lab.sampled)
-            features = next(filter(None, in_memory), recorded)
-            runner.labs.add(lab._replace(reported=min(lab.reported, latest)), features)
+        labs: dict[ModelRunner, list[LabResult]] = {}
+        for lab in self._ledger.changed(self._last_change, last_change):
+            for runner in runners_for(lab.tag):
+                labs.setdefault(runner, []).append(lab)
+        return last_change, labs | {runner: missed() for runner, missed in pending.items()}
 
     def _count(self, row: LedgerRow, result: IngestResult) -> None:
         lab = row.lab

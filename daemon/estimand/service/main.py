@@ -24,6 +24,7 @@ from estimand.service.clock import Clock
 from estimand.service.daemon import Daemon
 from estimand.service.housekeeping import Housekeeping
 from estimand.service.http import HttpServer
+from estimand.service.lab_features import LabFeatures
 from estimand.service.lab_intake import LabIntake
 from estimand.service.link_manager import LinkManager, links_for
 from estimand.service.loop_stats import LoopStats
@@ -38,9 +39,10 @@ from estimand.service.tasks import Tasks
 from estimand.service.worker_thread import WorkerThread
 from estimand.store.database import explained
 from estimand.store.lock import sole_daemon
-from estimand.store.record import Record
+from estimand.store.record_writer import RecordWriter
 from estimand.store.state import State, copy_state, operator
 
+MAX_FIRST_POLL_SECONDS = 10.0
 MAX_LAST_WRITE_SECONDS = 4.0
 GC_THRESHOLD = 100_000  # samples and scans hold no cycles, so let a large site's be freed before the collector looks
 
@@ -63,7 +65,7 @@ def serve(path: Path, *, dry_run: bool = False) -> None:
         stack.callback(http.stop)
         disk_thread = stack.enter_context(closing(WorkerThread("disk")))
         clock = Clock()
-        writer = StoreWriter(disk_thread, State(folder), Record(folder), clock)
+        writer = StoreWriter(disk_thread, State(folder), RecordWriter(folder), clock)
         asyncio.run(_run(path.absolute(), config, clock, writer, http, dry_run))
 
 
@@ -88,7 +90,7 @@ async def _run(path: Path, config: Config, clock: Clock, writer: StoreWriter, ht
         }
         sensors = SensorSet(config, stored, writer, clock, wakeup)
         sensors.record_missing_stop()
-        labs = LabIntake(sensors, writer, clock, wakeup)
+        labs = LabIntake(sensors, writer, LabFeatures(writer), clock, wakeup)
     labs.subscribe(sensors.runtimes.values())
     links = LinkManager(first_links, sensors, labs, tasks)
     models = ModelManager(sensors, labs, writer, clock)
@@ -104,7 +106,9 @@ async def _run(path: Path, config: Config, clock: Clock, writer: StoreWriter, ht
     loop.add_signal_handler(signal.SIGHUP, reloader.request)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
     writer.audit("config_loaded", str(path), reloader.fingerprint, who=operator())
-    await labs.poll()
+    # The first estimates should have their corrections, but a long ledger must not keep every sensor down.
+    first_poll = tasks.spawn(labs.poll())
+    await asyncio.wait([first_poll], timeout=MAX_FIRST_POLL_SECONDS)
     await writer.flush()
     gc.freeze()  # or each full collection walks every model
     gc.set_threshold(GC_THRESHOLD)
@@ -113,7 +117,7 @@ async def _run(path: Path, config: Config, clock: Clock, writer: StoreWriter, ht
     host, port = http.socket.getsockname()[:2]
     log.info("started %s%s; metrics on %s port %d", "a dry run of " if dry_run else "", path, host, port)
     links.open()
-    background = [tasks.spawn(housekeeping.run()), tasks.spawn(models.run())]
+    background = [first_poll, tasks.spawn(labs.run()), tasks.spawn(housekeeping.run()), tasks.spawn(models.run())]
     notify("READY=1", "STATUS=Running")
     try:
         await daemon.scan_until_stopped()

@@ -112,7 +112,7 @@ class ModelManager:
                 runtime, model = next_to_start
                 try:
                     await self._start_shadow(runtime, model, thread)
-                except (*DISK_FAULTS, InputError) as error:
+                except DISK_FAULTS as error:
                     log.error("%s: model %s cannot catch up: %s", runtime.sensor.name, model.id, error)
                     await asyncio.sleep(RETRY_SECONDS)
                 finally:
@@ -216,6 +216,7 @@ class ModelManager:
 
         sensor.runners = sensor.runners | {model.id: runner}  # a new dict, since other threads read it
         runtime.record_verdicts(model.id, backfill.verdicts)
+        self._writer.add_checkpoints(backfill.checkpoints)
         self._labs.subscribe_since(runner, start.ledger_change)
         log.info("%s: model %s has caught up on %s", sensor.name, model.id, counted(backfill.scans, "scan"))
         self._apply(runtime, self._desired[runtime])

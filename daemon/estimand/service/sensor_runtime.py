@@ -12,7 +12,7 @@ from estimand.logs import RateLimitedLog
 from estimand.service.store_writer import StoreWriter
 from estimand.store.checkpoints import SensorCheckpoint
 from estimand.store.ledger import VerdictRow
-from estimand.store.record import ScanRow, SeriesKey
+from estimand.store.record_blocks import ScanRow, SeriesKey
 from estimand.times import format_time
 
 MAX_NAMED_TAGS = 5
@@ -60,7 +60,7 @@ class SensorRuntime:
     def record_scan(self, scan: Scan) -> None:
         previous, self.last_scan = self.last_scan, scan
         self.scan_count += 1
-        self._writer.add(ScanRow.of_scan(self._series, scan))
+        self._writer.add_scan(self._series, scan)
         if self.backfill_readings is not None:
             self.backfill_readings.append(scan.reading)
         for model_id, result in scan.results.items():

@@ -4,13 +4,14 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
 from estimand.config.root import Retention
 from estimand.engine.correction import CorrectionState
+from estimand.engine.sensor import Scan
 from estimand.service.clock import Clock
 from estimand.service.worker_thread import DISK_FAULTS, WorkerThread
 from estimand.store.audit import Event
@@ -18,14 +19,17 @@ from estimand.store.batch_starts import BatchStart
 from estimand.store.checkpoints import SensorCheckpoint
 from estimand.store.database import transaction
 from estimand.store.ledger import VerdictRow
-from estimand.store.record import Record, ScanRow
+from estimand.store.record_blocks import ScanRow, SeriesKey
+from estimand.store.record_checkpoints import CheckpointSchedule, PipelineCheckpoint
+from estimand.store.record_writer import RecordWriter
 from estimand.store.state import State
 from estimand.store.status import DaemonStatus
 from estimand.times import format_duration
 
 T = TypeVar("T")
 MAX_UNWRITTEN_SCANS = 50_000
-MAX_SHRINK_SCANS = 10_000  # dropped at a time from a record that is too large
+MAX_UNWRITTEN_CHECKPOINTS = 10_000
+MAX_QUIET_WAL_BYTES = 10**8  # far more than the daemon's own writes and reads leave
 STALLED_SECONDS = 15.0  # without a finished flush
 MIN_RECORD_SECONDS = 2 * 86400.0  # a record that is shorter may have lost a lab's scan before the result comes
 
@@ -68,7 +72,7 @@ class Changes:
 class StoreWriter:
     """Buffers scans and `changes` until `flush`. Once the daemon runs, only `thread` may use `state` and `record`."""
 
-    def __init__(self, thread: WorkerThread, state: State, record: Record, clock: Clock) -> None:
+    def __init__(self, thread: WorkerThread, state: State, record: RecordWriter, clock: Clock) -> None:
         self.thread = thread
         self.state = state
         self.record = record
@@ -81,10 +85,15 @@ class StoreWriter:
         self._clock = clock
         self._queued: deque[ScanRow] = deque(maxlen=MAX_UNWRITTEN_SCANS)
         self._being_written: list[ScanRow] = []
-        self._written_since_maintenance = 0
+        self._queued_checkpoints: deque[PipelineCheckpoint] = deque(maxlen=MAX_UNWRITTEN_CHECKPOINTS)
+        self._checkpoints_being_written: list[PipelineCheckpoint] = []
+        self._checkpoint_schedule = CheckpointSchedule()
+        self._dropped_at_last_write = 0
         self._flushed_at = time.monotonic()
         self._flush_lock = asyncio.Lock()
         self._warned_of_short_record = False
+        self._warned_of_long_wal = False
+        self._converting = False
 
     @property
     def healthy(self) -> bool:
@@ -99,6 +108,13 @@ class StoreWriter:
             self.dropped_scans += 1
         self._queued.append(row)
 
+    def add_scan(self, series: SeriesKey, scan: Scan) -> None:
+        self.add(ScanRow.of_scan(series, scan))
+        self._queued_checkpoints += self._checkpoint_schedule.after(scan, series.every)
+
+    def add_checkpoints(self, checkpoints: Iterable[PipelineCheckpoint]) -> None:
+        self._queued_checkpoints += checkpoints
+
     def audit(self, action: str, subject: str, detail: str = "", who: str = "daemon") -> None:
         self.changes.events[Event(self._clock.now(), who, action, subject, detail)] = None
 
@@ -106,10 +122,13 @@ class StoreWriter:
         """Oldest first. A row leaves this list only once a query would find it."""
         return [*self._being_written, *self._queued]
 
-    async def try_run(self, what: str, job: Callable[[], T]) -> T | None:
-        """Run a job on the disk's thread, and give its value; None if the disk fails."""
+    def unwritten_checkpoints(self) -> list[PipelineCheckpoint]:
+        return [*self._checkpoints_being_written, *self._queued_checkpoints]
+
+    async def try_run(self, what: str, job: Callable[[], T], thread: WorkerThread | None = None) -> T | None:
+        """Run a job on the disk's thread or another, and give its value; None if the disk fails."""
         try:
-            return await self._run(what, job)
+            return await self._run(what, job, thread)
         except DISK_FAULTS:
             return None
 
@@ -118,14 +137,11 @@ class StoreWriter:
         await asyncio.shield(self._flush(scans_only))
 
     async def maintain_record(self, status: DaemonStatus, retention: Retention, now: float) -> None:
-        """Store the status and apply the retention. `now` is by the config's clock."""
-        # Old rows go hardly faster than new ones come, so a clock that is years ahead cannot wipe the record.
-        max_expired = 2 * self._written_since_maintenance
-        self._written_since_maintenance = 0
+        """Store the status, pack the scans and apply the retention. `now` is by the config's clock."""
 
         def job() -> None:
             self.record.save_status(status)
-            self._apply_retention(retention, now, max_expired)
+            self._maintain(retention, now)
 
         await self.try_run("tidy the record", job)
 
@@ -133,10 +149,10 @@ class StoreWriter:
         await self.thread.run(self.record.close)
         await self.thread.run(self.state.close)
 
-    async def _run(self, what: str, job: Callable[[], T]) -> T:
+    async def _run(self, what: str, job: Callable[[], T], thread: WorkerThread | None = None) -> T:
         """A fault of the disk is logged when it begins and when it ends, and raised each time."""
         try:
-            value = await self.thread.run(job)
+            value = await (thread or self.thread).run(job)
         except DISK_FAULTS as error:
             if self.faults.get(what) != str(error):
                 log.error("cannot %s in %s: %s; estimates go on", what, self.state.path.parent, error)
@@ -148,7 +164,7 @@ class StoreWriter:
 
     async def _flush(self, scans_only: bool) -> None:
         async with self._flush_lock:
-            if self._queued:
+            if self._queued or self._queued_checkpoints:
                 await self._write_scans()
             if not scans_only and not self.changes.is_empty():
                 await self._write_changes()
@@ -156,14 +172,22 @@ class StoreWriter:
 
     async def _write_scans(self) -> None:
         rows = self._being_written = list(self._queued)
+        checkpoints = self._checkpoints_being_written = list(self._queued_checkpoints)
         self._queued.clear()
+        self._queued_checkpoints.clear()
         try:
-            await self._run("record scans", partial(self.record.append, rows))
-            self._written_since_maintenance += len(rows)
+            await self._run("record scans", partial(self.record.append, rows, checkpoints))
         except DISK_FAULTS:
             self.dropped_scans += max(self.backlog - MAX_UNWRITTEN_SCANS, 0)
             self._queued = deque(self.unwritten(), MAX_UNWRITTEN_SCANS)
+            self._queued_checkpoints = deque(self.unwritten_checkpoints(), MAX_UNWRITTEN_CHECKPOINTS)
+        else:
+            if self.dropped_scans > self._dropped_at_last_write:
+                # The filters have seen scans that the record lacks, so every model needs a new checkpoint.
+                self._dropped_at_last_write = self.dropped_scans
+                self._checkpoint_schedule = CheckpointSchedule()
         self._being_written = []
+        self._checkpoints_being_written = []
 
     async def _write_changes(self) -> None:
         changes, self.changes = self.changes, Changes()
@@ -172,11 +196,13 @@ class StoreWriter:
         except DISK_FAULTS:
             self.changes = changes.followed_by(self.changes)
 
-    def _apply_retention(self, retention: Retention, now: float, max_expired: int) -> None:
-        self.record.drop_before(now - retention.keep, max_expired)
-        was_too_large = self.record.shrink_to(retention.max_size, max_expired + MAX_SHRINK_SCANS)
+    def _maintain(self, retention: Retention, now: float) -> None:
+        """On the disk's thread."""
+        self._log_conversion()
+        was_too_large = self.record.maintain(retention, now)
         self.record_bytes = self.record.size()
         self.oldest_scan = self.record.oldest()
+        self._warn_of_long_wal()
         if not was_too_large or not self.oldest_scan or self._warned_of_short_record:
             return
         span = now - self.oldest_scan
@@ -186,3 +212,21 @@ class StoreWriter:
                 "the record holds only %s, and a lab result sampled before that is not used; raise record.max_size",
                 format_duration(span),
             )
+
+    def _log_conversion(self) -> None:
+        was_converting, self._converting = self._converting, self.record.converting
+        if self._converting and not was_converting:
+            log.info("converting %s to the present format in the background", self.record.path)
+        elif was_converting and not self._converting:
+            log.info("%s is converted", self.record.path)
+
+    def _warn_of_long_wal(self) -> None:
+        wal_bytes = self.record.wal_bytes()
+        too_long = wal_bytes > MAX_QUIET_WAL_BYTES
+        if too_long and not self._warned_of_long_wal:
+            log.warning(
+                "%s-wal has %d MB, and grows while another program keeps a read of the record open; end that program",
+                self.record.path,
+                wal_bytes // 10**6,
+            )
+        self._warned_of_long_wal = too_long

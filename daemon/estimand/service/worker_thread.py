@@ -8,8 +8,10 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from estimand.errors import InputError
+
 T = TypeVar("T")
-DISK_FAULTS = (sqlite3.Error, OSError)
+DISK_FAULTS = (sqlite3.Error, OSError, InputError)  # the last from a database that cannot be opened
 
 
 class WorkerThread:

@@ -98,6 +98,16 @@ def snapshot(db: sqlite3.Connection) -> Iterator[None]:
 
 
 @contextmanager
+def lock_wait(db: sqlite3.Connection, seconds: float) -> Iterator[None]:
+    """Inside, wait only this long for another connection."""
+    db.execute(f"PRAGMA busy_timeout = {round(1000 * seconds)}")
+    try:
+        yield
+    finally:
+        db.execute(f"PRAGMA busy_timeout = {round(1000 * MAX_LOCK_WAIT_SECONDS)}")
+
+
+@contextmanager
 def explained(path: Path) -> Iterator[None]:
     try:
         yield

@@ -1,51 +1,64 @@
-"""The record's readings, as the sensor would have made them with today's `inputs`, `every` and `batch`."""
+"""The record's scans, as the sensor would have made them with today's `inputs`, `every` and `batch`."""
 
 import math
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, pairwise
 
 import numpy as np
 
 from estimand.config.sensors import SensorConfig
-from estimand.engine.batch_tracking import BatchContext
 from estimand.engine.input_checks import InputHealth
-from estimand.engine.scanner import Reading
-from estimand.engine.types import Status
-from estimand.store.record import RecordedScan
-from estimand.times import scan_after, scan_at_or_after
+from estimand.engine.scan_table import ScanTable
+from estimand.engine.types import Reason
+from estimand.store.record_blocks import RecordedTable
+from estimand.times import MICROSECONDS
 
 
-def readings(rows: Iterable[RecordedScan], settings: SensorConfig, needed: Collection[str]) -> Iterator[Reading]:
+def adapt_tables(
+    tables: Iterable[RecordedTable], settings: SensorConfig, needed: Collection[str]
+) -> Iterator[RecordedTable]:
     """Scans that lack a `needed` input, or the batch, are left out, like those that the daemon never made."""
-    needed = set(needed)
-    for row, following in pairwise(chain((row for row in rows if row.reading), [None])):
-        assert row is not None and row.reading is not None  # noqa: PT018
-        reading, phase = row.reading, row.reading.batch
-        if not needed.issubset(row.inputs) or (settings.batch and phase == BatchContext()):
+    for table, following in pairwise(chain(tables, [None])):
+        assert table is not None
+        if not set(needed).issubset(table.inputs):
             continue
-        if row.inputs != settings.inputs:
-            reading = _rearranged(reading, row.inputs, settings.inputs)
-        if not settings.batch and phase != BatchContext():
-            reading = reading._replace(batch=BatchContext())
-        if row.every == settings.every:
-            if not following or following.estimate.time > reading.time:
-                yield reading
+        if table.inputs != settings.inputs:
+            table = _rearranged(table, settings.inputs)
+        if table.every != settings.every:
+            table = _resampled(table, settings.every, following.scans.times[0] if following else None)
+        scans = table.scans
+        if settings.batch:
+            continuous = (scans.batch_reasons == Reason.OK.code) & (scans.batch_keys == 0) & (scans.batch_ids == "")
+            table = table._replace(scans=scans[~continuous], sample_times=table.sample_times[~continuous])
         else:
-            end = min(scan_after(reading.time, row.every), following.estimate.time) if following else None
-            yield from _held(reading, end or math.nextafter(reading.time, math.inf), settings.every)
+            table = table._replace(scans=ScanTable.build(scans.times, scans.values, scans.health))
+        if len(table.scans):
+            yield table
 
 
-def _rearranged(reading: Reading, recorded: tuple[str, ...], wanted: tuple[str, ...]) -> Reading:
-    known = dict(zip(recorded, zip(reading.values, reading.health, reading.taken, strict=True), strict=True))
-    values, health, taken = zip(
-        *(known.get(tag, (math.nan, InputHealth.BAD, -math.inf)) for tag in wanted), strict=True
-    )
-    return reading._replace(values=np.array(values), health=bytes(health), taken=taken)
+def _rearranged(table: RecordedTable, inputs: tuple[str, ...]) -> RecordedTable:
+    """An input that was not recorded is lost."""
+    columns = [table.inputs.index(tag) if tag in table.inputs else 0 for tag in inputs]
+    recorded = np.array([tag in table.inputs for tag in inputs])
+    values = np.where(recorded, table.scans.values[:, columns], math.nan)
+    health = np.where(recorded, table.scans.health[:, columns], InputHealth.BAD).astype(np.uint8)
+    sample_times = np.where(recorded, table.sample_times[:, columns], -math.inf)
+    return RecordedTable(inputs, table.every, replace(table.scans, values=values, health=health), sample_times)
 
 
-def _held(reading: Reading, end: float, every: float) -> Iterator[Reading]:
-    time, phase = scan_at_or_after(reading.time, every), reading.batch
-    ages = bool(phase.id) and phase.reason.status is not Status.BAD
-    while time < end:
-        yield reading._replace(time=time, batch=phase._replace(age=phase.age + (time - reading.time) * ages))
-        time = scan_after(time, every)
+def _resampled(table: RecordedTable, every: float, next_scan: float | None) -> RecordedTable:
+    """A recorded scan holds until the next was due. The last of all, with no `next_scan`, does not hold."""
+    # In whole microseconds, as the scheduler counts.
+    old_step, step = round(table.every * MICROSECONDS), round(every * MICROSECONDS)
+    starts = np.rint(table.scans.times * MICROSECONDS).astype(np.int64)
+    following = np.append(starts[1:], starts[-1] + 1 if next_scan is None else round(next_scan * MICROSECONDS))
+    ends = np.minimum((starts // old_step + 1) * old_step, following)
+    first_ticks, end_ticks = -(-starts // step), -(-ends // step)  # rounded up
+    counts = end_ticks - first_ticks
+    rows = np.repeat(np.arange(len(starts)), counts)
+    ticks = np.arange(len(rows)) + (first_ticks - (np.cumsum(counts) - counts))[rows]
+    held = table.scans[rows]
+    times = ticks * step / MICROSECONDS
+    ages = np.where(held.running & (held.batch_ids != ""), held.ages + (times - held.times), held.ages)
+    return RecordedTable(table.inputs, every, replace(held, times=times, ages=ages), table.sample_times[rows])

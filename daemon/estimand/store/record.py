@@ -1,194 +1,153 @@
-"""STATE/record.db: every scan's inputs and estimates, as far back as the retention allows."""
+"""STATE/record.db: every scan's readings and estimates, as far back as the retention allows. This module reads it.
+
+A scan is first a row of `recent`, which is cheap to write. The daemon later packs some hundreds of a sensor's rows into
+one row of `blocks`, which is small and quick to read (record_writer.py; record_blocks.py has the layouts). After an
+upgrade, scans may also still lie in the table of format 1 (record_format_1.py). A scan moves within one transaction,
+and a reader looks in all three places within one transaction, so it finds each scan once.
+
+A model's features are not stored. `checkpoints` has the state of its filters now and then, from which the features of
+any scan can be computed again (feature_rebuild.py).
+"""
 
 import json
 import math
-import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from functools import cache
-from itertools import chain
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from estimand.engine.batch_tracking import BatchContext
-from estimand.engine.scanner import Reading
-from estimand.engine.sensor import Scan
-from estimand.engine.types import Estimate, Reason
 from estimand.errors import InputError
-from estimand.models.ensemble import ScanFeatures
-from estimand.store.database import explained, open_database, transaction
+from estimand.store import record_format_1
+from estimand.store.database import explained, open_database, snapshot
 from estimand.store.lock import is_held
+from estimand.store.record_blocks import (
+    RecordBlock,
+    RecordedScan,
+    RecordedTable,
+    RowGroup,
+    ScanRow,
+    SeriesKey,
+    in_time_order,
+)
 from estimand.store.status import DaemonStatus
 
-FORMAT = 1
+FORMAT = 2
 FILE = "record.db"
-# The index leads with the time, so that a second's scans land on a few pages however many sensors there are.
-# A row without `inputs` is a change of status between scans. `moments` has those that a model caught up on later.
+# `sequence` counts the rows in the order of writing, and a block has that of its last row. A shard is a group of
+# series whose recent rows lie together. With one for each series, a second's scans of 1,000 sensors would touch 1,000
+# pages; with one for all, to read a sensor would mean reading them all. `pulse` has the daemon's status.
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS series (
     id INTEGER PRIMARY KEY, sensor TEXT, inputs TEXT, every REAL, UNIQUE (sensor, inputs, every));
-CREATE TABLE IF NOT EXISTS scans (
-    time REAL, series INTEGER, reason TEXT, value REAL, lower REAL, upper REAL, mode INTEGER, batch TEXT,
-    suspects TEXT, model TEXT, uncorrected REAL,
-    offset REAL, phase TEXT, serial REAL, age REAL, inputs BLOB, health BLOB, taken BLOB, models BLOB);
-CREATE INDEX IF NOT EXISTS scans_by_time ON scans (time, series);
-CREATE TABLE IF NOT EXISTS moments (time REAL, sensor TEXT, model TEXT, moment BLOB, UNIQUE (time, sensor, model));
+CREATE TABLE IF NOT EXISTS recent (
+    shard INTEGER, time REAL, sequence INTEGER, series INTEGER, labels TEXT, numbers BLOB,
+    PRIMARY KEY (shard, time, sequence)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS blocks (
+    sequence INTEGER PRIMARY KEY, series INTEGER, first REAL, last REAL, count INTEGER, content BLOB);
+CREATE INDEX IF NOT EXISTS blocks_by_series ON blocks (series, last, first);
+CREATE INDEX IF NOT EXISTS blocks_by_age ON blocks (first, last);
+CREATE TABLE IF NOT EXISTS checkpoints (sensor TEXT, model TEXT, time REAL, until REAL, state BLOB);
+CREATE INDEX IF NOT EXISTS checkpoints_by_time ON checkpoints (sensor, time, model, until);
 CREATE TABLE IF NOT EXISTS pulse (id INTEGER PRIMARY KEY, content TEXT);
 """
-COLUMNS = 19
-SILENT = 20.0  # seconds without a pulse, after which the daemon is taken for dead
-ROWS_AT_ONCE = 256  # in one statement, since each statement hands the interpreter's lock back and forth
-MODEL_HEAD = struct.Struct("<3dBI")  # value, lower and upper end, then the lengths of the id and of the moment
-OF_SENSOR = "series IN (SELECT id FROM series WHERE sensor = ?)"
-ORPHANS = "DELETE FROM moments WHERE time < (SELECT coalesce(min(time), 1e300) FROM scans)"
+SERIES_PER_SHARD = 64
+MAX_BLOCKS_PER_READ = 32
+MAX_FORMAT_1_ROWS_PER_READ = 2048
+UNWRITTEN_SEQUENCE = 2**52  # later than any row on disk
+MAX_SILENT_SECONDS = 20.0  # without a status, after which the daemon is taken for dead
 
 
-class SeriesKey(NamedTuple):
-    sensor: str
-    inputs: tuple[str, ...]
-    every: float
+class StoredRows(NamedTuple):
+    """What the file has of one series in some span of time, as the queries gave it."""
 
-
-class ScanRow(NamedTuple):
-    """A scan, ready to be written."""
-
-    time: float
     series: SeriesKey
-    rest: tuple[Any, ...]
+    blocks: list[bytes]
+    recent: list[RowGroup]
+    format_1: list[Any]
 
-    @classmethod
-    def of_scan(cls, series: SeriesKey, scan: Scan) -> "ScanRow":
-        reading, phase, models = scan.reading, scan.reading.batch, b""
-        for model, (estimate, moment, _, _) in scan.results.items():
-            if estimate.value is not None:
-                name, packed = model.encode(), _pack_features(moment) if moment else b""
-                head = MODEL_HEAD.pack(estimate.value, estimate.lower, estimate.upper, len(name), len(packed))
-                models += head + name + packed
-        taken = struct.pack(f"<{len(reading.taken)}d", *reading.taken)
-        read = (str(phase.reason), phase.key, phase.age, reading.values.tobytes(), reading.health, taken)
-        return cls(reading.time, series, (*_columns(scan.estimate), scan.offset, *read, models))
-
-    @classmethod
-    def of_change(cls, series: SeriesKey, estimate: Estimate) -> "ScanRow":
-        return cls(estimate.time, series, (*_columns(estimate), *[None] * 8))
-
-    def moment(self, model: str) -> ScanFeatures | None:
-        return _moment(self.rest[-1], model)
-
-
-class ModelEstimate(NamedTuple):
-    """One model's own estimate at a scan."""
-
-    value: float
-    lower: float
-    upper: float
-    moment: ScanFeatures | None
-
-
-class RecordedScan(NamedTuple):
-    estimate: Estimate
-    inputs: tuple[str, ...]
-    """The names of the reading's values."""
-    every: float
-    reading: Reading | None
-    """None for a change of status between scans."""
-    offset: float
-    opinions: dict[str, ModelEstimate]
-    """By model id: the live model and the shadows, where they had a value."""
+    def decoded(self) -> Iterator[RecordBlock]:
+        for content in self.blocks:
+            yield RecordBlock.decompress(self.series, content)
+        if self.recent:
+            yield RecordBlock.of_groups(self.series, self.recent)
+        if self.format_1:
+            yield record_format_1.to_block(self.series, self.format_1)
 
 
 class Record:
-    def __init__(self, folder: Path) -> None:
+    """A connection for reading. It leaves an older format as it is, since an older daemon may be writing the file."""
+
+    def __init__(self, folder: Path, *, upgrade: bool = False) -> None:
         self.path = folder / FILE
-        self._db = open_database(self.path, SCHEMA, FORMAT)
-        self._series: dict[SeriesKey, int] = {}
+        self._db = open_database(self.path, SCHEMA, FORMAT, upgrade=upgrade)
 
     def close(self) -> None:
         self._db.close()
 
-    def append(self, rows: Sequence[ScanRow]) -> None:
-        if new := {row.series for row in rows} - self._series.keys():
-            with transaction(self._db):
-                found = {series: self._register(series) for series in new}
-            self._series |= found
-        with transaction(self._db):
-            for at in range(0, len(rows), ROWS_AT_ONCE):
-                part = rows[at : at + ROWS_AT_ONCE]
-                values = chain.from_iterable((time, self._series[series], *rest) for time, series, rest in part)
-                # Statements of every length would fill the connection's cache, at a megabyte each.
-                if len(part) == ROWS_AT_ONCE:
-                    self._db.execute(_insert(ROWS_AT_ONCE), tuple(values))
-                else:
-                    self._db.executemany(_insert(1), zip(*[values] * COLUMNS, strict=True))
-
-    def recall(self, sensor: str, model: str, time: float, within: float) -> ScanFeatures | None:
-        """The model's last moment at or before `time`, and at most `within` before it."""
-        query = f"SELECT models FROM scans WHERE time BETWEEN ? AND ? AND {OF_SENSOR} ORDER BY time DESC"
-        rows = self._db.execute(query, (time - within, time, sensor))
-        try:
-            scanned = next(filter(None, (_moment(models, model) for (models,) in rows)), None)
-        finally:
-            rows.close()
-        query = "SELECT moment FROM moments WHERE time BETWEEN ? AND ? AND sensor = ? AND model = ? ORDER BY time DESC"
-        earliest = math.nextafter(scanned.time, math.inf) if scanned else time - within
-        later = self._db.execute(f"{query} LIMIT 1", (earliest, time, sensor, model)).fetchone()
-        return _unpack_features(later[0]) if later else scanned
-
-    def add_moments(self, sensor: str, model: str, moments: Iterable[ScanFeatures]) -> None:
-        """For scans at which the model did not run, so that a lab result that is still to come finds its own."""
-        rows = [(moment.time, sensor, model, _pack_features(moment)) for moment in moments]
-        with transaction(self._db):
-            self._db.executemany("INSERT OR REPLACE INTO moments VALUES (?, ?, ?, ?)", rows)
-
     def knows(self, sensor: str) -> bool:
-        return bool(self._db.execute("SELECT count(*) FROM series WHERE sensor = ?", (sensor,)).fetchone()[0])
+        return bool(self._series_of(sensor))
 
-    def reach_back(self, sensor: str, start: float, end: float, most: int) -> float:
-        """`start`, or as near to it as `most` of the sensor's rows before `end` go."""
-        query = f"SELECT time FROM scans WHERE time BETWEEN ? AND ? AND {OF_SENSOR} ORDER BY time DESC LIMIT 1 OFFSET ?"
-        row = self._db.execute(query, (start, end, sensor, most)).fetchone()
-        return float(row[0]) if row else start
+    def tables(
+        self, sensor: str, start: float = -math.inf, end: float = math.inf, unwritten: Sequence[ScanRow] = ()
+    ) -> Iterator[RecordedTable]:
+        """The scans from `start` to `end` inclusive, at rising times, some thousands at a time.
+
+        `unwritten` are rows of the sensor that may not have reached the file yet.
+        """
+        in_memory = [
+            RecordBlock.of_rows(series, rows)
+            for series, rows in groupby(enumerate(unwritten, UNWRITTEN_SEQUENCE), lambda pair: pair[1].series)
+        ]
+        for blocks, first, last in self._pieces(sensor, start, end):
+            for block in in_time_order(blocks + in_memory, first, last, scans_only=True):
+                yield block.table()
 
     def scans(self, sensor: str, start: float = -math.inf, end: float = math.inf) -> Iterator[RecordedScan]:
-        """From `start` to `end` inclusive, oldest first, with the changes of status between them."""
-        return self._read(sensor, "time BETWEEN ? AND ? ORDER BY time, scans.rowid", start, end)
+        """Every row from `start` to `end` inclusive, oldest first, with the changes of status between the scans."""
+        for blocks, first, last in self._pieces(sensor, start, end):
+            for block in in_time_order(blocks, first, last, scans_only=False):
+                yield from block.rows()
 
     def at(self, sensor: str, time: float = math.inf, *, changes: bool = True) -> RecordedScan | None:
         """What was in force at `time`; without `changes`, the scan behind that."""
-        clause = "time <= ? AND (? OR health IS NOT NULL) ORDER BY time DESC, scans.rowid DESC LIMIT 1"
-        return next(iter(list(self._read(sensor, clause, time, changes))), None) if self.knows(sensor) else None
+        while (time := self._last_time(sensor, time)) > -math.inf:
+            rows = [row for row in self.scans(sensor, time, time) if changes or row.reading]
+            if rows:
+                return rows[-1]
+            time = math.nextafter(time, -math.inf)
+        return None
 
     def oldest(self) -> float | None:
-        oldest: float | None = self._db.execute("SELECT min(time) FROM scans").fetchone()[0]
-        return oldest
+        """The time of the oldest row of any sensor."""
+        queries = []
+        with snapshot(self._db):
+            tables = self._table_names()
+            if "blocks" in tables:
+                queries.append("SELECT min(first) FROM blocks")
+                queries.append(
+                    f"""SELECT min((SELECT min(time) FROM recent WHERE shard = shards.number))
+                    FROM (SELECT DISTINCT id / {SERIES_PER_SHARD} AS number FROM series) AS shards"""
+                )
+            if "scans" in tables:
+                queries.append("SELECT min(time) FROM scans")
+            times = [self._db.execute(query).fetchone()[0] for query in queries]
+        return min((time for time in times if time is not None), default=None)
 
-    def size(self) -> int:
-        """The bytes in use."""
-        return (self._pragma("page_count") - self._pragma("freelist_count")) * self._pragma("page_size")
+    def checkpoint_times(self, sensor: str, model: str, start: float, end: float) -> list[float]:
+        """Of the checkpoints whose span, from `time` to `until`, reaches into `start` to `end`."""
+        if "checkpoints" not in self._table_names():
+            return []
+        query = "SELECT time FROM checkpoints WHERE sensor = ? AND model = ? AND until >= ? AND time <= ?"
+        return [time for (time,) in self._db.execute(query, (sensor, model, start, end))]
 
-    def drop_before(self, time: float, most: int) -> None:
-        query = "DELETE FROM scans WHERE rowid IN (SELECT rowid FROM scans WHERE time < ? ORDER BY time LIMIT ?)"
-        with transaction(self._db):
-            self._db.execute(query, (time, most))
-            self._db.execute(ORPHANS)
-
-    def shrink_to(self, size: int, most: int) -> bool:
-        """Drop the rows written first, at most about `most`, until it fits. Says whether any had to go."""
-        dropped = 0
-        while dropped < most and self.size() > size:
-            with transaction(self._db):
-                self._db.execute("DELETE FROM scans WHERE rowid IN (SELECT rowid FROM scans ORDER BY rowid LIMIT 200)")
-                self._db.execute(ORPHANS)
-            dropped += 200
-        if self._pragma("page_count") * self._pragma("page_size") > 1.1 * size:
-            self._db.executescript("PRAGMA incremental_vacuum(2000)")
-        return bool(dropped)
-
-    def save_status(self, status: DaemonStatus) -> None:
-        with transaction(self._db):
-            self._db.execute("INSERT OR REPLACE INTO pulse VALUES (1, ?)", (status.to_json(),))
+    def checkpoint(self, sensor: str, model: str, time: float) -> bytes | None:
+        """The packed state of the checkpoint at exactly that time."""
+        if "checkpoints" not in self._table_names():
+            return None
+        query = "SELECT state FROM checkpoints WHERE sensor = ? AND model = ? AND time = ?"
+        row = self._db.execute(query, (sensor, model, time)).fetchone()
+        return bytes(row[0]) if row else None
 
     def status(self) -> DaemonStatus | None:
         """The daemon's last report on itself."""
@@ -197,36 +156,95 @@ class Record:
 
     def daemon_runs(self, now: float) -> bool:
         status = self.status()
-        return bool(status and status.running and abs(now - status.time) < SILENT and is_held(self.path.parent))
+        if not status or not status.running:
+            return False
+        return abs(now - status.time) < MAX_SILENT_SECONDS and is_held(self.path.parent)
 
-    def _pragma(self, name: str) -> int:
-        return int(self._db.execute(f"PRAGMA {name}").fetchone()[0])
+    def _table_names(self) -> set[str]:
+        """A daemon may upgrade the file, or finish converting it, between any two transactions."""
+        return {name for (name,) in self._db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()}
 
-    def _register(self, series: SeriesKey) -> int:
-        key = (series.sensor, json.dumps(series.inputs), series.every)
-        self._db.execute("INSERT OR IGNORE INTO series (sensor, inputs, every) VALUES (?, ?, ?)", key)
-        query = "SELECT id FROM series WHERE sensor = ? AND inputs = ? AND every = ?"
-        return int(self._db.execute(query, key).fetchone()[0])
+    def _series_of(self, sensor: str) -> dict[int, SeriesKey]:
+        rows = self._db.execute("SELECT id, inputs, every FROM series WHERE sensor = ?", (sensor,)).fetchall()
+        return {series_id: SeriesKey(sensor, tuple(json.loads(inputs)), every) for series_id, inputs, every in rows}
 
-    def _read(self, sensor: str, clause: str, *values: object) -> Iterator[RecordedScan]:
-        names: dict[int, tuple[tuple[str, ...], float]] = {}
-        for row in self._db.execute(f"SELECT * FROM scans WHERE {OF_SENSOR} AND {clause}", (sensor, *values)):
-            time, series, reason, value, lower, upper, mode, batch, suspects, model, uncorrected = row[:11]
-            offset, phase, serial, age, inputs, health, taken, models = row[11:]
-            if series not in names:
-                text, every = self._db.execute("SELECT inputs, every FROM series WHERE id = ?", (series,)).fetchone()
-                names[series] = tuple(json.loads(text)), every
-            named = tuple(filter(None, suspects.split("\n")))
-            estimate = Estimate(
-                time, sensor, Reason(reason), value, lower, upper, mode, batch, named, model, uncorrected
-            )
-            reading = None
-            if health is not None:
-                stamps = struct.unpack(f"<{len(health)}d", taken)
-                reading = Reading(
-                    time, np.frombuffer(inputs), health, stamps, BatchContext(Reason(phase), batch, serial, age)
-                )
-            yield RecordedScan(estimate, *names[series], reading, offset or 0.0, dict(_opinions(models)))
+    def _pieces(self, sensor: str, start: float, end: float) -> Iterator[tuple[list[RecordBlock], float, float]]:
+        """Spans of time that together make up `start` to `end`, each with the blocks that reach into it.
+
+        Each is read in a short transaction of its own, which has ended by the time the caller gets it.
+        """
+        while True:
+            with snapshot(self._db):
+                tables, series = self._table_names(), self._series_of(sensor)
+                last = end
+                for series_id in series:
+                    last = self._end_of_piece(tables, series_id, start, last)
+                stored = [self._select(tables, series_id, key, start, last) for series_id, key in series.items()]
+            yield [block for rows in stored for block in rows.decoded()], start, last
+            if last >= end:
+                return
+            start = math.nextafter(last, math.inf)
+
+    def _end_of_piece(self, tables: set[str], series_id: int, start: float, end: float) -> float:
+        if "blocks" in tables:
+            query = "SELECT last FROM blocks WHERE series = ? AND last BETWEEN ? AND ? ORDER BY last LIMIT 1 OFFSET ?"
+            (end,) = self._db.execute(query, (series_id, start, end, MAX_BLOCKS_PER_READ - 1)).fetchone() or (end,)
+        if "scans" in tables:
+            end = record_format_1.end_of_run(self._db, series_id, start, end, MAX_FORMAT_1_ROWS_PER_READ)
+        return end
+
+    def _select(self, tables: set[str], series_id: int, series: SeriesKey, start: float, end: float) -> StoredRows:
+        stored = StoredRows(series, [], [], [])
+        if "blocks" in tables:
+            stored.blocks.extend(self._select_blocks(series_id, start, end))
+            stored.recent.extend(self._select_recent([series_id], start, end).get(series_id, []))
+        if "scans" in tables:
+            stored.format_1.extend(record_format_1.select_rows(self._db, series_id, start, end))
+        return stored
+
+    def _select_blocks(self, series_id: int, start: float, end: float) -> list[bytes]:
+        query = "SELECT content FROM blocks WHERE series = ? AND last >= ? AND first <= ?"
+        return [content for (content,) in self._db.execute(query, (series_id, start, end))]
+
+    def _select_recent(self, series_ids: Sequence[int], start: float, end: float) -> dict[int, list[RowGroup]]:
+        """By series, for series of one shard."""
+        # SQLite joins the rows, since Python would wait for the interpreter's lock after fetching each one.
+        query = """
+            SELECT series, labels, json_group_array(sequence), group_concat(hex(numbers), '') FROM recent
+            WHERE shard = ? AND time BETWEEN ? AND ? AND series IN (SELECT value FROM json_each(?))
+            GROUP BY series, labels"""
+        shard = series_ids[0] // SERIES_PER_SHARD
+        groups: dict[int, list[RowGroup]] = {}
+        for series_id, labels, sequence, numbers in self._db.execute(
+            query, (shard, start, end, json.dumps(series_ids))
+        ):
+            groups.setdefault(series_id, []).append(RowGroup(labels, json.loads(sequence), bytes.fromhex(numbers)))
+        return groups
+
+    def _last_time(self, sensor: str, end: float) -> float:
+        """The time of the sensor's last row up to `end`; −inf where it has none."""
+        last = -math.inf
+        with snapshot(self._db):
+            tables, series = self._table_names(), self._series_of(sensor)
+            if "blocks" in tables:
+                for series_id, key in series.items():
+                    last = self._last_time_of_series(series_id, key, last, end)
+            if "scans" in tables:
+                for series_id in reversed(series):
+                    last = record_format_1.last_time(self._db, series_id, last, end)
+        return last
+
+    def _last_time_of_series(self, series_id: int, series: SeriesKey, start: float, end: float) -> float:
+        """As `_last_time`, but no earlier than `start`."""
+        query = """SELECT
+            (SELECT max(time) FROM recent WHERE shard = ?4 AND time BETWEEN ?2 AND ?3 AND series = ?1),
+            (SELECT max(last) FROM blocks WHERE series = ?1 AND last BETWEEN ?2 AND ?3)"""
+        found = self._db.execute(query, (series_id, start, end, series_id // SERIES_PER_SHARD)).fetchone()
+        times = [time for time in found if time is not None]
+        for content in self._select_blocks(series_id, end, end):
+            block = RecordBlock.decompress(series, content)
+            times.append(block.times[block.times <= end].max().item())
+        return max([start, *times])
 
 
 def require_record(folder: Path, sensors: Iterable[str]) -> None:
@@ -236,39 +254,3 @@ def require_record(folder: Path, sensors: Iterable[str]) -> None:
             if any(map(record.knows, sensors)):
                 return
     raise InputError(f"{folder}: nothing is recorded yet; `estimand run` keeps the record, and a dry run does not")
-
-
-@cache
-def _insert(rows: int) -> str:
-    return f"INSERT INTO scans VALUES {','.join(['(' + ','.join('?' * COLUMNS) + ')'] * rows)}"
-
-
-def _columns(estimate: Estimate) -> tuple[Any, ...]:
-    _, _, reason, value, lower, upper, mode, batch, suspects, model, uncorrected = estimate
-    return str(reason), value, lower, upper, mode, batch, "\n".join(suspects), model, uncorrected
-
-
-def _opinions(models: bytes | None) -> Iterator[tuple[str, ModelEstimate]]:
-    end = 0
-    while models and end < len(models):
-        value, lower, upper, name_size, moment_size = MODEL_HEAD.unpack_from(models, end)
-        name = end + MODEL_HEAD.size
-        moment = name + name_size
-        end = moment + moment_size
-        unpacked = _unpack_features(models[moment:end]) if moment_size else None
-        yield models[name:moment].decode(), ModelEstimate(value, lower, upper, unpacked)
-
-
-def _pack_features(features: ScanFeatures) -> bytes:
-    time, batch, age, row, totals, doubtful = features
-    return struct.pack("5d", time, batch, age, doubtful, len(row)) + row.tobytes() + totals.tobytes()
-
-
-def _unpack_features(packed: bytes) -> ScanFeatures:
-    flat = np.frombuffer(packed)
-    time, batch, age, doubtful, width = flat[:5].tolist()
-    return ScanFeatures(time, batch, age, flat[5 : 5 + int(width)], flat[5 + int(width) :], bool(doubtful))
-
-
-def _moment(models: bytes | None, model: str) -> ScanFeatures | None:
-    return next((opinion.moment for name, opinion in _opinions(models) if name == model), None)

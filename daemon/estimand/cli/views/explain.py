@@ -6,9 +6,9 @@ from estimand.cli.views.table import number, say, stamp, table
 from estimand.engine.correction import Verdict
 from estimand.engine.input_checks import InputHealth
 from estimand.engine.scanner import Reading
-from estimand.engine.types import Reason
+from estimand.engine.types import Estimate, Reason
 from estimand.store.reader import StateReader
-from estimand.store.record import RecordedScan
+from estimand.store.record_blocks import RecordedScan
 from estimand.times import format_duration, format_time
 from estimand.words import counted
 
@@ -43,76 +43,87 @@ MEANINGS = {
 }
 
 
-def print_explanation(seen: StateReader, name: str, at: float | None) -> None:
-    if not (row := seen.in_force(name, at)):
-        return _print_absence(seen, name, at)
-    estimate = row.estimate
-    scan = seen.record.at(name, estimate.time, changes=False) or row
-    print(f"{name} at {format_time(scan.estimate.time)}: {estimate.status} ({estimate.reason})")
-    named = f" It concerns {', '.join(estimate.suspects)}." * bool(estimate.suspects)
-    say(MEANINGS[estimate.reason] + named, "  ")
-    if scan is not row and row.reading is None:
+def print_explanation(reader: StateReader, sensor: str, at: float | None) -> None:
+    in_force = reader.in_force(sensor, at)
+    if not in_force:
+        _print_absence(reader, sensor, at)
+        return
+    estimate = in_force.estimate
+    scan = reader.record.at(sensor, estimate.time, changes=False) or in_force
+    print(f"{sensor} at {format_time(scan.estimate.time)}: {estimate.status} ({estimate.reason})")
+    meaning = MEANINGS[estimate.reason]
+    if estimate.suspects:
+        meaning += f" It concerns {', '.join(estimate.suspects)}."
+    say(meaning, "  ")
+    if scan.reading and not in_force.reading:
         say(f"This status dates from {stamp(estimate.time)}, between scans; the inputs below are the scan's.", "  ")
-    print("", *table(_facts(row, scan)), sep="\n")
+    print("", *table(_facts(estimate, scan)), sep="\n")
     if scan.reading:
         print("", *table(_inputs(scan.inputs, scan.reading), right=(1, 2)), sep="\n")
     if estimate.model:
-        _print_labs(seen, name, estimate.model, scan.estimate.time)
-    return None
+        _print_labs(reader, sensor, estimate.model, scan.estimate.time)
 
 
-def _print_absence(seen: StateReader, name: str, at: float | None) -> None:
-    last = seen.record.at(name, math.inf if at is None else at, changes=False)
+def _print_absence(reader: StateReader, sensor: str, at: float | None) -> None:
+    last = reader.record.at(sensor, math.inf if at is None else at, changes=False)
     if at is not None:
         why = "the daemon was not scanning it" if last else "the record begins later"
-        say(f"{name} had no estimate at {format_time(at)}: {why}.")
+        say(f"{sensor} had no estimate at {format_time(at)}: {why}.")
+    elif reader.running:
+        say(f"{sensor} has no estimate now: the daemon has no current scan of it.")
     else:
-        why = "has no current scan of it" if seen.running else "is silent" if seen.silent else "is not running"
-        say(f"{name} has no estimate now: the daemon {why}.")
+        say(f"{sensor} has no estimate now: the daemon {'is silent' if reader.silent else 'is not running'}.")
     if last:
         print(f"For the last scan before that, give --at {format_time(last.estimate.time)}")
 
 
-def _facts(row: RecordedScan, scan: RecordedScan) -> list[tuple[str, str]]:
-    estimate, facts = row.estimate, []
-    if estimate.value is not None and (own := scan.opinions.get(estimate.model)) and estimate.uncorrected is not None:
+def _facts(estimate: Estimate, scan: RecordedScan) -> list[tuple[str, str]]:
+    """`estimate` is the scan's own, or a later change of its status."""
+    facts = []
+    live = scan.model_estimates.get(estimate.model)
+    if live and estimate.value is not None and estimate.uncorrected is not None:
         interval = f"90% interval {number(estimate.lower, 5)} to {number(estimate.upper, 5)}"
         facts += [
             ("Value", f"{number(estimate.value, 5)}, {interval}"),
             ("  uncorrected", number(estimate.uncorrected, 5)),
-            ("  correction", f"{own.value - estimate.uncorrected:+.4g}, from the labs since the fit"),
+            ("  correction", f"{live.value - estimate.uncorrected:+.4g}, from the labs since the fit"),
             ("  handover offset", f"{scan.offset:+.4g}, fading since the change of model" if scan.offset else "0"),
         ]
     facts.append(("Model", estimate.model or "none"))
-    shadows = {model: opinion for model, opinion in scan.opinions.items() if model != estimate.model}
-    facts += [("  in shadow", f"{model} gave {number(opinion.value, 5)}") for model, opinion in shadows.items()]
+    for model_id, shadow in scan.model_estimates.items():
+        if model_id != estimate.model:
+            facts.append(("  in shadow", f"{model_id} gave {number(shadow.value, 5)}"))
     if estimate.batch and scan.reading:
-        known = scan.reading.batch.reason is not Reason.BATCH_START_UNKNOWN
-        age = f"{format_duration(scan.reading.batch.age)} old" if known else "of unknown age"
+        age_known = scan.reading.batch.reason is not Reason.BATCH_START_UNKNOWN
+        age = f"{format_duration(scan.reading.batch.age)} old" if age_known else "of unknown age"
         facts.append(("Batch", f"{estimate.batch}, {age}"))
-    return facts + [("Mode", str(estimate.mode))] * bool(estimate.mode)
+    if estimate.mode:
+        facts.append(("Mode", str(estimate.mode)))
+    return facts
 
 
 def _inputs(names: tuple[str, ...], reading: Reading) -> list[tuple[str, ...]]:
     rows: list[tuple[str, ...]] = [("INPUT", "VALUE", "AGE", "HEALTH")]
     for tag, value, health, taken in zip(names, reading.values.tolist(), reading.health, reading.taken, strict=True):
-        heard = math.isfinite(taken)
-        age = format_duration(round(max(reading.time - taken, 0), 3)) if heard else "-"
-        rows.append(
-            (tag, number(value, 6), age, InputHealth(health).name.lower().replace("_", " ") if heard else "unheard")
-        )
+        if math.isfinite(taken):
+            age = format_duration(round(max(reading.time - taken, 0), 3))
+            rows.append((tag, number(value, 6), age, InputHealth(health).name.lower().replace("_", " ")))
+        else:
+            rows.append((tag, number(value, 6), "-", "unheard"))
     return rows
 
 
-def _print_labs(seen: StateReader, name: str, model: str, scan: float) -> None:
-    outcomes = [one for one in seen.state.ledger.as_of(name, model, scan) if one.verdict is not Verdict.FITTED]
+def _print_labs(reader: StateReader, sensor: str, model_id: str, scan_time: float) -> None:
+    outcomes = reader.state.ledger.as_of(sensor, model_id, scan_time)
+    outcomes = [outcome for outcome in outcomes if outcome.verdict is not Verdict.FITTED]
     if not outcomes:
-        return print("\nThe model had taken no lab result since its fit.")
-    used = sum(one.verdict is Verdict.USED for one in outcomes)
-    shown = f"; the last {MAX_LABS}" * (len(outcomes) > MAX_LABS)
+        print("\nThe model had taken no lab result since its fit.")
+        return
+    used = sum(outcome.verdict is Verdict.USED for outcome in outcomes)
+    shown = f"; the last {MAX_LABS}" if len(outcomes) > MAX_LABS else ""
     print(f"\n{counted(len(outcomes), 'lab result')} as they stood then, {used} used{shown}:")
     rows = [("SAMPLED", "VALUE", "EXPECTED", "VERDICT", "SINCE")]
     for _, _, lab, verdict, expected in outcomes[-MAX_LABS:]:
         values = number(lab.value, 6), number(expected[0] if expected else None)
         rows.append((format_time(lab.sampled), *values, verdict, stamp(lab.reported)))
-    return print(*table(rows, right=(1, 2)), sep="\n")
+    print(*table(rows, right=(1, 2)), sep="\n")

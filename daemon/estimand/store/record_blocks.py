@@ -1,0 +1,356 @@
+"""How the record lays out scans: one as a row, and many of one sensor as a block.
+
+A row has two parts. Its labels are what seldom changes (the reason, the batch id, the inputs' health, the model ids),
+as JSON. Its numbers are doubles, in this order:
+
+    time, value, lower, upper, uncorrected, offset, batch key, batch age,
+    each input's value, each input's sample time, and the value, lower and upper end of each of the `models`.
+
+A block is a matrix of such numbers, and names each distinct set of labels once. It keeps the sample times as ages in
+whole milliseconds, and everything else exactly. On disk the first bytes of all its numbers come first, then the second
+bytes, and so on. That puts signs, exponents and constant columns in long runs, which zlib shortens.
+"""
+
+import json
+import math
+import sqlite3
+import struct
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from itertools import pairwise
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from estimand.engine.batch_tracking import BatchContext
+from estimand.engine.scan_table import ScanTable
+from estimand.engine.scanner import Reading
+from estimand.engine.sensor import Scan
+from estimand.engine.types import Estimate, Reason
+from estimand.models.basis import Array, Indices
+
+# A block's columns: the row's place in the order of writing, the index of its labels, and then its numbers.
+SEQUENCE, LABELS, TIME, VALUE, LOWER, UPPER, UNCORRECTED, OFFSET, BATCH_KEY, BATCH_AGE, FIRST_INPUT = range(11)
+BLOCK_HEAD = struct.Struct("<3I")  # rows, columns, and the length of the compressed labels
+
+
+class DamagedScansError(sqlite3.DatabaseError):
+    """SQLite gave the bytes of some scans, but they make no sense."""
+
+    def __init__(self, sensor: str, cause: Exception) -> None:
+        super().__init__(f"some scans of {sensor} are damaged ({cause})")
+
+
+class SeriesKey(NamedTuple):
+    """A sensor with the settings that shape its rows. A change of either begins a new series."""
+
+    sensor: str
+    inputs: tuple[str, ...]
+    every: float
+
+
+class ModelEstimate(NamedTuple):
+    """One model's own estimate at a scan."""
+
+    value: float
+    lower: float
+    upper: float
+
+
+class RecordedScan(NamedTuple):
+    """One row, read back."""
+
+    estimate: Estimate
+    inputs: tuple[str, ...]
+    """The names of the reading's values."""
+    every: float
+    reading: Reading | None
+    """None for a change of status between scans."""
+    offset: float
+    model_estimates: dict[str, ModelEstimate]
+    """By model id: the live model and the shadows, where they had a value."""
+
+
+class RecordedTable(NamedTuple):
+    """A run of one sensor's scans, read back as columns."""
+
+    inputs: tuple[str, ...]
+    """The names of the table's columns."""
+    every: float
+    scans: ScanTable
+    sample_times: Array
+    """Scans × inputs: when each sample was taken, to the millisecond; −inf where the tag had yet to be heard."""
+
+
+class RowLabels(NamedTuple):
+    """The part of a row that is not numbers. The order of the fields belongs to the format."""
+
+    reason: str
+    mode: int | None
+    batch: str
+    suspects: Sequence[str]
+    model: str
+    batch_reason: str
+    """Empty for a change of status between scans, which has no reading."""
+    health: str
+    """In hexadecimal, a byte for each input."""
+    models: Sequence[str]
+    """The shadows that had a value, and the live model while its own estimate differs from the one published."""
+
+
+class ScanRow(NamedTuple):
+    """A scan or a change of status, ready to be written."""
+
+    time: float
+    series: SeriesKey
+    labels: str
+    numbers: bytes
+
+    @classmethod
+    def of_scan(cls, series: SeriesKey, scan: Scan) -> "ScanRow":
+        models = {}
+        for model, result in scan.results.items():
+            own = result.estimate
+            if own is not scan.estimate and own.value is not None:
+                models[model] = (own.value, own.lower, own.upper)
+        return cls.of(series, scan.estimate, scan.reading, scan.offset, models)
+
+    @classmethod
+    def of_change(cls, series: SeriesKey, estimate: Estimate) -> "ScanRow":
+        return cls.of(series, estimate, None, 0.0, {})
+
+    @classmethod
+    def of(
+        cls,
+        series: SeriesKey,
+        estimate: Estimate,
+        reading: Reading | None,
+        offset: float,
+        models: Mapping[str, tuple[float | None, ...]],
+    ) -> "ScanRow":
+        time, _, reason, value, lower, upper, mode, batch_id, suspects, model, uncorrected = estimate
+        if value is None:
+            value = lower = upper = uncorrected = math.nan
+        if reading is None:
+            labels = _labels_text(reason, mode, batch_id, suspects, model, "", b"", ())
+            return cls(time, series, labels, _doubles(5).pack(time, value, lower, upper, uncorrected))
+        _, values, health, sample_times, (batch_reason, _, batch_key, age) = reading
+        labels = _labels_text(reason, mode, batch_id, suspects, model, batch_reason, health, tuple(models))
+        numbers = _doubles(8).pack(time, value, lower, upper, uncorrected, offset, batch_key, age)
+        numbers += values.tobytes() + _doubles(len(sample_times)).pack(*sample_times)
+        for own in models.values():
+            numbers += _doubles(3).pack(*own)
+        return cls(time, series, labels, numbers)
+
+
+@cache
+def _doubles(count: int) -> struct.Struct:
+    return struct.Struct(f"<{count}d")
+
+
+@lru_cache(8192)  # a sensor's labels are nearly always those of its last scan
+def _labels_text(*fields: object) -> str:
+    return json.dumps(fields, separators=(",", ":"), default=bytes.hex)
+
+
+class RowGroup(NamedTuple):
+    """Rows with the same labels, and so of the same length."""
+
+    labels: str
+    sequence: list[int]
+    """Each row's place in the order of writing."""
+    numbers: bytes
+    """The rows' numbers, end to end."""
+
+
+@dataclass(frozen=True, eq=False)
+class RecordBlock:
+    """One row or more of a series."""
+
+    series: SeriesKey
+    labels: list[str]
+    numbers: Array
+    """Rows × columns. A row with fewer numbers than the widest ends in NaN."""
+
+    @classmethod
+    def of_groups(cls, series: SeriesKey, groups: Sequence[RowGroup]) -> Self:
+        """The rows come out in the order of their times."""
+        parts = []
+        for index, group in enumerate(groups):
+            count = len(group.sequence)
+            rows = np.frombuffer(group.numbers, "<f8").reshape(count, -1)
+            parts.append(np.column_stack([group.sequence, np.full(count, index), rows]))
+        numbers = _stacked(parts, FIRST_INPUT + 2 * len(series.inputs))
+        numbers = numbers[np.lexsort((numbers[:, SEQUENCE], numbers[:, TIME]))]
+        block = cls(series, [group.labels for group in groups], numbers)
+        # Each time is rounded by itself, so that a sample which several scans hold comes back with one time.
+        block.sample_ages[:] = _milliseconds(block.times)[:, None] - _milliseconds(block.sample_ages)
+        return block
+
+    @classmethod
+    def of_rows(cls, series: SeriesKey, rows: Iterable[tuple[int, ScanRow]]) -> Self:
+        """Each row comes with its place in the order of writing."""
+        by_labels: dict[str, dict[int, bytes]] = {}
+        for sequence, row in rows:
+            by_labels.setdefault(row.labels, {})[sequence] = row.numbers
+        groups = [RowGroup(labels, list(group), b"".join(group.values())) for labels, group in by_labels.items()]
+        return cls.of_groups(series, groups)
+
+    @classmethod
+    def concatenate(cls, blocks: Sequence["RecordBlock"]) -> Self:
+        """Of one series."""
+        labels: dict[str, int] = {}
+        indices = []
+        for block in blocks:
+            renumbered = np.array([labels.setdefault(text, len(labels)) for text in block.labels])
+            indices.append(renumbered[block.label_indices])
+        numbers = _stacked([block.numbers for block in blocks])
+        numbers[:, LABELS] = np.concatenate(indices)
+        return cls(blocks[0].series, list(labels), numbers)
+
+    def compress(self) -> bytes:
+        rows, columns = self.numbers.shape
+        labels = zlib.compress("\n".join(self.labels).encode())
+        by_byte = np.ascontiguousarray(self.numbers, "<f8").view(np.uint8).reshape(rows, columns, 8).transpose()
+        # To look only for runs is several times quicker than zlib's usual search, which finds nothing in noise.
+        compressor = zlib.compressobj(strategy=zlib.Z_RLE)
+        numbers = compressor.compress(by_byte.tobytes()) + compressor.flush()
+        return BLOCK_HEAD.pack(rows, columns, len(labels)) + labels + numbers
+
+    @classmethod
+    def decompress(cls, series: SeriesKey, content: bytes) -> Self:
+        try:
+            rows, columns, labels_length = BLOCK_HEAD.unpack_from(content)
+            labels_end = BLOCK_HEAD.size + labels_length
+            labels = zlib.decompress(content[BLOCK_HEAD.size : labels_end]).decode().split("\n")
+            by_byte = np.frombuffer(zlib.decompress(content[labels_end:]), np.uint8).reshape(8, columns, rows)
+        except (struct.error, zlib.error, ValueError) as error:
+            raise DamagedScansError(series.sensor, error) from None
+        return cls(series, labels, np.stack(list(by_byte), axis=-1).view("<f8")[:, :, 0].T)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, rows: slice | Indices | NDArray[np.bool_]) -> Self:
+        return type(self)(self.series, self.labels, self.numbers[rows])
+
+    @property
+    def times(self) -> Array:
+        return self.numbers[:, TIME]
+
+    @property
+    def sequence(self) -> Array:
+        return self.numbers[:, SEQUENCE]
+
+    @property
+    def label_indices(self) -> Indices:
+        return self.numbers[:, LABELS].astype(int)
+
+    @property
+    def values(self) -> Array:
+        return self.numbers[:, FIRST_INPUT : FIRST_INPUT + len(self.series.inputs)]
+
+    @property
+    def sample_ages(self) -> Array:
+        """In milliseconds."""
+        width = len(self.series.inputs)
+        return self.numbers[:, FIRST_INPUT + width : FIRST_INPUT + 2 * width]
+
+    @property
+    def sample_times(self) -> Array:
+        return (_milliseconds(self.times)[:, None] - self.sample_ages) / 1000
+
+    @property
+    def is_scan(self) -> NDArray[np.bool_]:
+        """Marks the rows that have a reading."""
+        return ~np.isnan(self.numbers[:, BATCH_AGE])
+
+    def table(self) -> RecordedTable:
+        """Of a block that has only scans."""
+        used, indices = np.unique(self.label_indices, return_inverse=True)
+        labels = [RowLabels(*json.loads(self.labels[index])) for index in used]
+        scans = ScanTable(
+            times=self.times.copy(),
+            values=self.values.copy(),
+            health=np.array([list(bytes.fromhex(one.health)) for one in labels], np.uint8)[indices],
+            batch_reasons=np.array([Reason(one.batch_reason).code for one in labels], np.uint8)[indices],
+            batch_ids=np.array([one.batch for one in labels], dtype=object)[indices],
+            batch_keys=self.numbers[:, BATCH_KEY].copy(),
+            ages=self.numbers[:, BATCH_AGE].copy(),
+        )
+        return RecordedTable(self.series.inputs, self.series.every, scans, self.sample_times)
+
+    def rows(self) -> Iterator[RecordedScan]:
+        sensor, inputs, every = self.series
+        parsed = {index: RowLabels(*json.loads(self.labels[index])) for index in set(self.label_indices.tolist())}
+        for row, values, sample_times in zip(self.numbers.tolist(), self.values, self.sample_times, strict=True):
+            labels, time = parsed[int(row[LABELS])], row[TIME]
+            estimate = Estimate(
+                time,
+                sensor,
+                Reason(labels.reason),
+                mode=labels.mode,
+                batch=labels.batch,
+                suspects=tuple(labels.suspects),
+                model=labels.model,
+            )
+            models = {}
+            if not math.isnan(row[VALUE]):
+                estimate = estimate._replace(
+                    value=row[VALUE], lower=row[LOWER], upper=row[UPPER], uncorrected=row[UNCORRECTED]
+                )
+                models[labels.model] = ModelEstimate(row[VALUE], row[LOWER], row[UPPER])
+            if not labels.batch_reason:
+                yield RecordedScan(estimate, inputs, every, None, 0.0, {})
+                continue
+            for position, model in enumerate(labels.models):
+                first = FIRST_INPUT + 2 * len(inputs) + 3 * position
+                models[model] = ModelEstimate(*row[first : first + 3])
+            batch = BatchContext(Reason(labels.batch_reason), labels.batch, row[BATCH_KEY], row[BATCH_AGE])
+            reading = Reading(time, values.copy(), bytes.fromhex(labels.health), tuple(sample_times.tolist()), batch)
+            yield RecordedScan(estimate, inputs, every, reading, row[OFFSET], models)
+
+
+def in_time_order(
+    blocks: Iterable[RecordBlock], start: float, end: float, *, scans_only: bool
+) -> Iterator[RecordBlock]:
+    """The blocks' rows from `start` to `end` inclusive, as runs of one series each.
+
+    Rows of the same time come in the order of writing. With `scans_only`, only the last scan of each time is given:
+    where the clock has stepped back, that is the one from which the models went on.
+    """
+    by_series: dict[SeriesKey, list[RecordBlock]] = {}
+    for block in blocks:
+        by_series.setdefault(block.series, []).append(block)
+    joined = [RecordBlock.concatenate(parts) for parts in by_series.values()]
+    if not joined:
+        return
+    times = np.concatenate([block.times for block in joined])
+    order = np.lexsort((np.concatenate([block.sequence for block in joined]), times))
+    order = order[(start <= times[order]) & (times[order] <= end)]
+    if scans_only:
+        order = order[np.concatenate([block.is_scan for block in joined])[order]]
+        order = order[np.diff(times[order], append=math.inf) > 0]
+    owners = np.repeat(np.arange(len(joined)), [len(block) for block in joined])[order]
+    rows = np.concatenate([np.arange(len(block)) for block in joined])[order]
+    edges = np.flatnonzero(np.diff(owners, prepend=-1, append=-1))
+    for first, stop in pairwise(edges):
+        yield joined[owners[first]][rows[first:stop]]
+
+
+def _stacked(parts: Sequence[Array], min_width: int = 0) -> Array:
+    """One under the other, with NaN to fill the narrower ones."""
+    width = max(min_width, *(part.shape[1] for part in parts))
+    stacked = np.full((sum(map(len, parts)), width), math.nan)
+    first = 0
+    for part in parts:
+        stacked[first : first + len(part), : part.shape[1]] = part
+        first += len(part)
+    return stacked
+
+
+def _milliseconds(seconds: Array) -> Array:
+    return np.rint(seconds * 1000)

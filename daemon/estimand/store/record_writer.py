@@ -1,0 +1,273 @@
+"""The daemon's side of the record: it appends scans, packs them into blocks, and applies the retention.
+
+`maintain` does a bounded share of the upkeep each time, in small transactions. Rows only ever become blocks, be they
+recent or of format 1, and the retention only ever drops whole blocks.
+"""
+
+import json
+import math
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from estimand.config.root import Retention
+from estimand.store import record_format_1
+from estimand.store.codec import pack
+from estimand.store.database import MAX_IDLE_WAL_BYTES, explained, lock_wait, pragma, transaction
+from estimand.store.record import SERIES_PER_SHARD, Record
+from estimand.store.record_blocks import RecordBlock, ScanRow, SeriesKey
+from estimand.store.record_checkpoints import PipelineCheckpoint
+from estimand.store.status import DaemonStatus
+
+BLOCK_ROWS = 256  # at which a series' recent rows are packed
+MAX_ROWS_PER_PACK = 2 * BLOCK_ROWS * SERIES_PER_SHARD
+ROWS_PER_INSERT = 128  # in one statement, since each statement hands the interpreter's lock back and forth
+RECENT_BYTES_PER_SERIES = 2**17  # about what the recent rows take just before they are packed
+MAX_RECENT_SHARE = 0.25  # of `max_size`
+MAX_WAL_SHARE = 0.1  # of `max_size`
+MAX_UPKEEP_SECONDS = 0.25  # in a round, for what can wait: the conversion, a lower `max_size`, and shrinking the file
+PAGES_PER_VACUUM = 256
+
+
+@dataclass(slots=True)
+class RecentRows:
+    """How much of a series waits to be packed."""
+
+    count: int = 0
+    size: int = 0
+    first: float = math.inf
+
+
+class RecordWriter(Record):
+    """Only the daemon that holds the state folder's lock may open one, since it upgrades the file."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder, upgrade=True)
+        self._series_ids: dict[SeriesKey, int] = {}
+        self._recent: defaultdict[int, RecentRows] = defaultdict(RecentRows)
+        self._appended = 0  # rows since the last round of upkeep
+        self._expiry_allowance = 0
+        with explained(self.path):
+            self._count_recent("true")
+            query = "SELECT max(sequence) FROM recent UNION ALL SELECT max(sequence) FROM blocks"
+            self._last_sequence: int = max(0, *(last or 0 for (last,) in self._db.execute(query)))
+
+    def append(self, rows: Sequence[ScanRow], checkpoints: Sequence[PipelineCheckpoint] = ()) -> None:
+        """All or nothing."""
+        if new := [series for series in dict.fromkeys(row.series for row in rows) if series not in self._series_ids]:
+            with transaction(self._db):
+                registered = {series: self._register(series) for series in new}
+            self._series_ids |= registered
+        entries = []
+        for sequence, (scan_time, series, labels, numbers) in enumerate(rows, self._last_sequence + 1):
+            series_id = self._series_ids[series]
+            entries.append((series_id // SERIES_PER_SHARD, scan_time, sequence, series_id, labels, numbers))
+        with transaction(self._db):
+            for first in range(0, len(entries), ROWS_PER_INSERT):
+                part = entries[first : first + ROWS_PER_INSERT]
+                self._db.execute(_insert_recent(len(part)), tuple(chain.from_iterable(part)))
+            for checkpoint in checkpoints:
+                self._insert_checkpoint(checkpoint)
+        for _, scan_time, _, series_id, labels, numbers in entries:
+            recent = self._recent[series_id]
+            recent.count += 1
+            recent.size += len(labels) + len(numbers)
+            if scan_time < recent.first:
+                recent.first = scan_time
+        self._last_sequence += len(rows)
+        self._appended += len(rows)
+
+    def save_status(self, status: DaemonStatus) -> None:
+        with transaction(self._db):
+            self._db.execute("INSERT OR REPLACE INTO pulse VALUES (1, ?)", (status.to_json(),))
+
+    @property
+    def converting(self) -> bool:
+        """Whether a table of format 1 is left."""
+        return "scans" in self._table_names()
+
+    def size(self) -> int:
+        """The bytes in use, with the write-ahead log."""
+        return self._used_bytes() + self.wal_bytes()
+
+    def wal_bytes(self) -> int:
+        with suppress(FileNotFoundError):
+            return self.path.with_name(f"{self.path.name}-wal").stat().st_size
+        return 0
+
+    def maintain(self, retention: Retention, now: float) -> bool:
+        """One round of upkeep; `now` is by the plant's clock. Says whether scans had to go for lack of room."""
+        appended, self._appended = self._appended, 0
+        cutoff, max_size = now - retention.keep, retention.max_size
+        self._drop_expired(cutoff, appended)
+        self._pack_due(cutoff, max_size, 2 * appended)
+        self._limit_wal(max_size)
+        deadline = time.monotonic() + MAX_UPKEEP_SECONDS
+        # Scans that have yet to be converted are about to shrink, so none goes for lack of room before then.
+        cut = not self.converting and self._drop_to_fit(max_size, 2 * appended, deadline)
+        while self._release_pages(max_size) or self._convert_some():
+            if time.monotonic() > deadline:
+                break
+        self._limit_wal(max_size)
+        return cut
+
+    def _register(self, series: SeriesKey) -> int:
+        key = (series.sensor, json.dumps(series.inputs), series.every)
+        self._db.execute("INSERT OR IGNORE INTO series (sensor, inputs, every) VALUES (?, ?, ?)", key)
+        query = "SELECT id FROM series WHERE sensor = ? AND inputs = ? AND every = ?"
+        return int(self._db.execute(query, key).fetchone()[0])
+
+    def _series_key(self, series_id: int) -> SeriesKey:
+        query = "SELECT sensor, inputs, every FROM series WHERE id = ?"
+        sensor, inputs, every = self._db.execute(query, (series_id,)).fetchone()
+        return SeriesKey(sensor, tuple(json.loads(inputs)), every)
+
+    def _insert_checkpoint(self, checkpoint: PipelineCheckpoint) -> None:
+        sensor, model, start, until, state = checkpoint
+        # An older one in this span is from before the clock stepped back, and does not suit the scans to come.
+        query = "DELETE FROM checkpoints WHERE sensor = ? AND model = ? AND time BETWEEN ? AND ?"
+        self._db.execute(query, (sensor, model, start, until))
+        self._db.execute("INSERT INTO checkpoints VALUES (?, ?, ?, ?, ?)", (sensor, model, start, until, pack(state)))
+
+    # Packing
+
+    def _count_recent(self, condition: str, *values: object) -> None:
+        query = f"""SELECT series, count(*), sum(length(labels) + length(numbers)), min(time) FROM recent
+            WHERE {condition} GROUP BY series"""
+        for series_id, *figures in self._db.execute(query, values).fetchall():
+            self._recent[series_id] = RecentRows(*figures)
+
+    def _pack_due(self, cutoff: float, max_size: int, max_rows: int) -> None:
+        """Stops once past `max_rows`, so that shards which fill up together are packed in different rounds."""
+        packed = 0
+        while packed <= max_rows and (due := self._due_series(cutoff, max_size)):
+            packed += self._pack(due)
+
+    def _due_series(self, cutoff: float, max_size: int) -> list[int]:
+        """Series of one shard whose recent rows should be packed now."""
+        if not self._recent:
+            return []
+        fullest = max(self._recent, key=lambda series_id: self._recent[series_id].count)
+        crowded = sum(recent.size for recent in self._recent.values()) > MAX_RECENT_SHARE * max_size
+        if crowded or self._recent[fullest].count >= BLOCK_ROWS:
+            # The series of a shard share their pages, so it is cheapest to pack them together.
+            min_rows = self._recent[fullest].count // 2
+            due = [
+                fullest,
+                *(one for one, recent in self._recent.items() if recent.count >= min_rows and one != fullest),
+            ]
+        else:
+            due = [one for one, recent in self._recent.items() if recent.first < cutoff]
+        return [one for one in due if one // SERIES_PER_SHARD == due[0] // SERIES_PER_SHARD]
+
+    def _pack(self, series_ids: list[int]) -> int:
+        """Move these series' recent rows into blocks; of a long backlog, the oldest. Gives the number of rows."""
+        chosen = "shard = ? AND series IN (SELECT value FROM json_each(?))"
+        values = (series_ids[0] // SERIES_PER_SHARD, json.dumps(series_ids))
+        end = math.inf
+        with transaction(self._db):
+            if sum(self._recent[series_id].count for series_id in series_ids) > MAX_ROWS_PER_PACK:
+                query = f"SELECT time FROM recent WHERE {chosen} ORDER BY time LIMIT 1 OFFSET {MAX_ROWS_PER_PACK}"
+                (end,) = self._db.execute(query, values).fetchone() or (end,)
+            for series_id, groups in self._select_recent(series_ids, -math.inf, end).items():
+                self._insert_blocks(series_id, RecordBlock.of_groups(self._series_key(series_id), groups))
+            packed = self._db.execute(f"DELETE FROM recent WHERE {chosen} AND time <= ?", (*values, end)).rowcount
+        for series_id in series_ids:
+            del self._recent[series_id]
+        self._count_recent(chosen, *values)
+        return packed
+
+    def _insert_blocks(self, series_id: int, rows: RecordBlock) -> None:
+        for part in np.array_split(np.arange(len(rows)), max(len(rows) // BLOCK_ROWS, 1)):
+            block = rows[part]
+            self._db.execute(
+                "INSERT INTO blocks VALUES (?, ?, ?, ?, ?, ?)",
+                (int(block.sequence.max()), series_id, block.times[0], block.times[-1], len(block), block.compress()),
+            )
+
+    def _convert_some(self) -> bool:
+        """Turn the oldest rows of format 1 into a block, or clear away what is left. False once all is done."""
+        if not self.converting:
+            return False
+        with transaction(self._db):
+            if oldest := self._db.execute("SELECT series, time FROM scans ORDER BY time LIMIT 1").fetchone():
+                series_id, start = oldest
+                series = self._series_key(series_id)
+                end = record_format_1.end_of_run(
+                    self._db, series_id, start, start + 2 * BLOCK_ROWS * series.every, BLOCK_ROWS
+                )
+                rows = record_format_1.select_rows(self._db, series_id, start, end)
+                self._insert_blocks(series_id, record_format_1.to_block(series, rows))
+                record_format_1.delete_rows(self._db, rows)
+            else:
+                record_format_1.drop_some_of_the_rest(self._db)
+        return True
+
+    # Retention
+
+    def _drop_expired(self, cutoff: float, appended: int) -> None:
+        # Age takes rows at most twice as fast as they come, so a clock that is years ahead cannot wipe the record.
+        # A block may overdraw the allowance, and the next rounds make up for that.
+        self._expiry_allowance = min(self._expiry_allowance, 0) + 2 * appended
+        query = "SELECT sequence FROM blocks WHERE first < ?1 AND last < ?1 ORDER BY first LIMIT 1"
+        while self._expiry_allowance > 0 and (expired := self._db.execute(query, (cutoff,)).fetchone()):
+            self._expiry_allowance -= self._drop_block(expired[0])
+
+    def _drop_to_fit(self, max_size: int, min_rows: int, deadline: float) -> bool:
+        """Drop the blocks written first. After `min_rows`, the rest can wait for the next round."""
+        # While another program holds a read open, to drop scans only makes the log longer. So it counts up to a limit.
+        room = max_size - min(self.wal_bytes(), MAX_WAL_SHARE * max_size)
+        dropped = 0
+        while self._used_bytes() > room and (dropped <= min_rows or time.monotonic() < deadline):
+            (oldest,) = self._db.execute("SELECT min(sequence) FROM blocks").fetchone()
+            if oldest is None:
+                break
+            dropped += self._drop_block(oldest)
+        return dropped > 0
+
+    def _drop_block(self, sequence: int) -> int:
+        """The checkpoints among its scans go too, as they need the scans that follow. Gives the number of rows."""
+        with transaction(self._db):
+            query = "SELECT series, first, last, count FROM blocks WHERE sequence = ?"
+            series_id, first, last, count = self._db.execute(query, (sequence,)).fetchone()
+            series = self._series_key(series_id)
+            self._db.execute("DELETE FROM blocks WHERE sequence = ?", (sequence,))
+            query = "DELETE FROM checkpoints WHERE sensor = ? AND time BETWEEN ? AND ?"
+            self._db.execute(query, (series.sensor, first - series.every, last))
+        return int(count)
+
+    # The files
+
+    def _series_count(self) -> int:
+        return int(self._db.execute("SELECT coalesce(max(id), 0) FROM series").fetchone()[0])
+
+    def _used_bytes(self) -> int:
+        pages = pragma(self._db, "page_count") - pragma(self._db, "freelist_count")
+        return pages * pragma(self._db, "page_size")
+
+    def _release_pages(self, max_size: int) -> bool:
+        """Give some free pages back to the disk, unless the recent rows will soon need them. Says whether it did."""
+        free_pages = pragma(self._db, "freelist_count")
+        spare_bytes = min(self._series_count() * RECENT_BYTES_PER_SERIES, MAX_WAL_SHARE * max_size)
+        if free_pages * pragma(self._db, "page_size") <= spare_bytes:
+            return False
+        self._db.executescript(f"PRAGMA incremental_vacuum({PAGES_PER_VACUUM})")
+        return pragma(self._db, "freelist_count") < free_pages
+
+    def _limit_wal(self, max_size: int) -> None:
+        """SQLite reuses the log only at a moment when nobody reads from it, so wait briefly for one."""
+        if self.wal_bytes() > min(MAX_IDLE_WAL_BYTES / 2, MAX_WAL_SHARE * max_size) or self.size() > max_size:
+            with lock_wait(self._db, 0.1):
+                self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+
+
+@cache
+def _insert_recent(rows: int) -> str:
+    return f"INSERT INTO recent VALUES {','.join(['(?, ?, ?, ?, ?, ?)'] * rows)}"
