@@ -1,1 +1,65 @@
-"""Soft sensors: continuous estimates of lab qualities from process tags."""
+"""Soft sensors: continuous estimates of lab qualities from process tags.
+
+    fits = estimand.fit(config, history, labs)
+    estimates = estimand.replay(config, history, labs, models=fits)
+
+Each name is loaded at its first use, so that `import estimand` is quick and the daemon loads no training library.
+"""
+
+from typing import TYPE_CHECKING
+
+from estimand.errors import InputError
+from estimand.lazy_exports import lazy_exports
+
+if TYPE_CHECKING:
+    from estimand.api.advising import AdviceError, AdviceSet, advise
+    from estimand.api.batches import StartedBatch, set_batch_start
+    from estimand.api.fitting import FitError, Fits, SensorFit, fit
+    from estimand.api.labs import LabChange, add_lab, withdraw_lab
+    from estimand.api.monitoring import SensorStatus, SiteStatus, status
+    from estimand.api.promotion import Promotion, Switchover, promote
+    from estimand.api.replaying import Replay, replay
+    from estimand.api.scores import ScoredSensor, Scores
+    from estimand.report.builder import Report
+else:
+    __getattr__, __dir__ = lazy_exports(
+        __name__,
+        {
+            "api.advising": ["AdviceError", "AdviceSet", "advise"],
+            "api.batches": ["StartedBatch", "set_batch_start"],
+            "api.fitting": ["FitError", "Fits", "SensorFit", "fit"],
+            "api.labs": ["LabChange", "add_lab", "withdraw_lab"],
+            "api.monitoring": ["SensorStatus", "SiteStatus", "status"],
+            "api.promotion": ["Promotion", "Switchover", "promote"],
+            "api.replaying": ["Replay", "replay"],
+            "api.scores": ["ScoredSensor", "Scores"],
+            "report.builder": ["Report"],
+        },
+    )
+
+__all__ = [
+    "AdviceError",
+    "AdviceSet",
+    "FitError",
+    "Fits",
+    "InputError",
+    "LabChange",
+    "Promotion",
+    "Replay",
+    "Report",
+    "ScoredSensor",
+    "Scores",
+    "SensorFit",
+    "SensorStatus",
+    "SiteStatus",
+    "StartedBatch",
+    "Switchover",
+    "add_lab",
+    "advise",
+    "fit",
+    "promote",
+    "replay",
+    "set_batch_start",
+    "status",
+    "withdraw_lab",
+]

@@ -1,4 +1,4 @@
-"""The one error that users see."""
+"""The errors that users see."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 class InputError(Exception):
     """Something that the user can mend. The message says where and how; it is shown without a traceback."""
+
+
+class ArgumentError(InputError):
+    """Its message names arguments of the Python API in backticks. A command shows its options in their place."""
 
 
 def suggestion(wrong: str, names: Iterable[str]) -> str:

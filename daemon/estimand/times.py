@@ -46,9 +46,13 @@ def parse_period(start: str, end: str, zone: tzinfo | None) -> tuple[float, floa
     return parse_time(start, zone), parse_time(end, zone)
 
 
+def to_datetime(time: float) -> datetime:
+    return datetime.fromtimestamp(time, UTC)
+
+
 @lru_cache(8)  # every sensor's scan falls on the same instant
 def format_time(time: float) -> str:
-    return datetime.fromtimestamp(time, UTC).isoformat().replace("+00:00", "Z")
+    return to_datetime(time).isoformat().replace("+00:00", "Z")
 
 
 def scan_at_or_before(time: float, every: float) -> float:

@@ -1,5 +1,7 @@
 """Helpers for text that people read."""
 
+import math
+
 
 def counted(count: int, noun: str) -> str:
     """1 scan, 2 scans, 2 batches."""
@@ -9,3 +11,9 @@ def counted(count: int, noun: str) -> str:
 def printable(text: str) -> str:
     """Escapes control characters: text from outside must not forge a line of the log or steer a terminal."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def number(value: float | None, digits: int = 4) -> str:
+    if value is None or not math.isfinite(value):
+        return "-"
+    return f"{value:.0f}" if 10 ** (digits - 1) <= abs(value) < 1e7 else f"{value:.{digits}g}"

@@ -5,7 +5,7 @@ from scipy.signal import lfilter
 from sklearn.decomposition import PCA
 
 from estimand.advice.curve import evidence
-from estimand.advice.curve.advising import study_curve
+from estimand.advice.curve.advising import analyse_curve
 from estimand.advice.curve.limits import CurveLimits
 from estimand.advice.curve.phases import find_phases, standardised, weighted_loadings
 from estimand.advice.curve.proposal import CurveOutcome, propose
@@ -52,18 +52,18 @@ def test_a_cluster_that_returns_is_a_new_phase_and_a_jump_is_absorbed():
 
 
 def test_the_step_follows_the_papers_equations():
-    curves, merit = batches(0)
+    curves, objective = batches(0)
     cosines, explained = [], []
     for phase in HALVES:
         z = standardised(curves[:, phase])
-        *slices, quality = PCA(2).fit(np.column_stack([z, standardised(merit)])).components_.T
+        *slices, quality = PCA(2).fit(np.column_stack([z, standardised(objective)])).components_.T
         cosines += [one @ quality / np.hypot(*one) / np.hypot(*quality) for one in slices]
         scores = PCA(np.linalg.matrix_rank(z, 1e-8)).fit_transform(z).T
-        explained.append(np.corrcoef(sum(b * np.corrcoef(b, merit)[0, 1] for b in scores), merit)[0, 1] ** 2)
-    step, weights = fused_step(curves, merit, HALVES), np.divide(explained, sum(explained))
+        explained.append(np.corrcoef(sum(b * np.corrcoef(b, objective)[0, 1] for b in scores), objective)[0, 1] ** 2)
+    step, weights = fused_step(curves, objective, HALVES), np.divide(explained, sum(explained))
     np.testing.assert_allclose(step.cp2, explained)
     np.testing.assert_allclose(step.change, 2 * weights.repeat(6) * curves.std(axis=0, ddof=1) * cosines)
-    paper = propose(curves, merit, EVEN, HALVES, FREE, guarded=False)
+    paper = propose(curves, objective, EVEN, HALVES, FREE, guarded=False)
     np.testing.assert_allclose(paper.new, curves.mean(axis=0) + step.change)
 
 
@@ -71,9 +71,9 @@ def test_the_step_follows_the_papers_equations():
 def test_the_guarded_step_gains_within_the_data_and_its_interval():
     held = 0
     for seed in range(10):
-        curves, merit = batches(seed)
+        curves, objective = batches(seed)
         curves = curves.clip(max=10.2) if seed == 0 else curves
-        found = propose(curves, merit, EVEN, HALVES, FREE)
+        found = propose(curves, objective, EVEN, HALVES, FREE)
         gain = truth(found.new) - truth(found.old)
         assert gain > 0.15
         assert (np.abs(found.new - found.old) <= curves.std(axis=0, ddof=1) + 1e-12).all()
@@ -98,23 +98,24 @@ def test_what_the_curve_did_not_cause_gives_no_change(cause):
 
 
 def test_batches_that_are_all_alike_give_no_change():
-    curves, merit = batches(0)
+    curves, objective = batches(0)
     assert (
-        propose(0 * curves + 0.1, merit, EVEN, HALVES, CurveLimits(0, 0.1, 1, True)).outcome is CurveOutcome.SAME_CURVES
+        propose(0 * curves + 0.1, objective, EVEN, HALVES, CurveLimits(0, 0.1, 1, True)).outcome
+        is CurveOutcome.SAME_CURVES
     )
-    assert propose(curves, 0 * merit + 0.1, EVEN, HALVES, FREE).outcome is CurveOutcome.SAME_QUALITY
+    assert propose(curves, 0 * objective + 0.1, EVEN, HALVES, FREE).outcome is CurveOutcome.SAME_QUALITY
 
 
 @pytest.mark.usefixtures("few_shuffles")
 @pytest.mark.parametrize("guarded", [True, False])
 @pytest.mark.parametrize("seed", range(12))
 def test_any_limits_are_kept_in_any_units(seed, guarded):
-    (curves, merit), rng = batches(seed), np.random.default_rng(seed)
+    (curves, objective), rng = batches(seed), np.random.default_rng(seed)
     scale, mean = 10.0 ** rng.integers(-6, 7), curves.mean()
     curves[:, seed] = mean
     low, high, step = scale * (np.array([mean, mean, 0]) + [-1, 1, 0.5] * rng.uniform(0.02, 0.6, 3))
     found = propose(
-        scale * curves, merit / scale, EVEN, HALVES, CurveLimits(low, high, step, seed % 2), guarded=guarded
+        scale * curves, objective / scale, EVEN, HALVES, CurveLimits(low, high, step, seed % 2), guarded=guarded
     )
     assert low <= found.new.min() < found.new.max() <= high
     assert np.abs(np.diff(found.new)).max() <= step * (1 + 1e-6)
@@ -138,7 +139,7 @@ def test_a_total_that_the_bounds_cannot_hold_is_refused():
 def test_the_advice_raises_the_simulated_yield():
     """tests/benchmarks/curve.py is the full run."""
     plants = [Plant(seed, hidden=False) for seed in range(4)]
-    found = [study_curve(settings(), as_past(*run)) for run in zip(*simulate(plants), strict=True)]
+    found = [analyse_curve(settings(), as_past(*run)) for run in zip(*simulate(plants), strict=True)]
     curves = [one.proposal.old for one in found] + [one.proposal.new for one in found]
     old, new = yields(zip(2 * plants, curves, strict=True), 4).reshape(2, -1)
     assert np.mean(new / old) > 1.025

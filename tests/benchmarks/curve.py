@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
-from estimand.advice.curve.advising import study_curve
+from estimand.advice.curve.advising import analyse_curve
 from estimand.advice.curve.proposal import CurveOutcome
 from tests.support.feeding import Plant, as_past, settings, simulate, yields
 
@@ -26,7 +26,7 @@ def misses(hidden, first_seed):
     plants = [Plant(seed, hidden) for seed in range(first_seed, first_seed + SEEDS)]
     runs = list(zip(plants, *simulate(plants), strict=True))
     proposals = [
-        [study_curve(settings(**more), as_past(logs, titres)).proposal for _, logs, titres in runs]
+        [analyse_curve(settings(**more), as_past(logs, titres)).proposal for _, logs, titres in runs]
         for more in VARIANTS.values()
     ]
     curves = [[one.old for one in proposals[0]], *([one.new for one in variant] for variant in proposals)]
@@ -43,7 +43,7 @@ def misses(hidden, first_seed):
             f"{len(stated)} changes, {held} inside their interval, {below} below it"
         )
     shuffled = [as_past(logs, np.random.default_rng(plant.seed).permutation(titres)) for plant, logs, titres in runs]
-    unchanged = sum(study_curve(settings(), past).proposal.outcome is not CurveOutcome.CHANGE for past in shuffled)
+    unchanged = sum(analyse_curve(settings(), past).proposal.outcome is not CurveOutcome.CHANGE for past in shuffled)
     print(f"  shuffled qualities: no change for {unchanged} of {SEEDS} seeds")
 
     gains = 100 * (news[0] / old - 1)

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from estimand.config.loading import load_config
+from estimand.offline.saved_models import newest_model
 from estimand.store.model_store import ModelStore
-from estimand.training.fit_all import newest_model
 from tests.support.processes import free_port
 from tests.support.units import lagging, wander
 

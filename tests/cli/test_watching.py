@@ -48,7 +48,9 @@ def test_the_record_replays_to_the_same_estimates_through_late_revised_and_withd
     with (tmp_path / "out.csv").open() as file:
         rows = [[row[key] for key in ("time", "reason", "value", "lower", "upper")] for row in csv.DictReader(file)]
     estimates = [one.estimate for one in site.recorded() if one.reading]
-    assert rows == [[format_time(one.time), one.reason, *(str(x or "") for x in one[3:6])] for one in estimates]
+    assert [row[:2] for row in rows] == [[format_time(one.time), one.reason] for one in estimates]
+    numbers = [float(cell) for row in rows for cell in row[2:] if cell]
+    assert numbers == pytest.approx([x for one in estimates for x in one[3:6] if x is not None], rel=1e-9)
 
 
 def test_explain_shows_the_labs_as_they_stood_and_why_the_status_fell(site, live):

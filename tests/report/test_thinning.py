@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from estimand.report.thinning import COLUMNS, Curve, stretches, thinned
+from estimand.report.thinning import COLUMNS, Curve, periods, thinned
 
 YEAR = 60.0 * np.arange(525_600)
 
@@ -43,5 +43,5 @@ def test_no_estimate_at_all_thins_to_nothing():
 
 
 def test_one_bad_scan_in_a_year_shows_and_a_flickering_status_stays_small():
-    assert stretches(YEAR, YEAR == 6000, 60).tolist() == [[6000, 6060]]
-    assert stretches(YEAR, YEAR % 120 == 0, 60).tolist() == [[0, YEAR[-1]]]
+    assert periods(YEAR, YEAR == 6000, 60).tolist() == [[6000, 6060]]
+    assert periods(YEAR, YEAR % 120 == 0, 60).tolist() == [[0, YEAR[-1]]]

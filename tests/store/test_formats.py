@@ -14,6 +14,7 @@ from estimand.engine.correction import CorrectionState
 from estimand.engine.model_runner import ModelRunner
 from estimand.engine.sensor import SensorState
 from estimand.links.types import LabMessage
+from estimand.offline.saved_models import baselines_of
 from estimand.offline.scorecard import Baselines
 from estimand.store.feature_rebuild import ModelPast
 from estimand.store.migrations import FORMAT
@@ -22,7 +23,6 @@ from estimand.store.record import Record
 from estimand.store.record_writer import RecordWriter
 from estimand.store.state import State
 from estimand.store.stored_names import STORED_TYPES
-from estimand.training.fit_all import baselines_of
 from tests.support.daemon import BATCH_SENSOR
 from tests.support.links import link_to
 

@@ -1,4 +1,4 @@
-"""From history and labs to past batches. The engine's batch clock says where each starts."""
+"""From history and labs to past batches. The engine's batch tracking says where each starts."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -15,13 +15,15 @@ from estimand.offline.from_history import HistoryScanner, RunningScans, check_ag
 from estimand.offline.tag_limits import limits_from_samples
 from estimand.training.prepare import current_results
 
-MAX_LOST = 0.1  # the share of a batch over which a tag's last value may stand in
-REPEATED = 10  # samples in one batch; a tag that is sent only on change has fewer
-END = 0.9  # of a batch's length; an earlier sample does not show the final quality
+MAX_LOST_SHARE = 0.1  # the share of a batch over which a tag's last value may stand in
+MIN_REPEATED_SAMPLES = 10  # samples in one batch; a tag that is sent only on change has fewer
+MIN_FINAL_AGE_SHARE = 0.9  # of a batch's length; an earlier sample does not show the final quality
 
 
 @dataclass(frozen=True, eq=False)
 class PastBatch:
+    """A finished batch, with the tags and results that one entry of advice needs."""
+
     id: str
     ages: Array
     """Of its scans, in seconds."""
@@ -42,12 +44,16 @@ class PastBatch:
 
 
 class ExcludedBatch(NamedTuple):
+    """A batch that the advice does not rest on."""
+
     batch: str
     why: str
 
 
 @dataclass(frozen=True)
 class Past:
+    """The batches of a history."""
+
     batches: list[PastBatch] = field(default_factory=list)
     """Oldest first."""
     left_out: list[ExcludedBatch] = field(default_factory=list)
@@ -58,12 +64,15 @@ def past_batches(source: AdviceSource, config: Config, history: History, labs: l
     left_out = [ExcludedBatch(batch, "its start is not in the history") for batch in unknown_starts]
     if not len(scans.times):
         return Past([], left_out)
-    clock = history[str(source.batch.age or source.batch.id)].times
-    spans = [_while_logged(span, scans.times, clock) for span in scans.batch_rows()]
+    batch_tag_times = history[str(source.batch.age or source.batch.id)].times
+    spans = [_while_logged(span, scans.times, batch_tag_times) for span in scans.batch_rows()]
     firsts, lasts = np.array([(span.start, span.stop - 1) for span in spans]).T
     starts, lengths = scans.times[firsts] - scans.ages[firsts], scans.ages[lasts] + source.every
     check_age_pace(source.batch, scans)
-    finals = {tag: _finals(_results(labs, tag, config), starts, lengths - source.every, clock) for tag in source.labs}
+    finals = {
+        tag: _final_results(_results(labs, tag, config), starts, lengths - source.every, batch_tag_times)
+        for tag in source.labs
+    }
     # The history may stop at a batch's last scan, so one of the usual length counts as finished.
     usual = float(np.median(lengths[:-1])) if len(spans) > 1 else np.inf
     running = scans.times[-1] == last_time and lengths[-1] < usual - source.every
@@ -71,12 +80,12 @@ def past_batches(source: AdviceSource, config: Config, history: History, labs: l
     batches = []
     for index, span in enumerate(spans):
         name, x = scans.batch_ids[span.start], scans.values[span]
-        seen = np.isfinite(x).sum(axis=0) / max(round(lengths[index] / source.every), 1)
+        usable_share = np.isfinite(x).sum(axis=0) / max(round(lengths[index] / source.every), 1)
         missing = [tag for tag in source.labs if np.isnan(finals[tag][index])]
         if running and span is spans[-1]:
             left_out.append(ExcludedBatch(name, "still running where the history ends"))
-        elif seen.min() < 1 - MAX_LOST:
-            why = f"{source.tags[seen.argmin()]} has no usable value for over {MAX_LOST:.0%} of it"
+        elif usable_share.min() < 1 - MAX_LOST_SHARE:
+            why = f"{source.tags[usable_share.argmin()]} has no usable value for over {MAX_LOST_SHARE:.0%} of it"
             left_out.append(ExcludedBatch(name, why))
         elif missing:
             left_out.append(ExcludedBatch(name, f"no usable result of {missing[0]} was sampled at its end"))
@@ -100,10 +109,12 @@ def _scan(source: AdviceSource, config: Config, history: History) -> RunningScan
     return found
 
 
-def _while_logged(span: slice, times: Array, clock: Array) -> slice:
+def _while_logged(span: slice, times: Array, batch_tag_times: Array) -> slice:
     """Some plants log nothing between batches. A batch tag that is sent over and over then shows the end."""
-    stamps = clock[clock.searchsorted(times[span.start]) : clock.searchsorted(times[span.stop - 1], "right")]
-    if len(stamps) < REPEATED:
+    stamps = batch_tag_times[
+        batch_tag_times.searchsorted(times[span.start]) : batch_tag_times.searchsorted(times[span.stop - 1], "right")
+    ]
+    if len(stamps) < MIN_REPEATED_SAMPLES:
         return span
     return slice(span.start, min(span.stop, int(times.searchsorted(stamps[-1] + np.diff(stamps).max()))))
 
@@ -117,31 +128,33 @@ def _results(labs: list[LabResult], tag: str, config: Config) -> Array:
     return results[(low <= results[:, 1]) & (results[:, 1] <= high)]
 
 
-def _closes(starts: Array, ends: Array, clock: Array) -> Array:
+def _next_starts(starts: Array, ends: Array, batch_tag_times: Array) -> Array:
     """When the next batch starts, or may have started unseen.
 
     The lab's export can go on where the history has a gap or has ended. There the usual idle time is assumed.
     """
     idle = float(np.median(starts[1:] - ends[:-1])) if len(starts) > 1 else 0.0
-    stamps = np.union1d(clock, ends)
+    stamps = np.union1d(batch_tag_times, ends)
     before_gaps = stamps[np.diff(stamps, append=np.inf) > idle + np.median(ends - starts) / 2]
     unseen = np.maximum(before_gaps[before_gaps.searchsorted(ends)], ends + idle)
     return np.asarray(np.minimum(np.append(starts[1:], np.inf), unseen))
 
 
-def _finals(results: Array, starts: Array, last_ages: Array, clock: Array) -> Array:
+def _final_results(results: Array, starts: Array, last_ages: Array, batch_tag_times: Array) -> Array:
     """Each batch's last result from near its end until the next batch starts; NaN where it has none."""
     sampled, values = results.T
     ends, usual = starts + last_ages, float(np.median(last_ages))
-    closes = _closes(starts, ends, clock)
+    next_starts = _next_starts(starts, ends, batch_tag_times)
     # Where only the product is sampled, a sample early in a batch is of the batch before.
-    owner = starts.searchsorted(sampled, "right") - 1
-    share = (sampled - starts[owner]) / np.maximum(last_ages[owner], 1e-9)
-    share = share[(owner >= 0) & (sampled < closes[owner])]
-    product_only = len(share) < 1.5 * len(starts) and np.sum((share > 0.5) & (share < END)) <= 0.1 * len(share)
-    spilling = closes + 0.5 * np.append(last_ages[1:], usual) * product_only
-    first = sampled.searchsorted(starts + END * last_ages)
-    own, spilt = (sampled.searchsorted(np.minimum(close, ends + usual)) for close in (closes, spilling))
+    batch_of_lab = starts.searchsorted(sampled, "right") - 1
+    share = (sampled - starts[batch_of_lab]) / np.maximum(last_ages[batch_of_lab], 1e-9)
+    share = share[(batch_of_lab >= 0) & (sampled < next_starts[batch_of_lab])]
+    product_only = len(share) < 1.5 * len(starts) and np.sum(
+        (share > 0.5) & (share < MIN_FINAL_AGE_SHARE)
+    ) <= 0.1 * len(share)
+    spilling = next_starts + 0.5 * np.append(last_ages[1:], usual) if product_only else next_starts
+    first = sampled.searchsorted(starts + MIN_FINAL_AGE_SHARE * last_ages)
+    own, spilt = (sampled.searchsorted(np.minimum(close, ends + usual)) for close in (next_starts, spilling))
     chosen = np.where(own > first, own - 1, np.where(spilt > first, first, -1))
     return np.asarray(np.append(values, np.nan)[chosen])
 

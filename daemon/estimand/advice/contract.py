@@ -25,11 +25,13 @@ class AdviceRow(NamedTuple):
 
 @dataclass(frozen=True)
 class Advice:
-    judgement: Rating
+    """What one entry advises for the next batch."""
+
+    rating: Rating
     lines: Sequence[str]
     """The verdict's sentences, for the terminal and the page."""
     rows: Sequence[AdviceRow]
     draw: Callable[[], Markup]
     """Renders the sections between the verdict and the list of batches left out."""
     left_out: Sequence[ExcludedBatch] = ()
-    """Past batches that the method itself could not use."""
+    """Past batches that could not be used. A method gives only those that it left out itself."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from estimand.advice.batches import Past
+from estimand.advice.batches import ExcludedBatch
 from estimand.advice.contract import Advice
 from estimand.offline.estimates_file import as_text
 from estimand.report.page import render
@@ -15,42 +15,54 @@ from estimand.report.sensors import Part
 from estimand.report.summary import Rating
 
 COLUMNS = ("advice", "tag", "start_s", "end_s", "old", "new")
+MAX_LISTED_BATCHES = 5
 
 
-def write_advice(path: Path, given: Mapping[str, Advice]) -> None:
-    rows = [
+def advice_rows(given: Mapping[str, Advice]) -> list[dict[str, object]]:
+    return [
         dict(zip(COLUMNS, (name, row.tag, row.start, row.end, row.old, row.new), strict=True)) | dict(row.more)
         for name, advice in given.items()
         for row in advice.rows
     ]
+
+
+def advice_columns(given: Mapping[str, Advice]) -> list[str]:
+    """Those of every method, then each method's own."""
+    own = [column for advice in given.values() for row in advice.rows for column in row.more]
+    return list(dict.fromkeys([*COLUMNS, *own]))
+
+
+def write_advice(path: Path, given: Mapping[str, Advice]) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
-        columns = dict.fromkeys([*COLUMNS, *(column for row in rows for column in row)])
-        table = csv.DictWriter(file, list(columns), lineterminator="\n")
+        table = csv.DictWriter(file, advice_columns(given), lineterminator="\n")
         table.writeheader()
-        table.writerows({column: _cell(value) for column, value in row.items()} for row in rows)
+        table.writerows({column: _cell(value) for column, value in row.items()} for row in advice_rows(given))
 
 
-def left_out_lines(past: Past) -> list[str]:
+def verdict_text(name: str, advice: Advice) -> str:
+    return "\n  ".join([f"{name}: {advice.rating.words}", *advice.lines, *left_out_lines(advice.left_out)])
+
+
+def left_out_lines(left_out: Sequence[ExcludedBatch]) -> list[str]:
     lines = []
-    for why, count in Counter(left.why for left in past.left_out).items():
-        names = ", ".join([left.batch for left in past.left_out if left.why == why][:5])
-        more = f" and {count - 5} more" * (count > 5)
-        lines.append(f"Left out {'batch' if count == 1 else 'batches'} {names}{more}: {why}.")
+    for why, count in Counter(excluded.why for excluded in left_out).items():
+        names = ", ".join([excluded.batch for excluded in left_out if excluded.why == why][:MAX_LISTED_BATCHES])
+        if count > MAX_LISTED_BATCHES:
+            names += f" and {count - MAX_LISTED_BATCHES} more"
+        lines.append(f"Left out {'batch' if count == 1 else 'batches'} {names}: {why}.")
     return lines
 
 
-def advice_part(name: str, advice: Advice, past: Past) -> Part:
-    html = render("advice_entry.html", name=name, advice=advice, body=advice.draw(), past=past)
-    return Part(name, advice.judgement, 0, [], html)
+def advice_part(name: str, advice: Advice) -> Part:
+    html = render("advice_entry.html", name=name, advice=advice, body=advice.draw())
+    return Part(name, advice.rating, 0, [], html)
 
 
 def refusal(why: str) -> Advice:
     return Advice(Rating("poor", "No advice"), [why], [], Markup)
 
 
-def advice_page(title: str, parts: Sequence[Part], files: Mapping[str, Sequence[Path]], notes: Sequence[str]) -> str:
-    return render("parts.html", kind="entry", plural="entries", title=title, parts=parts, files=files, notes=notes)
-
-
 def _cell(value: object) -> object:
-    return as_text(value) if isinstance(value, str) else f"{value:.10g}" if isinstance(value, float) else value
+    if isinstance(value, str):
+        return as_text(value)
+    return f"{value:.10g}" if isinstance(value, float) else value

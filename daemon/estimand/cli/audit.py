@@ -6,11 +6,13 @@ from typing import Annotated
 
 import typer
 
-from estimand.cli.terminal import ConfigFile, chosen_sensors
+from estimand.cli.terminal import ConfigFile
 from estimand.words import counted
 
 
 class Kind(StrEnum):
+    """What a change was made to."""
+
     MODEL = "model"
     CONFIG = "config"
     LAB = "lab"
@@ -24,25 +26,28 @@ def audit(
     last: Annotated[int, typer.Option(min=1, max=10**9, help="How many changes to show.")] = 40,
 ) -> None:
     """Show who changed a model, the config, a lab result or a batch's start, and when."""
+    from estimand.api.arguments import chosen_names
     from estimand.cli.views.table import stamp, table
     from estimand.config.loading import load_config
     from estimand.store.database import explained
     from estimand.store.state import FILE, State
 
-    config, subjects, events = load_config(config_file), [], []
+    config = load_config(config_file)
+    subjects, events = [], []
     if sensor:
-        chosen_sensors([sensor], config.sensors)
+        chosen_names(sensor, config.sensors)
         settings = config.sensors[sensor]
         subjects = [sensor, settings.lab, *(settings.batch.tags if settings.batch else ())]
     if (config.state / FILE).exists():
         with closing(State(config.state)) as state, explained(state.path):
             events = state.audit.events(last + 1, kind or "", subjects)
     if not events:
-        return print("No such change is on record.")
+        print("No such change is on record.")
+        return
     rows = [
         (stamp(time), who, action, f"{subject}: {' '.join(detail.split())}")
         for time, who, action, subject, detail in events[-last:]
     ]
     if len(events) > last:
         print(f"The last {counted(last, 'change')}; --last shows more, and --kind fewer.")
-    return print(*table([("TIME", "WHO", "ACTION", "WHAT"), *rows]), sep="\n")
+    print(*table([("TIME", "WHO", "ACTION", "WHAT"), *rows]), sep="\n")

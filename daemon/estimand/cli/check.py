@@ -21,7 +21,7 @@ MAX_VALUE = 32
 
 
 def check(
-    config: ConfigFile,
+    config_file: ConfigFile,
     browse: Annotated[bool, typer.Option("--browse", help="List the servers' nodes and topics instead.")] = False,
     match: Annotated[str, typer.Option(metavar="TEXT", help="Browse for names that contain this.")] = "",
     under: Annotated[str | None, typer.Option(metavar="PLACE", help="Browse below this node id or topic.")] = None,
@@ -34,26 +34,26 @@ def check(
     from estimand.config.loading import load_config
 
     browse = browse or bool(match or under)
-    plant = load_config(config, live=not browse)
-    if not plant.connections:
-        raise InputError(f"{config} has no 'connections'; add one, such as dcs: {{url: 'opc.tcp://HOST:4840'}}")
-    if connection is not None and connection not in plant.connections:
-        raise InputError(f"the config has no connection '{connection}'; {suggestion(connection, plant.connections)}")
-    names = [connection] if connection else list(plant.connections)
+    config = load_config(config_file, live=not browse)
+    if not config.connections:
+        raise InputError(f"{config_file} has no 'connections'; add one, such as dcs: {{url: 'opc.tcp://HOST:4840'}}")
+    if connection is not None and connection not in config.connections:
+        raise InputError(f"the config has no connection '{connection}'; {suggestion(connection, config.connections)}")
+    names = [connection] if connection else list(config.connections)
 
-    async def visit_all() -> list["Visit"]:
-        return await asyncio.gather(*(_visit(plant, name, wait, browse, under) for name in names))
+    async def inspect_all() -> list["Inspection"]:
+        return await asyncio.gather(*(_inspect(config, name, wait, browse, under) for name in names))
 
     problems = 0
-    for name, (found, certificates) in zip(names, asyncio.run(visit_all()), strict=True):
-        print(f"{name}: {plant.connections[name].location}")
+    for name, (found, certificates) in zip(names, asyncio.run(inspect_all()), strict=True):
+        print(f"{name}: {config.connections[name].location}")
         if isinstance(found, InputError):
             print(*(f"  {line}" for line in f"Problem: {found}".splitlines()), sep="\n")
             problems += 1
         elif browse:
-            _print_listing(found, match, plant.clock)
+            _print_listing(found, match, config.clock)
         else:
-            problems += _print_probes([_within_range(row, plant) for row in found.rows], plant.clock)
+            problems += _print_probes([_within_range(row, config) for row in found.rows], config.clock)
         for whose, expiry in certificates.items():
             if expiry < time.time() + RENEW_WITHIN:
                 print(f"  Renew the {whose} certificate: it is valid until {time.strftime('%F', time.gmtime(expiry))}.")
@@ -63,16 +63,17 @@ def check(
     raise typer.Exit(1 if problems else 0)
 
 
-Visit = tuple["Listing | InputError", dict[str, float]]
+Inspection = tuple["Listing | InputError", dict[str, float]]
+"""What a connection showed, and when its certificates expire."""
 
 
-async def _visit(plant: "Config", name: str, wait: float, browse: bool, under: str | None) -> Visit:
+async def _inspect(config: "Config", name: str, wait: float, browse: bool, under: str | None) -> Inspection:
     from estimand.links.link import BrowsingLink
     from estimand.links.registry import make_link
     from estimand.links.types import Listing
 
     try:
-        link = make_link(plant, name, dry_run=True)
+        link = make_link(config, name, dry_run=True)
         if browse:
             found = await link.browse(wait, under) if isinstance(link, BrowsingLink) else Listing([], complete=True)
         else:
@@ -82,8 +83,8 @@ async def _visit(plant: "Config", name: str, wait: float, browse: bool, under: s
     return found, link.health.certificates
 
 
-def _within_range(row: "Probe", plant: "Config") -> "Probe":
-    bounds = plant.tag(row.name).range
+def _within_range(row: "Probe", config: "Config") -> "Probe":
+    bounds = config.tag(row.name).range
     if bounds and not row.problem and isinstance(row.value, (int, float)) and not bounds[0] <= row.value <= bounds[1]:
         return replace(row, problem=f"{row.value:g} is outside its range [{bounds[0]:g}, {bounds[1]:g}]")
     return row

@@ -28,9 +28,11 @@ def demo(
 
     if 0 < hours < IDLE_HOURS:
         raise typer.BadParameter(f"the plant is idle at first; give {IDLE_HOURS} or more", param_hint="--hours")
-    show = Demo(past_batches, hours or None, speed, seed, metrics_port, folder)
-    signal = run_until_signal(show.run())
-    if signal and not show.tally.values:
-        show.say("Stopped before the first estimate.")
+    running_demo = Demo(past_batches, hours or None, speed, seed, metrics_port, folder)
+    signal = run_until_signal(running_demo.run())
+    if signal and not running_demo.score.value_count:
+        running_demo.say("Stopped before the first estimate.")
         raise typer.Exit(128 + signal)
-    show.say("", *show.tally.summary(), f"The config, data, model and logs are in {show.folder}")
+    running_demo.say(
+        "", *running_demo.score.summary(), f"The config, data, model and logs are in {running_demo.folder}"
+    )

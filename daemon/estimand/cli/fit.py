@@ -1,9 +1,6 @@
 """estimand fit"""
 
 import hashlib
-import math
-import tempfile
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -11,16 +8,14 @@ import typer
 
 from estimand.cli import terminal
 from estimand.errors import InputError
-from estimand.store.files import nearest_existing
 
 
+@terminal.arguments_as_options()
 def fit(
     config_file: terminal.ConfigFile,
     history_files: terminal.HistoryFiles = [],  # noqa: B006
     lab_files: terminal.LabFiles = [],  # noqa: B006
-    recorded: Annotated[
-        bool, typer.Option("--recorded", help="Use the daemon's own record and lab results, alone or with files.")
-    ] = False,
+    recorded: terminal.Recorded = False,
     sensors: terminal.SensorNames = [],  # noqa: B006
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Use only what was known by this time.")] = None,
     report_file: Annotated[
@@ -29,71 +24,41 @@ def fit(
     ] = None,
 ) -> None:
     """Fit each sensor's model to past data. A first model goes live; a later one waits for 'promote'."""
-    if not recorded and not (history_files and lab_files):
-        raise InputError("give --history FILE and --labs FILE, or --recorded for the daemon's own record")
-    from estimand.cli import reporting
+    from estimand.api.fitting import FitJob, add_to_report, require_writable
+    from estimand.cli import output_files
     from estimand.cli.views.tags import print_notable
-    from estimand.history.reading import read_history, read_labs
-    from estimand.history.summary import summarise
-    from estimand.offline.from_record import with_record
-    from estimand.report import summary
-    from estimand.report.sensors import failed_part, fit_part
     from estimand.store.model_store import ModelStore
-    from estimand.store.state import note_change
-    from estimand.training import fit_all
 
-    config, names = reporting.load_sensors(config_file, sensors)
-    _require_writable(config.state / "models")
-    end = terminal.time_option("--until", until, config.zone) if until else None
-    report = reporting.Report("Fit report", report_file, config_file, history_files, lab_files)
-    faults, fitted = [], []
+    job = FitJob(config_file, history_files, lab_files, recorded=recorded, sensors=sensors, until=until or None)
+    require_writable(job.config)
+    output_files.check_report_file(report_file, [config_file, *history_files, *lab_files])
+    errors, saved = [], []
     with terminal.progress_bar() as progress:
-        progress("reading the files", 0.0)
-        history, read = read_history(history_files, config) if history_files else {}, read_labs(lab_files, config)
-        history, labs = (history, read.labs) if end is None else fit_all.until(history, read.labs, end)
-        print_notable(summarise(history))
-        notes = read.notes
-        if recorded:
-            progress("reading the record", 0.0)
-            history, labs, remarks = with_record(config, history, labs, math.inf if end is None else end)
-            notes = notes + remarks
-        for note in notes:
+        data = job.read(progress)
+        print_notable(data.exported_tags)
+        for note in job.context.notes:
             print(note)
-        known = {name: ModelStore(config, name).ids() for name in names}
-        for name, result in fit_all.fit_all(config, names, history, labs, progress):
+        report = job.context.new_report()
+        # Each fit is saved, drawn and dropped as it comes, so that a large site's need not fit in memory together.
+        for name, result in job.run(data, progress):
             if isinstance(result, InputError):
-                faults.append(str(result))
-                report.add(name, partial(failed_part, name, "Not fitted", str(result)))
-                continue
-            result = fit_all.save_fit(config, name, result)
-            model = result.model
-            lines = summary.of_fit(result) + reporting.delay_lines(config, read, model.lab)
-            live = ModelStore(config, name).live_id()
-            standing = "live" if live == model.id else f"waiting for 'estimand promote'; {live} stays live"
-            terminal.print_verdict(f"{name}: model {model.id}, {standing}", lines)
-            if model.id not in known[name]:
-                sources = [*(path.name for path in history_files + lab_files), *["the record"] * recorded]
-                note_change(config.state, "model_fitted", name, f"{model.id}, from {', '.join(sources)}")
-            report.add(name, partial(fit_part, name, result, lines))
-            fitted.append(f"{name}-{model.id}")
-    if fitted:
+                errors.append(str(result))
+            else:
+                model_id = result.save()
+                live_id = ModelStore(job.config, name).live_id()
+                role = "live" if model_id == live_id else f"waiting for 'estimand promote'; {live_id} stays live"
+                print(f"{name}: model {model_id}, {role}", *result.verdict, sep="\n  ", flush=True)
+                saved.append(f"{name}-{model_id}")
+            add_to_report(report, name, result)
+    if saved:
+        report.sort(job.sensors)
+        page = report_file or job.config.state / "reports" / _page_name(saved)
         try:
-            report.write(config.state / "reports" / _page_name(fitted), names, notes, "The models are saved.")
+            output_files.write_report(report, page, asked_for=bool(report_file), what_is_safe="The models are saved.")
         except InputError as error:
-            faults.append(str(error))
-    if faults:
-        raise InputError("\n".join(faults))
-
-
-def _require_writable(folder: Path) -> None:
-    """Before the fit, which may take long."""
-    nearest = nearest_existing(folder)
-    try:
-        tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        raise InputError(
-            f"{nearest}: cannot save models there ({error.strerror}); check this user's access, or the config's 'state'"
-        ) from None
+            errors.append(str(error))
+    if errors:
+        raise InputError("\n".join(errors))
 
 
 def _page_name(models: list[str]) -> str:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 MAX_NOTES = 20
 MAX_LISTED = 12
-SWAPPED = 3  # lab results for each sample of a tag
+MAX_LABS_PER_SAMPLE = 3  # with more lab results than this for each sample of a tag, the files look swapped
 
 
 def _option(metavar: str, meaning: str, *name: str) -> typer.models.OptionInfo:
@@ -55,7 +55,7 @@ def init(
     }
     settings = _settings(timezone, files)
     try:
-        text = _drafted(settings, history_files, lab_files, lab_tags, batch)
+        text = _draft_config(settings, history_files, lab_files, lab_tags, batch)
     except InputError as error:
         raise InputError(_as_options(str(error))) from None
     _write(config_file, text)
@@ -85,7 +85,7 @@ def _settings(timezone: str | None, files: dict[str, object]) -> "Config":
         raise InputError(f"--{str(place[-1]).replace('_', '-')}: {message}") from None
 
 
-def _drafted(
+def _draft_config(
     settings: "Config", history_files: list[Path], lab_files: list[Path], lab_tags: list[str], batch: str | None
 ) -> str:
     from estimand.cli.views import config_draft
@@ -114,28 +114,27 @@ def _drafted(
         print(f"and {counted(len(notes) - MAX_NOTES, 'more note')}")
     if not results.labs:
         raise InputError("No config is written without lab results; name a file that has some with --labs")
-    found = suggest_config(history, results.labs, ids, chosen)
-    if found.left_out:
-        print("\nLeft out:", *config_draft.left_out_lines(found, "  ", MAX_LISTED), sep="\n")
-    if not found.sensors:
+    suggested = suggest_config(history, results.labs, ids, chosen)
+    if suggested.left_out:
+        print("\nLeft out:", *config_draft.left_out_lines(suggested, "  ", MAX_LISTED), sep="\n")
+    if not suggested.sensors:
         raise InputError(
             "No config is written: every lab is left out, for the reasons above. "
             "If the lab file holds process tags too, name the lab's columns with --lab"
         )
-    fewest, most = min(one.results for one in found.sensors), max(map(len, history.values()))
-    if not lab_tags and fewest > SWAPPED * most:
+    fewest, most = min(one.results for one in suggested.sensors), max(map(len, history.values()))
+    if not lab_tags and fewest > MAX_LABS_PER_SAMPLE * most:
         raise InputError(
             f"No config is written: every lab has {fewest} results or more, and no tag over {most} samples. "
             "Are --history and --labs swapped? If not, name the lab's columns with --lab"
         )
     print(f"\nSensors, {f'with the batch id {printable(chosen)}' if chosen else 'for a continuous unit'}:")
-    for name, one in list(zip(config_draft.sensor_names(found.sensors), found.sensors, strict=True))[
-        : config_draft.MAX_NAMED
-    ]:
+    named = list(zip(config_draft.sensor_names(suggested.sensors), suggested.sensors, strict=True))
+    for name, one in named[: config_draft.MAX_NAMED]:
         print(f"  {name}: {counted(len(one.inputs), 'input')}, about {one.results} lab results, every {one.every}")
-    if len(found.sensors) > config_draft.MAX_NAMED:
-        print(f"  and {len(found.sensors) - config_draft.MAX_NAMED} more")
-    return config_draft.draft(found, settings.timezone, settings.files, chosen, results.assumed_delay)
+    if len(suggested.sensors) > config_draft.MAX_NAMED:
+        print(f"  and {len(suggested.sensors) - config_draft.MAX_NAMED} more")
+    return config_draft.draft(suggested, settings.timezone, settings.files, chosen, results.assumed_delay)
 
 
 def _batch_tag(name: str, known: list[str]) -> str:

@@ -1,17 +1,10 @@
 """estimand promote"""
 
-import time
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from estimand.cli.terminal import ConfigFile, chosen_sensors
-from estimand.errors import InputError
-
-if TYPE_CHECKING:
-    from estimand.config.root import Config
-
-PATIENCE, PAUSE = 30.0, 0.25
+from estimand.cli.terminal import ConfigFile
 
 
 def promote(
@@ -22,41 +15,23 @@ def promote(
     ] = None,
 ) -> None:
     """Make a model live, or go back to an older one, with no restart and no step in the output."""
+    from estimand.api import promotion
+    from estimand.api.promotion import Switchover
     from estimand.cli.views.table import say
-    from estimand.config.loading import load_config
-    from estimand.store.model_store import ModelStore
-    from estimand.store.state import note_change
 
-    config = load_config(config_file)
-    chosen_sensors([sensor], config.sensors)
-    shelf = ModelStore(config, sensor)
-    if not (ids := shelf.ids()):
-        raise InputError(f"{sensor} has no model in {shelf.folder}; run 'estimand fit' first")
-    chosen, before = shelf.load(shelf.resolve(model) if model else ids[-1]).id, shelf.live_id()
-    if chosen == before:
-        print(f"{sensor}: model {chosen} is promoted already.", flush=True)
+    promoted = promotion.promote(config_file, sensor, model or None)
+    if promoted.model == promoted.previous:
+        print(f"{sensor}: model {promoted.model} is promoted already.", flush=True)
     else:
-        detail = f"{chosen}, in place of {before or 'none'}"
-        note_change(config.state, "model_promoted", sensor, detail, lambda: shelf.set_live(chosen))
-        print(f"{sensor}: promoted model {detail}.", flush=True)
-    say(_outcome(config, sensor, chosen))
-
-
-def _outcome(config: "Config", sensor: str, chosen: str) -> str:
-    from estimand.store.reader import has_run, read_state
-
-    deadline = time.monotonic() + PATIENCE
-    while has_run(config):
-        with read_state(config) as seen:
-            if not seen.running and not seen.silent:
-                break
-            if seen.roles(sensor).get(chosen) == "live":
-                return "The daemon runs it now."
-            if seen.running and not seen.has_sensor(sensor):
-                return "The daemon does not have this sensor yet; reload it."
-            if chosen in seen.fault(sensor):
-                return "The daemon still has an older config, which this model does not suit. Reload it to switch."
-        if time.monotonic() > deadline:
-            return "The daemon switches once the model has caught up with the record; `estimand status` shows when."
-        time.sleep(PAUSE)
-    return "The daemon is not running; it takes this model up when it starts."
+        print(f"{sensor}: promoted model {promoted.model}, in place of {promoted.previous or 'none'}.", flush=True)
+    match promoted.wait():
+        case Switchover.LIVE:
+            say("The daemon runs it now.")
+        case Switchover.CATCHING_UP:
+            say("The daemon switches once the model has caught up with the record; `estimand status` shows when.")
+        case Switchover.NOT_RUNNING:
+            say("The daemon is not running; it takes this model up when it starts.")
+        case Switchover.SENSOR_NOT_LOADED:
+            say("The daemon does not have this sensor yet; reload it.")
+        case Switchover.CONFIG_OUTDATED:
+            say("The daemon still has an older config, which this model does not suit. Reload it to switch.")

@@ -11,13 +11,13 @@ from estimand.words import counted
 PAST_BATCHES = 10
 
 
-def _real_speed(speed: float) -> float:
+def _check_speed(speed: float) -> float:
     if not 0 < speed <= 1000:
         raise typer.BadParameter("give a number above 0, up to 1000")
     return speed
 
 
-Speed = Annotated[float, typer.Option(callback=_real_speed, help="Simulated hours a second.")]
+Speed = Annotated[float, typer.Option(callback=_check_speed, help="Simulated hours a second.")]
 Seed = Annotated[int, typer.Option(min=0, help="Another seed gives other batches.")]
 PastBatches = Annotated[int, typer.Option(min=1, max=1000, help="How many batches the history holds.")]
 

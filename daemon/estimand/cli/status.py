@@ -15,7 +15,7 @@ def status(config_file: ConfigFile) -> None:
     if not has_run(config):
         print(f"The daemon has never run on {config.state}; start it with `estimand run`.")
         raise typer.Exit(3)
-    with read_state(config) as seen:
-        print_status(seen)
+    with read_state(config) as reader:
+        print_status(reader)
     # As `systemctl status` does.
-    raise typer.Exit(0 if seen.running else 3)
+    raise typer.Exit(0 if reader.running else 3)

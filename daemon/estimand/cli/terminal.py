@@ -1,58 +1,42 @@
 """What the commands share: their options, progress and printing."""
 
+import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import date, tzinfo
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from estimand.errors import InputError, suggestion
-from estimand.times import parse_time
+from estimand.errors import ArgumentError, InputError
 
 RENEW_WITHIN = 30 * 86400  # of a certificate's end
 
 
-def _no_export(path: Path) -> Path:
+def _refuse_export(path: Path) -> Path:
     if path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".xls", ".xlsb", ".ods"):
         raise InputError(f"{path} is no YAML config; name the config first, and exports after --history or --labs")
     return path
 
 
-ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="The YAML config.", callback=_no_export)]
+ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="The YAML config.", callback=_refuse_export)]
 HistoryFiles = Annotated[list[Path], typer.Option("--history", metavar="FILE", help="A historian export; repeatable.")]
 LabFiles = Annotated[list[Path], typer.Option("--labs", metavar="FILE", help="A file of lab results; repeatable.")]
 SensorNames = Annotated[list[str], typer.Option("--sensor", metavar="NAME", help="Only this sensor; repeatable.")]
+Recorded = Annotated[
+    bool, typer.Option("--recorded", help="Use the daemon's own record and lab results, alone or with files.")
+]
 
 
-def time_option(option: str, text: str, zone: tzinfo | None) -> float:
+@contextmanager
+def arguments_as_options(**renamed: str) -> Iterator[None]:
+    """A decorator for a command: in a message, the API's `until` becomes --until, or what `renamed` says."""
+    options = {"history": "--history FILE", "labs": "--labs FILE"} | renamed
     try:
-        return parse_time(text, zone)
-    except ValueError as error:
-        raise InputError(f"{option}: {error}") from None
-
-
-def moment_option(option: str, text: str, zone: tzinfo | None) -> float:
-    """For the time of an event, where a date alone would pass for midnight."""
-    try:
-        day = date.fromisoformat(text.strip())
-    except ValueError:
-        return time_option(option, text, zone)
-    raise InputError(f"{option}: '{text}' has no time of day; write it like {day}T14:30")
-
-
-def chosen_sensors(names: list[str], known: Iterable[str]) -> list[str]:
-    known = list(known)
-    for name in names:
-        if name not in known:
-            raise InputError(f"the config has no sensor '{name}'; {suggestion(name, known)}")
-    return list(dict.fromkeys(names)) or known
-
-
-def print_verdict(title: str, lines: Iterable[str]) -> None:
-    print(title, *lines, sep="\n  ", flush=True)
+        yield
+    except ArgumentError as error:
+        raise InputError(re.sub(r"`(\w+)`", lambda found: options.get(found[1], f"--{found[1]}"), str(error))) from None
 
 
 @contextmanager

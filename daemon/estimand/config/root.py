@@ -130,6 +130,18 @@ class Config(ForEach):
     def upstream(self, name: str) -> list[str]:
         return [tag for tag in self.sensors[name].inputs if tag in self.sensors]
 
+    def all_upstream(self, name: str) -> list[str]:
+        """The sensors that feed this one, however indirectly."""
+        found = dict.fromkeys(self.upstream(name))
+        for other in reversed(self.scan_order()) if found else ():
+            if other in found:
+                found |= dict.fromkeys(self.upstream(other))
+        return list(found)
+
+    def with_upstream(self, names: list[str]) -> Self:
+        """With only these sensors and those that feed them."""
+        return self.only([each for name in names for each in (name, *self.all_upstream(name))])
+
     def scan_order(self) -> list[str]:
         """The sensors, each after those that feed it."""
         return list(TopologicalSorter({name: self.upstream(name) for name in self.sensors}).static_order())

@@ -16,6 +16,8 @@ ANALYSER_TOPIC, LAB_TOPIC, ESTIMATE_TOPIC = (f"estimand-demo/{leaf}" for leaf in
 
 @dataclass(frozen=True)
 class Addresses:
+    """The ports of the plant's two servers, and of the daemon's metrics."""
+
     opcua_port: int
     mqtt_port: int
     metrics_port: int

@@ -22,6 +22,8 @@ BATCH, AGE, LAB, IDLE = "BATCH", "AGE", "TITRE", "0"
 
 
 class Instrument(NamedTuple):
+    """A tag: the simulator's variable that it shows, and its description."""
+
     variable: str
     meaning: str
 
@@ -43,6 +45,8 @@ INPUTS = DCS | ANALYSERS
 
 
 class PlantRow(NamedTuple):
+    """One hour of the plant."""
+
     time: float
     number: int
     """Of the batch that is running, or is next."""

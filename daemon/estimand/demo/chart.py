@@ -15,8 +15,10 @@ MARGIN = 5
 
 
 class Chart:
-    def __init__(self, tally: DemoScore) -> None:
-        self._tally = tally
+    """The estimate, the truth and the labs, in whatever room rich gives it."""
+
+    def __init__(self, score: DemoScore) -> None:
+        self._tally = score
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         width, height = max(options.max_width - MARGIN, 1), max((options.height or 12) - 1, 1)

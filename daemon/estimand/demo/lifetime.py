@@ -14,9 +14,9 @@ from typing import Any
 from estimand.errors import InputError
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-POLL = 0.05
-GRACE = 5.0  # seconds for a child to end by itself
-LOG_LINES = 12
+POLL_SECONDS = 0.05
+GRACE_SECONDS = 5.0  # for a child to end by itself
+MAX_LOG_LINES = 12
 
 
 def run_until_signal(work: Coroutine[Any, Any, None]) -> int | None:
@@ -42,12 +42,14 @@ def run_until_signal(work: Coroutine[Any, Any, None]) -> int | None:
 
 @dataclass(frozen=True)
 class Child:
+    """An `estimand` command that the demo has started."""
+
     command: str
     process: subprocess.Popen[bytes]
     log: Path
 
     def failure(self, what: str) -> InputError:
-        tail = self.log.read_text(errors="replace").splitlines()[-LOG_LINES:]
+        tail = self.log.read_text(errors="replace").splitlines()[-MAX_LOG_LINES:]
         return InputError("\n".join([f"{what}. The end of {self.log}:", *tail]))
 
     def require_running(self) -> None:
@@ -56,7 +58,7 @@ class Child:
 
     async def finish(self) -> None:
         while self.process.poll() is None:  # noqa: ASYNC110
-            await asyncio.sleep(POLL)
+            await asyncio.sleep(POLL_SECONDS)
         if self.process.returncode:
             raise self._ended()
 
@@ -84,10 +86,10 @@ async def estimand(folder: Path, command: str, *arguments: str) -> AsyncIterator
     finally:
         try:
             process.terminate()
-            for _ in range(round(GRACE / POLL)):
+            for _ in range(round(GRACE_SECONDS / POLL_SECONDS)):
                 if process.poll() is not None:
                     break
-                await asyncio.sleep(POLL)
+                await asyncio.sleep(POLL_SECONDS)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)

@@ -33,6 +33,8 @@ SUBSTEPS = 10
 
 @dataclass(frozen=True)
 class Log:
+    """The simulator's variables over a set of batches."""
+
     ages: Array
     columns: dict[str, Array]
     """One row for each batch, one column for each age. A plant cannot see glucose, biomass or penicillin."""

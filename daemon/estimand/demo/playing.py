@@ -29,7 +29,7 @@ async def play(addresses: Addresses, rows: Iterator[PlantRow], speed: float, say
     async with serve(addresses, first) as servers:
         say(f"Serving {addresses.opcua_url} and {addresses.mqtt_url} at {speed:g} h of plant time a second")
         async for row in paced(chain([first], rows), speed):
-            await servers.show(row)
+            await servers.publish(row)
             if row.batch != batch:
                 batch = row.batch
                 say(f"{format_time(row.time)}  {'idle' if row.truth is None else f'batch {batch} starts'}")

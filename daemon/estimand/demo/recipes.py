@@ -63,7 +63,8 @@ class Recipe:
 def draw_recipe(number: int, seed: int = 0, *, vary_kinetics: bool = True) -> Recipe:
     """Batch `number` of a plant, with the usual spread from batch to batch."""
     rng = np.random.default_rng([seed, number])
-    growth, production = 1 + KINETIC_SPREAD * vary_kinetics * rng.standard_normal(2).clip(-3, 3)
+    spread = KINETIC_SPREAD if vary_kinetics else 0.0
+    growth, production = 1 + spread * rng.standard_normal(2).clip(-3, 3)
     return Recipe(
         glucose=rng.uniform(15, 17),
         volume=rng.uniform(101, 103),

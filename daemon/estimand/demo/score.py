@@ -14,12 +14,16 @@ Message = dict[str, Any]
 
 
 class Point(NamedTuple):
+    """A scan within a batch."""
+
     age: float
     truth: float
     estimate: Message
 
 
 class Arrival(NamedTuple):
+    """A lab result that has been reported."""
+
     lab: LabResult
     age: float
     """Of the batch, when the sample was drawn."""
@@ -27,6 +31,8 @@ class Arrival(NamedTuple):
 
 @dataclass
 class DemoScore:
+    """The latest scan and batch, and the running errors of the whole demo."""
+
     row: PlantRow | None = None
     estimate: Message = field(default_factory=dict)
     written: dict[str, Any] = field(default_factory=dict)
@@ -36,7 +42,7 @@ class DemoScore:
     labs: list[Arrival] = field(default_factory=list)
     statuses: Counter[str] = field(default_factory=Counter)
     """Of the scans within batches."""
-    values: int = 0
+    value_count: int = 0
     """Scans within batches whose value came back, the same on both protocols."""
     lab_count: int = 0
     _start: float = 0.0
@@ -57,26 +63,26 @@ class DemoScore:
         if estimate["value"] is not None:
             # Until a batch's first lab, an operator would assume no product, not the last batch's.
             held = (self.labs[-1].lab.value if self.labs else None) or 0.0
-            self.values += 1
+            self.value_count += 1
             self._covered += estimate["lower"] <= row.truth <= estimate["upper"]
             self._squares += (estimate["value"] - row.truth) ** 2
             self._held_squares += (held - row.truth) ** 2
 
     @property
     def rmse(self) -> float:
-        return math.sqrt(self._squares / self.values)
+        return math.sqrt(self._squares / self.value_count)
 
     @property
     def held_rmse(self) -> float:
-        return math.sqrt(self._held_squares / self.values)
+        return math.sqrt(self._held_squares / self.value_count)
 
     @property
     def coverage(self) -> float:
-        return self._covered / self.values
+        return self._covered / self.value_count
 
     def summary(self) -> list[str]:
         statuses = ", ".join(f"{count} {status}" for status, count in self.statuses.most_common())
-        estimates, labs = counted(self.values, "estimate"), counted(self.lab_count, "lab")
+        estimates, labs = counted(self.value_count, "estimate"), counted(self.lab_count, "lab")
         return [
             f"{estimates} came back, the same on MQTT and OPC UA; {labs} went in.",
             f"  Status within batches           {statuses}",

@@ -31,10 +31,12 @@ OUTPUTS = {
 
 @dataclass(frozen=True)
 class Servers:
+    """The plant's side of OPC UA and MQTT."""
+
     nodes: dict[str, Node]
     mqtt: aiomqtt.Client
 
-    async def show(self, row: PlantRow) -> None:
+    async def publish(self, row: PlantRow) -> None:
         # Labs go first: one that is reported at this time belongs to this time's scan.
         for lab in row.labs:
             result = {"value": lab.value, "sampled": format_time(lab.sampled), "reported": format_time(lab.reported)}

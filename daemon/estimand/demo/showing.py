@@ -22,17 +22,19 @@ from estimand.demo.lifetime import Child, estimand
 from estimand.demo.playing import paced
 from estimand.demo.score import DemoScore, Message
 from estimand.demo.servers import Servers, serve
-from estimand.demo.view import viewing
+from estimand.demo.view import live_view
 from estimand.errors import InputError
 from estimand.times import format_time
 from estimand.words import counted
 
-PATIENCE, POLL = 60.0, 0.005  # seconds
+TIMEOUT_SECONDS, POLL_SECONDS = 60.0, 0.005
 STATUS_CODES = {"good": 192, "uncertain": 64, "bad": 0}
 
 
 @dataclass
 class Demo:
+    """The options of `estimand demo`, and what it has seen so far."""
+
     past_batches: int
     hours: int | None
     """None is endless."""
@@ -43,13 +45,13 @@ class Demo:
     parent: Path | None
     """Where to make the demo's own folder."""
     console: Console = field(default_factory=Console)
-    tally: DemoScore = field(default_factory=DemoScore)
+    score: DemoScore = field(default_factory=DemoScore)
     folder: Path | None = None
 
     async def run(self) -> None:
-        with ExitStack() as held:
+        with ExitStack() as ports:
             # Each port is held until its server starts, so that nothing else takes it in the meantime.
-            opcua, mqtt, metrics = map(held.enter_context, (at.reserve(0), at.reserve(0), self._reserve_metrics()))
+            opcua, mqtt, metrics = map(ports.enter_context, (at.reserve(0), at.reserve(0), self._reserve_metrics()))
             addresses = at.Addresses(at.port_of(opcua), at.port_of(mqtt), at.port_of(metrics))
             self.folder = folder = _new_folder(self.parent)
             notes = [f"Config:  {folder / CONFIG}", f"Metrics: {addresses.metrics_url}   Ctrl-C stops"]
@@ -72,12 +74,12 @@ class Demo:
                 metrics.close()
                 async with estimand(folder, "run", CONFIG) as daemon, _Replies(servers, daemon) as replies:
                     await replies.ready(addresses.metrics_port)
-                    with viewing(self.console, notes) as update:
+                    with live_view(self.console, notes) as update:
                         async for row in paced(chain([first], rows), self.speed):
-                            await servers.show(row)
-                            self.tally.add(row, await replies.estimate(row), await servers.written())
-                            update(self.tally)
-                    if not self.tally.values:
+                            await servers.publish(row)
+                            self.score.add(row, await replies.estimate(row), await servers.written())
+                            update(self.score)
+                    if not self.score.value_count:
                         raise daemon.failure("no estimate with a value came back")
 
     def say(self, *lines: str) -> None:
@@ -94,7 +96,8 @@ class _Replies:
     """Waits for the daemon. The plant moves on only after each reply, so a busy machine gives the same estimates."""
 
     def __init__(self, servers: Servers, daemon: Child) -> None:
-        self._servers, self._daemon = servers, daemon
+        self._servers = servers
+        self._daemon = daemon
         self._latest: Message = {}
 
     async def __aenter__(self) -> "_Replies":
@@ -128,9 +131,9 @@ class _Replies:
         async for message in self._servers.mqtt.messages:
             self._latest = json.loads(message.payload)
 
-    async def _until(self, holds: Callable[[], Awaitable[bool]], failure: str, poll: float = POLL) -> None:
-        # Polls are counted, not seconds, so that Ctrl-Z or a closed lid does not use up the patience.
-        for _ in range(round(PATIENCE / poll)):
+    async def _until(self, holds: Callable[[], Awaitable[bool]], failure: str, poll: float = POLL_SECONDS) -> None:
+        # Polls are counted, not seconds, so that Ctrl-Z or a closed lid does not use up the timeout.
+        for _ in range(round(TIMEOUT_SECONDS / poll)):
             if await holds():
                 return
             self._daemon.require_running()

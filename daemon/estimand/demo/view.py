@@ -19,12 +19,12 @@ from estimand.times import format_time
 from estimand.words import counted
 
 COLOURS = {"good": "green", "uncertain": "yellow", "bad": "red"}
-FRAME = 0.2  # seconds
+FRAME_SECONDS = 0.2
 Cell = str | Text
 
 
 @contextmanager
-def viewing(console: Console, notes: list[str]) -> Iterator[Callable[[DemoScore], None]]:
+def live_view(console: Console, notes: list[str]) -> Iterator[Callable[[DemoScore], None]]:
     """Gives a function to call after each scan. `notes` stay on the screen."""
     if not console.is_terminal or console.is_dumb_terminal or console.options.ascii_only:
         yield _Lines(console).update
@@ -32,11 +32,11 @@ def viewing(console: Console, notes: list[str]) -> Iterator[Callable[[DemoScore]
     with Live(console=console, screen=True, auto_refresh=False) as live:
         due = 0.0
 
-        def update(tally: DemoScore) -> None:
+        def update(score: DemoScore) -> None:
             nonlocal due
             if monotonic() >= due:
-                due = monotonic() + FRAME
-                live.update(screen(tally, notes), refresh=True)
+                due = monotonic() + FRAME_SECONDS
+                live.update(screen(score, notes), refresh=True)
 
         yield update
 
@@ -45,46 +45,47 @@ class _Lines:
     """A line for each lab and each change of status."""
 
     def __init__(self, console: Console) -> None:
-        self._console, self._status = console, ""
+        self._console = console
+        self._status = ""
 
-    def update(self, tally: DemoScore) -> None:
-        assert tally.row
-        status = _status(tally).plain
-        if tally.row.labs or status != self._status:
-            parts = [format_time(tally.row.time), _batch(tally), status]
-            parts += [_value(tally), f"truth {_truth(tally)}"] if tally.points and tally.row.truth is not None else []
-            parts += [f"lab {lab.value:.3f}" for lab in tally.row.labs]
+    def update(self, score: DemoScore) -> None:
+        assert score.row
+        status = _status(score).plain
+        if score.row.labs or status != self._status:
+            parts = [format_time(score.row.time), _batch(score), status]
+            parts += [_value(score), f"truth {_truth(score)}"] if score.points and score.row.truth is not None else []
+            parts += [f"lab {lab.value:.3f}" for lab in score.row.labs]
             self._console.out("  ".join(parts), highlight=False)
         self._status = status
 
 
-def screen(tally: DemoScore, notes: list[str]) -> Layout:
-    assert tally.row
+def screen(score: DemoScore, notes: list[str]) -> Layout:
+    assert score.row
     legend = Text.assemble(
         "Penicillin, g/L   ", ("⠒⠒ estimate", chart.ESTIMATE), ("  ⠒⠒ truth", chart.TRUTH), ("  o lab", chart.LAB)
     )
     now = _grid(
-        ("Batch", _batch(tally)),
-        ("Estimate", Text(_value(tally), chart.ESTIMATE)),
-        ("Status", _status(tally)),
-        ("Truth", Text(_truth(tally), chart.TRUTH)),
-        ("RMSE", f"{tally.rmse:.3f}; holding the last lab {tally.held_rmse:.3f}" if tally.values else "-"),
+        ("Batch", _batch(score)),
+        ("Estimate", Text(_value(score), chart.ESTIMATE)),
+        ("Status", _status(score)),
+        ("Truth", Text(_truth(score), chart.TRUTH)),
+        ("RMSE", f"{score.rmse:.3f}; holding the last lab {score.held_rmse:.3f}" if score.value_count else "-"),
     )
-    value, written = tally.estimate["value"], tally.written
+    value, written = score.estimate["value"], score.written
     node = f"{written[at.ESTIMATE_NODE]:.4f}, status {written[at.STATUS_NODE]}, heartbeat {written[at.HEARTBEAT_NODE]}"
-    back = _grid(
-        ("MQTT", f"{'null' if value is None else f'{value:.4f}'}, {tally.estimate['status']}"), ("OPC UA", node)
+    written_back = _grid(
+        ("MQTT", f"{'null' if value is None else f'{value:.4f}'}, {score.estimate['status']}"), ("OPC UA", node)
     )
-    values = counted(tally.values, "value")
+    values = counted(score.value_count, "value")
     layout, top = Layout(), Layout(size=7)
     top.split_row(
-        Layout(_panel(now, f"estimand demo   {format_time(tally.row.time)}"), ratio=5),
-        Layout(_panel(_labs(tally), "Labs"), ratio=3),
+        Layout(_panel(now, f"estimand demo   {format_time(score.row.time)}"), ratio=5),
+        Layout(_panel(_labs(score), "Labs"), ratio=3),
     )
     layout.split_column(
         top,
-        Layout(_panel(chart.Chart(tally), legend)),
-        Layout(_panel(back, f"Written back by the daemon: {values} on both protocols"), size=4),
+        Layout(_panel(chart.Chart(score), legend)),
+        Layout(_panel(written_back, f"Written back by the daemon: {values} on both protocols"), size=4),
         Layout(Text("\n".join(notes), "dim", no_wrap=True, overflow="ellipsis"), size=len(notes)),
     )
     return layout
@@ -103,35 +104,35 @@ def _grid(*rows: tuple[Cell, Cell]) -> Table:
     return grid
 
 
-def _labs(tally: DemoScore) -> Table:
+def _labs(score: DemoScore) -> Table:
     table = Table(box=None, padding=(0, 1), pad_edge=False, header_style="dim")
     for heading in ("drawn at", "late by", "g/L"):
         table.add_column(heading, justify="right", no_wrap=True)
-    for lab, age in reversed(tally.labs[-4:]):
+    for lab, age in reversed(score.labs[-4:]):
         late = (lab.reported - lab.sampled) / HOUR
         table.add_row(f"{age:.0f} h", f"{late:.0f} h", Text(f"{lab.value:.3f}", chart.LAB))
     return table
 
 
-def _batch(tally: DemoScore) -> str:
-    if not tally.row or tally.row.truth is None:
+def _batch(score: DemoScore) -> str:
+    if not score.row or score.row.truth is None:
         return "idle"
-    return f"{tally.row.batch} at {tally.row.values[AGE]:.0f} h, mode {tally.estimate['mode'] or '-'}"
+    return f"{score.row.batch} at {score.row.values[AGE]:.0f} h, mode {score.estimate['mode'] or '-'}"
 
 
-def _status(tally: DemoScore) -> Text:
-    status, reason = tally.estimate["status"], tally.estimate["reason"]
+def _status(score: DemoScore) -> Text:
+    status, reason = score.estimate["status"], score.estimate["reason"]
     return Text(status if status == "good" else f"{status} ({reason})", COLOURS[status])
 
 
-def _value(tally: DemoScore) -> str:
-    if tally.estimate["value"] is None:
+def _value(score: DemoScore) -> str:
+    if score.estimate["value"] is None:
         return "-"
-    return "{value:.3f} g/L ({lower:.3f} to {upper:.3f})".format_map(tally.estimate)
+    return "{value:.3f} g/L ({lower:.3f} to {upper:.3f})".format_map(score.estimate)
 
 
-def _truth(tally: DemoScore) -> str:
-    if not tally.row or tally.row.truth is None:
+def _truth(score: DemoScore) -> str:
+    if not score.row or score.row.truth is None:
         return "-"
-    value, truth = tally.estimate["value"], tally.row.truth
+    value, truth = score.estimate["value"], score.row.truth
     return f"{truth:.3f} g/L" + ("" if value is None else f", error {value - truth:+.3f}")

@@ -74,8 +74,3 @@ def folds(rows: int, groups: Indices | None, count: int) -> Iterator[tuple[Indic
         for _, block in KFold(min(count, len(in_order))).split(in_order):
             held = np.isin(groups, in_order[block])
             yield np.flatnonzero(~held), np.flatnonzero(held)
-
-
-def evenly(rows: int, most: int) -> Indices:
-    """The indices of at most `most` rows, evenly spread."""
-    return np.linspace(0, rows - 1, min(rows, most)).round().astype(np.intp)

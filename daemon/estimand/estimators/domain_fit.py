@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from estimand.estimators.base import evenly, folds
-from estimand.models.basis import Array
+from estimand.estimators.base import folds
+from estimand.models.basis import Array, evenly
 from estimand.models.domain import Domain, Region
 
 MAX_ROWS = 20_000

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, solve_triangular
 
-from estimand.estimators.base import Estimator, evenly, in_units, standardise
+from estimand.estimators.base import Estimator, in_units, standardise
 from estimand.estimators.marginal_likelihood import LEVEL_PRIOR, KernelTerm, Linear, MarginalLikelihood, Noise, Radial
-from estimand.models.basis import Array, Basis, Indices, Predictor, Scaling
+from estimand.models.basis import Array, Basis, Indices, Predictor, Scaling, evenly
 
 MAX_LIKELIHOOD_ROWS = 500  # rows; its cost is cubic
 BASIS_SIZE = 128  # radial columns

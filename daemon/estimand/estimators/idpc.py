@@ -9,8 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from estimand.estimators.base import evenly
-from estimand.models.basis import Array, Indices, Scaling
+from estimand.models.basis import Array, Indices, Scaling, evenly
 
 CUTOFF_PERCENTILE = 2
 KNEE = 1.3

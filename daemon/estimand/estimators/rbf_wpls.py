@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from estimand.estimators.base import MIN_NOISE, Estimator, evenly, standardise
-from estimand.models.basis import Array, Indices, Scaling
+from estimand.estimators.base import MIN_NOISE, Estimator, standardise
+from estimand.models.basis import Array, Indices, Scaling, evenly
 from estimand.models.local_pls import LocalPredictor, nearest, pls_path, squared_distances
 
 GAMMAS = (0.05, 0.25)  # each over the number of inputs that vary

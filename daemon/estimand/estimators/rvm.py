@@ -6,8 +6,8 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 from scipy.linalg.blas import dger
 
-from estimand.estimators.base import Estimator, evenly, folds, in_units, standardise
-from estimand.models.basis import Array, Basis, Indices, Predictor, Scaling
+from estimand.estimators.base import Estimator, folds, in_units, standardise
+from estimand.models.basis import Array, Basis, Indices, Predictor, Scaling, evenly
 
 GAMMAS = (0.01, 0.05, 0.25)  # each over the number of inputs that vary
 FOLDS = 3

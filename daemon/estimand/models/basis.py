@@ -101,3 +101,8 @@ class Predictor:
         return columns.dot(self.weights), np.vecdot(
             columns.dot(self.covariance), columns
         ) + residual_variance + self.noise
+
+
+def evenly(rows: int, most: int) -> Indices:
+    """The indices of at most `most` rows, evenly spread."""
+    return np.linspace(0, rows - 1, min(rows, most)).round().astype(np.intp)

@@ -1,7 +1,9 @@
 """Figures against batch age."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,31 +11,36 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from estimand.engine.model import Model
-from estimand.estimators.base import evenly
-from estimand.models.basis import Array, Indices
+from estimand.models.basis import Array, Indices, evenly
 from estimand.offline.replay import SensorReplay
 from estimand.report import figures
 from estimand.report.figures import BLUE, GREY, INK, chart, dots
-from estimand.training.fit import Fit
 
-MAX_BATCHES, MAX_POINTS, MAX_INPUTS = 40, 300, 5
-AGES = 20  # at which a replay's final quality is scored
+if TYPE_CHECKING:  # a replay need not wait for scikit-learn
+    from estimand.training.fit import Fit
+
+MAX_BATCHES = 40
+MAX_POINTS = 300
+MAX_PANELS = 6
+SCORED_AGES = 20  # at which a replay's final quality is scored
 
 Narrowing = Sequence[tuple[float, float, float]]
 
 
 @chart
-def fitted_batches(fit: Fit) -> Figure:
+def fitted_batches(fit: "Fit") -> Figure:
     """The labs, and the inputs that move the estimate most."""
     data, model = fit.data, fit.model
-    scans, columns = data.scans, np.argsort(-model.gains, kind="stable")[: MAX_INPUTS + model.kind.final].tolist()
-    count = len(columns) + (not model.kind.final)
-    rows = -(-count // 3)
+    scans = data.scans
+    lab_panels = 0 if model.kind.final else 1
+    columns = np.argsort(-model.gains, kind="stable")[: MAX_PANELS - lab_panels].tolist()
+    count = len(columns) + lab_panels
+    rows = math.ceil(count / 3)
     figure = figures.canvas(0.4 + 2.1 * rows)
     panels = [figure.add_subplot(rows, min(count, 3), place + 1) for place in range(count)]
     unit, seconds = figures.age_unit(model.longest_batch)
     if not model.kind.final:
-        kept = ~np.isin([lab.sampled for lab in data.labs], [left.lab.sampled for left in fit.excluded])
+        kept = ~np.isin([lab.sampled for lab in data.labs], [excluded.lab.sampled for excluded in fit.excluded])
         dots(panels[0], scans.ages[data.lab_rows[kept]] / seconds, data.values[kept])
         panels[0].set_title(f"{figures.label(model.lab, 30)} (lab)")
     for axes, column in zip(panels[-len(columns) :], columns, strict=True):
@@ -51,7 +58,7 @@ def replayed_batches(replay: SensorReplay) -> Figure:
     axes, ages = figure.subplots(), replay.estimates.ages[valid]
     unit, seconds = figures.age_unit(replay.model.longest_batch)
     _trajectories(axes, replay.estimates.batch_keys[valid], ages / seconds, replay.estimates.value[valid])
-    at, values = _paired_labs(replay)
+    at, values = _matched_labs(replay)
     dots(axes, ages[at] / seconds, values, clip_on=False)
     _modes(axes, replay.model, max(float(ages.max()), replay.model.longest_batch), seconds)
     axes.set(xlabel=f"Batch age ({unit})", ylabel=figures.label(replay.model.lab, 30))
@@ -74,8 +81,11 @@ def replayed_narrowing(replay: SensorReplay) -> Narrowing:
     """Like `Fit.narrowing`. A batch that has ended counts with its last estimate; the RMSE is NaN without labs."""
     valid = replay.valid
     batch_keys, ages, value, lower, upper = valid.batch_keys, valid.ages, valid.value, valid.lower, valid.upper
-    at, labs = _paired_labs(replay)
-    grid, finals = np.linspace(0, ages.max(), AGES + 1), dict(zip(batch_keys[at].tolist(), labs.tolist(), strict=True))
+    at, labs = _matched_labs(replay)
+    grid, finals = (
+        np.linspace(0, ages.max(), SCORED_AGES + 1),
+        dict(zip(batch_keys[at].tolist(), labs.tolist(), strict=True)),
+    )
     batches = _batches(batch_keys)
     # One that was under way when the replay began has no early estimates.
     whole = [rows for rows in batches if ages[rows[0]] <= grid[1]]
@@ -87,7 +97,7 @@ def replayed_narrowing(replay: SensorReplay) -> Narrowing:
     return list(zip(grid, errors, (upper - lower)[picks].mean(axis=0) / 2, strict=True))
 
 
-def _paired_labs(replay: SensorReplay) -> tuple[Indices, Array]:
+def _matched_labs(replay: SensorReplay) -> tuple[Indices, Array]:
     """The used labs' places among the scans with an estimate, and their values."""
     labs = replay.used_labs
     at = replay.model.lab_window.match(replay.valid.times, replay.valid.ages, np.array([lab.sampled for lab in labs]))

@@ -16,7 +16,7 @@ class ScoreRow(NamedTuple):
     method: str
     rmse: float
     mean_relative: float
-    most_relative: float
+    max_relative: float
     coverage: float
 
 

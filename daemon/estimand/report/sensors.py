@@ -1,28 +1,31 @@
 """The page of a fit or a replay: an overview, then a part for each sensor."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from markupsafe import Markup
 
 from estimand.engine.correction import Verdict
 from estimand.engine.model import Model
-from estimand.engine.types import REASONS, LabResult
+from estimand.engine.types import LabResult
 from estimand.offline.replay import SensorReplay
 from estimand.offline.scorecard import Scorecard
 from estimand.report import batch_charts, time_charts
 from estimand.report.page import render
 from estimand.report.scores import ScoreRow, parity, scores
-from estimand.report.summary import Rating, rate
-from estimand.training.fit import Fit
+from estimand.report.summary import Rating, count_reasons, rate
 
-NEGLIGIBLE = 0.02  # of the greatest influence
-ONE_SIGN = 0.5  # the mean gain over its root mean square; below this, the sign depends on the operating point
+if TYPE_CHECKING:  # a replay need not wait for scikit-learn
+    from estimand.training.fit import Fit
 
-UNUSED = {
+MIN_INFLUENCE = 0.02  # of the greatest influence
+MIN_SIGN_CONSISTENCY = (
+    0.5  # the mean gain over its root mean square; below this, the sign depends on the operating point
+)
+
+WHY_UNUSED = {
     Verdict.HELD: "far from the estimate, and not borne out by a later result",
     Verdict.WITHDRAWN: "withdrawn",
     Verdict.TOO_LATE: "reported too late to be used",
@@ -32,16 +35,18 @@ UNUSED = {
 
 
 class Part(NamedTuple):
-    """Rendered at once, so that a fleet's fits need not stay in memory."""
+    """One sensor's share of a page. It is rendered at once, so that many sensors' fits need not stay in memory."""
 
     name: str
-    judgement: Rating
+    rating: Rating
     labs: int
     scores: list[ScoreRow]
     html: Markup
 
 
-class Input(NamedTuple):
+class InputRow(NamedTuple):
+    """One input, in the table of gains."""
+
     tag: str
     auc: float
     influence: float
@@ -50,7 +55,7 @@ class Input(NamedTuple):
     effect: str
 
 
-def fit_part(name: str, fit: Fit, lines: Sequence[str]) -> Part:
+def fit_part(name: str, fit: "Fit", lines: Sequence[str]) -> Part:
     model = fit.model
     return _part(
         "fit.html",
@@ -71,7 +76,6 @@ def replay_part(name: str, replay: SensorReplay, lines: Sequence[str]) -> Part:
     model = replay.model
     in_batches = model.longest_batch and np.isfinite(replay.estimates.value).any()
     narrowing = batch_charts.replayed_narrowing(replay) if in_batches and model.kind.final else []
-    counts = np.bincount(replay.estimates.reasons, minlength=len(REASONS)).tolist()
     outcomes = [one for one in replay.outcomes if one.verdict is not Verdict.USED]
     return _part(
         "replay.html",
@@ -83,24 +87,19 @@ def replay_part(name: str, replay: SensorReplay, lines: Sequence[str]) -> Part:
         batches=in_batches and batch_charts.replayed_batches(replay),
         narrowing=narrowing and batch_charts.narrowing(narrowing, model),
         scans=len(replay.estimates),
-        reasons=(+Counter(dict(zip(REASONS, counts, strict=True)))).most_common(),
+        reasons=count_reasons(replay).most_common(),
         influences=Counter(_influences(model)).most_common(),
         suspects=replay.suspects,
-        left_out=_by_reason([(one.lab, UNUSED[one.verdict]) for one in outcomes]),
+        left_out=_by_reason([(one.lab, WHY_UNUSED[one.verdict]) for one in outcomes]),
     )
 
 
 def failed_part(name: str, words: str, why: str) -> Part:
-    judgement = Rating("poor", words)
-    return Part(name, judgement, 0, [], render("sensor.html", name=name, judgement=judgement, lines=[why], model=None))
+    rating = Rating("poor", words)
+    return Part(name, rating, 0, [], render("sensor.html", name=name, rating=rating, lines=[why], model=None))
 
 
-def sensors_page(title: str, parts: Sequence[Part], files: Mapping[str, Sequence[Path]], notes: Sequence[str]) -> str:
-    """`files` are those that were read, by their role; `notes` are about them."""
-    return render("parts.html", kind="sensor", plural="sensors", title=title, parts=parts, files=files, notes=notes)
-
-
-def inputs(fit: Fit) -> list[Input]:
+def inputs(fit: "Fit") -> list[InputRow]:
     """In the order of the ROC ranking."""
     model, influences = fit.model, _influences(fit.model)
     in_units = model.scale.std * (float(fit.data.values.mean()) if model.scale.log else 1.0)
@@ -109,31 +108,31 @@ def inputs(fit: Fit) -> list[Input]:
     def effect(tag: str) -> str:
         if tag not in influences:
             return "not used"
-        if influences[tag] < NEGLIGIBLE:
+        if influences[tag] < MIN_INFLUENCE:
             return "next to none"
-        if abs(fit.slopes[tag]) < ONE_SIGN * sizes[tag]:
+        if abs(fit.slopes[tag]) < MIN_SIGN_CONSISTENCY * sizes[tag]:
             return "± varies"
         return "+ raises" if fit.slopes[tag] > 0 else "− lowers"
 
     return [
-        Input(tag, 0.5 + excess, influences.get(tag, 0.0), fit.slopes.get(tag, np.nan), effect(tag))
+        InputRow(tag, 0.5 + excess, influences.get(tag, 0.0), fit.slopes.get(tag, np.nan), effect(tag))
         for tag, excess in fit.ranking.items()
     ]
 
 
 def _part(template: str, name: str, model: Model, card: Scorecard, lines: Sequence[str], **own: object) -> Part:
     batches = model.ensemble.resets_per_batch
-    judgement, table = rate(card, batches=batches), scores(card, batches=batches)
+    rating, table = rate(card, batches=batches), scores(card, batches=batches)
     plot = len(card) and parity(card, model.lab, batches=batches)
     shared = {
         "name": name,
         "model": model,
-        "judgement": judgement,
-        "lines": [line for line in lines if line != f"{judgement.words}."],
+        "rating": rating,
+        "lines": [line for line in lines if line != f"{rating.words}."],
         "labs": len(card),
     }
     html = render(template, scores=table, near_zero=int(card.near_zero.sum()), parity=plot, **shared, **own)
-    return Part(name, judgement, len(card), table, html)
+    return Part(name, rating, len(card), table, html)
 
 
 def _influences(model: Model) -> dict[str, float]:

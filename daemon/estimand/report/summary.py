@@ -1,7 +1,7 @@
 """A fit or a replay in a few plain sentences."""
 
 from collections import Counter
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,9 @@ from estimand.engine.types import REASONS, Reason, Status
 from estimand.offline.replay import SensorReplay
 from estimand.offline.scorecard import CLEAR_GAIN, Scorecard
 from estimand.times import format_duration, format_time
-from estimand.training.fit import Fit
+
+if TYPE_CHECKING:  # a replay need not wait for scikit-learn
+    from estimand.training.fit import Fit
 from estimand.words import counted
 
 FEW_LABS = 20
@@ -19,6 +21,8 @@ HOLDING = {False: "holding the last lab", True: "the usual batch shifted by the 
 
 
 class Rating(NamedTuple):
+    """A verdict's headline."""
+
     tone: str
     """good, fair, poor or none."""
     words: str
@@ -44,17 +48,19 @@ def of_scores(card: Scorecard, *, batches: bool) -> list[str]:
     lines = [f"{rate(card, batches=batches).words}."]
     if len(card):
         own, last, linear = (card.rmse(values) for values in (card.value, card.last_lab, card.linear))
-        mean, most = card.relative_errors(card.value)
+        mean, worst = card.relative_errors(card.value)
         lines += [
             f"RMSE {own:.3g} on {counted(len(card), 'lab')}, each scored before it was used; "
             f"{HOLDING[batches]} gives {last:.3g}, and a linear model {linear:.3g}.",
             f"R² {min(card.r2, 0.9999):.4f}; the 90% interval held {card.coverage:.0%} of the labs; "
-            f"relative error {mean:.1%} on average and {most:.1%} at most.",
+            f"relative error {mean:.1%} on average and {worst:.1%} at most.",
         ]
-    return lines + ["So few labs make these figures rough."] * (0 < len(card) < FEW_LABS)
+        if len(card) < FEW_LABS:
+            lines.append("So few labs make these figures rough.")
+    return lines
 
 
-def of_fit(fit: Fit) -> list[str]:
+def of_fit(fit: "Fit") -> list[str]:
     model, data = fit.model, fit.data
     batches = f" from {len(np.unique(data.lab_batches))} batches" if model.longest_batch else ""
     used = len(data.labs) + len(data.excluded) - len(fit.excluded)
@@ -71,18 +77,24 @@ def of_fit(fit: Fit) -> list[str]:
     leading = max(fit.trials, key=lambda trial: trial.share)
     blended = len(model.ensemble.members)
     lines.append(f"A blend of {blended}, led by {leading.name}." if blended > 1 else f"The model is {leading.name}.")
-    for why, count in Counter(left.why for left in fit.excluded).items():
+    for why, count in Counter(excluded.why for excluded in fit.excluded).items():
         listed = [f"{format_time(one.lab.sampled)} ({one.lab.value:g})" for one in fit.excluded if one.why == why]
         more = ", ..." if count > MAX_LISTED else ""
         lines.append(f"{counted(count, 'lab')} left out, {why}: {', '.join(listed[:MAX_LISTED])}{more}.")
     return lines + [f"{note[0].upper()}{note[1:]}." for note in fit.notes]
 
 
+def count_reasons(replay: SensorReplay) -> Counter[Reason]:
+    """In the order in which they first occur."""
+    codes, firsts, counts = np.unique(replay.estimates.reasons, return_index=True, return_counts=True)
+    return Counter({REASONS[codes[place]]: int(counts[place]) for place in firsts.argsort()})
+
+
 def of_replay(replay: SensorReplay) -> list[str]:
     model, times = replay.model, replay.estimates.times
     if not len(times):
         return [f"No scan falls after {format_time(replay.start)}; give later history, or an earlier --from."]
-    reasons = Counter(REASONS[code] for code in replay.estimates.reasons.tolist())
+    reasons = count_reasons(replay)
     shares = {status: sum(n for why, n in reasons.items() if why.status is status) / len(times) for status in Status}
     causes = ", ".join(f"{why} {count}" for why, count in reasons.most_common() if why is not Reason.OK)
     lines = [

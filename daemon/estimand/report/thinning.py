@@ -42,7 +42,7 @@ def thinned(curve: Curve, every: float, columns: int = COLUMNS) -> Curve:
     return Curve(times[kept], value[kept], *band).broken(np.diff(gaps.cumsum()[kept]) > 0)
 
 
-def stretches(times: Array, chosen: NDArray[np.bool_], every: float, columns: int = COLUMNS) -> Array:
+def periods(times: Array, chosen: NDArray[np.bool_], every: float, columns: int = COLUMNS) -> Array:
     """Rows of start and end that cover the chosen scans. Those less than a column apart are joined."""
     own = times[chosen]
     apart = max(1.5 * every, (times[-1] - times[0]) / columns)

@@ -1,5 +1,7 @@
 """Estimate, interval and labs over time."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -11,31 +13,33 @@ from estimand.models.basis import Array
 from estimand.offline.replay import SensorReplay
 from estimand.report import figures
 from estimand.report.figures import AMBER, BAND, BLUE, FAINT, GREEN, GREY, INK, RED, chart, days, dots
-from estimand.report.thinning import COLUMNS, Curve, stretches, thinned
-from estimand.training.fit import Fit
+from estimand.report.thinning import COLUMNS, Curve, periods, thinned
+
+if TYPE_CHECKING:  # a replay need not wait for scikit-learn
+    from estimand.training.fit import Fit
 
 MAX_BATCH_NAMES = 16
 COLOURS = {"good": GREEN, "uncertain": AMBER, "bad": RED, "no batch": FAINT}
 
 
 @chart
-def held_out(fit: Fit) -> Figure:
+def held_out(fit: "Fit") -> Figure:
     """The forecast at each held-out lab, and below it the lab's miss."""
     card, data, figure = fit.scorecard, fit.data, figures.canvas(4.3)
     top, bottom = figure.subplots(2, sharex=True, height_ratios=(5, 2))
     order = card.sampled.argsort()
     sampled, lab = card.sampled[order], card.lab[order]
     curve = Curve(sampled, card.value[order], card.lower[order], card.upper[order])
-    every_lab = np.array([one.sampled for one in data.labs])
-    serials = data.lab_batches[every_lab.searchsorted(sampled)]
-    breaks = (np.diff(serials) != 0) | (np.diff(sampled) > 10 * np.median(np.diff(every_lab)))
+    all_sampled = np.array([one.sampled for one in data.labs])
+    batch_keys = data.lab_batches[all_sampled.searchsorted(sampled)]
+    breaks = (np.diff(batch_keys) != 0) | (np.diff(sampled) > 10 * np.median(np.diff(all_sampled)))
     _estimate(top, curve.broken(breaks))
     _estimate(bottom, Curve(sampled, *(one - curve.value for one in curve[1:])).broken(breaks), line=False)
 
     dots(top, days(sampled), lab, INK, "Lab, held out")
-    unscored = ~np.isin(every_lab, [*sampled, *(left.lab.sampled for left in fit.excluded)])
-    dots(top, days(every_lab[unscored]), data.values[unscored], FAINT, "Lab, not scored", zorder=0.9)
-    _strays(top, [left.lab for left in fit.excluded], "Lab, left out")
+    unscored = ~np.isin(all_sampled, [*sampled, *(excluded.lab.sampled for excluded in fit.excluded)])
+    dots(top, days(all_sampled[unscored]), data.values[unscored], FAINT, "Lab, not scored", zorder=0.9)
+    _unused_labs(top, [excluded.lab for excluded in fit.excluded], "Lab, left out")
     bottom.axhline(0, color=BLUE, linewidth=0.8)
     inside = (curve.lower <= lab) & (lab <= curve.upper)
     dots(bottom, days(sampled), lab - curve.value, INK)
@@ -55,14 +59,14 @@ def replayed(replay: SensorReplay) -> Figure:
     top, bottom = figure.subplots(2, sharex=True, height_ratios=(5, 1))
     estimates = replay.estimates
     _estimate(top, thinned(Curve(times, estimates.value, estimates.lower, estimates.upper), every))
-    used = [one.lab for one in replay.outcomes if one.verdict is Verdict.USED and one.lab.sampled >= times[0]]
+    used = [lab for lab in replay.used_labs if lab.sampled >= times[0]]
     dots(top, days(np.array([lab.sampled for lab in used])), np.array([lab.value for lab in used]), INK, "Lab")
     first, last = days(np.array([times[0], times[-1] + every]))
     if times[0] <= model.trained_until:
         until = min(last, float(days(np.array(model.trained_until))))
         top.axvspan(first, until, color=figures.RULE, linewidth=0, zorder=0, label="In-sample")
     top.set_xlim(first - 0.005 * (last - first), last + 0.005 * (last - first))
-    _strays(top, [one.lab for one in replay.outcomes if one.verdict is not Verdict.USED], "Lab, not used")
+    _unused_labs(top, [one.lab for one in replay.outcomes if one.verdict is not Verdict.USED], "Lab, not used")
     if model.longest_batch:
         _batch_names(top, replay)
     _status(bottom, times, replay.estimates.reasons, every)
@@ -83,12 +87,14 @@ def _estimate(axes: Axes, curve: Curve, *, line: bool = True) -> None:
         axes.fill_between(x, curve.lower, curve.upper, color=BAND, linewidth=0.5, label="90% interval")
     if alone.any():
         if line:
-            dots(axes, x[alone], curve.value[alone], BLUE, "Estimate" * (not joined), marker="_", markeredgewidth=1.6)
+            dots(
+                axes, x[alone], curve.value[alone], BLUE, "" if joined else "Estimate", marker="_", markeredgewidth=1.6
+            )
         ends = curve.lower[alone], curve.upper[alone]
-        axes.vlines(x[alone], *ends, color=BAND, linewidth=4.5, zorder=1, label="90% interval" * (not joined))
+        axes.vlines(x[alone], *ends, color=BAND, linewidth=4.5, zorder=1, label="" if joined else "90% interval")
 
 
-def _strays(axes: Axes, labs: list[LabResult], name: str) -> None:
+def _unused_labs(axes: Axes, labs: list[LabResult], name: str) -> None:
     """A wild result must not flatten the rest, so it sits on the edge."""
     (first, last), (low, high) = axes.get_xlim(), axes.get_ylim()
     axes.set(xlim=(first, last), ylim=(low, high))
@@ -111,11 +117,13 @@ def _batch_names(axes: Axes, replay: SensorReplay) -> None:
 def _status(axes: Axes, times: Array, reasons: NDArray[np.uint8], every: float) -> None:
     """A lane each, so that a short spell is not hidden by its neighbours, and print needs no colour."""
     lanes = np.array(["no batch" if why is Reason.NO_BATCH else why.status.value for why in REASONS])
-    shown = [*map(str, Status), *["no batch"] * bool((reasons == REASONS.index(Reason.NO_BATCH)).any())]
-    least = (times[-1] - times[0]) / COLUMNS
+    shown = [status.value for status in Status]
+    if (reasons == Reason.NO_BATCH.code).any():
+        shown.append("no batch")
+    min_width = (times[-1] - times[0]) / COLUMNS
     for row, lane in enumerate(shown):
-        starts, ends = stretches(times, np.isin(reasons, np.flatnonzero(lanes == lane)), every).T
-        bars = list(zip(days(starts), days(np.maximum(ends - starts, least)), strict=True))
+        starts, ends = periods(times, np.isin(reasons, np.flatnonzero(lanes == lane)), every).T
+        bars = list(zip(days(starts), days(np.maximum(ends - starts, min_width)), strict=True))
         axes.broken_barh(bars, (row - 0.4, 0.8), color=COLOURS[lane], linewidth=0)
     axes.set_yticks(range(len(shown)), shown, fontsize=8)
     axes.set_ylim(len(shown) - 0.4, -0.6)

@@ -8,8 +8,7 @@ import numpy as np
 from estimand.config.sensors import SensorConfig
 from estimand.engine.features import FeatureSpec
 from estimand.engine.model import LabScale, Model
-from estimand.estimators.base import evenly
-from estimand.models.basis import Array
+from estimand.models.basis import Array, evenly
 from estimand.models.domain import Domain
 from estimand.models.ensemble import NORMAL_QUANTILE
 from estimand.models.mode_map import ModeMap

@@ -7,13 +7,14 @@ import numpy as np
 
 from estimand.config.sensors import SensorConfig
 from estimand.engine.scan_table import ScanTable
-from estimand.estimators.base import Estimator, evenly
+from estimand.estimators.base import Estimator
 from estimand.estimators.gpr import GPR
 from estimand.estimators.idpc import idpc
 from estimand.estimators.pls import PLS
 from estimand.estimators.rbf_wpls import RBFWPLS
 from estimand.estimators.rvm import RVM
 from estimand.estimators.segmentation import least_error_cuts, merge_sparse
+from estimand.models.basis import evenly
 from estimand.models.mode_map import ModeMap
 from estimand.training.cross_validation import Candidate
 from estimand.training.dataset import Dataset

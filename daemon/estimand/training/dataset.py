@@ -9,8 +9,7 @@ from estimand.engine.feature_pipeline import impute_lost
 from estimand.engine.features import FeatureSpec, FilterBank, FilterState
 from estimand.engine.model import UnitKind
 from estimand.engine.scan_table import ScanTable
-from estimand.estimators.base import evenly
-from estimand.models.basis import Array, Indices
+from estimand.models.basis import Array, Indices, evenly
 from estimand.models.domain import Domain
 from estimand.models.ensemble import Ensemble, ScanFeatures
 from estimand.models.member import Member

@@ -12,10 +12,9 @@ from threadpoolctl import ThreadpoolController
 from estimand.config.sensors import SensorConfig
 from estimand.engine.features import FeatureSpec
 from estimand.engine.model import LabScale, Model, UnitKind
-from estimand.estimators.base import evenly
 from estimand.estimators.domain_fit import fit_domain
 from estimand.estimators.ranking import rank_inputs
-from estimand.models.basis import Scaling
+from estimand.models.basis import Scaling, evenly
 from estimand.models.ensemble import NORMAL_QUANTILE
 from estimand.models.kalman import KalmanState
 from estimand.models.member import Member

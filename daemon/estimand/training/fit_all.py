@@ -14,16 +14,15 @@ from estimand.engine.model import Model
 from estimand.engine.types import LabResult
 from estimand.errors import InputError
 from estimand.history.series import History
-from estimand.offline.scorecard import Baselines
+from estimand.offline.saved_models import BASELINES_FILE, newest_model
 from estimand.progress import Progress, prefixed, silent
-from estimand.store.codec import pack, unpack
+from estimand.store.codec import pack
 from estimand.store.model_store import ModelStore
 from estimand.training.fit import Fit, fit_sensor
 from estimand.training.prepare import prepare
 from estimand.training.upstream import held_out_estimates
 from estimand.words import counted
 
-BASELINES_FILE = "yardsticks.bin"
 MAX_JOBS = 8
 
 
@@ -31,9 +30,9 @@ def fit_all(
     config: Config, names: Sequence[str], history: History, labs: list[LabResult], progress: Progress
 ) -> Iterator[tuple[str, Fit | InputError]]:
     """Writes nothing. A sensor that cannot be fitted gives its error, and does not stop the others."""
-    order = TopologicalSorter({name: [one for one in sources(config, name) if one in names] for name in names})
+    order = TopologicalSorter({name: [one for one in config.all_upstream(name) if one in names] for name in names})
     order.prepare()
-    feeders = {source for name in names for source in sources(config, name)}
+    feeders = {source for name in names for source in config.all_upstream(name)}
     upstream: dict[str, Model | None] = {}  # None for one that could not be fitted
     jobs = min(cpu_count(), MAX_JOBS)
     while order.is_active():
@@ -59,30 +58,6 @@ def save_fit(config: Config, name: str, fit: Fit) -> Fit:
     return replace(fit, model=ModelStore(config, name).save(fit.model, {BASELINES_FILE: pack(fit.baselines)}))
 
 
-def newest_model(config: Config, name: str) -> Model:
-    store = ModelStore(config, name)
-    if not (ids := store.ids()):
-        raise InputError(f"{name} has no model in {store.folder}; run 'estimand fit' first")
-    return store.load(ids[-1])
-
-
-def baselines_of(config: Config, name: str, model: Model) -> Baselines:
-    path = ModelStore(config, name).folder / model.id / BASELINES_FILE
-    try:
-        return unpack(Baselines, path.read_bytes())
-    except (OSError, ValueError, TypeError, LookupError) as error:
-        raise InputError(f"{path}: cannot read this part of the model ({error}); restore it, or fit again") from None
-
-
-def sources(config: Config, name: str) -> list[str]:
-    """The sensors that feed this one, however indirectly."""
-    found = dict.fromkeys(config.upstream(name))
-    for other in reversed(config.scan_order()) if found else ():
-        if other in found:
-            found |= dict.fromkeys(config.upstream(other))
-    return list(found)
-
-
 def until(history: History, labs: list[LabResult], end: float) -> tuple[History, list[LabResult]]:
     """What was known at that time."""
     known = {tag: series[: int(np.searchsorted(series.times, end, "right"))] for tag, series in history.items()}
@@ -93,7 +68,7 @@ def _job(
     config: Config, name: str, history: History, labs: list[LabResult], upstream: Mapping[str, Model | None]
 ) -> partial[Fit | InputError]:
     """With only its own part of the data, since that may have to travel to another process."""
-    feeders = sources(config, name)
+    feeders = config.all_upstream(name)
     team = [config.sensors[one] for one in (name, *feeders)]
     tags, lab_tags = {tag for one in team for tag in one.tags}, {one.lab for one in team}
     own_history = {tag: history[tag] for tag in tags & history.keys()}
@@ -113,7 +88,7 @@ def _fit(
     jobs: int,
 ) -> Fit | InputError:
     """A sensor that feeds this one and is not in `upstream` has its model in the state folder."""
-    feeders = sources(config, name)
+    feeders = config.all_upstream(name)
     try:
         if failed := [source for source, model in upstream.items() if model is None]:
             raise InputError(f"{name}: not fitted, because its input {min(failed)} could not be")

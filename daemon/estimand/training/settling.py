@@ -6,8 +6,7 @@ import numpy as np
 
 from estimand.engine.model import Model
 from estimand.engine.scan_table import ScanTable
-from estimand.estimators.base import evenly
-from estimand.models.basis import Array
+from estimand.models.basis import Array, evenly
 from estimand.models.ensemble import ScanFeatures
 from estimand.training.dataset import feature_rows
 

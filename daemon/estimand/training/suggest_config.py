@@ -9,10 +9,9 @@ from estimand.config.fields import MAX_NAME
 from estimand.config.sensors import MAX_INPUTS
 from estimand.engine.input_checks import STALE_SCANS, max_lost_inputs
 from estimand.engine.types import LabResult
-from estimand.estimators.base import evenly
 from estimand.history.batch_ids import Batches
 from estimand.history.series import History, Series
-from estimand.models.basis import Array
+from estimand.models.basis import Array, evenly
 from estimand.offline.tag_limits import MARGIN, limits_from_samples
 from estimand.times import parse_duration
 from estimand.training.prepare import MIN_BATCHES, MIN_LABS, current_results

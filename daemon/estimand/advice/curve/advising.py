@@ -13,8 +13,8 @@ from estimand.advice.curve import charts
 from estimand.advice.curve.evidence import CONFIDENCE, Gain
 from estimand.advice.curve.limits import CurveLimits
 from estimand.advice.curve.phases import find_phases, spread
-from estimand.advice.curve.proposal import SIGNIFICANT, CurveOutcome, CurveProposal, propose
-from estimand.advice.curve.slicing import Sliced, slice_batches
+from estimand.advice.curve.proposal import MAX_P_VALUE, CurveOutcome, CurveProposal, propose
+from estimand.advice.curve.slicing import SlicedBatches, slice_batches
 from estimand.config.advice_curve import CurveAdvice
 from estimand.report.figures import age_unit
 from estimand.report.page import number, render
@@ -22,9 +22,11 @@ from estimand.report.summary import Rating
 
 
 @dataclass(frozen=True, eq=False)
-class Finding:
+class CurveAnalysis:
+    """The past batches of one entry, their phases, and the curve proposed from them."""
+
     settings: CurveAdvice
-    sliced: Sliced
+    sliced: SlicedBatches
     phases: list[slice]
     proposal: CurveProposal
 
@@ -37,51 +39,53 @@ class Finding:
         return Gain(-gain.expected, -gain.upper, -gain.lower)
 
 
-def study_curve(settings: CurveAdvice, past: Past) -> Finding:
+def analyse_curve(settings: CurveAdvice, past: Past) -> CurveAnalysis:
     sliced, rate = slice_batches(settings, past), settings.rate_limit
     phases = find_phases(sliced.x)
     low, high = settings.bounds or (-math.inf, math.inf)
     limits = CurveLimits(
         low, high, rate.change / rate.per * sliced.edges[1] if rate else math.inf, settings.total == "fixed"
     )
-    merit = sliced.quality if settings.goal == "maximise" else -sliced.quality
-    proposal = propose(sliced.curves, merit, sliced.lengths, phases, limits, guarded=settings.step == "guarded")
-    return Finding(settings, sliced, phases, proposal)
+    objective = sliced.quality if settings.goal == "maximise" else -sliced.quality
+    proposal = propose(sliced.curves, objective, sliced.lengths, phases, limits, guarded=settings.step == "guarded")
+    return CurveAnalysis(settings, sliced, phases, proposal)
 
 
 def advise_curve(settings: CurveAdvice, past: Past) -> Advice:
-    finding = study_curve(settings, past)
-    return Advice(_judge(finding), _lines(finding), _rows(finding), partial(_draw, finding), finding.sliced.left_out)
+    analysis = analyse_curve(settings, past)
+    return Advice(
+        _rate(analysis), _lines(analysis), _rows(analysis), partial(_draw, analysis), analysis.sliced.left_out
+    )
 
 
-def _strays(finding: Finding) -> int:
+def _slices_beyond_data(analysis: CurveAnalysis) -> int:
     """The slices in which the new curve lies beyond every past batch."""
-    curves, new = finding.sliced.curves, finding.proposal.new
+    curves, new = analysis.sliced.curves, analysis.proposal.new
     slack = 1e-9 * np.abs(curves).max()
     return int(np.sum((new < curves.min(axis=0) - slack) | (new > curves.max(axis=0) + slack)))
 
 
-def _judge(finding: Finding) -> Rating:
-    proposal = finding.proposal
+def _rate(analysis: CurveAnalysis) -> Rating:
+    proposal = analysis.proposal
     if proposal.outcome is not CurveOutcome.CHANGE:
         kept = (proposal.new == proposal.old).all()
         return Rating("none", "No change") if kept else Rating("fair", "Change only to keep the limits")
-    if finding.settings.step == "paper":
+    if analysis.settings.step == "paper":
         return Rating("poor", "The paper's step, unguarded")
-    if proposal.gain and proposal.gain.lower > 0 and not _strays(finding):
+    if proposal.gain and proposal.gain.lower > 0 and not _slices_beyond_data(analysis):
         return Rating("good", "Try the new curve")
     return Rating("fair", "Try the new curve; the gain is uncertain")
 
 
-def _lines(finding: Finding) -> list[str]:
-    settings, sliced, proposal = finding.settings, finding.sliced, finding.proposal
+def _lines(analysis: CurveAnalysis) -> list[str]:
+    settings, sliced, proposal = analysis.settings, analysis.sliced, analysis.proposal
     curve, lab, (unit, seconds) = settings.curve, settings.lab, age_unit(sliced.edges[-1])
     chance = f"p = {proposal.p_value:.2g}"
     link = f"{len(sliced.quality)} batches show that {curve} is linked to {lab} ({chance})"
-    none = f"{len(sliced.quality)} batches show no link between {curve} and {lab} ({chance}, above {SIGNIFICANT})."
+    none = f"{len(sliced.quality)} batches show no link between {curve} and {lab} ({chance}, above {MAX_P_VALUE})."
     lines = [
         {
-            CurveOutcome.CHANGE: f"{link}." if proposal.p_value <= SIGNIFICANT else none,
+            CurveOutcome.CHANGE: f"{link}." if proposal.p_value <= MAX_P_VALUE else none,
             CurveOutcome.NO_GAIN: f"{link}, but no step within the data and the limits is expected to gain.",
             CurveOutcome.NO_EVIDENCE: none,
             CurveOutcome.SAME_CURVES: f"{curve} is the same in every batch, so none shows what a change would do.",
@@ -90,16 +94,16 @@ def _lines(finding: Finding) -> list[str]:
     ]
     if (proposal.allowed != proposal.old).any():
         lines.append("The past batches' mean curve breaks 'bounds' or 'rate_limit'; the new one keeps them.")
-    if effect := finding.effect:
+    if effect := analysis.effect:
         mean = float(sliced.quality.mean())
         share = f", {effect.expected / mean:+.1%} of its mean" if sliced.quality.min() > 0 else ""
         interval = f"{CONFIDENCE:.0%} interval {_signed(effect.lower)} to {_signed(effect.upper)}"
         lines.append(f"Expected change of {lab}: {_signed(effect.expected)}{share} ({interval}).")
     if (proposal.new != proposal.old).any():
-        lines.append(_move(finding))
-    if strays := _strays(finding):
+        lines.append(_move(analysis))
+    if beyond := _slices_beyond_data(analysis):
         lines.append(
-            f"In {strays} of {len(proposal.new)} slices the new curve lies beyond every past batch, "
+            f"In {beyond} of {len(proposal.new)} slices the new curve lies beyond every past batch, "
             "where the expected change is a guess."
         )
     if proposal.outcome is CurveOutcome.CHANGE:
@@ -112,34 +116,34 @@ def _lines(finding: Finding) -> list[str]:
     return lines
 
 
-def _move(finding: Finding) -> str:
-    old, new, edges = finding.proposal.old, finding.proposal.new, finding.sliced.edges
+def _move(analysis: CurveAnalysis) -> str:
+    old, new, edges = analysis.proposal.old, analysis.proposal.new, analysis.sliced.edges
     at, (unit, seconds) = int(np.abs(new - old).argmax()), age_unit(edges[-1])
     age = (edges[at] + edges[at + 1]) / 2 / seconds
     return (
-        f"The mean of {finding.settings.curve} goes from {number(old.mean(), 4)} to {number(new.mean(), 4)}. "
+        f"The mean of {analysis.settings.curve} goes from {number(old.mean(), 4)} to {number(new.mean(), 4)}. "
         f"The largest move is {_signed(new[at] - old[at])}, at {number(age)} {unit}."
     )
 
 
 def _signed(value: float) -> str:
-    return "+" * bool(value > 0) + number(value, 2)
+    return f"+{number(value, 2)}" if value > 0 else number(value, 2)
 
 
-def _rows(finding: Finding) -> list[AdviceRow]:
-    edges, old, new = finding.sliced.edges.tolist(), finding.proposal.old.tolist(), finding.proposal.new.tolist()
-    sigma = spread(finding.sliced.curves).tolist()
+def _rows(analysis: CurveAnalysis) -> list[AdviceRow]:
+    edges, old, new = analysis.sliced.edges.tolist(), analysis.proposal.old.tolist(), analysis.proposal.new.tolist()
+    sigma = spread(analysis.sliced.curves).tolist()
     return [
         AdviceRow(
-            finding.settings.curve, edges[at], edges[at + 1], old[at], new[at], {"phase": count, "spread": sigma[at]}
+            analysis.settings.curve, edges[at], edges[at + 1], old[at], new[at], {"phase": count, "spread": sigma[at]}
         )
-        for count, phase in enumerate(finding.phases, 1)
+        for count, phase in enumerate(analysis.phases, 1)
         for at in range(phase.start, phase.stop)
     ]
 
 
-def _draw(finding: Finding) -> Markup:
-    settings, sliced, phases, proposal = finding.settings, finding.sliced, finding.phases, finding.proposal
+def _draw(analysis: CurveAnalysis) -> Markup:
+    settings, sliced, phases, proposal = analysis.settings, analysis.sliced, analysis.phases, analysis.proposal
     unit, seconds = age_unit(sliced.edges[-1])
     return render(
         "advice_curve.html",
@@ -150,8 +154,8 @@ def _draw(finding: Finding) -> Markup:
         unit=unit,
         moves=[float((proposal.new - proposal.old)[phase].mean()) for phase in phases],
         changed=(proposal.new != proposal.old).any(),
-        effect=finding.effect,
+        effect=analysis.effect,
         curves=charts.curves(settings, sliced, phases, proposal),
         cosines=charts.cosines(sliced, phases, proposal),
-        qualities=charts.qualities(settings.lab, sliced.quality, finding.effect),
+        qualities=charts.qualities(settings.lab, sliced.quality, analysis.effect),
     )

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from estimand.advice.curve.evidence import CONFIDENCE, Gain
 from estimand.advice.curve.phases import spread
 from estimand.advice.curve.proposal import CurveProposal
-from estimand.advice.curve.slicing import Sliced
+from estimand.advice.curve.slicing import SlicedBatches
 from estimand.config.advice_curve import CurveAdvice
 from estimand.models.basis import Array
 from estimand.report import figures
@@ -17,11 +17,12 @@ from estimand.report.figures import BAND, BLUE, FAINT, GREY, INK, RED, chart
 
 
 @chart
-def curves(settings: CurveAdvice, sliced: Sliced, phases: Sequence[slice], proposal: CurveProposal) -> Figure:
+def curves(settings: CurveAdvice, sliced: SlicedBatches, phases: Sequence[slice], proposal: CurveProposal) -> Figure:
     old, new, past = proposal.old, proposal.new, sliced.curves
     changed, sigma = bool((new != old).any()), spread(past)
     figure = figures.canvas(5.2 if changed else 3.4)
-    panels = figure.subplots(1 + changed, squeeze=False, sharex=True, height_ratios=[5, 3][: 1 + changed])[:, 0]
+    heights = [5, 3] if changed else [5]
+    panels = figure.subplots(len(heights), squeeze=False, sharex=True, height_ratios=heights)[:, 0]
     ages, whole = _ages(panels[-1], sliced), panels[0]
     _band(whole, ages, past.min(axis=0), past.max(axis=0), 0.45, "Range of past batches")
     _band(whole, ages, old - sigma, old + sigma, 1.0, "±1σ")
@@ -43,7 +44,7 @@ def curves(settings: CurveAdvice, sliced: Sliced, phases: Sequence[slice], propo
 
 
 @chart
-def cosines(sliced: Sliced, phases: Sequence[slice], proposal: CurveProposal) -> Figure:
+def cosines(sliced: SlicedBatches, phases: Sequence[slice], proposal: CurveProposal) -> Figure:
     figure = figures.canvas(2.0)
     axes = figure.subplots()
     ages = _ages(axes, sliced)
@@ -70,7 +71,7 @@ def qualities(lab: str, quality: Array, effect: Gain | None) -> Figure:
     return figure
 
 
-def _ages(axes: Axes, sliced: Sliced) -> Array:
+def _ages(axes: Axes, sliced: SlicedBatches) -> Array:
     unit, seconds = figures.age_unit(sliced.edges[-1])
     axes.set_xlabel(f"Batch age ({unit})")
     return sliced.edges / seconds

@@ -26,6 +26,8 @@ CONFIDENCE = 0.9
 
 
 class Gain(NamedTuple):
+    """An expected change, and its interval at CONFIDENCE."""
+
     expected: float
     lower: float
     upper: float
@@ -68,6 +70,8 @@ class _Model(NamedTuple):
 
 
 class CurveEvidence:
+    """Tests the link between past curves and their qualities, and forecasts the gain of a new curve."""
+
     def __init__(self, z: Array, phases: Sequence[slice], nuisance: Array) -> None:
         """`z` holds the standardised curves. What the columns of `nuisance` explain is not credited to the curve."""
         self._z, self._free, self._spans = z, null_space(nuisance.T), _spans(z.shape[1], phases)
@@ -76,7 +80,7 @@ class CurveEvidence:
         return np.asarray(self._free @ (self._free.T @ y))
 
     def p_value(self, *views: Array) -> float:
-        """How often shuffled merits are explained as well as the real ones, in the best of these views of them."""
+        """How often shuffled qualities are explained as well as the real ones, in the best of these views of them."""
         order = np.vstack([np.arange(len(self._z)), _shuffles(views[0])])
         shuffled = [self.residual((y / np.linalg.norm(y))[order].T) for y in views]
         best = np.full(len(order), -np.inf)

@@ -14,16 +14,18 @@ TOLERANCE = 1e-7  # of the distance to be moved
 
 @dataclass(frozen=True)
 class CurveLimits:
+    """Bounds, a rate limit, and whether the curve's total must stay."""
+
     low: float = -math.inf
     high: float = math.inf
-    largest_step: float = math.inf
+    max_step: float = math.inf
     """From one slice to the next."""
     fixed_total: bool = False
 
     def allowed(self, old: Array) -> Array:
         """The nearest curve to `old` that keeps the limits; `old` itself where it does."""
         level = np.full(len(old), np.clip(old.mean(), self.low, self.high))
-        if not self._kept(level, old, 0.0):
+        if not self._satisfied_by(level, old, 0.0):
             raise InputError(
                 f"the past curves average {old.mean():.4g}, so no curve within 'bounds' has their total; "
                 "widen the bounds, or remove 'total: fixed'"
@@ -35,31 +37,31 @@ class CurveLimits:
         """Also between `floor` and `ceiling`. `start` keeps all of these, and gives the total."""
         floor, ceiling = np.maximum(floor, self.low), np.minimum(ceiling, self.high)
         clipped, unit = wanted.clip(floor, ceiling), float(np.abs(wanted - start).max())
-        if not unit or self._kept(clipped, start, 0.0):
+        if not unit or self._satisfied_by(clipped, start, 0.0):
             return clipped
         # Slices without room stay out of the problem, which they would make degenerate.
         free = ceiling > floor
         moves, aim = np.eye(len(start))[:, free], (wanted - start)[free] / unit
-        rules = [LinearConstraint(np.ones((1, len(aim))), 0, 0)] if self.fixed_total else []
-        if math.isfinite(self.largest_step):
+        constraints = [LinearConstraint(np.ones((1, len(aim))), 0, 0)] if self.fixed_total else []
+        if math.isfinite(self.max_step):
             touched = np.diff(moves, axis=0).any(axis=1)
-            room = [(side * self.largest_step - np.diff(start)[touched]) / unit for side in (-1, 1)]
-            rules.append(LinearConstraint(np.diff(moves, axis=0)[touched], *room))
+            room = [(side * self.max_step - np.diff(start)[touched]) / unit for side in (-1, 1)]
+            constraints.append(LinearConstraint(np.diff(moves, axis=0)[touched], *room))
         found = minimize(
             lambda move: (0.5 * (move - aim) @ (move - aim), move - aim),
             np.zeros(len(aim)),
             jac=True,
             method="SLSQP",
             bounds=np.column_stack([floor - start, ceiling - start])[free] / unit,
-            constraints=rules,
+            constraints=constraints,
             options={"ftol": 1e-12, "maxiter": 200},
         )
         curve: Array = (start + unit * moves @ found.x).clip(floor, ceiling)
-        if not self._kept(curve, start, TOLERANCE * unit):
+        if not self._satisfied_by(curve, start, TOLERANCE * unit):
             raise InputError("no curve was found that keeps 'bounds', 'rate_limit' and 'total'; loosen one of them")
         return curve
 
-    def _kept(self, curve: Array, start: Array, slack: float) -> bool:
+    def _satisfied_by(self, curve: Array, start: Array, slack: float) -> bool:
         slack += 1e-12 * float(np.abs(start).max())
         total = not self.fixed_total or abs(curve.mean() - start.mean()) <= slack
-        return bool(total and np.abs(np.diff(curve)).max() <= self.largest_step + slack)
+        return bool(total and np.abs(np.diff(curve)).max() <= self.max_step + slack)

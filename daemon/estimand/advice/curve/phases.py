@@ -8,9 +8,9 @@ from sklearn.cluster import KMeans
 from estimand.models.basis import Array, Indices
 
 MAX_CLUSTERS = 8
-WORTHWHILE = 0.08  # the share of the slices' scatter that one more cluster must explain
-SHORTEST = 3  # slices; in a shorter phase the plane of two loadings says little
-JUMP = 0.05  # of the batch; a shorter run is noise
+MIN_EXPLAINED_SHARE = 0.08  # the share of the slices' scatter that one more cluster must explain
+MIN_PHASE_SLICES = 3  # slices; in a shorter phase the plane of two loadings says little
+MIN_PHASE_SHARE = 0.05  # of the batch; a shorter run is noise
 
 
 def spread(x: Array) -> Array:
@@ -46,7 +46,7 @@ def find_phases(x: Array) -> list[slice]:
     by_chance = 2 * (slices**0.5 + (tags * (tags - 1) / 2) ** 0.5) ** 2 / (tags**2 * batches)
     for count in range(2, most + 1):
         finer = KMeans(count, n_init=10, random_state=0).fit(points)
-        if scatter - finer.inertia_ < max(WORTHWHILE * total, by_chance):
+        if scatter - finer.inertia_ < max(MIN_EXPLAINED_SHARE * total, by_chance):
             break
         labels, scatter = finer.labels_, finer.inertia_
     return _runs(labels, points)
@@ -58,7 +58,7 @@ def _runs(labels: Indices, points: Array) -> list[slice]:
     while True:
         runs = [slice(*ends) for ends in pairwise([0, *(np.flatnonzero(np.diff(labels)) + 1).tolist(), len(labels)])]
         sizes = [run.stop - run.start for run in runs]
-        if len(runs) == 1 or min(sizes) >= max(SHORTEST, JUMP * len(labels)):
+        if len(runs) == 1 or min(sizes) >= max(MIN_PHASE_SLICES, MIN_PHASE_SHARE * len(labels)):
             return runs
         short = int(np.argmin(sizes))
         beside = [runs[one] for one in (short - 1, short + 1) if 0 <= one < len(runs)]

@@ -10,6 +10,8 @@ from estimand.models.basis import Array
 
 
 class CurveStep(NamedTuple):
+    """The step, and the terms that it is made of."""
+
     cosines: Array
     """By slice."""
     cp2: Array
@@ -19,9 +21,9 @@ class CurveStep(NamedTuple):
     """C ω σ cos θ, by slice."""
 
 
-def fused_step(curves: Array, merit: Array, phases: Sequence[slice]) -> CurveStep:
-    """`curves` has a row a batch; a higher `merit` is better."""
-    z, q = standardised(curves), standardised(merit)
+def fused_step(curves: Array, objective: Array, phases: Sequence[slice]) -> CurveStep:
+    """`curves` has a row a batch; a higher `objective` is better."""
+    z, q = standardised(curves), standardised(objective)
     angles = np.concatenate([cosines(z[:, phase], q) for phase in phases])
     explained = np.array([cp2(z[:, phase], q) for phase in phases])
     weights = explained / (explained.sum() or 1.0)

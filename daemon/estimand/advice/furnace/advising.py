@@ -12,6 +12,8 @@ from estimand.report.page import number, percent, render
 from estimand.report.summary import Rating
 from estimand.times import format_duration
 
+MAX_LISTED_CHARGES = 8
+
 
 def advise_furnace(settings: FurnaceAdvice) -> Advice:
     schedule = plan(settings)
@@ -47,26 +49,28 @@ def _verdict(settings: FurnaceAdvice, schedule: EnergySchedule) -> tuple[Rating,
         f"{schedule.constant_electricity / product:.0f} at a constant {number(schedule.constant_current)} kA. "
         f"The preheat is worth {preheat:.0f}.",
     ]
-    doubts = []
+    warnings = []
     for end, sign, rating in (("greatest", 1, settings.ratings[1]), ("least", -1, settings.ratings[0])):
         if held := [index for index, one in enumerate(charges, 1) if sign * (one.time - one.planned) > 0]:
             shift = format_duration(sum(abs(charges[index - 1].time - charges[index - 1].planned) for index in held))
-            doubts.append(
+            warnings.append(
                 f"The {end} current, {number(rating)} kA, holds {_listed(held)}: "
                 f"{shift} {'longer' if sign > 0 else 'shorter'} than planned in all."
             )
     if short := [index for index, current in enumerate(currents, 1) if current > schedule.constant_current]:
-        doubts.append(f"By this balance, the constant current does not melt {_listed(short)} in time.")
-    lines += [*doubts, "These figures are calculated. No real furnace has checked the model."]
+        warnings.append(f"By this balance, the constant current does not melt {_listed(short)} in time.")
+    lines += [*warnings, "These figures are calculated. No real furnace has checked the model."]
     if schedule.saving < 0.5:
         return Rating("none", "No saving against a constant current"), lines
     share = percent(schedule.saving * product / schedule.constant_electricity, 1)
-    return Rating("fair" if doubts else "good", f"Saves {schedule.saving:.0f} kWh a tonne ({share})"), lines
+    return Rating("fair" if warnings else "good", f"Saves {schedule.saving:.0f} kWh a tonne ({share})"), lines
 
 
 def _listed(charges: list[int]) -> str:
-    more = f" and {len(charges) - 8} more" * (len(charges) > 8)
-    return f"charge{'s' * (len(charges) > 1)} {', '.join(map(str, charges[:8]))}{more}"
+    numbers = ", ".join(map(str, charges[:MAX_LISTED_CHARGES]))
+    if len(charges) > MAX_LISTED_CHARGES:
+        numbers += f" and {len(charges) - MAX_LISTED_CHARGES} more"
+    return f"{'charge' if len(charges) == 1 else 'charges'} {numbers}"
 
 
 def _draw(settings: FurnaceAdvice, schedule: EnergySchedule) -> Markup:

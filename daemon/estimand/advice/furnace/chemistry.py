@@ -37,5 +37,5 @@ def need(material: Material, tonnes: float) -> HeatDemand:
     """By Hess's law the path is free: decompose cold, then heat the products."""
     carbonate = material == "magnesite"
     moles = tonnes * 1e6 / (MGCO3 if carbonate else MGO)
-    heats = enthalpy(MELTING_POINT), (DECOMPOSITION + OFF_GAS) * carbonate, FUSION
+    heats = enthalpy(MELTING_POINT), DECOMPOSITION + OFF_GAS if carbonate else 0.0, FUSION
     return HeatDemand(moles * MGO / 1e6, *(moles * heat / 3600 for heat in heats))

@@ -16,6 +16,8 @@ USUAL_EFFICIENCY = 0.64  # a full-scale furnace measured 62.2% and 65.5% (Energi
 
 @dataclass(frozen=True)
 class Charge:
+    """One charge's time, current and heat balance."""
+
     tonnes: float
     start: float
     time: float
@@ -44,6 +46,8 @@ class Charge:
 
 @dataclass(frozen=True)
 class EnergySchedule:
+    """A batch's charges, beside running it at a constant current."""
+
     charges: list[Charge]
     heat_loss: float
     """In kW."""

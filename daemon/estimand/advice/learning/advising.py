@@ -10,7 +10,7 @@ from estimand.advice.contract import Advice, AdviceRow
 from estimand.advice.learning import charts
 from estimand.advice.learning.limits import StepLimits
 from estimand.advice.learning.step import LearningStep, next_step
-from estimand.advice.learning.tables import Tables, tabulate
+from estimand.advice.learning.tables import LearningTables, tabulate
 from estimand.advice.learning.verdict import verdict
 from estimand.config.advice_learning import LearningAdvice
 from estimand.config.root import Config
@@ -30,18 +30,22 @@ def advise_learning(settings: LearningAdvice, config: Config, past: Past) -> Adv
         for tag, old, new in zip(settings.inputs, tables.inputs[-1].tolist(), step.inputs.tolist(), strict=True)
         for at in range(slices)
     ]
-    judgement, lines = verdict(settings, tables, step)
+    rating, lines = verdict(settings, tables, step)
     draw = partial(_draw, settings, tables, step, rows)
-    return Advice(judgement, [*lines, *tables.notes], rows, draw, tables.left_out)
+    return Advice(rating, [*lines, *tables.notes], rows, draw, tables.left_out)
 
 
-def _limits(settings: LearningAdvice, tables: Tables) -> tuple[StepLimits, StepLimits]:
+def _limits(settings: LearningAdvice, tables: LearningTables) -> tuple[StepLimits, StepLimits]:
     """Those of every batch, and those of the next."""
-    handles, last, edges = settings.inputs.values(), tables.inputs[-1], tables.edges
-    low, high = np.array([one.bounds or (-np.inf, np.inf) for one in handles]).T[:, :, None] + np.zeros_like(last)
+    settings_by_input, last, edges = settings.inputs.values(), tables.inputs[-1], tables.edges
+    low, high = np.array([one.bounds or (-np.inf, np.inf) for one in settings_by_input]).T[:, :, None] + np.zeros_like(
+        last
+    )
     spacing = np.diff(edges[:-1] + edges[1:]).min(initial=np.inf) / 2
-    rates = [one.rate_limit.change / one.rate_limit.per * spacing if one.rate_limit else np.inf for one in handles]
-    steps = np.array([[one.step or np.inf] for one in handles])
+    rates = [
+        one.rate_limit.change / one.rate_limit.per * spacing if one.rate_limit else np.inf for one in settings_by_input
+    ]
+    steps = np.array([[one.step or np.inf] for one in settings_by_input])
     limits = StepLimits(low, high, np.array(rates))
     now = limits.within(last - steps, last + steps).tightened()
     for tag, at in np.argwhere(now.low > now.high + 1e-9 * np.abs(last))[:1]:
@@ -52,7 +56,7 @@ def _limits(settings: LearningAdvice, tables: Tables) -> tuple[StepLimits, StepL
     return limits, now
 
 
-def _draw(settings: LearningAdvice, tables: Tables, step: LearningStep, rows: list[AdviceRow]) -> Markup:
+def _draw(settings: LearningAdvice, tables: LearningTables, step: LearningStep, rows: list[AdviceRow]) -> Markup:
     name, final = settings.target.name, bool(settings.target.lab)
     return render(
         "advice_learning.html",

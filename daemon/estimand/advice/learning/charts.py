@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from estimand.advice.learning.step import LearningStep
-from estimand.advice.learning.tables import Tables
+from estimand.advice.learning.tables import LearningTables
 from estimand.models.basis import Array
 from estimand.report.figures import (
     AMBER,
@@ -26,7 +26,7 @@ from estimand.report.figures import (
 
 
 @chart
-def input_chart(tags: list[str], tables: Tables, step: LearningStep) -> Figure:
+def input_chart(tags: list[str], tables: LearningTables, step: LearningStep) -> Figure:
     figure = canvas(0.9 + 2.0 * len(tags))
     column = figure.subplots(len(tags), sharex=True, squeeze=False)[:, 0]
     for index, (tag, axes) in enumerate(zip(tags, column, strict=True)):
@@ -40,7 +40,7 @@ def input_chart(tags: list[str], tables: Tables, step: LearningStep) -> Figure:
 
 
 @chart
-def trajectory_chart(name: str, tables: Tables, step: LearningStep) -> Figure:
+def trajectory_chart(name: str, tables: LearningTables, step: LearningStep) -> Figure:
     figure = canvas(2.9)
     axes = figure.subplots()
     edges = _past(axes, name, tables, tables.outputs)
@@ -51,7 +51,7 @@ def trajectory_chart(name: str, tables: Tables, step: LearningStep) -> Figure:
 
 
 @chart
-def progress_chart(name: str, tables: Tables, step: LearningStep, *, final: bool) -> Figure:
+def progress_chart(name: str, tables: LearningTables, step: LearningStep, *, final: bool) -> Figure:
     figure = canvas(2.5)
     axes = figure.subplots()
     outputs = np.vstack([tables.outputs, step.expected])
@@ -69,7 +69,7 @@ def progress_chart(name: str, tables: Tables, step: LearningStep, *, final: bool
     return figure
 
 
-def _past(axes: Axes, name: str, tables: Tables, curves: Array) -> Array:
+def _past(axes: Axes, name: str, tables: LearningTables, curves: Array) -> Array:
     """Draws the past batches' range and the last batch; gives the slices' edges in the axis's unit."""
     unit, seconds = age_unit(tables.edges[-1])
     edges = tables.edges / seconds

@@ -2,7 +2,7 @@
 
 The model is y = G u + level + noise, and the level may drift from batch to batch. Once advice is followed, the inputs
 move against that drift, and a plain regression would see their effect vanish or turn round. So both sides are first
-reduced to their surprises: what a filter of the level could not foresee.
+reduced to their innovations: what a Kalman filter of the level could not foresee.
 """
 
 from dataclasses import dataclass
@@ -20,17 +20,19 @@ MIN_DRIFT = 0.25  # in following the level, so that the last batch always counts
 MEMORIES = (1, 2, 4)  # slices of input that an output may depend on, besides all before it
 STRENGTHS = np.logspace(-1, 6, 15)  # the effect's variance over that of the noise
 MIN_ODDS, MIN_OWN_ODDS = 50.0, 3.0  # for an effect at all, and then on one output
-MIN_DOUBT = 0.003  # of an output's variance: a plant is not linear, even where its data are free of noise
+MIN_ERROR_SHARE = 0.003  # of an output's variance: a plant is not linear, even where its data are free of noise
 CLEAR, NO_WORSE = 2.5, 1.1  # standard errors of a slope; the factor in held-out error that dropping the rest may cost
-UNSEEN = 1e-6  # the variance of a direction in which the inputs never moved
+UNMOVED_VARIANCE = 1e-6  # the variance of a direction in which the inputs never moved
 
 
 @dataclass(frozen=True, eq=False)
 class Response:
+    """The linear model of how the inputs move the outputs."""
+
     gain: Array
     """Outputs × inputs, the inputs' slices laid end to end."""
-    doubt: Array
-    """Δuᵀ·doubt·Δu is the squared miss to expect of gain·Δu. It is vast for a move unlike any in the past."""
+    error_matrix: Array
+    """Δuᵀ·error_matrix·Δu is the squared miss to expect of gain·Δu. It is vast for a move unlike any in the past."""
     level: Array
     """The outputs to expect if the last batch's inputs were run again."""
     level_error: float
@@ -58,21 +60,23 @@ def identify(inputs: Array, outputs: Array) -> Response:
     # A mean of Bayes factors is one too, however the outputs' noise is related.
     odds = float(np.exp(min(logsumexp(log_odds) - np.log(len(log_odds)), 100.0)))
 
-    moves, surprises = _filter(z, drift)[0], _filter(outputs, drift)[0]
-    gain, doubt = np.zeros((outputs.shape[1], x.shape[1])), np.zeros((x.shape[1], x.shape[1]))
-    noise, components = (surprises**2).mean(axis=0), 0
+    moves, innovations = _kalman_filter(z, drift)[0], _kalman_filter(outputs, drift)[0]
+    gain, error_matrix = np.zeros((outputs.shape[1], x.shape[1])), np.zeros((x.shape[1], x.shape[1]))
+    noise, components = (innovations**2).mean(axis=0), 0
     for output in np.flatnonzero((log_odds >= np.log(MIN_OWN_ODDS)) & (odds >= MIN_ODDS)):
         window = windows[memory][output]
-        seen, least = moves[:, window], MIN_DOUBT * noise[output]
-        gain[output, window], noise[output], used = _clear_slopes(seen, surprises[:, output])
-        information = seen.T @ seen + UNSEEN * count * np.eye(len(window))
-        doubt[np.ix_(window, window)] += max(noise[output], least) * np.linalg.inv(information)
+        seen, least = moves[:, window], MIN_ERROR_SHARE * noise[output]
+        gain[output, window], noise[output], used = _clear_slopes(seen, innovations[:, output])
+        information = seen.T @ seen + UNMOVED_VARIANCE * count * np.eye(len(window))
+        error_matrix[np.ix_(window, window)] += max(noise[output], least) * np.linalg.inv(information)
         components = max(components, used)
 
-    level = _filter(outputs - z @ gain.T, max(drift, MIN_DRIFT))[1]
-    variance = float(noise.mean() * _filter(outputs, drift)[2][-1])
-    unsure = variance * (1 - 1 / _filter(outputs, max(drift, MIN_DRIFT))[2][-1]) / (1 + drift)
-    return Response(gain / scale, doubt / np.outer(scale, scale), level, unsure**0.5, variance**0.5, odds, components)
+    level = _kalman_filter(outputs - z @ gain.T, max(drift, MIN_DRIFT))[1]
+    variance = float(noise.mean() * _kalman_filter(outputs, drift)[2][-1])
+    level_variance = variance * (1 - 1 / _kalman_filter(outputs, max(drift, MIN_DRIFT))[2][-1]) / (1 + drift)
+    return Response(
+        gain / scale, error_matrix / np.outer(scale, scale), level, level_variance**0.5, variance**0.5, odds, components
+    )
 
 
 def spreads(inputs: Array) -> Array:
@@ -86,16 +90,16 @@ def _window(tags: int, slices: int, end: int, memory: int) -> Indices:
     return np.arange(tags * slices).reshape(tags, slices)[:, max(end + 1 - memory, 0) : end + 1].ravel()
 
 
-def _filter(series: Array, drift: float) -> tuple[Array, Array, Array]:
-    """Kalman's, for a level a column: the surprises scaled to the noise, the last level, the surprises' variances."""
-    level, unsure = series[0], 1.0
-    surprises, variances = np.empty_like(series[1:]), np.empty(len(series) - 1)
+def _kalman_filter(series: Array, drift: float) -> tuple[Array, Array, Array]:
+    """For a level in each column: the innovations scaled to the noise, the last level, the innovations' variances."""
+    level, level_variance = series[0], 1.0
+    innovations, variances = np.empty_like(series[1:]), np.empty(len(series) - 1)
     for index, row in enumerate(series[1:]):
-        variances[index] = variance = unsure + drift + 1
-        surprises[index] = (row - level) / variance**0.5
-        unsure = 1 - 1 / variance
-        level = level + unsure * (row - level)
-    return surprises, level, variances
+        variances[index] = variance = level_variance + drift + 1
+        innovations[index] = (row - level) / variance**0.5
+        level_variance = 1 - 1 / variance
+        level = level + level_variance * (row - level)
+    return innovations, level, variances
 
 
 def _structure(z: Array, outputs: Array, windows: list[list[Indices]]) -> tuple[int, float, Array]:
@@ -106,14 +110,14 @@ def _structure(z: Array, outputs: Array, windows: list[list[Indices]]) -> tuple[
     columns = outputs.shape[1]
     with_effect, without = np.zeros((len(windows), len(DRIFTS), columns)), np.zeros((len(DRIFTS), columns))
     for index, drift in enumerate(DRIFTS):
-        moves, (surprises, _, variances) = _filter(z, drift)[0], _filter(outputs, drift)
-        totals = (surprises**2).sum(axis=0) + 1e-18 * (outputs**2).sum(axis=0) + 1e-300
+        moves, (innovations, _, variances) = _kalman_filter(z, drift)[0], _kalman_filter(outputs, drift)
+        totals = (innovations**2).sum(axis=0) + 1e-18 * (outputs**2).sum(axis=0) + 1e-300
         without[index] = -(len(moves) * np.log(totals) + np.log(variances).sum()) / 2
         for memory, output in product(range(len(windows)), range(columns)):
             window = windows[memory][output]
             axes, singular, _ = np.linalg.svd(moves[:, window], full_matrices=False)
             signal = np.outer(STRENGTHS, singular**2 / len(window))
-            explained = signal / (1 + signal) @ (surprises[:, output] @ axes) ** 2 / totals[output]
+            explained = signal / (1 + signal) @ (innovations[:, output] @ axes) ** 2 / totals[output]
             factors = -(len(moves) * np.log(np.maximum(1 - explained, 1e-15)) + np.log1p(signal).sum(axis=1)) / 2
             with_effect[memory, index, output] = without[index, output] + logsumexp(factors, b=1 / len(STRENGTHS))
     log_odds = logsumexp(with_effect, axis=(0, 1), b=1 / (len(windows) * len(DRIFTS))) - without.max(axis=0)
@@ -123,25 +127,25 @@ def _structure(z: Array, outputs: Array, windows: list[list[Indices]]) -> tuple[
     return memory, DRIFTS[fits[memory].argmax()], log_odds
 
 
-def _clear_slopes(moves: Array, surprises: Array) -> tuple[Array, float, int]:
+def _clear_slopes(moves: Array, innovations: Array) -> tuple[Array, float, int]:
     """Without the slopes that may be noise: a distant target would drive those slices to their limits too."""
-    whole = _, noise, _ = _slopes(moves, surprises)
+    whole = _, noise, _ = _slopes(moves, innovations)
     # Judged by ridge regression, under which slices that move together share their evidence.
     information = moves.T @ moves
-    ridge = max(noise / (surprises @ surprises), 1e-3 / len(moves)) * information.trace()
+    ridge = max(noise / (innovations @ innovations), 1e-3 / len(moves)) * information.trace()
     weights = np.linalg.solve(information + ridge * np.eye(len(information)), moves.T)
-    clear = np.abs(weights @ surprises) > CLEAR * np.sqrt(noise * (weights**2).sum(axis=1))
+    clear = np.abs(weights @ innovations) > CLEAR * np.sqrt(noise * (weights**2).sum(axis=1))
     if clear.all() or not clear.any():
         return whole
-    fewer = _slopes(moves * clear, surprises)
+    fewer = _slopes(moves * clear, innovations)
     return fewer if fewer[1] <= NO_WORSE * noise else whole
 
 
-def _slopes(moves: Array, surprises: Array) -> tuple[Array, float, int]:
+def _slopes(moves: Array, innovations: Array) -> tuple[Array, float, int]:
     """By PLS: the slopes, the held-out squared error and the number of components."""
-    # Surprises have no mean to fit. Each row's mirror image makes it zero, and is held out with that row.
+    # Innovations have no mean to fit. Each row's mirror image makes it zero, and is held out with that row.
     mirror = np.array([[1.0], [-1.0]])
-    model = PLS().fit(np.kron(mirror, moves), (mirror * surprises).ravel(), np.tile(np.arange(len(moves)), 2))
+    model = PLS().fit(np.kron(mirror, moves), (mirror * innovations).ravel(), np.tile(np.arange(len(moves)), 2))
     fitted = model.predictor_
     return (
         fitted.basis.scaling.inverse_std * (fitted.basis.linear @ fitted.weights[1:]),

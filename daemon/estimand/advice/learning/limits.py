@@ -9,6 +9,8 @@ from estimand.models.basis import Array
 
 @dataclass(frozen=True)
 class StepLimits:
+    """What the inputs' curves may be."""
+
     low: Array
     """Inputs × slices, as is `high`."""
     high: Array

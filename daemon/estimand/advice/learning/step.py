@@ -8,12 +8,12 @@ import numpy as np
 from estimand.advice.learning import swarm
 from estimand.advice.learning.gain import MIN_BATCHES, Response, identify, spreads
 from estimand.advice.learning.limits import StepLimits
-from estimand.advice.learning.trust import Trust, review, rms
+from estimand.advice.learning.trust import TrustRegion, review, rms
 from estimand.models.basis import Array
 
 EFFORT = 0.02  # λ, over the square of the greatest gain
 MAX_STEP = 0.5  # of the range of the past batches
-STRIKES = 2  # failed moves with no success between; then it holds
+MAX_FAILURES = 2  # failed moves with no success between; then it holds
 FAR = 100.0  # spreads; where the search for the limit of reach ends if the bounds are open
 
 Action = Literal["move", "on target", "no effect", "stuck", "go back"]
@@ -22,6 +22,8 @@ Obstacle = Literal["limits", "data", "failures"]
 
 @dataclass(frozen=True, eq=False)
 class LearningStep:
+    """The inputs for the next batch, and why they are so."""
+
     action: Action
     inputs: Array
     """Tags × slices."""
@@ -42,15 +44,15 @@ def next_step(
     inputs: Array, outputs: Array, target: Array, limits: StepLimits, now: StepLimits, explore: float
 ) -> LearningStep:
     """`limits` hold for every batch and `now` for the next alone. Both are tightened, and leave room for a curve."""
-    trust = review(inputs, outputs, target)
-    kept, response = _model(inputs, outputs, trust)
+    region = review(inputs, outputs, target)
+    kept, response = _model(inputs, outputs, region)
     if response.odds < 1 and len(kept) < len(inputs):  # with no sign of an effect, the failed forecasts were chance
-        trust = Trust(list(range(len(inputs))), 0, np.full_like(trust.radius, np.inf), 0)
-        kept, response = _model(inputs, outputs, trust)
+        region = TrustRegion(list(range(len(inputs))), 0, np.full_like(region.radius, np.inf), 0)
+        kept, response = _model(inputs, outputs, region)
     failed, last, inputs = kept[-1] < len(inputs) - 1, inputs[kept[-1]], inputs[kept]
     error, stay = target - response.level, now.repair(last)
     low, high = inputs.min(axis=0), inputs.max(axis=0)
-    beyond, longest = explore * (high - low), np.minimum(MAX_STEP * (high - low), trust.radius[:, None])
+    beyond, longest = explore * (high - low), np.minimum(MAX_STEP * (high - low), region.radius[:, None])
     low, high = np.maximum(low - beyond, last - longest), np.minimum(high + beyond, last + longest)
     # Where the user's limits force a move, they overrule those of the data.
     allowed = now.within(np.minimum(low, stay), np.maximum(high, stay)).tightened()
@@ -61,7 +63,7 @@ def next_step(
 
     if failed:
         return step("go back", stay)
-    if trust.strikes >= (STRIKES if response.shown else 1) and rms(error) > response.scatter:
+    if region.recent_failures >= (MAX_FAILURES if response.shown else 1) and rms(error) > response.scatter:
         return replace(step("stuck", stay), obstacle="failures", least_error=rms(error))
     if not response.shown:
         return step("no effect", stay)
@@ -81,15 +83,15 @@ def next_step(
     return moved
 
 
-def _model(inputs: Array, outputs: Array, trust: Trust) -> tuple[list[int], Response]:
+def _model(inputs: Array, outputs: Array, region: TrustRegion) -> tuple[list[int], Response]:
     """Moves on trial have failed too if they undo the evidence that led to them."""
-    response = identify(inputs[trust.kept], outputs[trust.kept])
-    earlier = trust.kept[: len(trust.kept) - trust.on_trial]
-    if not response.shown and trust.on_trial and len(earlier) >= MIN_BATCHES:
+    response = identify(inputs[region.kept], outputs[region.kept])
+    earlier = region.kept[: len(region.kept) - region.on_trial]
+    if not response.shown and region.on_trial and len(earlier) >= MIN_BATCHES:
         before = identify(inputs[earlier], outputs[earlier])
         if before.shown:
             return earlier, before
-    return trust.kept, response
+    return region.kept, response
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,10 +102,10 @@ class _Problem:
     scale: Array
 
     def solve(self, limits: StepLimits, start: Array, caution: float = 1.0) -> Array:
-        """The swarm flies in units of each tag's spread, about the last batch."""
+        """The swarm searches in units of each tag's spread, about the last batch."""
         gain, shape = self.response.gain * self.scale, self.last.shape
-        doubt = self.response.doubt * np.outer(self.scale, self.scale)
-        penalty = caution * (doubt + EFFORT * np.linalg.norm(gain, 2) ** 2 * np.eye(len(self.scale)))
+        error_matrix = self.response.error_matrix * np.outer(self.scale, self.scale)
+        penalty = caution * (error_matrix + EFFORT * np.linalg.norm(gain, 2) ** 2 * np.eye(len(self.scale)))
         matrix, goal = np.vstack([gain, np.linalg.cholesky(penalty).T]), np.append(self.error, np.zeros(len(penalty)))
 
         def moves(curves: Array) -> Array:

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from estimand.models.basis import Array
 
 PARTICLES = 60
-INERTIA, PULL = 0.7298, 1.49618  # Clerc and Kennedy's constriction
-FLIGHT, MAX_FLIGHTS = 20, 400  # a flight is so many rounds between two turns of the axes
-PATIENCE, PROGRESS = 14, 1e-4  # it ends when so many flights lower the cost by less than this share
+INERTIA, ACCELERATION = 0.7298, 1.49618  # Clerc and Kennedy's constriction
+ITERATIONS_PER_ROUND, MAX_ROUNDS = 20, 400  # the axes are found anew for each round
+MAX_STALLED_ROUNDS, MIN_PROGRESS = 14, 1e-4  # it ends when so many rounds lower the cost by less than this share
 ON_BOUND = 1e-9
 
 
@@ -27,42 +27,48 @@ def least_squares(
     def cost(points: Array) -> Array:
         return np.asarray(((points @ matrix.T - goal) ** 2).sum(axis=1))
 
-    places = repair(random.uniform(low, high, shape))
-    places[0] = start
-    speeds, best, least = np.zeros(shape), places.copy(), cost(places)
-    records: list[float] = []
-    for flight in range(MAX_FLIGHTS):
-        records.append(least.min())
-        if len(records) > PATIENCE and records[-1] >= (1 - PROGRESS) * records[-1 - PATIENCE]:
+    positions = repair(random.uniform(low, high, shape))
+    positions[0] = start
+    velocities, best, least = np.zeros(shape), positions.copy(), cost(positions)
+    best_costs: list[float] = []
+    for round_number in range(MAX_ROUNDS):
+        best_costs.append(least.min())
+        if (
+            len(best_costs) > MAX_STALLED_ROUNDS
+            and best_costs[-1] >= (1 - MIN_PROGRESS) * best_costs[-1 - MAX_STALLED_ROUNDS]
+        ):
             break
-        stalled = len(records) > PATIENCE // 2 and records[-1] >= (1 - PROGRESS) * records[-1 - PATIENCE // 2]
+        stalled = (
+            len(best_costs) > MAX_STALLED_ROUNDS // 2
+            and best_costs[-1] >= (1 - MIN_PROGRESS) * best_costs[-1 - MAX_STALLED_ROUNDS // 2]
+        )
         leader = best[least.argmin()]
         above, below = leader > low + ON_BOUND, leader < high - ON_BOUND
         free = above & below
-        if flight % 2:  # every other flight may lift the leader off the bounds from which the cost falls away
+        if round_number % 2:  # every other round may lift the leader off the bounds from which the cost falls away
             slope = (matrix @ leader - goal) @ matrix
             free |= np.where(slope > 0, above, below)
-        axes, lengths = _valley(curvature, free)
-        for _ in range(FLIGHT):
+        axes, lengths = _principal_axes(curvature, free)
+        for _ in range(ITERATIONS_PER_ROUND):
             leader = best[least.argmin()]
-            own, shared = (best - places) @ axes, (leader - places) @ axes
-            pull = PULL * (random.random(shape) * own + random.random(shape) * shared)
+            own, shared = (best - positions) @ axes, (leader - positions) @ axes
+            pull = ACCELERATION * (random.random(shape) * own + random.random(shape) * shared)
             # A swarm that has closed up would stop short, so now and then a particle is kicked along one axis.
             size = random.normal(size=(PARTICLES, 1)) * 10 ** random.uniform(-3, 0, (PARTICLES, 1))
             kick = (random.random(shape) < 0.3 / len(start)) * lengths * size * np.sqrt(least.min())
-            speeds = INERTIA * speeds + (pull + kick) @ axes.T
+            velocities = INERTIA * velocities + (pull + kick) @ axes.T
             if stalled:  # a bound turns a particle out of the valley, so every other one now stops where it meets one
-                room = np.where(speeds > 0, high - places, places - low)[::2]
-                overshoot = np.abs(speeds[::2]) / np.where(room > ON_BOUND, room, np.inf)
-                speeds[::2] /= overshoot.max(axis=1, initial=1.0, keepdims=True)
-            moved = repair(places + speeds)
-            speeds, places, costs = moved - places, moved, cost(moved)
+                room = np.where(velocities > 0, high - positions, positions - low)[::2]
+                overshoot = np.abs(velocities[::2]) / np.where(room > ON_BOUND, room, np.inf)
+                velocities[::2] /= overshoot.max(axis=1, initial=1.0, keepdims=True)
+            moved = repair(positions + velocities)
+            velocities, positions, costs = moved - positions, moved, cost(moved)
             better = costs < least
-            best[better], least[better] = places[better], costs[better]
+            best[better], least[better] = positions[better], costs[better]
     return np.asarray(best[least.argmin()])
 
 
-def _valley(curvature: Array, free: NDArray[np.bool_]) -> tuple[Array, Array]:
+def _principal_axes(curvature: Array, free: NDArray[np.bool_]) -> tuple[Array, Array]:
     """The cost's principal axes among the free coordinates, and the length along each that adds one to the cost.
 
     Random weights drawn by coordinate would throw particles against the sides of a narrow valley.

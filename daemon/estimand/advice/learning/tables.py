@@ -17,12 +17,14 @@ from estimand.models.basis import Array
 from estimand.times import format_duration
 
 MAX_BATCHES = 500  # the newest
-COVER = 0.9  # the share of a trajectory for which a batch must run
-STRETCH = 1.5  # for a final quality, the factor by which a batch's length may differ from the usual
+MIN_COVERED_SHARE = 0.9  # the share of a trajectory for which a batch must run
+MAX_LENGTH_FACTOR = 1.5  # for a final quality, the factor by which a batch's length may differ from the usual
 
 
 @dataclass(frozen=True, eq=False)
-class Tables:
+class LearningTables:
+    """The usable batches, oldest first, and the target, as means over each slice."""
+
     ids: list[str]
     edges: Array
     inputs: Array
@@ -34,15 +36,15 @@ class Tables:
     left_out: list[ExcludedBatch]
 
 
-def tabulate(settings: LearningAdvice, config: Config, batches: list[PastBatch]) -> Tables:
+def tabulate(settings: LearningAdvice, config: Config, batches: list[PastBatch]) -> LearningTables:
     _check_count(len(batches))
     batches, target = batches[-MAX_BATCHES:], settings.target
     usual, notes = float(np.median([batch.length for batch in batches])), list[str]()
     knots, means = _trajectory(target, config, usual, notes)
-    if usual < COVER * knots[-1]:
+    if usual < MIN_COVERED_SHARE * knots[-1]:
         lengths = f"{format_duration(knots[-1])}, but the batches {format_duration(usual)}"
         raise InputError(f"the target lasts {lengths}; give a target of their length")
-    if usual * COVER > knots[-1]:
+    if usual * MIN_COVERED_SHARE > knots[-1]:
         notes.append(f"The advice ends with the target, at {format_duration(knots[-1])}; the batches run longer.")
     by_charge = target.schedule and not settings.slices
     edges = knots if by_charge else np.linspace(0, knots[-1], (settings.slices or USUAL_SLICES) + 1)
@@ -51,7 +53,11 @@ def tabulate(settings: LearningAdvice, config: Config, batches: list[PastBatch])
     if np.diff(edges).min() < 0.999 * settings.every:
         raise InputError(f"a slice of {format_duration(np.diff(edges).min())} has no scan; lower 'slices' or 'every'")
 
-    shortest, longest = (usual / STRETCH, usual * STRETCH) if target.lab else (COVER * knots[-1], np.inf)
+    shortest, longest = (
+        (usual / MAX_LENGTH_FACTOR, usual * MAX_LENGTH_FACTOR)
+        if target.lab
+        else (MIN_COVERED_SHARE * knots[-1], np.inf)
+    )
     used = [batch for batch in batches if shortest <= batch.length <= longest]
     why = f"its length is far from the usual {format_duration(usual)}"
     left_out = [ExcludedBatch(batch.id, why) for batch in batches if not shortest <= batch.length <= longest]
@@ -61,7 +67,9 @@ def tabulate(settings: LearningAdvice, config: Config, batches: list[PastBatch])
     inputs = [[batch.means(tag, cuts) for tag in settings.inputs] for batch, cuts in zip(used, own, strict=True)]
     outputs = [[batch.quality[target.lab]] if target.lab else batch.means(target.name, edges) for batch in used]
     wanted = means(edges)[:1] if target.lab else means(edges)
-    return Tables([batch.id for batch in used], edges, np.array(inputs), np.array(outputs), wanted, notes, left_out)
+    return LearningTables(
+        [batch.id for batch in used], edges, np.array(inputs), np.array(outputs), wanted, notes, left_out
+    )
 
 
 def _check_count(count: int) -> None:
@@ -76,7 +84,7 @@ def _trajectory(
     if target.points:
         knots, values = np.array(target.points).T
     elif target.file:
-        knots, values = _model_batch(target, config, notes)
+        knots, values = _reference_batch(target, config, notes)
     elif target.schedule:
         furnace = config.advice[target.schedule]
         assert isinstance(furnace, FurnaceAdvice)
@@ -96,7 +104,7 @@ def _trajectory(
     return knots, means
 
 
-def _model_batch(target: LearningTarget, config: Config, notes: list[str]) -> tuple[Array, Array]:
+def _reference_batch(target: LearningTarget, config: Config, notes: list[str]) -> tuple[Array, Array]:
     """Each sample holds until the next, and the last for the usual gap."""
     assert target.file
     found = read_tags([target.file], config.zone, config.files, tags=[target.name])

@@ -8,25 +8,27 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from estimand.advice.learning.gain import MIN_DOUBT, spreads
+from estimand.advice.learning.gain import MIN_ERROR_SHARE, spreads
 from estimand.models.basis import Array
 
 WARM_UP = 7  # forecasts, before their usual miss is known
 SURE, WILD = 4.0, 2.5  # usual misses: a shortfall beyond doubt, and the most that one batch may teach
 PRIOR = 100.0  # a slope's variance, over that of the noise
 FAILED, MET = 0.1, 0.5  # shares of the promised gain
-PAUSE = 20  # batches after the last failure, when a move may be tried again
+RETRY_AFTER_BATCHES = 20  # batches after the last failure, when a move may be tried again
 
 
 @dataclass(frozen=True)
-class Trust:
+class TrustRegion:
+    """Which batches the model may rest on, and how far the next step may go."""
+
     kept: list[int]
     """The batches that did not fail."""
     on_trial: int
     """How many of those, at the end, have not yet brought what they promised."""
     radius: Array
     """The longest step for each tag."""
-    strikes: int
+    recent_failures: int
     """The failures since the last success, if the latest is recent."""
 
 
@@ -34,7 +36,7 @@ def rms(errors: Array) -> float:
     return float(np.sqrt(np.mean(errors**2)))
 
 
-def review(inputs: Array, outputs: Array, target: Array) -> Trust:
+def review(inputs: Array, outputs: Array, target: Array) -> TrustRegion:
     spread = spreads(inputs)
     z, errors = (inputs / spread[:, None]).reshape(len(inputs), -1), target - outputs
     model = _Forecaster(z.shape[1], outputs.shape[1])
@@ -57,8 +59,8 @@ def review(inputs: Array, outputs: Array, target: Array) -> Trust:
             model.learn(z[passed] - z[kept[-1]], outputs[passed] - outputs[kept[-1]])
             kept.append(passed)
         on_trial, due = [], 0.0
-    strikes = len(failures) if failures and len(z) - failures[-1] <= PAUSE else 0
-    return Trust(kept + on_trial, len(on_trial), radius * spread, strikes)
+    recent_failures = len(failures) if failures and len(z) - failures[-1] <= RETRY_AFTER_BATCHES else 0
+    return TrustRegion(kept + on_trial, len(on_trial), radius * spread, recent_failures)
 
 
 class _Forecaster:
@@ -74,7 +76,7 @@ class _Forecaster:
         squares, widenings = np.array(self._misses).T
         noise = np.average(squares / widenings, weights=1 / widenings) * (1 + move @ self._covariance @ move)
         # Until the slopes are known, that is a guess, and the latest misses tell more.
-        return change, float(np.sqrt(max(noise, squares[-WARM_UP:].mean()) + MIN_DOUBT * rms(change) ** 2))
+        return change, float(np.sqrt(max(noise, squares[-WARM_UP:].mean()) + MIN_ERROR_SHARE * rms(change) ** 2))
 
     def learn(self, move: Array, change: Array) -> None:
         (forecast, usual), pull = self.forecast(move), self._covariance @ move

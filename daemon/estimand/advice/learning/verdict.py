@@ -4,7 +4,7 @@ import numpy as np
 
 from estimand.advice.learning.gain import MIN_ODDS
 from estimand.advice.learning.step import LearningStep
-from estimand.advice.learning.tables import Tables
+from estimand.advice.learning.tables import LearningTables
 from estimand.advice.learning.trust import rms
 from estimand.config.advice_learning import LearningAdvice
 from estimand.report.page import number
@@ -18,7 +18,7 @@ OBSTACLES = {
 }
 
 
-def verdict(settings: LearningAdvice, tables: Tables, step: LearningStep) -> tuple[Rating, list[str]]:
+def verdict(settings: LearningAdvice, tables: LearningTables, step: LearningStep) -> tuple[Rating, list[str]]:
     name, last, response = settings.target.name, tables.ids[-1], step.response
     error, left = rms(tables.target - tables.outputs[-1]), rms(tables.target - step.expected)
     if settings.target.lab:
@@ -32,33 +32,33 @@ def verdict(settings: LearningAdvice, tables: Tables, step: LearningStep) -> tup
     hold = "Keep to the limits" if changed else "No change"
     match step.action:
         case "move":
-            judgement = Rating("good", "Move towards the target")
+            rating = Rating("good", "Move towards the target")
             lines.append(f"{outlook}; a batch scatters by about {number(response.scatter, 2)}.")
         case "on target":
-            judgement = Rating("good", f"{hold}: on target")
+            rating = Rating("good", f"{hold}: on target")
             lines.append(f"The lasting error is within a batch's scatter, about {number(response.scatter, 2)}.")
         case "no effect":
-            judgement = Rating("none", f"{hold}: the inputs show no effect on {name}")
+            rating = Rating("none", f"{hold}: the inputs show no effect on {name}")
             lines.append(
                 f"The odds for an effect are {number(response.odds, 2)} to 1, and a move takes {MIN_ODDS:.0f} to 1. "
                 "Vary the inputs more from batch to batch, lower 'slices', or add batches."
             )
         case "go back":
-            judgement = Rating("fair", f"Go back to the inputs of batch {tables.ids[step.kept[-1]]}")
+            rating = Rating("fair", f"Go back to the inputs of batch {tables.ids[step.kept[-1]]}")
             lines.append("The last move should have helped, and clearly did not. The next try will be shorter.")
         case "stuck":
-            judgement = Rating("poor", f"{hold}: the target is out of reach")
+            rating = Rating("poor", f"{hold}: the target is out of reach")
             if not step.obstacle:
                 lines.append("No step helps within the limits and the range that 'explore' allows.")
     if step.obstacle:
         lines.append(OBSTACLES[step.obstacle].format(number(step.least_error, 2)))
         if step.action == "move":
-            judgement = Rating("fair", "Move closer; the target is out of reach")
+            rating = Rating("fair", "Move closer; the target is out of reach")
     if changed and step.action not in ("move", "go back"):
         lines.append(f"Batch {last} broke the bounds or the rate limit; the advice changes it only to keep them.")
     seen = tables.inputs[step.kept]
     margin = 1e-9 * np.abs(step.inputs)
     if beyond := int(np.sum((step.inputs < seen.min(axis=0) - margin) | (step.inputs > seen.max(axis=0) + margin))):
-        where = f" in {beyond} of {step.inputs.size} slices" * (step.inputs.size > 1)
+        where = f" in {beyond} of {step.inputs.size} slices" if step.inputs.size > 1 else ""
         lines.append(f"The advice lies beyond the range of past batches{where}.")
-    return judgement, lines
+    return rating, lines

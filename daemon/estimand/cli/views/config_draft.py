@@ -24,20 +24,24 @@ def wrapped(start: str, items: Iterable[str], indent: str, width: int) -> list[s
     """Items with commas between, on lines that break only between them."""
     lines = [start]
     for index, item in enumerate(items):
-        lines[-1] += "," * bool(index)
-        if len(lines[-1]) + len(item) + 2 > width and (index or not start.endswith("[")):
+        if index:
+            lines[-1] += ","
+        if not index and start.endswith("["):
+            lines[-1] += item
+        elif len(lines[-1]) + len(item) + 2 > width:
             lines.append(indent + item)
         else:
-            lines[-1] += " " * (bool(index) or not start.endswith("[")) + item
+            lines[-1] += f" {item}"
     return lines
 
 
-def left_out_lines(found: ConfigSuggestion, margin: str, most: int) -> list[str]:
+def left_out_lines(suggested: ConfigSuggestion, margin: str, max_names: int) -> list[str]:
     lines = []
-    for why, names in list(found.left_out.items())[:MAX_NAMED]:
+    for why, names in list(suggested.left_out.items())[:MAX_NAMED]:
         names = [printable(name)[:200] for name in dict.fromkeys(names)]
-        more = [f"and {len(names) - most} more"] * (len(names) > most)
-        lines += wrapped(f"{margin}{why}:", names[:most] + more, margin + "  ", 80)
+        if len(names) > max_names:
+            names = [*names[:max_names], f"and {len(names) - max_names} more"]
+        lines += wrapped(f"{margin}{why}:", names, margin + "  ", 80)
     return lines
 
 
@@ -49,13 +53,16 @@ def sensor_names(sensors: list[SensorSuggestion]) -> list[str]:
         name = stem = re.sub(r"\W+", "_", sensor.lab.casefold()).strip("_")[:60] or "quality"
         count = 1
         while name in taken:
-            name = f"{stem}_{(count := count + 1)}"
+            count += 1
+            name = f"{stem}_{count}"
         taken.add(name)
         names.append(name)
     return names
 
 
-def draft(found: ConfigSuggestion, zone: str | None, files: Files, batch: str | None, assumed_delay: set[str]) -> str:
+def draft(
+    suggested: ConfigSuggestion, zone: str | None, files: Files, batch: str | None, assumed_delay: set[str]
+) -> str:
     lines = [
         f"# yaml-language-server: $schema={SCHEMA_FILE}",
         "# Written by `estimand init`. It fits as it stands.",
@@ -68,21 +75,22 @@ def draft(found: ConfigSuggestion, zone: str | None, files: Files, batch: str | 
         for key, value in settings.items():
             lines.append(f"  {key}: {scalar(value) if isinstance(value, str) else _list(value)}")
         lines.append("")
-    names = sensor_names(found.sensors)
+    names = sensor_names(suggested.sensors)
     lines.append("sensors:")
-    for index, (name, sensor) in enumerate(zip(names, found.sensors, strict=True)):
+    for index, (name, sensor) in enumerate(zip(names, suggested.sensors, strict=True)):
         lines.append(f"  {scalar(name)}:")
-        lines += _inputs(found.sensors, index)
+        lines += _inputs(suggested.sensors, index)
         lines.append(f"    lab: {scalar(sensor.lab)}  # about {sensor.results} usable results")
-        lines.append(f"    every: {sensor.every}" + "  # how often to estimate" * (not index))
+        comment = "" if index else "  # how often to estimate"
+        lines.append(f"    every: {sensor.every}{comment}")
         if batch:
             lines.append(f"    batch: {{id: {scalar(batch)}}}")
         if not index:
             lines.append("    # limits: [0, none]  # what the quality can physically be")
             lines += ["    # outputs:", f"    #   - {{connection: broker, topic: {scalar(f'estimates/{name}')}}}"]
-    if found.left_out:
-        lines += ["", "# Left out:", *left_out_lines(found, "#   ", MAX_NAMED)]
-    return "\n".join(lines + _hints(found.sensors[0], batch, assumed_delay)) + "\n"
+    if suggested.left_out:
+        lines += ["", "# Left out:", *left_out_lines(suggested, "#   ", MAX_NAMED)]
+    return "\n".join(lines + _hints(suggested.sensors[0], batch, assumed_delay)) + "\n"
 
 
 def _list(items: Iterable[str]) -> str:
@@ -95,17 +103,23 @@ def _inputs(sensors: list[SensorSuggestion], index: int) -> list[str]:
     anchor = f"inputs{alike[0] + 1 if alike[0] else ''}"
     if index != alike[0]:
         return [f"    inputs: *{anchor}"]
-    lines = wrapped(f"    inputs: {f'&{anchor} ' * (len(alike) > 1)}[", map(scalar, inputs), " " * 6, 100)
+    start = f"    inputs: &{anchor} [" if len(alike) > 1 else "    inputs: ["
+    lines = wrapped(start, map(scalar, inputs), " " * 6, 100)
     return [*lines[:-1], lines[-1] + "]"]
 
 
 def _hints(sensor: SensorSuggestion, batch: str | None, assumed_delay: set[str]) -> list[str]:
-    delay = sensor.lab in assumed_delay
+    delay_hint, delay_setting = [], ""
+    if sensor.lab in assumed_delay:
+        delay_hint = [
+            "# The labs have no 'reported' time, so each is taken to come 4h after its sample: see lab_delay."
+        ]
+        delay_setting = ", lab_delay: 4h"
     return [
         "",
         "# To go live, say where each input and lab is.",
         "# With the connections in place, `estimand check CONFIG --browse` lists their nodes and topics.",
-        *["# The labs have no 'reported' time, so each is taken to come 4h after its sample: see lab_delay."] * delay,
+        *delay_hint,
         "# connections:",
         '#   dcs: {url: "opc.tcp://dcs.example:4840"}',
         '#   broker: {url: "mqtts://broker.example", username: estimand, password_file: broker.secret}',
@@ -114,5 +128,5 @@ def _hints(sensor: SensorSuggestion, batch: str | None, assumed_delay: set[str])
             f"#   {scalar(tag)}: {{connection: dcs, node: {scalar(f'nsu=urn:plant;s={tag}')}}}"
             for tag in filter(None, [sensor.inputs[0], batch])
         ),
-        f"#   {scalar(sensor.lab)}: {{connection: broker, topic: lab/results{', lab_delay: 4h' * delay}}}",
+        f"#   {scalar(sensor.lab)}: {{connection: broker, topic: lab/results{delay_setting}}}",
     ]

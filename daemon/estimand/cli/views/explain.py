@@ -2,7 +2,7 @@
 
 import math
 
-from estimand.cli.views.table import number, say, stamp, table
+from estimand.cli.views.table import say, stamp, table
 from estimand.engine.correction import Verdict
 from estimand.engine.input_checks import InputHealth
 from estimand.engine.scanner import Reading
@@ -10,7 +10,7 @@ from estimand.engine.types import Estimate, Reason
 from estimand.store.reader import StateReader
 from estimand.store.record_blocks import RecordedScan
 from estimand.times import format_duration, format_time
-from estimand.words import counted
+from estimand.words import counted, number
 
 MAX_LABS = 8
 MEANINGS = {

@@ -3,7 +3,7 @@
 import shlex
 from pathlib import Path
 
-from estimand.cli.views.table import number, say, stamp, table
+from estimand.cli.views.table import say, stamp, table
 from estimand.config.root import Config
 from estimand.engine.model import Model
 from estimand.engine.online_scores import MIN_COMPARED, Comparison, compare
@@ -11,7 +11,7 @@ from estimand.errors import InputError
 from estimand.store.model_store import ModelStore
 from estimand.store.reader import StateReader
 from estimand.store.status import CATCHING_UP, LIVE, SHADOW
-from estimand.words import counted
+from estimand.words import counted, number
 
 RUNNING_ROLES = (LIVE, SHADOW, CATCHING_UP)
 

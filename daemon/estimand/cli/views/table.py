@@ -29,12 +29,6 @@ def say(text: str, first: str = "", rest: str = "") -> None:
     print(wrapper.fill(printable(" ".join(text.split()))))
 
 
-def number(value: float | None, digits: int = 4) -> str:
-    if value is None or not math.isfinite(value):
-        return "-"
-    return f"{value:.0f}" if 10 ** (digits - 1) <= abs(value) < 1e7 else f"{value:.{digits}g}"
-
-
 def stamp(time: float) -> str:
     """To the second."""
     return format_time(math.floor(time))

@@ -1,0 +1,80 @@
+"""Add and withdraw lab results. They go into the ledger, which a running daemon reads each second."""
+
+import math
+import time
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import datetime
+
+from estimand.api.arguments import ConfigLike, TimeLike, as_config, as_event_time
+from estimand.config.root import Config
+from estimand.engine.model_runner import is_possible
+from estimand.engine.types import LabResult
+from estimand.errors import ArgumentError, InputError, suggestion
+from estimand.store.database import explained
+from estimand.store.ledger import MAX_SKEW_SECONDS, IngestResult
+from estimand.store.state import State, operator
+from estimand.times import format_time, to_datetime
+
+
+@dataclass(frozen=True)
+class LabChange:
+    """A result that was handed to the ledger, and what the ledger did with it."""
+
+    tag: str
+    sampled: datetime
+    value: float | None
+    """None for a withdrawal."""
+    outcome: IngestResult
+
+
+def add_lab(config: ConfigLike, name: str, value: float | str, sampled: TimeLike) -> LabChange:
+    """Add a result, or revise the one with the same sample time. `name` is a sensor or its lab tag."""
+    number = _as_number(value)
+    config = as_config(config)
+    tag = lab_tag(config, name)
+    sample_time = as_event_time("sampled", sampled, config.zone)
+    if config.clock == "wall" and sample_time > time.time() + MAX_SKEW_SECONDS:
+        raise ArgumentError(f"`sampled`: {format_time(sample_time)} is in the future; check the date and the time zone")
+    if not is_possible(number, config.tag(tag).range, log=False):
+        raise InputError(f"{number:g} is outside the range of {tag}; check the value, or the tag's 'range'")
+    sensors = [sensor for sensor in config.sensors.values() if sensor.lab == tag]
+    if not any(is_possible(number, sensor.limits, log=sensor.scale == "log") for sensor in sensors):
+        raise InputError(f"no sensor can use {number:g}; check the value, or the sensor's 'limits' and 'scale'")
+    return _enter(config, tag, sample_time, number)
+
+
+def withdraw_lab(config: ConfigLike, name: str, sampled: TimeLike) -> LabChange:
+    """Take a result out of the correction. It stays in the ledger, and `add_lab` brings it back."""
+    config = as_config(config)
+    return _enter(config, lab_tag(config, name), as_event_time("sampled", sampled, config.zone), None)
+
+
+def lab_tag(config: Config, name: str) -> str:
+    if name in config.sensors:
+        return config.sensors[name].lab
+    if name in config.lab_tags:
+        return name
+    raise InputError(f"no sensor or lab tag '{name}'; {suggestion(name, [*config.sensors, *config.lab_tags])}")
+
+
+def _as_number(value: float | str) -> float:
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise InputError(f"'{value}' is not a number; write it like 12.5, with a point for decimals")
+    return number
+
+
+def _enter(config: Config, tag: str, sampled: float, value: float | None) -> LabChange:
+    now = time.time()
+    # The data clock may be years from today, so there the result applies as soon as it can.
+    reported = now if config.clock == "wall" else sampled
+    with closing(State(config.state)) as state, explained(state.path):
+        if value is None and not state.ledger.find(tag, sampled):
+            when = format_time(sampled)
+            raise InputError(f"{tag} has no result sampled at {when}; `estimand lab list` shows the times")
+        outcome = state.ledger.enter(LabResult(tag, sampled, reported, value), operator(), now)
+    return LabChange(tag, to_datetime(sampled), value, outcome)

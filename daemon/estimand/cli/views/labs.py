@@ -1,0 +1,49 @@
+"""The table of `estimand lab list`."""
+
+import math
+from collections.abc import Iterator
+
+from estimand.config.root import Config
+from estimand.engine.correction import LabOutcome
+from estimand.store.ledger import Ledger, TimeSource
+from estimand.store.model_store import ModelStore
+from estimand.times import format_time
+
+HEADINGS = ("SENSOR", "SAMPLED", "REPORTED", "VALUE", "EXPECTED", "VERDICT", "FROM", "")
+
+
+def lab_rows(config: Config, ledger: Ledger, sensor: str, count: int) -> Iterator[tuple[str, ...]]:
+    """The sensor's last results, with what its live model made of each."""
+    settings = config.sensors[sensor]
+    entries = ledger.entries(settings.lab, count)
+    model_id = ModelStore(config, sensor).live_id()
+    outcomes: dict[float, LabOutcome] = {}
+    if entries and model_id:
+        outcomes = {one.lab.sampled: one for one in ledger.outcomes(sensor, model_id, entries[0].lab.sampled)}
+    for lab, who, time_source in entries:
+        outcome = outcomes.get(lab.sampled)
+        verdict: str
+        if outcome:
+            verdict = outcome.verdict
+        elif lab.value is None:
+            verdict = "withdrawn"
+        else:
+            verdict = "future" if time_source is TimeSource.FUTURE else "waiting"
+        yield (
+            sensor,
+            format_time(lab.sampled),
+            format_time(round(lab.reported)),
+            "-" if lab.value is None else f"{lab.value:.10g}",
+            _expected(outcome, settings.limits),
+            verdict,
+            who,
+            "sample time assumed from lab_delay" if time_source is TimeSource.ASSUMED else "",
+        )
+
+
+def _expected(outcome: LabOutcome | None, limits: tuple[float, float] | None) -> str:
+    if not outcome or not outcome.expected:
+        return ""
+    low, high = limits or (-math.inf, math.inf)
+    value, lower, upper = (min(max(number, low), high) for number in outcome.expected)
+    return f"{value:.4g} ({lower:.4g} to {upper:.4g})"
