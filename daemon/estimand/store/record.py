@@ -165,7 +165,7 @@ class Record:
         return {name for (name,) in self._db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()}
 
     def _series_of(self, sensor: str) -> dict[int, SeriesKey]:
-        rows = self._db.execute("SELECT id, inputs, every FROM series WHERE sensor = ?", (sensor,)).fetchall()
+        rows = self._db.execute("SELECT id, inputs, every FROM series WHERE sensor = ? ORDER BY id", (sensor,))
         return {series_id: SeriesKey(sensor, tuple(json.loads(inputs)), every) for series_id, inputs, every in rows}
 
     def _pieces(self, sensor: str, start: float, end: float) -> Iterator[tuple[list[RecordBlock], float, float]]:

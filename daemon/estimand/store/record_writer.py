@@ -72,7 +72,10 @@ class RecordWriter(Record):
         with transaction(self._db):
             for first in range(0, len(entries), ROWS_PER_INSERT):
                 part = entries[first : first + ROWS_PER_INSERT]
-                self._db.execute(_insert_recent(len(part)), tuple(chain.from_iterable(part)))
+                if len(part) == ROWS_PER_INSERT:
+                    self._db.execute(_insert_recent(ROWS_PER_INSERT), tuple(chain.from_iterable(part)))
+                else:  # statements of every length would fill the connection's cache
+                    self._db.executemany(_insert_recent(1), part)
             for checkpoint in checkpoints:
                 self._insert_checkpoint(checkpoint)
         for _, scan_time, _, series_id, labels, numbers in entries:
@@ -106,12 +109,13 @@ class RecordWriter(Record):
         """One round of upkeep; `now` is by the plant's clock. Says whether scans had to go for lack of room."""
         appended, self._appended = self._appended, 0
         cutoff, max_size = now - retention.keep, retention.max_size
-        self._drop_expired(cutoff, appended)
-        self._pack_due(cutoff, max_size, 2 * appended)
-        self._limit_wal(max_size)
         deadline = time.monotonic() + MAX_UPKEEP_SECONDS
+        # The retention comes first, since on a full disk the rest may fail.
+        self._limit_wal(max_size)
+        self._drop_expired(cutoff, appended)
         # Scans that have yet to be converted are about to shrink, so none goes for lack of room before then.
         cut = not self.converting and self._drop_to_fit(max_size, 2 * appended, deadline)
+        self._pack_due(cutoff, max_size, 2 * appended)
         while self._release_pages(max_size) or self._convert_some():
             if time.monotonic() > deadline:
                 break
