@@ -168,7 +168,13 @@ def test_age_drops_the_oldest_and_a_clock_far_ahead_cannot_wipe_the_record(recor
     assert 5000 - 2 * BLOCK_ROWS < record.oldest() <= 5000
     assert not list(record.scans("removed"))
     run(record, range(10**9, 10**9 + 200), Retention(keep="5000s"), step=2)
-    assert len(table_of(record, end=10_000)) >= 5000 - 2 * 200 - 2 * BLOCK_ROWS
+    assert len(table_of(record, end=10_000)) >= 5000 - 2 * 200
+
+
+def test_a_few_scans_by_a_clock_far_ahead_take_no_block(record):
+    run(record, range(100))
+    run(record, range(10**9, 10**9 + 10), Retention(keep="1d"), step=1)
+    assert record.oldest() == 0
 
 
 def test_the_files_stay_within_the_size_and_follow_a_lower_one(record):

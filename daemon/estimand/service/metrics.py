@@ -82,7 +82,7 @@ METRICS: dict[tuple[str, ...], dict[str, str]] = {
         "config_last_reload_successful": "0 while the config on disk is refused and an older one runs.",
         "config_loaded_timestamp_seconds": "When the running config was loaded.",
         "record_healthy": "0 while the disk refuses or holds up the daemon's reads and writes.",
-        "record_size_bytes": "The size of the record of scans.",
+        "record_size_bytes": "The size of the record of scans, with its write-ahead log.",
         "record_oldest_timestamp_seconds": "The time of the oldest recorded scan.",
         "record_backlog_scans": "Scans that wait in memory for the disk.",
         "record_dropped_scans_total": "Scans that were never recorded because too many waited.",

@@ -181,7 +181,10 @@ class RecordBlock:
         parts = []
         for index, group in enumerate(groups):
             count = len(group.sequence)
-            rows = np.frombuffer(group.numbers, "<f8").reshape(count, -1)
+            try:
+                rows = np.frombuffer(group.numbers, "<f8").reshape(count, -1)
+            except ValueError as error:
+                raise DamagedScansError(series.sensor, error) from None
             parts.append(np.column_stack([group.sequence, np.full(count, index), rows]))
         numbers = _stacked(parts, FIRST_INPUT + 2 * len(series.inputs))
         numbers = numbers[np.lexsort((numbers[:, SEQUENCE], numbers[:, TIME]))]

@@ -61,7 +61,8 @@ class RecordWriter(Record):
 
     def append(self, rows: Sequence[ScanRow], checkpoints: Sequence[PipelineCheckpoint] = ()) -> None:
         """All or nothing."""
-        if new := [series for series in dict.fromkeys(row.series for row in rows) if series not in self._series_ids]:
+        new = dict.fromkeys(row.series for row in rows if row.series not in self._series_ids)
+        if new:
             with transaction(self._db):
                 registered = {series: self._register(series) for series in new}
             self._series_ids |= registered
@@ -106,7 +107,7 @@ class RecordWriter(Record):
         return 0
 
     def maintain(self, retention: Retention, now: float) -> bool:
-        """One round of upkeep; `now` is by the plant's clock. Says whether scans had to go for lack of room."""
+        """One round of upkeep; `now` is by the config's clock. Says whether scans had to go for lack of room."""
         appended, self._appended = self._appended, 0
         cutoff, max_size = now - retention.keep, retention.max_size
         deadline = time.monotonic() + MAX_UPKEEP_SECONDS
@@ -163,13 +164,13 @@ class RecordWriter(Record):
         if crowded or self._recent[fullest].count >= BLOCK_ROWS:
             # The series of a shard share their pages, so it is cheapest to pack them together.
             min_rows = self._recent[fullest].count // 2
-            due = [
-                fullest,
-                *(one for one, recent in self._recent.items() if recent.count >= min_rows and one != fullest),
-            ]
+            shard = fullest // SERIES_PER_SHARD
+            due = [series_id for series_id, recent in self._recent.items() if recent.count >= min_rows]
         else:
-            due = [one for one, recent in self._recent.items() if recent.first < cutoff]
-        return [one for one in due if one // SERIES_PER_SHARD == due[0] // SERIES_PER_SHARD]
+            # So that the retention can take them, which goes by blocks.
+            due = [series_id for series_id, recent in self._recent.items() if recent.first < cutoff]
+            shard = min(due, default=0) // SERIES_PER_SHARD
+        return [series_id for series_id in due if series_id // SERIES_PER_SHARD == shard]
 
     def _pack(self, series_ids: list[int]) -> int:
         """Move these series' recent rows into blocks; of a long backlog, the oldest. Gives the number of rows."""
@@ -218,11 +219,14 @@ class RecordWriter(Record):
 
     def _drop_expired(self, cutoff: float, appended: int) -> None:
         # Age takes rows at most twice as fast as they come, so a clock that is years ahead cannot wipe the record.
-        # A block may overdraw the allowance, and the next rounds make up for that.
-        self._expiry_allowance = min(self._expiry_allowance, 0) + 2 * appended
-        query = "SELECT sequence FROM blocks WHERE first < ?1 AND last < ?1 ORDER BY first LIMIT 1"
-        while self._expiry_allowance > 0 and (expired := self._db.execute(query, (cutoff,)).fetchone()):
-            self._expiry_allowance -= self._drop_block(expired[0])
+        self._expiry_allowance += 2 * appended
+        query = "SELECT sequence, count FROM blocks WHERE first < ?1 AND last < ?1 ORDER BY first LIMIT 1"
+        while expired := self._db.execute(query, (cutoff,)).fetchone():
+            sequence, count = expired
+            if count > self._expiry_allowance:
+                return
+            self._expiry_allowance -= self._drop_block(sequence)
+        self._expiry_allowance = 0
 
     def _drop_to_fit(self, max_size: int, min_rows: int, deadline: float) -> bool:
         """Drop the blocks written first. After `min_rows`, the rest can wait for the next round."""
