@@ -34,7 +34,7 @@ async def test_clients_read_the_plant_and_write_the_outputs_alone(rows, addresse
         air, batch, estimate = (opcua.get_node(ua.NodeId(name, index)) for name in ("AIR", "BATCH", "ESTIMATE"))
         assert (await air.read_data_value()).SourceTimestamp.timestamp() == rows[0].time
         await mqtt.subscribe("estimand-demo/#")
-        await plant.show(row)
+        await plant.publish(row)
 
         lab, readings = [json.loads((await anext(mqtt.messages)).payload) for _ in range(2)]
         assert (parse_time(lab["sampled"], None), lab["value"]) == (row.labs[0].sampled, row.labs[0].value)
