@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import replace
 from typing import NamedTuple
@@ -63,15 +64,21 @@ def export(folder, model, every, scans, *, kinds=KINDS, lab_every=LAB_EVERY, end
 class Cost(NamedTuple):
     cpu: float
     elapsed: float
+    megabytes: float
+    """The peak of its largest process."""
 
 
-def command(*arguments):
-    """Runs estimand. The CPU time includes that of its workers."""
-    before = os.times()
-    done = subprocess.run([*ESTIMAND, *arguments], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    after = os.times()
-    return Cost(sum(after[2:4]) - sum(before[2:4]), after.elapsed - before.elapsed)
+def command(*arguments, source=None):
+    """Runs estimand, from the folder `source` if one is given. The CPU time includes that of its workers."""
+    env = os.environ | ({"PYTHONPATH": str(source)} if source else {})
+    began = time.monotonic()
+    with tempfile.TemporaryFile("w+") as log:
+        process = subprocess.Popen([*ESTIMAND, *arguments], stdout=log, stderr=log, env=env)
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        log.seek(0)
+        assert process.returncode == 0, log.read()
+    return Cost(usage.ru_utime + usage.ru_stime, time.monotonic() - began, usage.ru_maxrss / 1024)
 
 
 def fitted(work, model, every=1, kinds=KINDS):

@@ -62,7 +62,7 @@ def test_the_correction_depends_on_what_stands_not_on_how_it_came(seed):
 def test_closing_old_labs_changes_no_estimate_and_makes_older_ones_too_late(monkeypatch):
     labs = [*NEW[1:], NEW[20]._replace(reported=END - 600, value=NEW[20].value + 0.1)]
     whole = run(labs)[0]
-    monkeypatch.setattr(correction, "HORIZON", 600.0)
+    monkeypatch.setattr(correction, "REVISION_WINDOW_SECONDS", 600.0)
     estimates, verdicts = run([*labs, NEW[0]._replace(reported=END - 60)])
     assert estimates == whole
     assert verdicts[NEW[0].sampled] is Verdict.TOO_LATE

@@ -170,7 +170,7 @@ def test_rounded_batch_ids_are_refused(history):
         history(f"time,A,ID\n{T0},1,2.02403E+11\n", batch="ID")
 
 
-def test_what_the_last_chunk_shows_holds_for_the_first(history, monkeypatch):
+def test_what_the_last_chunk_shows_stale_limit_the_first(history, monkeypatch):
     monkeypatch.setattr(sheets, "CHUNK_CELLS", 1)
     rows = [f"01/02/2024 {n // 3600}:{n // 60 % 60:02}:{n % 60:02};1.234" for n in range(4500)]
     found = history("\n".join(["time;A", *rows, "01/13/2024 0:00:00;2.345,5"]))["A"]

@@ -12,7 +12,7 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
 from estimand.engine.types import Reason, Sample
-from estimand.links import lab_outbox
+from estimand.links import lab_inbox
 from estimand.links.mqtt import link as mqtt_link
 from estimand.links.mqtt.client import MqttClient
 from estimand.links.types import LabMessage
@@ -109,7 +109,7 @@ async def test_labs_wait_at_the_broker_and_samples_do_not(make, peer):
 async def test_a_lab_that_is_not_on_disk_is_not_acknowledged(make, peer):
     async with running(link := make()) as seen:
         peer.publish("in/lab", lab(0))
-        await until(lambda: seen.labs and not link.labs.waiting)
+        await until(lambda: seen.labs and not link.lab_inbox.waiting)
         seen.disk.clear()
         for number in range(1, 31):
             peer.publish("in/lab", lab(number))
@@ -138,7 +138,7 @@ async def test_an_undated_lab_keeps_its_date_when_it_is_sent_again(make, peer):
 async def test_a_retained_lab_counts_once(make, peer, payload):
     async with running(link := make()) as before:
         peer.publish("in/lab", payload, retain=True)
-        await until(lambda: before.labs and not link.labs.waiting)
+        await until(lambda: before.labs and not link.lab_inbox.waiting)
     async with running(make()) as after:
         peer.publish("in/lab", lab(1))
         await until(lambda: after.labs)
@@ -146,13 +146,13 @@ async def test_a_retained_lab_counts_once(make, peer, payload):
 
 
 async def test_a_full_queue_leaves_labs_at_the_broker(make, peer, monkeypatch, caplog):
-    monkeypatch.setattr(lab_outbox, "MAX_WAITING", 10)
+    monkeypatch.setattr(lab_inbox, "MAX_WAITING", 10)
     async with running(link := make()) as seen:
         seen.disk.clear()
         for number in range(8):
             peer.publish("in/lab", lab(number))
         await until(lambda: "too many" in caplog.text)
-        assert link.labs.waiting <= 10
+        assert link.lab_inbox.waiting <= 10
         peer.publish("in/a", "3")
         await seen.sees("A", 3.0)
         seen.disk.set()

@@ -33,7 +33,7 @@ class Bench:
     async def play(self, script):
         link, seen = self.link, Recorder()
         for session in script.split("|"):
-            reader = self.kind(*link.spec.labs, link.spec, link.labs, link.health)
+            reader = self.kind(*link.spec.labs, link.spec, link.lab_inbox, link.health)
             for step in session.split():
                 if step[0] == "v":
                     reader.take(VALUE, None if step == "v?" else float(step[1:]), self.now)
@@ -44,8 +44,8 @@ class Bench:
                     for due in [due for due in self.timers if due <= self.now]:
                         self.timers.pop(due)()
             reader.close()
-        delivery = asyncio.create_task(link.labs.deliver(seen))
-        await until(lambda: not link.labs.waiting)
+        delivery = asyncio.create_task(link.lab_inbox.deliver(seen))
+        await until(lambda: not link.lab_inbox.waiting)
         delivery.cancel()
         return [(lab.value, lab.sampled - NOON) if lab.sampled else lab.value for lab in seen.labs]
 
@@ -108,7 +108,7 @@ async def test_results_count_once_across_restarts_of_both_sides(tmp_path, monkey
             await until(lambda: link.health.samples == 3)
             server.set("T", NOON)
             server.set("V", 1.5)
-            await until(lambda: before.labs and not link.labs.waiting)
+            await until(lambda: before.labs and not link.lab_inbox.waiting)
             before.disk.clear()
             server.set("LONE", 8)
             await until(lambda: before.offered[1:])
@@ -128,7 +128,7 @@ async def test_a_damaged_memory_is_reported_and_stops_nothing(tmp_path, monkeypa
     bench = Bench(tmp_path, monkeypatch, False)
     (tmp_path / f"state/plant/links/.c.json.{os.getpid()}").mkdir(parents=True)
     (tmp_path / "state/plant/links/c.json").write_text(content)
-    bench.link.labs.load()
+    bench.link.lab_inbox.load()
     assert await bench.play("v1 v2") == [2]
     assert "cannot read" in caplog.text
     assert "cannot write" in caplog.text

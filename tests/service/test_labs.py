@@ -50,7 +50,7 @@ def test_a_result_added_and_withdrawn_by_hand_leaves_no_trace_in_the_correction(
     assert site.correction().current.time == seconds({"time": drawn})
     assert site.command("lab", "withdraw", ..., "LAB", "--sampled", drawn).returncode == 0
     wait_until(lambda: list(site.verdicts().values()) == ["withdrawn"])
-    assert site.correction().current.time == site.correction().checkpoint.time < LATER
+    assert site.correction().current.time == site.correction().at_horizon.time < LATER
     assert [event.action for event in site.audit("lab_added", "lab_withdrawn")] == ["lab_added", "lab_withdrawn"]
 
 

@@ -62,7 +62,7 @@ def test_a_state_folder_opens_whole_and_its_model_gives_the_same_values(tmp_path
     with closing(State(tmp_path)) as state, closing(Record(tmp_path)) as record:
         assert [one.verdict for one in state.ledger.outcomes("s", model.id)] == ["used", "used", "held"]
         assert len(state.checkpoints.correction("s", model.id).entries) == 3
-        assert state.checkpoints.snapshot("s").read().batches[0].id == "B9"
+        assert state.checkpoints.sensor("s").read().batches[0].id == "B9"
         assert "lab_added" in {event.action for event in state.audit.events()}
         for entry in state.ledger.entries("LAB"):
             run.labs.add(entry.lab)
@@ -92,7 +92,7 @@ def test_a_link_reads_its_last_results_of_format_1(tmp_path):
     (tmp_path / "state/plant/links").mkdir(parents=True)
     last = '[["LAB", ["LAB", 1.5, 100.0, 200.0], true], ["LAB\\n7", ["LAB", 2.5, null, 300.0], false]]'
     (tmp_path / "state/plant/links/c.json").write_text(f'{{"format": 1, "last": {last}}}')
-    labs = link_to(tmp_path, {"url": "mqtt://127.0.0.1"}, {"LAB": {"topic": "lab"}}).labs
+    labs = link_to(tmp_path, {"url": "mqtt://127.0.0.1"}, {"LAB": {"topic": "lab"}}).lab_inbox
     labs.load()
     assert labs.last("LAB") == LabMessage("LAB", 1.5, 100.0, 200.0)
-    assert (labs.last("LAB\n7"), labs.undelivered) == (LabMessage("LAB", 2.5, None, 300.0), 1)
+    assert (labs.last("LAB\n7"), labs.unstored) == (LabMessage("LAB", 2.5, None, 300.0), 1)

@@ -15,8 +15,8 @@ from estimand.engine.types import Estimate, Reason
 from estimand.errors import InputError
 from estimand.store.database import explained
 from estimand.store.record import Record
-from estimand.store.record_blocks import ScanRow, SeriesKey
-from estimand.store.record_writer import BLOCK_ROWS, RecordWriter
+from estimand.store.record_chunks import ScanRow, SeriesKey
+from estimand.store.record_writer import CHUNK_ROWS, RecordWriter
 
 SERIES = SeriesKey("s", ("A", "B"), 1.0)
 FOR_GOOD = Retention(keep="36500d")
@@ -91,7 +91,7 @@ def test_scans_come_back_whole_with_their_shadows(record, settle):
         assert read.model_estimates == {model: result.estimate[3:6] for model, result in one.results.items()}
     (table,) = record.tables("s")
     np.testing.assert_equal(vars(table.scans), vars(ScanTable.of([one.reading for one in written])))
-    np.testing.assert_equal(table.sample_times, [one.reading.taken for one in written])
+    np.testing.assert_equal(table.input_times, [one.reading.taken for one in written])
 
 
 def test_a_held_sample_keeps_one_time_to_the_millisecond(record, settle):
@@ -156,8 +156,8 @@ def test_many_sensors_of_mixed_pace_are_all_packed_across_restarts(tmp_path):
             fill(record, times[::50], SERIES._replace(sensor="slow"))
             run(record, times, sensors=sensors, step=20)
     with closing(Record(tmp_path)) as record:
-        assert count(record, "recent") < 70 * BLOCK_ROWS
-        assert count(record, "blocks") <= 70 * 3
+        assert count(record, "recent") < 70 * CHUNK_ROWS
+        assert count(record, "chunks") <= 70 * 3
         assert all(table_of(record, sensor).times.tolist() == list(range(800)) for sensor in sensors)
         assert len(table_of(record, "slow")) == 16
 
@@ -165,13 +165,13 @@ def test_many_sensors_of_mixed_pace_are_all_packed_across_restarts(tmp_path):
 def test_age_drops_the_oldest_and_a_clock_far_ahead_cannot_wipe_the_record(record):
     fill(record, range(5), SERIES._replace(sensor="removed"))
     run(record, range(10_000), Retention(keep="5000s"))
-    assert 5000 - 2 * BLOCK_ROWS < record.oldest() <= 5000
+    assert 5000 - 2 * CHUNK_ROWS < record.oldest() <= 5000
     assert not list(record.scans("removed"))
     run(record, range(10**9, 10**9 + 200), Retention(keep="5000s"), step=2)
     assert len(table_of(record, end=10_000)) >= 5000 - 2 * 200
 
 
-def test_a_few_scans_by_a_clock_far_ahead_take_no_block(record):
+def test_a_few_scans_by_a_clock_far_ahead_take_no_chunk(record):
     run(record, range(100))
     run(record, range(10**9, 10**9 + 10), Retention(keep="1d"), step=1)
     assert record.oldest() == 0
@@ -218,7 +218,7 @@ def test_a_log_that_another_program_holds_open_counts_but_cannot_wipe_the_record
     kept = len(table_of(record))
     with closing(sqlite3.connect(record.path, isolation_level=None)) as other:
         other.execute("BEGIN")
-        other.execute("SELECT count(*) FROM blocks").fetchone()
+        other.execute("SELECT count(*) FROM chunks").fetchone()
         run(record, range(100_000, 120_000), retention, step=2000)
         assert record.size() > record.wal_bytes() > 3_000_000
         assert 0.8 * kept < len(table_of(record)) < kept
@@ -226,9 +226,9 @@ def test_a_log_that_another_program_holds_open_counts_but_cannot_wipe_the_record
     assert record.size() <= 1_000_000
 
 
-def test_a_damaged_block_is_named(record):
+def test_a_damaged_chunk_is_named(record):
     run(record, range(300))
     with closing(sqlite3.connect(record.path)) as db, db:
-        db.execute("UPDATE blocks SET content = substr(content, 1, 200)")
+        db.execute("UPDATE chunks SET content = substr(content, 1, 200)")
     with pytest.raises(InputError, match=r"record\.db: some scans of s are damaged"), explained(record.path):
         list(record.tables("s"))

@@ -28,10 +28,10 @@ def test_a_fit_pairs_each_lab_with_the_scan_that_the_engine_takes(seed):
     for time in sampled.tolist():
         queue.add(LabResult("Q", time, time + float(random.integers(8)), 1.0))
     for time, age, has_estimate in zip(times, ages, estimated, strict=True):
-        taken += queue.take_due(
+        taken += queue.pop_due(
             time, time, ScanFeatures(time, 0.0, age, np.zeros(0), np.zeros(0)) if has_estimate else None
         )
-    taken += queue.take_due(10.0 * SCANS, 10.0 * SCANS, None)
+    taken += queue.pop_due(10.0 * SCANS, 10.0 * SCANS, None)
 
     times, ages = times[estimated], ages[estimated]
     eligible = times[ages >= window.min_age]

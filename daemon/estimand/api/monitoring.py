@@ -166,9 +166,9 @@ def _add_models(reader: StateReader, sensor: SensorStatus) -> None:
 
 
 def _former_model(reader: StateReader, name: str) -> str:
-    checkpoint = reader.state.checkpoints.snapshot(name)
+    checkpoint = reader.state.checkpoints.sensor(name)
     state = checkpoint.read() if checkpoint else None
-    return state.former if state else ""
+    return state.previous_model if state else ""
 
 
 def _why_lab_is_unused(reader: StateReader, sensor: SensorStatus, model_id: str) -> str:

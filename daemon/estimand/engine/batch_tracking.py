@@ -25,7 +25,7 @@ class BatchContext(NamedTuple):
     reason: Reason = Reason.OK
     id: str = ""
     key: float = 0.0
-    """When the batch was first seen. Ids come round again and starts get corrected; this does neither."""
+    """When the batch was first seen. Unlike the id it is unique, and it stays when the start is corrected."""
     age: float = 0.0
 
 
@@ -65,10 +65,10 @@ class BatchIdTracker:
 
     def set_limits(self, limits: TagLimits) -> None:
         self._limits = limits
-        self._stale_after = limits.holds_for(self._tag, self._every)
+        self._stale_after = limits.stale_limit(self._tag, self._every)
 
     def take(
-        self, value: float | str | None, time: float, report_by_exception: bool = False, doubtful: bool = False
+        self, value: float | str | None, time: float, report_by_exception: bool = False, uncertain: bool = False
     ) -> None:
         if time < self.time and not self._bad and value is not None:
             return
@@ -117,7 +117,7 @@ class BatchIdTracker:
         return True
 
     def shift(self, step: float) -> None:
-        """The clock has been set on by `step`."""
+        """The clock has been stepped by `step` seconds; negative is backwards."""
         self.state, self._state_before = self.state.shifted(step), self._state_before.shifted(step)
         self.time += step
 

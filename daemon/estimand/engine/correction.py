@@ -1,9 +1,9 @@
 """The lab results behind a model's correction.
 
 The correction depends on which results stand, and not on the order in which they came. So the corrector keeps the
-recent results, each with the features of its scan, and a checkpoint of the ensemble's state from before them. A
+recent results, each with the features of its scan, and the ensemble's state from before them. A
 result that comes in order is one update of the current state. One that is late, revised or withdrawn changes the list,
-and all of it is applied to the checkpoint again. The checkpoint's time is the horizon: a result from before it is too
+and all of it is applied to that earlier state again. Its time is the horizon: a result from before it is too
 late.
 """
 
@@ -18,8 +18,8 @@ from estimand.engine.model import Model
 from estimand.engine.types import LabResult
 from estimand.models.ensemble import NORMAL_QUANTILE, EnsembleState, ScanFeatures
 
-HORIZON = 14 * 86400.0  # seconds before the newest result
-MIN_OPEN, MAX_OPEN = 30, 1000  # results after the checkpoint, whatever their age
+REVISION_WINDOW_SECONDS = 14 * 86400.0  # seconds before the newest result
+MIN_REVISABLE_LABS, MAX_REVISABLE_LABS = 30, 1000  # results after the horizon, whatever their age
 
 
 class Verdict(StrEnum):
@@ -27,7 +27,7 @@ class Verdict(StrEnum):
 
     USED = "used"
     HELD = "held"
-    """Far from the estimate; it counts only if the next results bear it out."""
+    """Far from the estimate, and not borne out by the results after it, so far."""
     WITHDRAWN = "withdrawn"
     FITTED = "fitted"
     """The model was fitted on it."""
@@ -65,7 +65,7 @@ class CorrectionState:
     """All that is saved of a model's correction."""
 
     horizon: float
-    checkpoint: EnsembleState
+    at_horizon: EnsembleState
     """With the results up to the horizon."""
     entries: tuple[AppliedLab, ...]
     """The results after the horizon, in the order of their sample times."""
@@ -81,7 +81,7 @@ class LabCorrector:
         self._model = model
         self.state = CorrectionState(model.initial_state.time, model.initial_state, (), model.initial_state)
 
-    def take(self, results: list[tuple[LabResult, ScanFeatures | Verdict]]) -> list[LabOutcome]:
+    def apply(self, results: list[tuple[LabResult, ScanFeatures | Verdict]]) -> list[LabOutcome]:
         """Each result comes with its scan, or with the verdict that keeps it out. Taking one again changes nothing."""
         state = self.state
         entries = list(state.entries)
@@ -109,19 +109,19 @@ class LabCorrector:
         if first_change < max(len(entries), len(state.entries)):
             before = list(entries)
             if first_change == len(state.entries):
-                current = self._apply(state.current, entries, first_change)
+                current = self._update(state.current, entries, first_change)
             else:
-                current = self._apply(state.checkpoint, entries, 0)
+                current = self._update(state.at_horizon, entries, 0)
             for old, new in zip(before, entries, strict=True):
                 if new.verdict != old.verdict:
                     outcomes[new.lab.sampled] = self._outcome(new)
-            self.state = self._move_horizon(CorrectionState(state.horizon, state.checkpoint, tuple(entries), current))
+            self.state = self._move_horizon(CorrectionState(state.horizon, state.at_horizon, tuple(entries), current))
         return list(outcomes.values())
 
     def _outcome(self, entry: AppliedLab) -> LabOutcome:
         return LabOutcome(self._sensor, self._model.id, entry.lab, entry.verdict or Verdict.USED, entry.expected)
 
-    def _apply(self, state: EnsembleState, entries: list[AppliedLab], start: int) -> EnsembleState:
+    def _update(self, state: EnsembleState, entries: list[AppliedLab], start: int) -> EnsembleState:
         """Update the state with the entries from `start` on, and note each one's verdict in place."""
         ensemble, scale = self._model.ensemble, self._model.scale
         for at in range(start, len(entries)):
@@ -140,14 +140,14 @@ class LabCorrector:
 
     def _move_horizon(self, state: CorrectionState) -> CorrectionState:
         entries = state.entries
-        if len(entries) <= MIN_OPEN:
+        if len(entries) <= MIN_REVISABLE_LABS:
             return state
-        old = bisect_left(entries, entries[-1].lab.sampled - HORIZON, key=_sampled)
-        closed = max(min(old, len(entries) - MIN_OPEN), len(entries) - MAX_OPEN)
+        old = bisect_left(entries, entries[-1].lab.sampled - REVISION_WINDOW_SECONDS, key=_sampled)
+        closed = max(min(old, len(entries) - MIN_REVISABLE_LABS), len(entries) - MAX_REVISABLE_LABS)
         if not closed:
             return state
-        checkpoint = self._apply(state.checkpoint, list(entries[:closed]), 0)
-        return CorrectionState(entries[closed - 1].lab.sampled, checkpoint, entries[closed:], state.current)
+        at_horizon = self._update(state.at_horizon, list(entries[:closed]), 0)
+        return CorrectionState(entries[closed - 1].lab.sampled, at_horizon, entries[closed:], state.current)
 
 
 def _sampled(entry: AppliedLab) -> float:

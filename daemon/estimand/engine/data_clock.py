@@ -37,9 +37,9 @@ class _SampleQueue:
         self._next_scan = -math.inf
 
     def add(
-        self, tag: str, value: float | str | None, stamp: float, report_by_exception: bool, doubtful: bool = False
+        self, tag: str, value: float | str | None, stamp: float, report_by_exception: bool, uncertain: bool = False
     ) -> None:
-        heapq.heappush(self._heap, (stamp, next(self._arrival_order), tag, value, report_by_exception, doubtful))
+        heapq.heappush(self._heap, (stamp, next(self._arrival_order), tag, value, report_by_exception, uncertain))
         if self._unheard_tags:
             if tag in self._unheard_tags:
                 self._unheard_tags.remove(tag)
@@ -51,8 +51,8 @@ class _SampleQueue:
         """Give the sensor the samples stamped at or before `until`."""
         heap, sinks = self._heap, self.sensor.scanner.sinks
         while heap and heap[0][0] <= until:
-            stamp, _, tag, value, report_by_exception, doubtful = heapq.heappop(heap)
-            sinks[tag].take(value, stamp, report_by_exception, doubtful)
+            stamp, _, tag, value, report_by_exception, uncertain = heapq.heappop(heap)
+            sinks[tag].take(value, stamp, report_by_exception, uncertain)
             if stamp > self._last_delivered_at:
                 self._last_delivered_at = stamp
 
@@ -68,7 +68,7 @@ class _SampleQueue:
         while self._next_scan <= until:
             time = self._next_scan
             self.deliver(time)
-            if time - self._last_delivered_at <= sensor.scanner.patience:
+            if time - self._last_delivered_at <= sensor.scanner.max_silence:
                 self._next_scan = scan_after(time, every)
                 yield sensor.scan(time)
             elif self._heap and self._heap[0][0] <= until:
@@ -86,7 +86,7 @@ class _SharedClock(NamedTuple):
 
 
 class DataClockScheduler(Scheduler):
-    """The scheduler of `clock: data`, and of every replay. It makes no use of `now`."""
+    """The scheduler of `clock: data`. It makes no use of `now`."""
 
     waits_for_labs = True
 
@@ -110,7 +110,7 @@ class DataClockScheduler(Scheduler):
                 if stamp == -math.inf:
                     continue
             queues = self._queues_by_tag[tag]
-            if stamp < newest and newest - stamp > queues[0].sensor.scanner.patience:
+            if stamp < newest and newest - stamp > queues[0].sensor.scanner.max_silence:
                 if _has_scanned_long_past(queues[0].sensor, stamp):
                     self._tag_behind_scans = tag
                     continue
@@ -181,11 +181,11 @@ class DataClockScheduler(Scheduler):
         if not sensor.estimate:
             return None
         self._queues[sensor.name].deliver(sensor.estimate.time)
-        return sensor.downgrade(sensor.estimate.time)
+        return sensor.recheck_status(sensor.estimate.time)
 
-    def _route(self, tag: str, value: float | None, time: float, report_by_exception: bool, doubtful: bool) -> None:
+    def _route(self, tag: str, value: float | None, time: float, report_by_exception: bool, uncertain: bool) -> None:
         for queue in self._queues_by_tag.get(tag, ()):
-            queue.add(tag, value, time, report_by_exception, doubtful)
+            queue.add(tag, value, time, report_by_exception, uncertain)
 
     def _index_queues(self) -> dict[str, list[_SampleQueue]]:
         by_tag: dict[str, list[_SampleQueue]] = {}
@@ -208,4 +208,4 @@ class DataClockScheduler(Scheduler):
 
 
 def _has_scanned_long_past(sensor: Sensor, stamp: float) -> bool:
-    return sensor.estimate is not None and sensor.estimate.time - stamp > sensor.scanner.patience
+    return sensor.estimate is not None and sensor.estimate.time - stamp > sensor.scanner.max_silence

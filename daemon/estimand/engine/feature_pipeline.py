@@ -40,8 +40,8 @@ MAX_NAMED = 5  # inputs behind a reason
 OK, BAD = Reason.OK, Status.BAD  # an enum's member is slow to look up, and each scan needs these often
 
 
-class FeatureMemory(NamedTuple):
-    """All that the features remember of one past."""
+class FilterAndRateState(NamedTuple):
+    """What a model's features carry from one scan to the next."""
 
     filters: FilterState
     rate_totals: Array
@@ -50,10 +50,10 @@ class FeatureMemory(NamedTuple):
 class PipelineState(NamedTuple):
     """From this and the readings after it, the features follow. Nothing in it is ever changed in place."""
 
-    actual: FeatureMemory
-    alternative: FeatureMemory | None = None
+    actual: FilterAndRateState
+    alternative: FilterAndRateState | None = None
     """The same past on the alternative inputs; None where no doubt is left."""
-    doubted_at: float = 0.0
+    substituted_at: float = 0.0
     suspects: tuple[str, ...] = ()
     """The inputs in which the two pasts differ, the latest first."""
     last_inputs: Array | None = None
@@ -79,7 +79,7 @@ class FeaturePipeline:
     def __init__(self, model: Model, inputs: Sequence[str]) -> None:
         """`inputs` names the columns of the readings, among which are the model's own."""
         self.model = model
-        self.state = PipelineState(FeatureMemory(FilterState(), model.ensemble.zero_totals()))
+        self.state = PipelineState(FilterAndRateState(FilterState(), model.ensemble.zero_totals()))
         self._filters = FilterBank(model.features)
         self._columns = np.array([inputs.index(tag) for tag in model.inputs])
         self._longest_lag = max(term.lag for term in model.features.terms)
@@ -127,33 +127,33 @@ class FeaturePipeline:
 
         x, input_error = block.values.take(self._columns, axis=-1), 0.0
         region = model.domain.region(batch.age)
-        alternative_x, doubted = None, suspects
+        alternative_x, substituted = None, suspects
         if reason is Reason.INPUT_REPLACED:
             same_batch = batch.key == self.state.actual.filters.batch_key
             health = np.frombuffer(block.health, np.uint8)[self._columns]
             x, errors = impute_lost(model.domain, x, health, region, self.state.last_inputs if same_batch else None)
-            input_error = float(np.linalg.norm(errors * model.gains))
+            input_error = float(np.linalg.norm(errors * model.sensitivities))
             alternative_x = x + errors * model.domain.std
         elif (outliers := model.domain.out_of_domain_inputs(first_row(x), region)) is not None:
             outliers = outliers[outliers >= 0]
-            doubted = tuple(model.inputs[column] for column in outliers[:MAX_NAMED])
+            substituted = tuple(model.inputs[column] for column in outliers[:MAX_NAMED])
             alternative_x = x.copy()
             alternative_x[..., outliers] = np.nan
             alternative_x, _ = model.domain.impute(alternative_x, region)
 
-        features, carryover_error, carried = self._advance_both(block, x, alternative_x, doubted)
-        trouble = self._trouble(block, alternative_x is not None, carryover_error)
+        features, carryover_error, carried = self._advance_both(block, x, alternative_x, substituted)
+        trouble = self._reason_code(block, alternative_x is not None, carryover_error)
         return PipelineOutput(
-            features._replace(doubtful=trouble != OK.code) if anywhere(trouble != OK.code) else features,
+            features._replace(unreliable=trouble != OK.code) if anywhere(trouble != OK.code) else features,
             trouble if reason is OK else reason.code,
-            suspects or doubted or carried[:MAX_NAMED],
+            suspects or substituted or carried[:MAX_NAMED],
             input_error + carryover_error,
         )
 
     def shift(self, step: float) -> None:
-        """The clock has been set on by `step`."""
+        """The clock has been stepped by `step` seconds; negative is backwards."""
 
-        def shifted(memory: FeatureMemory) -> FeatureMemory:
+        def shifted(memory: FilterAndRateState) -> FilterAndRateState:
             old = memory.filters
             new = old._replace(time=old.time + step, warm_at=old.warm_at + step, recovered_at=old.recovered_at + step)
             return memory._replace(filters=new)
@@ -161,49 +161,52 @@ class FeaturePipeline:
         state = self.state
         alternative = shifted(state.alternative) if state.alternative else None
         self.state = state._replace(
-            actual=shifted(state.actual), alternative=alternative, doubted_at=state.doubted_at + step
+            actual=shifted(state.actual), alternative=alternative, substituted_at=state.substituted_at + step
         )
 
     def _advance_both(
-        self, block: ScanBlock, x: Array, alternative_x: Array | None, doubted: tuple[str, ...]
+        self, block: ScanBlock, x: Array, alternative_x: Array | None, substituted: tuple[str, ...]
     ) -> tuple[ScanFeatures, PerScan, tuple[str, ...]]:
         """The actual features, their carry-over error, and the inputs behind that error."""
-        actual, alternative, doubted_at, suspects, _ = self.state
-        continuous = not block.batch.key
-        forgotten_at = doubted_at + self._forgotten_after if continuous else math.inf
+        actual, alternative, substituted_at, suspects, _ = self.state
+        continuous = not self.model.kind.batched
+        forgotten_at = substituted_at + self._forgotten_after if continuous else math.inf
         if block.batch.key != actual.filters.batch_key or first(block.time) > forgotten_at:
             alternative, suspects = None, ()
 
         if alternative_x is not None:
             alternative, _ = self._advance_one(alternative or actual, block, alternative_x)
-            doubted_at, suspects = last(block.time), tuple(dict.fromkeys(doubted + suspects))
+            substituted_at, suspects = last(block.time), tuple(dict.fromkeys(substituted + suspects))
         actual, features = self._advance_one(actual, block, x)
 
         error, carried = 0.0, suspects
         if alternative and alternative_x is None:
             alternative, other_features = self._advance_one(alternative, block, x)
-            error = abs(self._as_fitted(other_features) - self._as_fitted(features))
-            # Once the fault has come out of every lag, a continuous unit's filters only forget it.
-            past_lags = block.time > doubted_at + self._longest_lag if continuous else False
+            error = abs(self._uncorrected_estimate(other_features) - self._uncorrected_estimate(features))
+            # Once the fault has come out of every lag, a continuous unit's filters only forget it. So the alternative
+            # is dropped after the first scan at which the difference is negligible.
+            past_lags = block.time > substituted_at + self._longest_lag if continuous else False
             negligible_so_far = running_sum(past_lags & (error < NEGLIGIBLE * self.model.usual_error), 0)
             error = where((previous(negligible_so_far, 0) > 0) | (block.time > forgotten_at), 0.0, error)
             if last(negligible_so_far) or last(block.time) > forgotten_at:
                 alternative, suspects = None, ()
-        self.state = PipelineState(actual, alternative, doubted_at, suspects, last_row(x))
+        self.state = PipelineState(actual, alternative, substituted_at, suspects, last_row(x))
         return features, error, carried
 
-    def _advance_one(self, memory: FeatureMemory, block: ScanBlock, x: Array) -> tuple[FeatureMemory, ScanFeatures]:
+    def _advance_one(
+        self, memory: FilterAndRateState, block: ScanBlock, x: Array
+    ) -> tuple[FilterAndRateState, ScanFeatures]:
         ensemble, key = self.model.ensemble, block.batch.key
         filters, row, elapsed, restarted = self._filters.advance(memory.filters, block.time, x, key, block.age)
         before = ensemble.zero_totals() if restarted else memory.rate_totals
         totals = ensemble.integrate_rates(before, row, block.age, elapsed)
-        return FeatureMemory(filters, last_row(totals)), ScanFeatures(block.time, key, block.age, row, totals)
+        return FilterAndRateState(filters, last_row(totals)), ScanFeatures(block.time, key, block.age, row, totals)
 
-    def _as_fitted(self, features: ScanFeatures) -> PerScan:
+    def _uncorrected_estimate(self, features: ScanFeatures) -> PerScan:
         """The estimate without any lab since the fit, so that the doubt does not depend on the order of the labs."""
         return self.model.ensemble.forecast(self.model.initial_state, features).uncorrected
 
-    def _trouble(self, block: ScanBlock, inputs_in_doubt: bool, carryover_error: PerScan) -> PerScan:
+    def _reason_code(self, block: ScanBlock, inputs_in_doubt: bool, carryover_error: PerScan) -> PerScan:
         """The code of the first reason for which each scan's features cannot be trusted."""
         if block.batch.reason is not OK:
             return block.batch.reason.code

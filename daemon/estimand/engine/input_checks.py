@@ -27,10 +27,10 @@ HealthCodes = NDArray[np.uint8]
 
 
 class InputHealth(IntEnum):
-    """From DOUBTFUL to SPIKE there is still a value to use; after that the input is lost."""
+    """From UPSTREAM_UNCERTAIN to SPIKE there is still a value to use; after that the input is lost."""
 
     OK = 0
-    DOUBTFUL = 1
+    UPSTREAM_UNCERTAIN = 1
     SPIKE = 2
     BAD = 3
     STALE = 4
@@ -57,7 +57,7 @@ class TagLimits:
     short_batch: float = math.inf
     """For a batch id: no batch ends this young."""
 
-    def holds_for(self, tag: Tag, every: float) -> float:
+    def stale_limit(self, tag: Tag, every: float) -> float:
         """How old a sample may get."""
         return tag.stale_after or max(self.stale_after, STALE_SCANS * every)
 
@@ -69,46 +69,46 @@ class Samples(NamedTuple):
     """NaN for a bad sample."""
     fresh_at: Array
     """When the sample was taken. It is infinite where the link reports by exception, since the value is current."""
-    doubtful: NDArray[np.bool_]
+    uncertain: NDArray[np.bool_]
     """It is the uncertain estimate of another sensor."""
 
 
 class TagBuffer:
     """One tag's newest sample."""
 
-    __slots__ = ("doubtful", "fresh_at", "time", "value")  # a site has ten thousand, and each scan visits them all
+    __slots__ = ("fresh_at", "time", "uncertain", "value")  # a site has ten thousand, and each scan visits them all
 
     def __init__(self) -> None:
         self.value = math.nan
         self.time = -math.inf
         self.fresh_at = -math.inf
-        self.doubtful = False
+        self.uncertain = False
 
     def take(
-        self, value: float | str | None, time: float, report_by_exception: bool = False, doubtful: bool = False
+        self, value: float | str | None, time: float, report_by_exception: bool = False, uncertain: bool = False
     ) -> None:
         """A good sample never replaces a newer good one."""
         if value is None or isinstance(value, str):
             value = math.nan
         if time >= self.time or math.isnan(value) or math.isnan(self.value):
-            self.value, self.time, self.doubtful = value, time, doubtful
+            self.value, self.time, self.uncertain = value, time, uncertain
             self.fresh_at = math.inf if report_by_exception else time
 
     def last(self) -> tuple[float | None, float, bool, bool]:
         """The newest sample, as `take` takes it."""
-        return None if math.isnan(self.value) else self.value, self.time, self.fresh_at == math.inf, self.doubtful
+        return None if math.isnan(self.value) else self.value, self.time, self.fresh_at == math.inf, self.uncertain
 
 
 def newest_samples(buffers: Sequence[TagBuffer]) -> Samples:
     return Samples(
         np.array([buffer.value for buffer in buffers], float),
         np.array([buffer.fresh_at for buffer in buffers], float),
-        np.array([buffer.doubtful for buffer in buffers], bool),
+        np.array([buffer.uncertain for buffer in buffers], bool),
     )
 
 
 class _Spike(NamedTuple):
-    held: float
+    last_good: float
     """The value before it, which stands in."""
     fresh_at: float
     scans: int
@@ -125,14 +125,14 @@ class InputChecks:
         """The last scan's values; NaN where an input was lost or the unit idle."""
         self._spikes: dict[int, _Spike] = {}
         """By input, those that were held back at the last scan."""
-        self._last_sound = np.full(len(tags), np.nan)
+        self._last_valid = np.full(len(tags), np.nan)
         """Each input's last value that was neither lost nor a spike."""
         self._flat_scans = self._zeros = np.zeros(len(tags))
         self.set_limits([TagLimits()] * len(tags))
 
     def set_limits(self, limits: Sequence[TagLimits]) -> None:
         pairs = list(zip(self._tags, limits, strict=True))
-        self.stale_after = np.array([learnt.holds_for(tag, self._every) for tag, learnt in pairs])
+        self.stale_after = np.array([learnt.stale_limit(tag, self._every) for tag, learnt in pairs])
         self._low, self._high = np.array([tag.range or (learnt.low, learnt.high) for tag, learnt in pairs]).T.copy()
         self._largest_step = np.array([learnt.largest_step for learnt in limits])
         frozen_after = np.array([tag.frozen_after or learnt.frozen_after for tag, learnt in pairs])
@@ -164,10 +164,10 @@ class InputChecks:
             values = np.where(health == InputHealth.SPIKE, accepted, values)
         self._accepted = last_row(accepted)
 
-        sound = np.logical_not(health)
-        frozen = self._frozen(values, accepted, sound)
-        if anywhere(samples.doubtful):
-            health[sound & samples.doubtful] = InputHealth.DOUBTFUL
+        valid = np.logical_not(health)
+        frozen = self._frozen(values, accepted, valid)
+        if anywhere(samples.uncertain):
+            health[valid & samples.uncertain] = InputHealth.UPSTREAM_UNCERTAIN
         if anywhere(frozen):
             health[frozen] = InputHealth.FROZEN
             values = np.where(frozen, np.nan, values)
@@ -190,22 +190,22 @@ class InputChecks:
             spike = _Spike(before[row, column], fresh_at[row, column], 0)
             if row == 0:
                 spike = ongoing.get(column, spike)
-            while row < len(steps) and abs(accepted[row, column] - spike.held) > self._largest_step[column]:
+            while row < len(steps) and abs(accepted[row, column] - spike.last_good) > self._largest_step[column]:
                 # A later sample bears the step out, and so does a link that would have reported one.
                 confirmed = fresh_at[row, column] != spike.fresh_at or spike.fresh_at == math.inf
                 if spike.scans and (confirmed or spike.scans >= MAX_SPIKE_SCANS):
                     break
-                accepted[row, column], health[row, column] = spike.held, InputHealth.SPIKE
+                accepted[row, column], health[row, column] = spike.last_good, InputHealth.SPIKE
                 spike, row = spike._replace(scans=spike.scans + 1), row + 1
             settled[column] = row
             if row == len(steps):
                 self._spikes[column] = spike
 
-    def _frozen(self, values: Array, accepted: Array, sound: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """Only sound scans count, so a bad sample in between does not thaw a frozen transmitter."""
-        last_sound = latest_where(sound, accepted, self._last_sound)
-        flat = sound & (values == previous(last_sound, self._last_sound))
+    def _frozen(self, values: Array, accepted: Array, valid: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Only valid scans count, so a bad sample in between does not thaw a frozen transmitter."""
+        last_valid = latest_where(valid, accepted, self._last_valid)
+        flat = valid & (values == previous(last_valid, self._last_valid))
         flat_so_far = running_sum(flat, self._flat_scans)
-        flat_scans = flat_so_far - latest_where(sound ^ flat, flat_so_far, self._zeros)
-        self._last_sound, self._flat_scans = last_row(last_sound), last_row(flat_scans)
+        flat_scans = flat_so_far - latest_where(valid ^ flat, flat_so_far, self._zeros)
+        self._last_valid, self._flat_scans = last_row(last_valid), last_row(flat_scans)
         return np.asarray(flat & (flat_scans > self._max_flat_scans))

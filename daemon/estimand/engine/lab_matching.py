@@ -59,7 +59,7 @@ class LabQueue:
         sampled = self._unsampled[: bisect_right(self._unsampled, until, key=_until)]
         return np.array([max(waiting.lab.sampled, waiting.lab.reported) for waiting in sampled + self._unreported])
 
-    def take_due(self, start: float, end: float, features: ScanFeatures | None) -> list[MatchedLab]:
+    def pop_due(self, start: float, end: float, features: ScanFeatures | None) -> list[MatchedLab]:
         """See a block of scans from `start` to `end`, and give the results that apply before its first estimate."""
         if self._unsampled and self._unsampled[0].until <= end:
             for waiting in _pop_until(self._unsampled, end):

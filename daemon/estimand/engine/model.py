@@ -83,7 +83,7 @@ class Model:
     ensemble: Ensemble
     initial_state: EnsembleState
     """As the training labs left it."""
-    gains: Array
+    sensitivities: Array
     """The root mean square move of the standardised estimate for a lasting move of each input by its std."""
     usual_error: float
     """The standardised estimate's usual standard deviation on held-out labs."""

@@ -150,8 +150,8 @@ class ModelRunner:
         features, reason, suspects, input_error = self.pipeline.advance(block)
 
         outcomes: tuple[LabOutcome, ...] = ()
-        if due := self.labs.take_due(start, last(block.time), features):
-            outcomes = tuple(self.corrector.take([(matched.lab, self._screen(matched)) for matched in due]))
+        if due := self.labs.pop_due(start, last(block.time), features):
+            outcomes = tuple(self.corrector.apply([(matched.lab, self._screen(matched)) for matched in due]))
         if features is None:
             return EstimateBlock(block.time, block.batch, reason, suspects, outcomes=outcomes)
 

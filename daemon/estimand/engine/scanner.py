@@ -73,8 +73,10 @@ class Scanner:
             of_age = limits.get(batch.age, TagLimits())
             self._age_check.set_limits([of_age])
             self._age_tracker.step = of_age.step * self._age_unit
-        holds = sorted(self.checks.stale_after.tolist())
-        self.patience: float = min(holds[max_lost_inputs(len(holds))], MAX_SILENT_SCANS * every) + every
+        stale_limits = sorted(self.checks.stale_after.tolist())
+        self.max_silence: float = (
+            min(stale_limits[max_lost_inputs(len(stale_limits))], MAX_SILENT_SCANS * every) + every
+        )
         """After this much silence the sensor is bad, and more scans would only say so again."""
 
     def read(self, now: float) -> Reading:
@@ -82,22 +84,22 @@ class Scanner:
         losses = self.checks.losses(now, samples)
         batch = CONTINUOUS
         if self._settings.batch:
-            batch = self.track_batch(now, plant_heard(losses), self._newest_age(now))
+            batch = self.track_batch(now, any_input_not_stale(losses), self._newest_age(now))
         values, health = self.checks.scan(samples, losses, batch is CONTINUOUS or batch.reason.status is not Status.BAD)
         return Reading(now, values, health.tobytes(), tuple([buffer.time for buffer in self._inputs]), batch)
 
-    def track_batch(self, now: float, heard: bool, shown_age: float) -> BatchContext:
-        """A batch unit's context at a scan, from `plant_heard` and `shown_age`."""
+    def track_batch(self, now: float, heard: bool, dcs_batch_age: float) -> BatchContext:
+        """A batch unit's context at a scan, from `any_input_not_stale` and `dcs_batch_age`."""
         by_id = None
         if self.id_tracker:
             if heard:
                 self.id_tracker.confirm_id(now)
             by_id = self.id_tracker.context(now)
         if self._age_tracker:
-            return self._age_tracker.context(now, shown_age, by_id)
+            return self._age_tracker.context(now, dcs_batch_age, by_id)
         return by_id or CONTINUOUS
 
-    def shown_age(self, time: PerScan, samples: Samples) -> PerScan:
+    def dcs_batch_age(self, time: PerScan, samples: Samples) -> PerScan:
         """From the samples of the age tag alone: the age on the control system's clock, NaN where it is lost."""
         lost = self._age_check.losses(time, samples)
         return np.where(lost, np.nan, samples.values * self._age_unit)[..., 0]
@@ -112,7 +114,7 @@ class Scanner:
         return self.id_tracker is not None and self.id_tracker.lost(now)
 
     def checkpoint(self, now: float) -> tuple[BatchState, ...]:
-        if self.id_tracker and plant_heard(self.checks.losses(now, newest_samples(self._inputs))):
+        if self.id_tracker and any_input_not_stale(self.checks.losses(now, newest_samples(self._inputs))):
             self.id_tracker.confirm_id(now)
         return tuple(tracker.state for tracker in self._trackers())
 
@@ -121,7 +123,7 @@ class Scanner:
             tracker.state = state
 
     def shift(self, step: float) -> None:
-        """The clock has been set on by `step`."""
+        """The clock has been stepped by `step` seconds; negative is backwards."""
         for buffer in self._buffers.values():
             buffer.time += step
             buffer.fresh_at += step
@@ -132,9 +134,9 @@ class Scanner:
         return [tracker for tracker in (self.id_tracker, self._age_tracker) if tracker]
 
     def _newest_age(self, now: float) -> float:
-        return float(self.shown_age(now, newest_samples([self._age_buffer]))) if self._age_tracker else math.nan
+        return float(self.dcs_batch_age(now, newest_samples([self._age_buffer]))) if self._age_tracker else math.nan
 
 
-def plant_heard(losses: HealthCodes) -> PerScan:
-    """Whether any input is not stale, so that a change of the batch id would have been heard too."""
+def any_input_not_stale(losses: HealthCodes) -> PerScan:
+    """If so, a change of the batch id would have been heard too. An input with a bad sample counts as heard."""
     return (losses != InputHealth.STALE.value).any(axis=-1)

@@ -1,11 +1,12 @@
 """When each sensor scans.
 
-The driver (the daemon, or a replay) hands samples to `take`, runs the scans that are due with `advance`, and calls
+The driver, which is the daemon, hands samples to `take`, runs the scans that are due with `advance`, and calls
 `tick` about once a second, so that a lost input shows before the next scan. Sensors scan upstream first, and each
 estimate becomes a sample for the sensors that read it.
 
 There is a scheduler for each setting of `clock`: `wall_clock.py` and `data_clock.py`. Whatever differs between the two
-is a method here, so a driver never asks which one it has.
+is a method here, so a driver never asks which one it has. A replay needs no scheduler: `offline/from_history.py`
+makes the same scans from a whole history at once.
 """
 
 from abc import ABC, abstractmethod
@@ -96,10 +97,10 @@ class Scheduler(ABC):
         """The sensor's estimate, if its status has changed between scans."""
 
     @abstractmethod
-    def _route(self, tag: str, value: float | None, time: float, report_by_exception: bool, doubtful: bool) -> None:
+    def _route(self, tag: str, value: float | None, time: float, report_by_exception: bool, uncertain: bool) -> None:
         """Give a sample to each sensor that reads the tag."""
 
     def _feed_downstream(self, estimate: Estimate) -> None:
-        """An estimate stands until the next one, so it never goes stale; an uncertain one is a doubtful input."""
-        doubtful = estimate.status is Status.UNCERTAIN
-        self._route(estimate.sensor, estimate.value, estimate.time, report_by_exception=True, doubtful=doubtful)
+        """An estimate stands until the next one, so it never goes stale."""
+        uncertain = estimate.status is Status.UNCERTAIN
+        self._route(estimate.sensor, estimate.value, estimate.time, report_by_exception=True, uncertain=uncertain)

@@ -13,7 +13,7 @@ from estimand.engine.model_runner import ModelResult, ModelRunner, RunnerState
 from estimand.engine.scanner import Reading, Scanner
 from estimand.engine.types import Estimate, Reason, Status
 
-FADING = math.exp(-1 / 30)  # the step between two models fades with a time constant of 30 scans
+HANDOVER_DECAY = math.exp(-1 / 30)  # the step between two models fades with a time constant of 30 scans
 SEVERITY = {Status.GOOD: 0, Status.UNCERTAIN: 1, Status.BAD: 2}
 
 
@@ -37,9 +37,9 @@ class SensorState:
 
     batches: tuple[BatchState, ...]
     runners: dict[str, RunnerState]
-    offset: float
+    handover_offset: float
     live: str
-    former: str
+    previous_model: str
 
 
 class Sensor:
@@ -53,14 +53,14 @@ class Sensor:
         self.runners = {self.live.model.id: self.live} if self.live else {}
         self.estimate: Estimate | None = None
         """The last one given."""
-        self.former = ""
+        self.previous_model = ""
         """The id of the model that was live before."""
-        self._scanned: Estimate | None = None
-        self._offset = 0.0
+        self._last_scan_estimate: Estimate | None = None
+        self._handover_offset = 0.0
 
     def promote(self, runner: ModelRunner) -> None:
         """Make `runner` live from the next scan. The model that it replaces goes on in shadow."""
-        self.former, self.live = self.live.model.id if self.live else self.former, runner
+        self.previous_model, self.live = self.live.model.id if self.live else self.previous_model, runner
         self.runners[runner.model.id] = runner
         self.scanner.set_limits(runner.model.tag_limits)
 
@@ -74,12 +74,13 @@ class Sensor:
             self.estimate = self._bumpless(results[self.live.model.id].estimate, results)
         else:
             self.estimate = Estimate(time, self.name, Reason.NO_MODEL, batch=reading.batch.id)
-        self._scanned = self.estimate
-        return Scan(self.estimate, reading, results, self._offset, error)
+        self._last_scan_estimate = self.estimate
+        return Scan(self.estimate, reading, results, self._handover_offset, error)
 
-    def downgrade(self, now: float) -> Estimate | None:
-        """Between scans: the last scan's estimate with a worse status while inputs are lost, and as it was after."""
-        scanned = self._scanned = self._scanned or self.estimate
+    def recheck_status(self, now: float) -> Estimate | None:
+        """Between scans: lower the status while inputs are lost, and restore it when they return. None if unchanged."""
+        # After a reload, the only estimate so far is the one that the replaced sensor left.
+        scanned = self._last_scan_estimate = self._last_scan_estimate or self.estimate
         if not scanned or not self.estimate or scanned.value is None:
             return None
         losses = self.scanner.losses(now)
@@ -99,12 +100,14 @@ class Sensor:
     def checkpoint(self, now: float) -> SensorState:
         runners = {model: runner.checkpoint() for model, runner in self.runners.items()}
         live = self.live.model.id if self.live else ""
-        return SensorState(self.scanner.checkpoint(now), runners, self._offset, live, self.former)
+        return SensorState(self.scanner.checkpoint(now), runners, self._handover_offset, live, self.previous_model)
 
     def restore(self, state: SensorState) -> None:
         self.scanner.restore(state.batches)
         same = self.live is not None and self.live.model.id == state.live
-        self._offset, self.former = (state.offset, state.former) if same else (0.0, state.live or state.former)
+        self._handover_offset, self.previous_model = (
+            (state.handover_offset, state.previous_model) if same else (0.0, state.live or state.previous_model)
+        )
         for model in state.runners.keys() & self.runners.keys():
             self.runners[model].restore(state.runners[model])
 
@@ -116,17 +119,19 @@ class Sensor:
     def _bumpless(self, estimate: Estimate, results: dict[str, ModelResult]) -> Estimate:
         """The estimate, plus what is left of the step from the last change of model."""
         if estimate.value is None or estimate.lower is None or estimate.upper is None:
-            self._offset = 0.0
+            self._handover_offset = 0.0
             return estimate
-        self._offset *= FADING
+        self._handover_offset *= HANDOVER_DECAY
         if (last := self.estimate) and last.model != estimate.model:
             # A model that no longer suits the config has left only its last value.
-            old, offset = (results[last.model].estimate, self._offset) if last.model in results else (last, 0.0)
-            self._offset = 0.0 if old.value is None else old.value + offset - estimate.value
-        if abs(self._offset) <= 1e-4 * (estimate.upper - estimate.lower):
-            self._offset = 0.0
+            old, offset = (
+                (results[last.model].estimate, self._handover_offset) if last.model in results else (last, 0.0)
+            )
+            self._handover_offset = 0.0 if old.value is None else old.value + offset - estimate.value
+        if abs(self._handover_offset) <= 1e-4 * (estimate.upper - estimate.lower):
+            self._handover_offset = 0.0
             return estimate
         low, high = self.settings.limits or (-math.inf, math.inf)
-        value = min(max(estimate.value + self._offset, low), high)
+        value = min(max(estimate.value + self._handover_offset, low), high)
         # The interval stays the new model's, widened to hold the value given.
         return estimate._replace(value=value, lower=min(estimate.lower, value), upper=max(estimate.upper, value))

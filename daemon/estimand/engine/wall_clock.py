@@ -103,8 +103,9 @@ class WallClockScheduler(Scheduler):
     def _recheck(self, sensor: Sensor, now: float) -> Estimate | None:
         if sensor.settings.every <= TICK_SECONDS:
             return None  # its next scan sees a lost input as soon as a tick would
-        return sensor.downgrade(now)
+        return sensor.recheck_status(now)
 
-    def _route(self, tag: str, value: float | None, time: float, report_by_exception: bool, doubtful: bool) -> None:
+    def _route(self, tag: str, value: float | None, time: float, report_by_exception: bool, uncertain: bool) -> None:
         for sink in self._sinks_by_tag.get(tag, ()):
-            sink.take(value, time, report_by_exception, doubtful)
+            # A tick may have changed the status a moment after the time of a scan that had yet to run.
+            sink.take(value, max(time, sink.time), report_by_exception, uncertain)

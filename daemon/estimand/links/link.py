@@ -1,7 +1,7 @@
 """What the service asks of a connection, whatever its protocol.
 
-The link alone reconnects, never a library beneath it. Each attempt is a fresh session, which keeps nothing of the one
-before.
+The link alone reconnects, never a library beneath it. Each attempt is a fresh session. Only the lab results that wait,
+in the inbox or at a broker, outlast it.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from typing import Any
 from estimand.engine.types import Estimate, Sample
 from estimand.errors import InputError
 from estimand.links.health import LinkHealth
-from estimand.links.lab_outbox import LabOutbox
+from estimand.links.lab_inbox import LabInbox
 from estimand.links.spec import LinkSpec
 from estimand.links.types import Listing, Probe, Receiver
 from estimand.words import printable
@@ -34,7 +34,7 @@ class Link(ABC):
         self.spec = spec
         self.dry_run = dry_run
         self.health = LinkHealth(spec.name)
-        self.labs = LabOutbox(spec, self.health, dry_run)
+        self.lab_inbox = LabInbox(spec, self.health, dry_run)
         self._samples_at_disconnect = -1
 
     @abstractmethod
@@ -64,9 +64,9 @@ class Link(ABC):
 
     async def run(self, receiver: Receiver) -> None:
         """Stay connected until cancelled. A loss of the connection gives each process tag a bad sample."""
-        self.labs.load()
+        self.lab_inbox.load()
         try:
-            await until_one_ends(self._reconnect(receiver), self.labs.deliver(receiver))
+            await until_one_ends(self._reconnect(receiver), self.lab_inbox.deliver(receiver))
         finally:
             self.health.up = False
 

@@ -71,7 +71,7 @@ class Basis:
         z = self.scaling(x)
         columns = z.dot(slopes)
         columns += offsets
-        residual_variance: PerScan = 0.0
+        approximation_variance: PerScan = 0.0
         if split < len(offsets):
             radial = columns[..., split:]
             exponents = radial.T
@@ -79,8 +79,8 @@ class Basis:
             np.exp(exponents, exponents)
             if self.whitening is not None:
                 radial[...] = radial.dot(self.whitening)
-                residual_variance = self.amplitude * abs(1 - plain(np.vecdot(radial, radial)))
-        return columns, residual_variance
+                approximation_variance = self.amplitude * abs(1 - plain(np.vecdot(radial, radial)))
+        return columns, approximation_variance
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,10 +97,10 @@ class Predictor:
 
     def predict(self, x: Array) -> tuple[Array, Array]:
         """The mean and variance of a new measurement."""
-        columns, residual_variance = self.basis(x)
+        columns, approximation_variance = self.basis(x)
         return columns.dot(self.weights), np.vecdot(
             columns.dot(self.covariance), columns
-        ) + residual_variance + self.noise
+        ) + approximation_variance + self.noise
 
 
 def evenly(rows: int, most: int) -> Indices:

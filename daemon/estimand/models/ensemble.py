@@ -39,18 +39,18 @@ class ScanFeatures(NamedTuple):
     age: PerScan
     row: Array
     rate_totals: Array
-    """The rate members' summed columns, end to end."""
-    doubtful: PerScan = False
-    """The inputs may be wrong, and then so is what a lab teaches."""
+    """The time integral over the batch of each rate member's basis, concatenated."""
+    unreliable: PerScan = False
+    """Its inputs or filters may be wrong, and then so is what a lab teaches."""
 
     def at(self, index: int) -> "ScanFeatures":
         """One scan of a block."""
         if not is_block(self.time):
             return self
-        doubtful = self.doubtful[index] if is_block(self.doubtful) else self.doubtful
+        unreliable = self.unreliable[index] if is_block(self.unreliable) else self.unreliable
         row, rate_totals = self.row[index].copy(), self.rate_totals[index].copy()
         return ScanFeatures(
-            self.time.item(index), self.batch_key, self.age.item(index), row, rate_totals, bool(doubtful)
+            self.time.item(index), self.batch_key, self.age.item(index), row, rate_totals, bool(unreliable)
         )
 
 
@@ -71,13 +71,13 @@ class EnsembleState:
     batch_key: float
     """These two are of the last lab's scan."""
     kalman_states: tuple[KalmanState, ...]
-    errors: Array
+    recent_mse: Array
     """Each member's recent mean squared error."""
     interval_scale: float
     """The factor that makes the members' standard deviation give an honest interval."""
     outlier: HeldOutlier | None = None
     fallback: "EnsembleState | None" = None
-    """The state from before a jump, or before large errors at doubtful inputs, until a sound lab decides."""
+    """The state from before a jump, or before large errors at unreliable inputs, until a sound lab decides."""
 
 
 class Forecast(NamedTuple):
@@ -131,7 +131,7 @@ class Ensemble:
         if not len(totals):
             return row[..., :0]
         steps = [
-            member.expand(row.take(member.features, axis=-1), age)[0] * as_column(elapsed / member.rate_span)
+            member.expand(row.take(member.feature_columns, axis=-1), age)[0] * as_column(elapsed / member.rate_span)
             for member in self.members
             if member.rate_span
         ]
@@ -150,7 +150,7 @@ class Ensemble:
             return TimeSinceLab(features.age, new_batch=True)
         return TimeSinceLab(abs(features.time - state.time), new_batch=False)
 
-    def weights(self, state: EnsembleState, since_lab: PerScan) -> tuple[list[PerScan], PerScan]:
+    def weights_and_scale(self, state: EnsembleState, since_lab: PerScan) -> tuple[list[PerScan], PerScan]:
         """The members' weights, and the interval's scale.
 
         From one usual wait after the last lab to five, both pass over to the values that were measured without labs.
@@ -162,7 +162,7 @@ class Ensemble:
         merits = [
             prior / (recent + lateness * (without_labs - recent) + 1e-30) ** SHARPNESS
             for prior, recent, without_labs in zip(
-                self.priors.tolist(), state.errors.tolist(), self.errors_without_labs.tolist(), strict=True
+                self.priors.tolist(), state.recent_mse.tolist(), self.errors_without_labs.tolist(), strict=True
             )
         ]
         total = sum(merits)
@@ -174,7 +174,7 @@ class Ensemble:
         """`outputs` saves work where the caller has them already."""
         outputs = outputs or self.outputs(features)
         since_lab = self.time_since_lab(state, features)
-        weights, interval_scale = self.weights(state, since_lab.elapsed)
+        weights, interval_scale = self.weights_and_scale(state, since_lab.elapsed)
         means, value, uncorrected, variance = [], 0.0, 0.0, 0.0
         for member, own_state, output, weight in zip(self.members, state.kalman_states, outputs, weights, strict=True):
             mean, own_variance = member.forecast(own_state, output, since_lab)
@@ -193,7 +193,7 @@ class Ensemble:
         outputs = outputs or self.outputs(features)
         given = forecast = self.forecast(state, features, outputs)
         undone_after = math.inf
-        if state.fallback and not features.doubtful:
+        if state.fallback and not features.unreliable:
             earlier = self.forecast(state.fallback, features, outputs)
             miss = abs(value - earlier.value)
             if miss < MAX_INNOVATION * earlier.std and miss < abs(value - given.value) / 2:
@@ -203,7 +203,7 @@ class Ensemble:
         before, outlier, corrects = state, state.outlier, self.members[0].corrects
         error = float(value - forecast.value)
         z_score = float(abs(error) / forecast.std)
-        # A jump is real when the next lab is nearer to the outlier's error than to none.
+        # A jump is real when the next lab is off to the same side, and within a factor of two as far.
         confirmed = corrects and outlier is not None and 0.5 < error / outlier.error < 2
         if outlier and confirmed:
             state = self._update_members(state, outlier.features, self.outputs(outlier.features), outlier.value, True)
@@ -211,11 +211,11 @@ class Ensemble:
             state = replace(state, outlier=HeldOutlier(features, value, error))
         else:
             state = self._update_members(state, features, outputs, value, False)
-            errors = _recent_errors(state.errors, forecast, value) if corrects else state.errors
-            fallback = state.fallback if features.doubtful else None
-            if confirmed or (corrects and features.doubtful and z_score > MAX_INNOVATION):
+            errors = _recent_errors(state.recent_mse, forecast, value) if corrects else state.recent_mse
+            fallback = state.fallback if features.unreliable else None
+            if confirmed or (corrects and features.unreliable and z_score > MAX_INNOVATION):
                 fallback = before.fallback or replace(before, outlier=None)
-            state = replace(state, errors=errors, fallback=fallback)
+            state = replace(state, recent_mse=errors, fallback=fallback)
 
         outside = float(z_score > NORMAL_QUANTILE)
         interval_scale = state.interval_scale * math.exp(CALIBRATION_STEP * (outside - (1 - COVERAGE)))

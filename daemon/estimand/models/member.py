@@ -11,7 +11,8 @@ uncorrected value. The rest is the Kalman filter's state, (bias, r, δw):
 - δw is what the labs since the fit have taught about the weights. Only an adaptive member has it.
 - The bias moves only by the plain bias update, or once labs have confirmed a jump.
 
-So H = (1, s·H of the residual, φ), and the filter measures y − φ·w.
+So F = diag(1, F of the residual, I) and H = (1, s·H of the residual, φ), and the filter measures y − φ·w. A new batch
+sets the bias and r back to zero.
 """
 
 import math
@@ -39,7 +40,7 @@ class BasisOutput(NamedTuple):
     uncorrected: PerScan
     columns: PerScan
     """φ(x)."""
-    basis_residual_variance: PerScan
+    approximation_variance: PerScan
     """Of the part of a Gaussian process that the basis cannot express."""
     residual_scale: PerScan
     """s(age)."""
@@ -62,7 +63,7 @@ class Member:
     """The fitted part of a member, which never changes. What the labs teach is in a `KalmanState`."""
 
     name: str
-    features: Indices
+    feature_columns: Indices
     """Which entries of a feature row it reads."""
     modes: ModeMap
     bases: tuple[Basis | LocalPredictor, ...]
@@ -72,6 +73,7 @@ class Member:
     """One a mode."""
     residual: Arma
     corrects: bool = True
+    """False under `correction: none`. It is the same for all members of an ensemble."""
     adaptive: bool = False
     bias_gain: float = 0.0
     """Above zero, the plain bias update takes the filter's place."""
@@ -80,6 +82,7 @@ class Member:
     relative_noise: float = 0.0
     """The variance of lab noise that grows with the value's distance from `zero`."""
     zero: float = 0.0
+    """A lab result of zero, in standardised units."""
 
     @cached_property
     def offsets(self) -> list[int]:
@@ -87,13 +90,13 @@ class Member:
         return [0, *accumulate(basis.size for basis in self.bases)]
 
     @cached_property
-    def _moving(self) -> int:
+    def _bias_and_residual_size(self) -> int:
         """The entries of the state before δw."""
         return 1 + len(self.residual.H)
 
     @cached_property
     def _size(self) -> int:
-        return self._moving + (len(self.weights) if self.adaptive else 0)
+        return self._bias_and_residual_size + (len(self.weights) if self.adaptive else 0)
 
     def expand(self, x: Array, age: PerScan) -> tuple[Array, PerScan, PerScan]:
         """For this member's own features: the blended columns of all modes, their residual variance, and s(age)."""
@@ -119,13 +122,15 @@ class Member:
             constant = np.ones((*rate_totals.shape[:-1], 1))
             columns, variance, scale = np.concatenate([rate_totals, constant], axis=-1), 0.0, 1.0
         else:
-            columns, variance, scale = self.expand(row.take(self.features, axis=-1), age)
+            columns, variance, scale = self.expand(row.take(self.feature_columns, axis=-1), age)
         return BasisOutput(plain(columns.dot(self.weights)), columns, variance, scale)
 
     def blank_state(self) -> KalmanState:
         """No lab yet, and no doubt about the weights."""
         covariance = np.zeros((self._size, self._size))
-        covariance[1 : self._moving, 1 : self._moving] = self.residual.initial_covariance()
+        covariance[1 : self._bias_and_residual_size, 1 : self._bias_and_residual_size] = (
+            self.residual.initial_covariance()
+        )
         return KalmanState(np.zeros(self._size), covariance)
 
     def transitions(self, since_lab: TimeSinceLab) -> list[tuple[Matrix, Matrix]]:
@@ -186,7 +191,7 @@ class Member:
         variance = output.residual_scale**2 * self.residual.noise
         # A frozen member's residual was fitted to held-out errors, which already hold what its basis misses.
         if self.adaptive:
-            variance = variance + output.basis_residual_variance
+            variance = variance + output.approximation_variance
         if self.relative_noise:
             variance = variance + self.relative_noise * (level - self.zero) ** 2
         return variance
@@ -198,5 +203,5 @@ class Member:
         for index, entry in enumerate(leading):
             entries[index] = entry
         if self.adaptive:
-            row[..., self._moving :] = output.columns
+            row[..., self._bias_and_residual_size :] = output.columns
         return row

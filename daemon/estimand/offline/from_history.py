@@ -17,7 +17,7 @@ from estimand.config.sensors import Batch
 from estimand.engine.batch_tracking import BatchContext
 from estimand.engine.input_checks import HealthCodes, Samples, TagLimits
 from estimand.engine.scan_table import IS_BAD, ScanTable
-from estimand.engine.scanner import Scanner, plant_heard
+from estimand.engine.scanner import Scanner, any_input_not_stale
 from estimand.engine.types import Reason
 from estimand.errors import InputError
 from estimand.history.series import History, Series
@@ -33,10 +33,10 @@ class FlaggedSeries(Series):
 
     report_by_exception: NDArray[np.bool_]
     """A loss would have been reported, so the sample never goes stale."""
-    doubtful: NDArray[np.bool_]
+    uncertain: NDArray[np.bool_]
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> "FlaggedSeries":
-        return FlaggedSeries(self.times[rows], self.values[rows], self.report_by_exception[rows], self.doubtful[rows])
+        return FlaggedSeries(self.times[rows], self.values[rows], self.report_by_exception[rows], self.uncertain[rows])
 
 
 class RunningScans(NamedTuple):
@@ -93,7 +93,7 @@ class HistoryScanner:
     def _periods(self, end: float | None) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Each run of scans: the number of its first since the epoch, and how many it has.
 
-        Scans start once every tag has a sample, and pause where all are silent for longer than the sensor's patience.
+        Scans start once every tag has a sample, and pause where all are silent for longer than `max_silence`.
         """
         series = [self._history.get(tag) for tag in self._settings.tags]
         stamps = [one.times for one in series if one]
@@ -103,9 +103,9 @@ class HistoryScanner:
         for times in stamps:
             if times is not heard and not np.array_equal(times, heard):
                 heard = np.union1d(heard, times)
-        pauses = np.flatnonzero(np.diff(heard) > self._scanner.patience)
+        pauses = np.flatnonzero(np.diff(heard) > self._scanner.max_silence)
         opens = np.maximum(heard[np.append(0, pauses + 1)], max(times[0] for times in stamps))
-        closes = np.minimum(heard[np.append(pauses, -1)] + self._scanner.patience, heard[-1] if end is None else end)
+        closes = np.minimum(heard[np.append(pauses, -1)] + self._scanner.max_silence, heard[-1] if end is None else end)
         step = round(self._settings.every * MICROSECONDS)
         firsts = -(-np.round(opens * MICROSECONDS).astype(np.int64) // step)
         lasts = np.round(closes * MICROSECONDS).astype(np.int64) // step
@@ -125,7 +125,7 @@ class HistoryScanner:
         scanner = self._scanner
         ages = np.full(len(times), np.nan)
         if batch.age:
-            ages = scanner.shown_age(times, _newest_samples([self._history[batch.age]], times))
+            ages = scanner.dcs_batch_age(times, _newest_samples([self._history[batch.age]], times))
         id_samples: list[tuple[str | None, float, bool]] = []
         if batch.id:
             ids = self._history[batch.id]
@@ -134,7 +134,7 @@ class HistoryScanner:
             by_exception = new.report_by_exception if isinstance(new, FlaggedSeries) else np.zeros(len(new), bool)
             id_samples = list(zip(new.values.tolist(), new.times.tolist(), by_exception.tolist(), strict=True))[::-1]
         contexts = []
-        for time, heard, age in zip(times.tolist(), plant_heard(losses).tolist(), ages.tolist(), strict=True):
+        for time, heard, age in zip(times.tolist(), any_input_not_stale(losses).tolist(), ages.tolist(), strict=True):
             while scanner.id_tracker and id_samples and id_samples[-1][1] <= time:
                 scanner.id_tracker.take(*id_samples.pop())
             contexts.append(scanner.track_batch(time, heard, age))
@@ -162,5 +162,5 @@ def _newest_samples(tags: list[Series], times: Array) -> Samples:
         samples.values[:, column], samples.fresh_at[:, column] = newest.values, newest.times
         if isinstance(newest, FlaggedSeries):
             samples.fresh_at[newest.report_by_exception, column] = math.inf
-            samples.doubtful[:, column] = newest.doubtful
+            samples.uncertain[:, column] = newest.uncertain
     return samples

@@ -15,7 +15,7 @@ from estimand.store.database import explained
 from estimand.store.ledger import TimeSource
 from estimand.store.readings import adapt_tables
 from estimand.store.record import Record, require_record
-from estimand.store.record_blocks import RecordedTable
+from estimand.store.record_chunks import RecordedTable
 from estimand.store.state import State
 from estimand.times import format_time
 from estimand.words import counted

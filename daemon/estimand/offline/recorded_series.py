@@ -19,7 +19,7 @@ from estimand.engine.types import Reason
 from estimand.history.series import Series
 from estimand.models.basis import Array
 from estimand.offline.from_history import FlaggedSeries
-from estimand.store.record_blocks import RecordedTable
+from estimand.store.record_chunks import RecordedTable
 from estimand.times import MICROSECONDS
 
 INSTANT = 10 / MICROSECONDS

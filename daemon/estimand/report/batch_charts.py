@@ -33,7 +33,7 @@ def fitted_batches(fit: "Fit") -> Figure:
     data, model = fit.data, fit.model
     scans = data.scans
     lab_panels = 0 if model.kind.final else 1
-    columns = np.argsort(-model.gains, kind="stable")[: MAX_PANELS - lab_panels].tolist()
+    columns = np.argsort(-model.sensitivities, kind="stable")[: MAX_PANELS - lab_panels].tolist()
     count = len(columns) + lab_panels
     rows = math.ceil(count / 3)
     figure = figures.canvas(0.4 + 2.1 * rows)

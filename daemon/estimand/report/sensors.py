@@ -103,7 +103,7 @@ def inputs(fit: "Fit") -> list[InputRow]:
     """In the order of the ROC ranking."""
     model, influences = fit.model, _influences(fit.model)
     in_units = model.scale.std * (float(fit.data.values.mean()) if model.scale.log else 1.0)
-    sizes = dict(zip(model.inputs, model.gains * in_units / model.domain.std, strict=True))
+    sizes = dict(zip(model.inputs, model.sensitivities * in_units / model.domain.std, strict=True))
 
     def effect(tag: str) -> str:
         if tag not in influences:
@@ -136,7 +136,7 @@ def _part(template: str, name: str, model: Model, card: Scorecard, lines: Sequen
 
 
 def _influences(model: Model) -> dict[str, float]:
-    return dict(zip(model.inputs, (model.gains / (model.gains.max() or 1.0)).tolist(), strict=True))
+    return dict(zip(model.inputs, (model.sensitivities / (model.sensitivities.max() or 1.0)).tolist(), strict=True))
 
 
 def _by_reason(left_out: Sequence[tuple[LabResult, str]]) -> dict[str, list[LabResult]]:

@@ -1,4 +1,4 @@
-"""The scan loop. It never waits for a link or for the disk.
+"""The scan loop. It never waits for a link, and for the disk only briefly: on the data clock, to store a lab.
 
 It sleeps until a scan is due, another part wakes it, or it is time to tick. A tick, once a second, does what cannot
 wait for a scan that may be hours away: it writes changes of status, heartbeats and checkpoints.

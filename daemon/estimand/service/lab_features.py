@@ -17,8 +17,8 @@ from estimand.service.store_writer import StoreWriter
 from estimand.service.worker_thread import WorkerThread
 from estimand.store.feature_rebuild import ModelPast
 from estimand.store.record import Record
-from estimand.store.record_blocks import DamagedScansError, ScanRow
 from estimand.store.record_checkpoints import PipelineCheckpoint
+from estimand.store.record_chunks import DamagedScansError, ScanRow
 
 FeaturesByTime = dict[float, ScanFeatures]
 
@@ -46,6 +46,7 @@ class LabFeatures:
         """Good up to each sensor's last scan at the moment when this returns. None if the disk fails."""
         found: dict[ModelRunner, FeaturesByTime] = {runner: {} for runner in labs}
         wanted = {runner: [lab.sampled for lab in own if runner.needs_features(lab)] for runner, own in labs.items()}
+        asked: dict[ModelRunner, _Request] = {}
         while any(wanted.values()):
             requests = [
                 _Request(runner, runtimes[runner.sensor].sensor.settings, times, _last_scan(runtimes[runner.sensor]))
@@ -56,11 +57,15 @@ class LabFeatures:
             answers = await self._writer.try_run("read the scans of lab results", job, self._thread)
             if answers is None:
                 return None
+            for request, features in zip(requests, answers, strict=True):
+                found[request.runner] |= features
+                earlier = asked.get(request.runner, request)
+                asked[request.runner] = request._replace(sample_times=earlier.sample_times)
             # Scans have gone on meanwhile. A sample time that they have passed belongs to one of them, so ask again.
-            wanted = {}
-            for (runner, _, times, last_scan), features in zip(requests, answers, strict=True):
-                found[runner] |= features
-                wanted[runner] = [time for time in times if last_scan < time < _last_scan(runtimes[runner.sensor])]
+            wanted = {
+                runner: [time for time in times if last_scan < time < _last_scan(runtimes[runner.sensor])]
+                for runner, _, times, last_scan in asked.values()
+            }
         return found
 
     def _rebuild(

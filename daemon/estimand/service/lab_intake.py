@@ -2,7 +2,7 @@
 
 `take` commits a result that a link has received, and `estimand lab` writes to the same ledger. `poll` reads what has
 changed there, gets each model's features at the sample time (`LabFeatures`), and queues both in its runner. The runner
-corrects its estimate at the first scan after the report time.
+corrects its estimate at the first scan at or after the report time.
 """
 
 import asyncio
@@ -47,7 +47,7 @@ class LabIntake:
         self._ledger = writer.state.ledger
         self._clock = clock
         self._wakeup = wakeup
-        self._pending_runners: dict[ModelRunner, LedgerQuery] = {}
+        self._missed_labs: dict[ModelRunner, LedgerQuery] = {}
         """Those that have started since the last poll, each with the query for the results that it has missed."""
         self._last_change = self._ledger.last_change()
         self._poll_lock = asyncio.Lock()
@@ -55,25 +55,25 @@ class LabIntake:
         self._scans_wait_since = math.inf
         self._log = RateLimitedLog("labs")
 
-    def subscribe(self, started: Iterable[SensorRuntime]) -> None:
+    def request_missed_labs(self, started: Iterable[SensorRuntime]) -> None:
         """The next poll gives the live models of these sensors the results that they have missed."""
         for runtime in started:
             if runner := runtime.sensor.live:
                 model_id = runner.model.id if runtime.started_with_correction else None
-                self._pending_runners[runner] = partial(self._ledger.pending, runner.model.lab, runner.sensor, model_id)
+                self._missed_labs[runner] = partial(self._ledger.pending, runner.model.lab, runner.sensor, model_id)
 
-    def subscribe_since(self, runner: ModelRunner, change: int) -> None:
+    def request_changes_since(self, runner: ModelRunner, change: int) -> None:
         """The next poll gives this runner whatever has happened in the ledger since that change."""
 
         def missed() -> list[LabResult]:
             changed = self._ledger.changed(change, self._ledger.last_change())
             return [lab for lab in changed if lab.tag == runner.model.lab]
 
-        self._pending_runners[runner] = missed
+        self._missed_labs[runner] = missed
 
     def scans_must_wait(self, links: Iterable[Link]) -> bool:
         """Whether a scan would overtake a result that came before its samples. A disk that hangs is not waited for."""
-        if not self._sensors.scheduler.waits_for_labs or not any(link.labs.undelivered for link in links):
+        if not self._sensors.scheduler.waits_for_labs or not any(link.lab_inbox.unstored for link in links):
             self._scans_wait_since = math.inf
             return False
         now = time.monotonic()
@@ -110,7 +110,7 @@ class LabIntake:
     async def poll(self) -> None:
         """Give the models whatever has changed in the ledger, by a link or by hand."""
         async with self._poll_lock:
-            pending, runtimes = dict(self._pending_runners), dict(self._sensors.runtimes)
+            pending, runtimes = dict(self._missed_labs), dict(self._sensors.runtimes)
             read = partial(self._read_ledger, self._sensors.scheduler.runners_for, pending)
             news = await self._writer.try_run("read lab results", read)
             if news is None:
@@ -124,7 +124,7 @@ class LabIntake:
                 return
             self._last_change = last_change
             for runner in pending:
-                del self._pending_runners[runner]
+                del self._missed_labs[runner]
             for runner, own in labs.items():
                 latest = self._sensors.latest_time()
                 for lab in own:

@@ -91,7 +91,7 @@ async def _run(path: Path, config: Config, clock: Clock, writer: StoreWriter, ht
         sensors = SensorSet(config, stored, writer, clock, wakeup)
         sensors.record_missing_stop()
         labs = LabIntake(sensors, writer, LabFeatures(writer), clock, wakeup)
-    labs.subscribe(sensors.runtimes.values())
+    labs.request_missed_labs(sensors.runtimes.values())
     links = LinkManager(first_links, sensors, labs, tasks)
     models = ModelManager(sensors, labs, writer, clock)
     reloader = Reloader(path, sensors, links, labs, writer, clock, dry_run=dry_run)

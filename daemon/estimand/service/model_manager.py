@@ -157,7 +157,7 @@ class ModelManager:
                 live, fault = "", str(error)
 
         next_live = live or running.live
-        previous_live = runtime.sensor.former if next_live == running.live else running.live
+        previous_live = runtime.sensor.previous_model if next_live == running.live else running.live
         shadows: list[str] = []
         incompatible: dict[str, str] = {}
         for model_id in _shadow_candidates(store, next_live, previous_live):
@@ -217,7 +217,7 @@ class ModelManager:
         sensor.runners = sensor.runners | {model.id: runner}  # a new dict, since other threads read it
         runtime.record_verdicts(model.id, backfill.verdicts)
         self._writer.add_checkpoints(backfill.checkpoints)
-        self._labs.subscribe_since(runner, start.ledger_change)
+        self._labs.request_changes_since(runner, start.ledger_change)
         log.info("%s: model %s has caught up on %s", sensor.name, model.id, counted(backfill.scans, "scan"))
         self._apply(runtime, self._desired[runtime])
 

@@ -108,7 +108,7 @@ class Reloader:
         self._writer.audit("config_loaded", str(self._path), prepared.fingerprint + changes)
         self.fingerprint = prepared.fingerprint
         started = self._sensors.reconfigure(prepared.config, prepared.changed_sensors)
-        self._labs.subscribe(started)
+        self._labs.request_missed_labs(started)
         await self._links.replace_links(prepared.links)
         self.fault = ""
         self.loaded_at = self._clock.now()

@@ -50,7 +50,7 @@ def find(
 ) -> StoredSensor:
     """If the promoted model has yet to catch up with the record, the sensor starts with the one before, or none."""
     store = ModelStore(config, name)
-    checkpoint = checkpoints.snapshot(name)
+    checkpoint = checkpoints.sensor(name)
     if running is None:
         state = checkpoint.read() if checkpoint else None
         running = RunningModels(state.live, state.runners) if state else RunningModels()

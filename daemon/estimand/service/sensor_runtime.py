@@ -12,12 +12,12 @@ from estimand.logs import RateLimitedLog
 from estimand.service.store_writer import StoreWriter
 from estimand.store.checkpoints import SensorCheckpoint
 from estimand.store.ledger import VerdictRow
-from estimand.store.record_blocks import ScanRow, SeriesKey
+from estimand.store.record_chunks import ScanRow, SeriesKey
 from estimand.times import format_time
 
 MAX_NAMED_TAGS = 5
 VERDICT_WARNINGS = {
-    Verdict.HELD: "is far from the estimate; it counts only if the next result bears it out",
+    Verdict.HELD: "is held back: it is far from the estimate, and no later result has borne it out",
     Verdict.TOO_LATE: "came too late to be used",
     Verdict.NO_INPUTS: "is not used: the record has no estimate of this model at that time",
     Verdict.IMPOSSIBLE: "is not used: it is outside the tag's range or the sensor's limits",
@@ -75,7 +75,7 @@ class SensorRuntime:
         self._log_status(scan.estimate)
 
     def record_status_change(self, estimate: Estimate) -> None:
-        """One between scans."""
+        """Record a change of status between two scans."""
         self._writer.add(ScanRow.of_change(self._series, estimate))
         self._log_status(estimate)
 

@@ -54,7 +54,7 @@ class SensorSet:
             self._wakeup.set()
 
     def estimates(self) -> list[Estimate]:
-        """Those in force."""
+        """Each sensor's current estimate."""
         return [sensor.estimate for sensor in self.scheduler.sensors.values() if sensor.estimate]
 
     def time(self) -> float:

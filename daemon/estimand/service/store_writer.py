@@ -19,8 +19,8 @@ from estimand.store.batch_starts import BatchStart
 from estimand.store.checkpoints import SensorCheckpoint
 from estimand.store.database import transaction
 from estimand.store.ledger import VerdictRow
-from estimand.store.record_blocks import ScanRow, SeriesKey
 from estimand.store.record_checkpoints import CheckpointSchedule, PipelineCheckpoint
+from estimand.store.record_chunks import ScanRow, SeriesKey
 from estimand.store.record_writer import RecordWriter
 from estimand.store.state import State
 from estimand.store.status import DaemonStatus

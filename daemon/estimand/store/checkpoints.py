@@ -46,13 +46,13 @@ class Checkpoints:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
-    def save_sensors(self, snapshots: list[SensorCheckpoint]) -> None:
-        self._db.executemany("INSERT OR REPLACE INTO sensors VALUES (?, ?, ?)", snapshots)
+    def save_sensors(self, checkpoints: list[SensorCheckpoint]) -> None:
+        self._db.executemany("INSERT OR REPLACE INTO sensors VALUES (?, ?, ?)", checkpoints)
 
     def save_correction(self, sensor: str, model: str, state: CorrectionState) -> None:
         self._db.execute("INSERT OR REPLACE INTO corrections VALUES (?, ?, ?)", (sensor, model, pack(state)))
 
-    def snapshot(self, sensor: str) -> SensorCheckpoint | None:
+    def sensor(self, sensor: str) -> SensorCheckpoint | None:
         row = self._db.execute("SELECT * FROM sensors WHERE sensor = ?", (sensor,)).fetchone()
         return SensorCheckpoint(*row) if row else None
 

@@ -11,7 +11,7 @@ from estimand.store.database import explained
 from estimand.store.lock import is_held
 from estimand.store.record import FILE as RECORD_FILE
 from estimand.store.record import Record
-from estimand.store.record_blocks import RecordedScan
+from estimand.store.record_chunks import RecordedScan
 from estimand.store.state import FILE as STATE_FILE
 from estimand.store.state import State
 from estimand.store.status import LIVE, DaemonStatus

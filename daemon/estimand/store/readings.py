@@ -11,7 +11,7 @@ from estimand.config.sensors import SensorConfig
 from estimand.engine.input_checks import InputHealth
 from estimand.engine.scan_table import ScanTable
 from estimand.engine.types import Reason
-from estimand.store.record_blocks import RecordedTable
+from estimand.store.record_chunks import RecordedTable
 from estimand.times import MICROSECONDS
 
 
@@ -30,7 +30,7 @@ def adapt_tables(
         scans = table.scans
         if settings.batch:
             continuous = (scans.batch_reasons == Reason.OK.code) & (scans.batch_keys == 0) & (scans.batch_ids == "")
-            table = table._replace(scans=scans[~continuous], sample_times=table.sample_times[~continuous])
+            table = table._replace(scans=scans[~continuous], input_times=table.input_times[~continuous])
         else:
             table = table._replace(scans=ScanTable.build(scans.times, scans.values, scans.health))
         if len(table.scans):
@@ -43,8 +43,8 @@ def _rearranged(table: RecordedTable, inputs: tuple[str, ...]) -> RecordedTable:
     recorded = np.array([tag in table.inputs for tag in inputs])
     values = np.where(recorded, table.scans.values[:, columns], math.nan)
     health = np.where(recorded, table.scans.health[:, columns], InputHealth.BAD).astype(np.uint8)
-    sample_times = np.where(recorded, table.sample_times[:, columns], -math.inf)
-    return RecordedTable(inputs, table.every, replace(table.scans, values=values, health=health), sample_times)
+    input_times = np.where(recorded, table.input_times[:, columns], -math.inf)
+    return RecordedTable(inputs, table.every, replace(table.scans, values=values, health=health), input_times)
 
 
 def _resampled(table: RecordedTable, every: float, next_scan: float | None) -> RecordedTable:
@@ -61,4 +61,4 @@ def _resampled(table: RecordedTable, every: float, next_scan: float | None) -> R
     held = table.scans[rows]
     times = ticks * step / MICROSECONDS
     ages = np.where(held.running & (held.batch_ids != ""), held.ages + (times - held.times), held.ages)
-    return RecordedTable(table.inputs, every, replace(held, times=times, ages=ages), table.sample_times[rows])
+    return RecordedTable(table.inputs, every, replace(held, times=times, ages=ages), table.input_times[rows])

@@ -1,7 +1,7 @@
 """STATE/record.db: every scan's readings and estimates, as far back as the retention allows. This module reads it.
 
 A scan is first a row of `recent`, which is cheap to write. The daemon later packs some hundreds of a sensor's rows into
-one row of `blocks`, which is small and quick to read (record_writer.py; record_blocks.py has the layouts). After an
+one row of `chunks`, which is small and quick to read (record_writer.py; record_chunks.py has the layouts). After an
 upgrade, scans may also still lie in the table of format 1 (record_format_1.py). A scan moves within one transaction,
 and a reader looks in all three places within one transaction, so it finds each scan once.
 
@@ -21,8 +21,8 @@ from estimand.errors import InputError
 from estimand.store import record_format_1
 from estimand.store.database import explained, open_database, snapshot
 from estimand.store.lock import is_held
-from estimand.store.record_blocks import (
-    RecordBlock,
+from estimand.store.record_chunks import (
+    RecordChunk,
     RecordedScan,
     RecordedTable,
     RowGroup,
@@ -34,7 +34,7 @@ from estimand.store.status import DaemonStatus
 
 FORMAT = 2
 FILE = "record.db"
-# `sequence` counts the rows in the order of writing, and a block has that of its last row. A shard is a group of
+# `sequence` counts the rows in the order of writing, and a chunk has that of its last row. A shard is a group of
 # series whose recent rows lie together. With one for each series, a second's scans of 1,000 sensors would touch 1,000
 # pages; with one for all, to read a sensor would mean reading them all. `pulse` has the daemon's status.
 SCHEMA = """
@@ -43,16 +43,16 @@ CREATE TABLE IF NOT EXISTS series (
 CREATE TABLE IF NOT EXISTS recent (
     shard INTEGER, time REAL, sequence INTEGER, series INTEGER, labels TEXT, numbers BLOB,
     PRIMARY KEY (shard, time, sequence)) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS blocks (
+CREATE TABLE IF NOT EXISTS chunks (
     sequence INTEGER PRIMARY KEY, series INTEGER, first REAL, last REAL, count INTEGER, content BLOB);
-CREATE INDEX IF NOT EXISTS blocks_by_series ON blocks (series, last, first);
-CREATE INDEX IF NOT EXISTS blocks_by_age ON blocks (first, last);
+CREATE INDEX IF NOT EXISTS chunks_by_series ON chunks (series, last, first);
+CREATE INDEX IF NOT EXISTS chunks_by_age ON chunks (first, last);
 CREATE TABLE IF NOT EXISTS checkpoints (sensor TEXT, model TEXT, time REAL, until REAL, state BLOB);
 CREATE INDEX IF NOT EXISTS checkpoints_by_time ON checkpoints (sensor, time, model, until);
 CREATE TABLE IF NOT EXISTS pulse (id INTEGER PRIMARY KEY, content TEXT);
 """
 SERIES_PER_SHARD = 64
-MAX_BLOCKS_PER_READ = 32
+MAX_CHUNKS_PER_READ = 32
 MAX_FORMAT_1_ROWS_PER_READ = 2048
 UNWRITTEN_SEQUENCE = 2**52  # later than any row on disk
 MAX_SILENT_SECONDS = 20.0  # without a status, after which the daemon is taken for dead
@@ -62,17 +62,17 @@ class StoredRows(NamedTuple):
     """What the file has of one series in some span of time, as the queries gave it."""
 
     series: SeriesKey
-    blocks: list[bytes]
+    chunks: list[bytes]
     recent: list[RowGroup]
     format_1: list[Any]
 
-    def decoded(self) -> Iterator[RecordBlock]:
-        for content in self.blocks:
-            yield RecordBlock.decompress(self.series, content)
+    def decoded(self) -> Iterator[RecordChunk]:
+        for content in self.chunks:
+            yield RecordChunk.decompress(self.series, content)
         if self.recent:
-            yield RecordBlock.of_groups(self.series, self.recent)
+            yield RecordChunk.of_groups(self.series, self.recent)
         if self.format_1:
-            yield record_format_1.to_block(self.series, self.format_1)
+            yield record_format_1.to_chunk(self.series, self.format_1)
 
 
 class Record:
@@ -96,18 +96,18 @@ class Record:
         `unwritten` are rows of the sensor that may not have reached the file yet.
         """
         in_memory = [
-            RecordBlock.of_rows(series, rows)
+            RecordChunk.of_rows(series, rows)
             for series, rows in groupby(enumerate(unwritten, UNWRITTEN_SEQUENCE), lambda pair: pair[1].series)
         ]
-        for blocks, first, last in self._pieces(sensor, start, end):
-            for block in in_time_order(blocks + in_memory, first, last, scans_only=True):
-                yield block.table()
+        for chunks, first, last in self._pieces(sensor, start, end):
+            for chunk in in_time_order(chunks + in_memory, first, last, scans_only=True):
+                yield chunk.table()
 
     def scans(self, sensor: str, start: float = -math.inf, end: float = math.inf) -> Iterator[RecordedScan]:
         """Every row from `start` to `end` inclusive, oldest first, with the changes of status between the scans."""
-        for blocks, first, last in self._pieces(sensor, start, end):
-            for block in in_time_order(blocks, first, last, scans_only=False):
-                yield from block.rows()
+        for chunks, first, last in self._pieces(sensor, start, end):
+            for chunk in in_time_order(chunks, first, last, scans_only=False):
+                yield from chunk.rows()
 
     def at(self, sensor: str, time: float = math.inf, *, changes: bool = True) -> RecordedScan | None:
         """What was in force at `time`; without `changes`, the scan behind that."""
@@ -123,8 +123,8 @@ class Record:
         queries = []
         with snapshot(self._db):
             tables = self._table_names()
-            if "blocks" in tables:
-                queries.append("SELECT min(first) FROM blocks")
+            if "chunks" in tables:
+                queries.append("SELECT min(first) FROM chunks")
                 queries.append(
                     f"""SELECT min((SELECT min(time) FROM recent WHERE shard = shards.number))
                     FROM (SELECT DISTINCT id / {SERIES_PER_SHARD} AS number FROM series) AS shards"""
@@ -168,8 +168,8 @@ class Record:
         rows = self._db.execute("SELECT id, inputs, every FROM series WHERE sensor = ? ORDER BY id", (sensor,))
         return {series_id: SeriesKey(sensor, tuple(json.loads(inputs)), every) for series_id, inputs, every in rows}
 
-    def _pieces(self, sensor: str, start: float, end: float) -> Iterator[tuple[list[RecordBlock], float, float]]:
-        """Spans of time that together make up `start` to `end`, each with the blocks that reach into it.
+    def _pieces(self, sensor: str, start: float, end: float) -> Iterator[tuple[list[RecordChunk], float, float]]:
+        """Spans of time that together make up `start` to `end`, each with the chunks that reach into it.
 
         Each is read in a short transaction of its own, which has ended by the time the caller gets it.
         """
@@ -180,30 +180,30 @@ class Record:
                 for series_id in series:
                     last = self._end_of_piece(tables, series_id, start, last)
                 stored = [self._select(tables, series_id, key, start, last) for series_id, key in series.items()]
-            yield [block for rows in stored for block in rows.decoded()], start, last
+            yield [chunk for rows in stored for chunk in rows.decoded()], start, last
             if last >= end:
                 return
             start = math.nextafter(last, math.inf)
 
     def _end_of_piece(self, tables: set[str], series_id: int, start: float, end: float) -> float:
-        if "blocks" in tables:
-            query = "SELECT last FROM blocks WHERE series = ? AND last BETWEEN ? AND ? ORDER BY last LIMIT 1 OFFSET ?"
-            (end,) = self._db.execute(query, (series_id, start, end, MAX_BLOCKS_PER_READ - 1)).fetchone() or (end,)
+        if "chunks" in tables:
+            query = "SELECT last FROM chunks WHERE series = ? AND last BETWEEN ? AND ? ORDER BY last LIMIT 1 OFFSET ?"
+            (end,) = self._db.execute(query, (series_id, start, end, MAX_CHUNKS_PER_READ - 1)).fetchone() or (end,)
         if "scans" in tables:
             end = record_format_1.end_of_run(self._db, series_id, start, end, MAX_FORMAT_1_ROWS_PER_READ)
         return end
 
     def _select(self, tables: set[str], series_id: int, series: SeriesKey, start: float, end: float) -> StoredRows:
         stored = StoredRows(series, [], [], [])
-        if "blocks" in tables:
-            stored.blocks.extend(self._select_blocks(series_id, start, end))
+        if "chunks" in tables:
+            stored.chunks.extend(self._select_chunks(series_id, start, end))
             stored.recent.extend(self._select_recent([series_id], start, end).get(series_id, []))
         if "scans" in tables:
             stored.format_1.extend(record_format_1.select_rows(self._db, series_id, start, end))
         return stored
 
-    def _select_blocks(self, series_id: int, start: float, end: float) -> list[bytes]:
-        query = "SELECT content FROM blocks WHERE series = ? AND last >= ? AND first <= ?"
+    def _select_chunks(self, series_id: int, start: float, end: float) -> list[bytes]:
+        query = "SELECT content FROM chunks WHERE series = ? AND last >= ? AND first <= ?"
         return [content for (content,) in self._db.execute(query, (series_id, start, end))]
 
     def _select_recent(self, series_ids: Sequence[int], start: float, end: float) -> dict[int, list[RowGroup]]:
@@ -226,7 +226,7 @@ class Record:
         last = -math.inf
         with snapshot(self._db):
             tables, series = self._table_names(), self._series_of(sensor)
-            if "blocks" in tables:
+            if "chunks" in tables:
                 for series_id, key in series.items():
                     last = self._last_time_of_series(series_id, key, last, end)
             if "scans" in tables:
@@ -238,12 +238,12 @@ class Record:
         """As `_last_time`, but no earlier than `start`."""
         query = """SELECT
             (SELECT max(time) FROM recent WHERE shard = ?4 AND time BETWEEN ?2 AND ?3 AND series = ?1),
-            (SELECT max(last) FROM blocks WHERE series = ?1 AND last BETWEEN ?2 AND ?3)"""
+            (SELECT max(last) FROM chunks WHERE series = ?1 AND last BETWEEN ?2 AND ?3)"""
         found = self._db.execute(query, (series_id, start, end, series_id // SERIES_PER_SHARD)).fetchone()
         times = [time for time in found if time is not None]
-        for content in self._select_blocks(series_id, end, end):
-            block = RecordBlock.decompress(series, content)
-            times.append(block.times[block.times <= end].max().item())
+        for content in self._select_chunks(series_id, end, end):
+            chunk = RecordChunk.decompress(series, content)
+            times.append(chunk.times[chunk.times <= end].max().item())
         return max([start, *times])
 
 

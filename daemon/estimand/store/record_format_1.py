@@ -15,7 +15,7 @@ import numpy as np
 from estimand.engine.batch_tracking import BatchContext
 from estimand.engine.scanner import Reading
 from estimand.engine.types import Estimate, Reason
-from estimand.store.record_blocks import DamagedScansError, RecordBlock, ScanRow, SeriesKey
+from estimand.store.record_chunks import DamagedScansError, RecordChunk, ScanRow, SeriesKey
 
 MODEL_HEAD = struct.Struct("<3dBI")  # value, lower and upper end, then the lengths of the id and of the features
 FIRST_SEQUENCE = -(2**48)  # these rows were written before any of format 2
@@ -53,17 +53,17 @@ def drop_some_of_the_rest(db: sqlite3.Connection) -> None:
         db.execute("DROP TABLE scans")
 
 
-def to_block(series: SeriesKey, rows: Sequence[Any]) -> RecordBlock:
+def to_chunk(series: SeriesKey, rows: Sequence[Any]) -> RecordChunk:
     """Of one row or more from `select_rows`."""
     try:
-        return RecordBlock.of_rows(series, [(FIRST_SEQUENCE + row[0], _converted(series, row[1:])) for row in rows])
+        return RecordChunk.of_rows(series, [(FIRST_SEQUENCE + row[0], _converted(series, row[1:])) for row in rows])
     except (struct.error, ValueError, TypeError, AttributeError) as error:
         raise DamagedScansError(series.sensor, error) from None
 
 
 def _converted(series: SeriesKey, row: Sequence[Any]) -> ScanRow:
     time, _, reason, value, lower, upper, mode, batch_id, suspects, model, uncorrected = row[:11]
-    offset, batch_reason, batch_key, age, values, health, sample_times, packed_models = row[11:]
+    offset, batch_reason, batch_key, age, values, health, input_times, packed_models = row[11:]
     suspects = tuple(filter(None, suspects.split("\n")))
     estimate = Estimate(
         time, series.sensor, Reason(reason), value, lower, upper, mode, batch_id, suspects, model, uncorrected
@@ -71,7 +71,7 @@ def _converted(series: SeriesKey, row: Sequence[Any]) -> ScanRow:
     if health is None:
         return ScanRow.of_change(series, estimate)
     batch = BatchContext(Reason(batch_reason), batch_id, batch_key, age)
-    reading = Reading(time, np.frombuffer(values), health, struct.unpack(f"<{len(health)}d", sample_times), batch)
+    reading = Reading(time, np.frombuffer(values), health, struct.unpack(f"<{len(health)}d", input_times), batch)
     models = _model_estimates(packed_models)
     if models.get(model) == (value, lower, upper):
         del models[model]

@@ -1,7 +1,7 @@
-"""The daemon's side of the record: it appends scans, packs them into blocks, and applies the retention.
+"""The daemon's side of the record: it appends scans, packs them into chunks, and applies the retention.
 
-`maintain` does a bounded share of the upkeep each time, in small transactions. Rows only ever become blocks, be they
-recent or of format 1, and the retention only ever drops whole blocks.
+`maintain` does a bounded share of the upkeep each time, in small transactions. Rows only ever become chunks, be they
+recent or of format 1, and the retention only ever drops whole chunks.
 """
 
 import json
@@ -22,12 +22,12 @@ from estimand.store import record_format_1
 from estimand.store.codec import pack
 from estimand.store.database import MAX_IDLE_WAL_BYTES, explained, lock_wait, pragma, transaction
 from estimand.store.record import SERIES_PER_SHARD, Record
-from estimand.store.record_blocks import RecordBlock, ScanRow, SeriesKey
 from estimand.store.record_checkpoints import PipelineCheckpoint
+from estimand.store.record_chunks import RecordChunk, ScanRow, SeriesKey
 from estimand.store.status import DaemonStatus
 
-BLOCK_ROWS = 256  # at which a series' recent rows are packed
-MAX_ROWS_PER_PACK = 2 * BLOCK_ROWS * SERIES_PER_SHARD
+CHUNK_ROWS = 256  # at which a series' recent rows are packed
+MAX_ROWS_PER_PACK = 2 * CHUNK_ROWS * SERIES_PER_SHARD
 ROWS_PER_INSERT = 128  # in one statement, since each statement hands the interpreter's lock back and forth
 RECENT_BYTES_PER_SERIES = 2**17  # about what the recent rows take just before they are packed
 MAX_RECENT_SHARE = 0.25  # of `max_size`
@@ -56,7 +56,7 @@ class RecordWriter(Record):
         self._expiry_allowance = 0
         with explained(self.path):
             self._count_recent("true")
-            query = "SELECT max(sequence) FROM recent UNION ALL SELECT max(sequence) FROM blocks"
+            query = "SELECT max(sequence) FROM recent UNION ALL SELECT max(sequence) FROM chunks"
             self._last_sequence: int = max(0, *(last or 0 for (last,) in self._db.execute(query)))
 
     def append(self, rows: Sequence[ScanRow], checkpoints: Sequence[PipelineCheckpoint] = ()) -> None:
@@ -161,19 +161,19 @@ class RecordWriter(Record):
             return []
         fullest = max(self._recent, key=lambda series_id: self._recent[series_id].count)
         crowded = sum(recent.size for recent in self._recent.values()) > MAX_RECENT_SHARE * max_size
-        if crowded or self._recent[fullest].count >= BLOCK_ROWS:
+        if crowded or self._recent[fullest].count >= CHUNK_ROWS:
             # The series of a shard share their pages, so it is cheapest to pack them together.
             min_rows = self._recent[fullest].count // 2
             shard = fullest // SERIES_PER_SHARD
             due = [series_id for series_id, recent in self._recent.items() if recent.count >= min_rows]
         else:
-            # So that the retention can take them, which goes by blocks.
+            # So that the retention can take them, which goes by chunks.
             due = [series_id for series_id, recent in self._recent.items() if recent.first < cutoff]
             shard = min(due, default=0) // SERIES_PER_SHARD
         return [series_id for series_id in due if series_id // SERIES_PER_SHARD == shard]
 
     def _pack(self, series_ids: list[int]) -> int:
-        """Move these series' recent rows into blocks; of a long backlog, the oldest. Gives the number of rows."""
+        """Move these series' recent rows into chunks; of a long backlog, the oldest. Gives the number of rows."""
         chosen = "shard = ? AND series IN (SELECT value FROM json_each(?))"
         values = (series_ids[0] // SERIES_PER_SHARD, json.dumps(series_ids))
         end = math.inf
@@ -182,23 +182,23 @@ class RecordWriter(Record):
                 query = f"SELECT time FROM recent WHERE {chosen} ORDER BY time LIMIT 1 OFFSET {MAX_ROWS_PER_PACK}"
                 (end,) = self._db.execute(query, values).fetchone() or (end,)
             for series_id, groups in self._select_recent(series_ids, -math.inf, end).items():
-                self._insert_blocks(series_id, RecordBlock.of_groups(self._series_key(series_id), groups))
+                self._insert_chunks(series_id, RecordChunk.of_groups(self._series_key(series_id), groups))
             packed = self._db.execute(f"DELETE FROM recent WHERE {chosen} AND time <= ?", (*values, end)).rowcount
         for series_id in series_ids:
             del self._recent[series_id]
         self._count_recent(chosen, *values)
         return packed
 
-    def _insert_blocks(self, series_id: int, rows: RecordBlock) -> None:
-        for part in np.array_split(np.arange(len(rows)), max(len(rows) // BLOCK_ROWS, 1)):
-            block = rows[part]
+    def _insert_chunks(self, series_id: int, rows: RecordChunk) -> None:
+        for part in np.array_split(np.arange(len(rows)), max(len(rows) // CHUNK_ROWS, 1)):
+            chunk = rows[part]
             self._db.execute(
-                "INSERT INTO blocks VALUES (?, ?, ?, ?, ?, ?)",
-                (int(block.sequence.max()), series_id, block.times[0], block.times[-1], len(block), block.compress()),
+                "INSERT INTO chunks VALUES (?, ?, ?, ?, ?, ?)",
+                (int(chunk.sequence.max()), series_id, chunk.times[0], chunk.times[-1], len(chunk), chunk.compress()),
             )
 
     def _convert_some(self) -> bool:
-        """Turn the oldest rows of format 1 into a block, or clear away what is left. False once all is done."""
+        """Turn the oldest rows of format 1 into a chunk, or clear away what is left. False once all is done."""
         if not self.converting:
             return False
         with transaction(self._db):
@@ -206,10 +206,10 @@ class RecordWriter(Record):
                 series_id, start = oldest
                 series = self._series_key(series_id)
                 end = record_format_1.end_of_run(
-                    self._db, series_id, start, start + 2 * BLOCK_ROWS * series.every, BLOCK_ROWS
+                    self._db, series_id, start, start + 2 * CHUNK_ROWS * series.every, CHUNK_ROWS
                 )
                 rows = record_format_1.select_rows(self._db, series_id, start, end)
-                self._insert_blocks(series_id, record_format_1.to_block(series, rows))
+                self._insert_chunks(series_id, record_format_1.to_chunk(series, rows))
                 record_format_1.delete_rows(self._db, rows)
             else:
                 record_format_1.drop_some_of_the_rest(self._db)
@@ -220,33 +220,33 @@ class RecordWriter(Record):
     def _drop_expired(self, cutoff: float, appended: int) -> None:
         # Age takes rows at most twice as fast as they come, so a clock that is years ahead cannot wipe the record.
         self._expiry_allowance += 2 * appended
-        query = "SELECT sequence, count FROM blocks WHERE first < ?1 AND last < ?1 ORDER BY first LIMIT 1"
+        query = "SELECT sequence, count FROM chunks WHERE first < ?1 AND last < ?1 ORDER BY first LIMIT 1"
         while expired := self._db.execute(query, (cutoff,)).fetchone():
             sequence, count = expired
             if count > self._expiry_allowance:
                 return
-            self._expiry_allowance -= self._drop_block(sequence)
+            self._expiry_allowance -= self._drop_chunk(sequence)
         self._expiry_allowance = 0
 
     def _drop_to_fit(self, max_size: int, min_rows: int, deadline: float) -> bool:
-        """Drop the blocks written first. After `min_rows`, the rest can wait for the next round."""
+        """Drop the chunks written first. After `min_rows`, the rest can wait for the next round."""
         # While another program holds a read open, to drop scans only makes the log longer. So it counts up to a limit.
         room = max_size - min(self.wal_bytes(), MAX_WAL_SHARE * max_size)
         dropped = 0
         while self._used_bytes() > room and (dropped <= min_rows or time.monotonic() < deadline):
-            (oldest,) = self._db.execute("SELECT min(sequence) FROM blocks").fetchone()
+            (oldest,) = self._db.execute("SELECT min(sequence) FROM chunks").fetchone()
             if oldest is None:
                 break
-            dropped += self._drop_block(oldest)
+            dropped += self._drop_chunk(oldest)
         return dropped > 0
 
-    def _drop_block(self, sequence: int) -> int:
+    def _drop_chunk(self, sequence: int) -> int:
         """The checkpoints among its scans go too, as they need the scans that follow. Gives the number of rows."""
         with transaction(self._db):
-            query = "SELECT series, first, last, count FROM blocks WHERE sequence = ?"
+            query = "SELECT series, first, last, count FROM chunks WHERE sequence = ?"
             series_id, first, last, count = self._db.execute(query, (sequence,)).fetchone()
             series = self._series_key(series_id)
-            self._db.execute("DELETE FROM blocks WHERE sequence = ?", (sequence,))
+            self._db.execute("DELETE FROM chunks WHERE sequence = ?", (sequence,))
             query = "DELETE FROM checkpoints WHERE sensor = ? AND time BETWEEN ? AND ?"
             self._db.execute(query, (series.sensor, first - series.every, last))
         return int(count)

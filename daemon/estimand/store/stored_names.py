@@ -25,8 +25,9 @@ STORED_TYPES = {
     # A model
     "Model": _stored(
         "Model",
-        """id kind inputs lab habits=tag_limits domain recipe=features scale ensemble belief=initial_state gains
-        usual_error schedule=modes longest_batch reach=lab_window lab_overdue fitted_labs trained_from trained_until""",
+        """id kind inputs lab habits=tag_limits domain recipe=features scale ensemble belief=initial_state
+        gains=sensitivities usual_error schedule=modes longest_batch reach=lab_window lab_overdue fitted_labs
+        trained_from trained_until""",
     ),
     "Baselines": _stored("Yardsticks", "linear last_lab"),
     "TagLimits": _stored("Habits", "stale_after frozen_after largest_step low high step short_batch"),
@@ -45,29 +46,32 @@ STORED_TYPES = {
     ),
     "Member": _stored(
         "Member",
-        """name features schedule=modes parts=bases weights spreads=residual_scales residual corrects adaptive
-        bias_gain rate_span relative_noise zero""",
+        """name features=feature_columns schedule=modes parts=bases weights spreads=residual_scales residual corrects
+        adaptive bias_gain rate_span relative_noise zero""",
     ),
     "Basis": _stored("Basis", "scaling linear stretch=inverse_lengthscale centres whitening amplitude"),
     "LocalPredictor": _stored("LocalPredictor", "scaling samples targets gamma neighbours components noise"),
     "Arma": _stored("Arma", "components noise"),
     "Component": _stored("Component", "kind variance tau period phase"),
     # A correction
-    "CorrectionState": _stored("CorrectionState", "horizon checkpoint entries belief=current"),
+    "CorrectionState": _stored("CorrectionState", "horizon checkpoint=at_horizon entries belief=current"),
     "AppliedLab": _stored("Entry", "lab moment=features verdict expected"),
     "LabResult": _stored("Lab", "tag sampled reported value"),
-    "ScanFeatures": _stored("Moment", "time batch=batch_key age row totals=rate_totals doubtful"),
+    "ScanFeatures": _stored("Moment", "time batch=batch_key age row totals=rate_totals doubtful=unreliable"),
     "EnsembleState": _stored(
-        "Belief", "time batch=batch_key tracks=kalman_states errors stretch=interval_scale suspect=outlier fallback"
+        "Belief",
+        "time batch=batch_key tracks=kalman_states errors=recent_mse stretch=interval_scale suspect=outlier fallback",
     ),
     "KalmanState": _stored("Track", "mean covariance"),
     "HeldOutlier": _stored("Suspect", "moment=features value surprise=error"),
     # A sensor's checkpoint
-    "SensorState": _stored("SensorState", "batches runs=runners offset live former"),
+    "SensorState": _stored("SensorState", "batches runs=runners offset=handover_offset live former=previous_model"),
     "BatchState": _stored("BatchState", "id start serial=key known_until"),
     "RunnerState": _stored("RunState", "trail=pipeline since=first_scan"),
-    "PipelineState": _stored("TrailState", "taken=actual other=alternative doubted_at suspects inputs=last_inputs"),
-    "FeatureMemory": _stored("Strand", "features=filters totals=rate_totals"),
+    "PipelineState": _stored(
+        "TrailState", "taken=actual other=alternative doubted_at=substituted_at suspects inputs=last_inputs"
+    ),
+    "FilterAndRateState": _stored("Strand", "features=filters totals=rate_totals"),
     "FilterState": _stored(
         "FeatureState", "time serial=batch_key age values history warm_at healed_at=recovered_at bridged"
     ),

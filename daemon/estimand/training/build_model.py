@@ -37,11 +37,14 @@ class ModelBuilder:
         """Also gives the mean change of the estimate for a lasting unit rise of each input."""
         data, members, terms = self.data, blend.ensemble.members, self.spec.terms
         # Only the features that the members use are computed live.
-        used = np.union1d([0], np.concatenate([member.features[member.features >= 0] for member in members]))
-        members = tuple(
-            replace(one, features=np.where(one.features < 0, -1, used.searchsorted(one.features))) for one in members
+        used = np.union1d(
+            [0], np.concatenate([member.feature_columns[member.feature_columns >= 0] for member in members])
         )
-        gains, slopes = self._gains(blend)
+        members = tuple(
+            replace(one, feature_columns=np.where(one.feature_columns < 0, -1, used.searchsorted(one.feature_columns)))
+            for one in members
+        )
+        sensitivities, slopes = self._gains(blend)
         # Labs that were left out count as fitted too, unless they came after the training data.
         end = max(data.last_time, data.labs[-1].sampled)
         seen = [lab.sampled for lab in data.labs] + [one.lab.sampled for one in data.excluded]
@@ -56,7 +59,7 @@ class ModelBuilder:
             scale=self.scale,
             ensemble=replace(blend.ensemble, members=members),
             initial_state=blend.state,
-            gains=gains,
+            sensitivities=sensitivities,
             usual_error=float(np.median(blend.held_out.std)),
             modes=modes,
             longest_batch=max(float(data.batch_lengths.max()), self.settings.every) if self.settings.batch else 0.0,
@@ -102,11 +105,13 @@ class ModelBuilder:
         follows = np.pad(follows, ((0, 0), (0, 1)))
         owners = np.array([*(term.input for term in terms), -1])
         moves = np.zeros((len(self.data.inputs), len(labs)))
-        for member, share in zip(blend.ensemble.members, blend.ensemble.weights(blend.state, 0.0)[0], strict=True):
-            x, weights = grid.rows[np.ix_(labs.grid_rows, member.features)], member.weights[: member.offsets[-1]]
+        for member, share in zip(
+            blend.ensemble.members, blend.ensemble.weights_and_scale(blend.state, 0.0)[0], strict=True
+        ):
+            x, weights = grid.rows[np.ix_(labs.grid_rows, member.feature_columns)], member.weights[: member.offsets[-1]]
             span = labs.ages / member.rate_span if member.rate_span else 1.0
             for index, move in enumerate(moves):
-                nudge = NUDGE * follows[:, member.features] * (owners[member.features] == index)
+                nudge = NUDGE * follows[:, member.feature_columns] * (owners[member.feature_columns] == index)
                 above, below = (member.expand(x + side * nudge, labs.ages)[0] for side in (1, -1))
                 move += share * span * ((above - below) @ weights) / (2 * NUDGE)
         moves *= (self.spec.scaling.inverse_std * self.domain.std)[:, None]

@@ -126,7 +126,7 @@ class Dataset:
         """A rate member's summed columns at each lab; any other member has none."""
         if not member.rate_span:
             return np.zeros((len(self), 0))
-        rates = member.expand(self.grid.rows[:, member.features], self.grid.ages)[0]
+        rates = member.expand(self.grid.rows[:, member.feature_columns], self.grid.ages)[0]
         return self.grid.integrate(rates / member.rate_span)[self.grid_rows]
 
 

@@ -136,7 +136,7 @@ def fit_sensor(settings: SensorConfig, data: TrainingData, progress: Progress, j
     (model, slopes), (linear, _), (last_lab, _) = (builder.model(one, modes) for one in blends)
     if data.kind is UnitKind.CONTINUOUS:
         model = with_settling_time(model, scans)
-    shares = dict(zip(chosen, model.ensemble.weights(model.initial_state, 0.0)[0], strict=True))
+    shares = dict(zip(chosen, model.ensemble.weights_and_scale(model.initial_state, 0.0)[0], strict=True))
     trials = [
         TrialScore(
             result.candidate.name,

@@ -8,7 +8,7 @@ from estimand.engine.input_checks import InputHealth
 from estimand.engine.scanner import Reading
 from estimand.engine.types import Estimate, Reason
 from estimand.store.reader import StateReader
-from estimand.store.record_blocks import RecordedScan
+from estimand.store.record_chunks import RecordedScan
 from estimand.times import format_duration, format_time
 from estimand.words import counted, number
 

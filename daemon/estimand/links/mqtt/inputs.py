@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from estimand.links.health import LinkHealth
-from estimand.links.lab_outbox import LabOutbox
+from estimand.links.lab_inbox import LabInbox
 from estimand.links.mqtt.client import Message, MqttClient
 from estimand.links.mqtt.messages import read_fields, read_lab, read_samples
 from estimand.links.mqtt.spec import MqttSource, MqttSpec
@@ -62,25 +62,25 @@ class LabRouter:
 
     qos = 1
 
-    def __init__(self, spec: MqttSpec, outbox: LabOutbox, health: LinkHealth) -> None:
+    def __init__(self, spec: MqttSpec, inbox: LabInbox, health: LinkHealth) -> None:
         self._zone = spec.zone
-        self._outbox = outbox
+        self._inbox = inbox
         self._health = health
         self.topics = by_topic(spec.labs)
         self._input_topics = by_topic(spec.inputs).keys()
-        self._outbox_was_full = False
+        self._inbox_was_full = False
 
     def on_message(self, client: MqttClient, message: Message) -> None:
         topic = message.topic
         sources = self.topics.get(message.topic, [])
-        if message.qos and not self._outbox_was_full and self._outbox.free_slots <= len(sources) + 1:
+        if message.qos and not self._inbox_was_full and self._inbox.free_slots <= len(sources) + 1:
             # A broker sends what we leave unanswered again only on a new connection.
-            self._outbox_was_full = True
+            self._inbox_was_full = True
             self._health.log("labs", "too many lab results wait for the disk; the broker keeps the rest")
-            self._outbox.ack_after_commit(
+            self._inbox.ack_after_commit(
                 partial(client.fail, ConnectionError("reconnecting for the lab results that were left"))
             )
-        if message.qos and self._outbox_was_full:
+        if message.qos and self._inbox_was_full:
             return
         try:
             if not sources:
@@ -91,7 +91,7 @@ class LabRouter:
             self._health.reject(topic, str(error), "labs")
         if message.qos:
             # Even an unreadable one, or it would come back for ever and block those behind it.
-            self._outbox.ack_after_commit(partial(client.acknowledge, message.mid, message.qos))
+            self._inbox.ack_after_commit(partial(client.acknowledge, message.mid, message.qos))
 
     def _read(self, topic: str, sources: list[MqttSource], message: Message) -> None:
         fields = read_fields(message.payload)
@@ -107,9 +107,10 @@ class LabRouter:
                 continue
             found = True
             if lab.sampled is not None or lab.reported is not None:
-                self._outbox.put(source.tag, lab, may_be_repeat=message.retain)
+                self._inbox.put(source.tag, lab, may_be_repeat=message.retain)
             elif not message.retain:  # a stored result without a time could be of any age
-                self._outbox.put(f"{source.tag}\n{message.mid % REMEMBERED_PACKETS}", lab, may_be_repeat=message.dup)
+                # A message that is sent again keeps its packet id, which is all that tells it from a new one.
+                self._inbox.put(f"{source.tag}\n{message.mid % REMEMBERED_PACKETS}", lab, may_be_repeat=message.dup)
         if not found:
             raise ValueError(f"the message has no field '{sources[0].address.field}'")
 

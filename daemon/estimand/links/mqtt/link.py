@@ -69,7 +69,7 @@ class MqttLink(WritingLink, BrowsingLink):
             client = await stack.enter_async_context(self._connector.connect(inputs.on_message, client_id, will=will))
             routers: dict[MqttClient, Router] = {client: inputs}
             if self.spec.labs:
-                labs = LabRouter(self.spec, self.labs, self.health)
+                labs = LabRouter(self.spec, self.lab_inbox, self.health)
                 lab_connection = self._connector.connect(
                     labs.on_message, f"{client_id}-labs", persistent=not self.dry_run, version=client.version
                 )

@@ -70,7 +70,7 @@ def read_samples(fields: Fields, sources: Iterable[MqttSource], zone: tzinfo | N
     """A field that is left out is no new sample; one that holds no number is a bad sample."""
     stamp = _time(fields, "time", zone)
     return [
-        Sample(source.tag, as_batch_id(value) if source.is_text else as_number(value), stamp, False, retained)
+        Sample(source.tag, as_batch_id(value) if source.is_text else as_number(value), stamp, retained=retained)
         for source in sources
         if (value := find_field(fields, source.address.field)) is not ABSENT
     ]

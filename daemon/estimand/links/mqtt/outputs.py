@@ -16,6 +16,7 @@ from estimand.links.mqtt.client import MqttClient
 from estimand.links.mqtt.messages import write_estimate
 from estimand.links.mqtt.spec import MqttSpec
 
+NO_SENSOR = ""  # in place of a sensor's name, for the status topic
 CONFIRM_TOPIC_SECONDS = 10.0
 CONFIRM_CONNECTION_SECONDS = 1.0
 STALLED_SECONDS = 1.5  # with no answer for this long, estimates would only pile up in the socket
@@ -63,7 +64,7 @@ class Publisher:
                 self._client.publish(topic, payload)
 
     def publish_status(self, topic: str, status: bytes) -> None:
-        self._send_confirmed(topic, "", status, retain=True)
+        self._send_confirmed(topic, NO_SENSOR, status, retain=True)
 
     async def drain(self) -> None:
         while not self._closed and (self._waiting or self._in_flight or self._client.has_unsent):  # noqa: ASYNC110

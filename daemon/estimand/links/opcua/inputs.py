@@ -197,7 +197,7 @@ class Subscription:
             stamp = unix_time(data.SourceTimestamp) if item.needs_stamps else None
             for source in item.inputs:
                 converted = as_batch_id(value) if source.is_text else as_number(value)
-                samples.append(Sample(source.tag, converted, stamp, True))
+                samples.append(Sample(source.tag, converted, stamp, report_by_exception=True))
             if item.labs:
                 results.append((item, value, stamp))
             if data.StatusCode is not None and data.StatusCode.value:

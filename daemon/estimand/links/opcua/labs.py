@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from datetime import datetime
 
 from estimand.links.health import LinkHealth
-from estimand.links.lab_outbox import LabOutbox
+from estimand.links.lab_inbox import LabInbox
 from estimand.links.opcua.session import unix_time
 from estimand.links.opcua.spec import OpcUaSource, OpcUaSpec
 from estimand.links.types import LabMessage
@@ -32,10 +32,10 @@ def sample_time(value: object, spec: OpcUaSpec) -> float | None:
 class LabReader(ABC):
     """Turns the changes of one lab's nodes into results, for the life of one session."""
 
-    def __init__(self, source: OpcUaSource, spec: OpcUaSpec, outbox: LabOutbox, health: LinkHealth) -> None:
+    def __init__(self, source: OpcUaSource, spec: OpcUaSpec, inbox: LabInbox, health: LinkHealth) -> None:
         self.source = source
         self._spec = spec
-        self._outbox = outbox
+        self._inbox = inbox
         self._health = health
         self.nodes = source.address.addresses
         self._value: float | None = None
@@ -54,7 +54,7 @@ class LabReader(ABC):
         number = as_result(value, self.source.below_limit)
         if number is None and value not in (None, ""):
             self._health.reject(self.source.address.node, f"the result {str(value)[:40]!r} is not a number", "labs")
-        last = self._outbox.last(self.source.tag)
+        last = self._inbox.last(self.source.tag)
         known = self._value if self._value is not None else last and last.value
         now = (stamp or 0) if self._spec.data_clock else time.monotonic()
         rewritten = (
@@ -69,8 +69,8 @@ class LabReader(ABC):
 class ValueReader(LabReader):
     """A result without a sample time: each new value is one."""
 
-    def __init__(self, source: OpcUaSource, spec: OpcUaSpec, outbox: LabOutbox, health: LinkHealth) -> None:
-        super().__init__(source, spec, outbox, health)
+    def __init__(self, source: OpcUaSource, spec: OpcUaSpec, inbox: LabInbox, health: LinkHealth) -> None:
+        super().__init__(source, spec, inbox, health)
         self._was_empty = False
 
     def close(self) -> None:
@@ -78,25 +78,25 @@ class ValueReader(LabReader):
 
     def take(self, node: str, value: object, stamp: float | None) -> None:
         first = self._value is None
-        last = self._outbox.last(self.source.tag)
+        last = self._inbox.last(self.source.tag)
         is_new = self._take_value(value, stamp)
         self._was_empty |= self._value is None
         if not is_new or self._value is None:
             return
         message = LabMessage(self.source.tag, self._value, reported=stamp if first or self._spec.data_clock else None)
         if last is None and not self._was_empty:  # what stood there before we ever looked has no known age
-            self._outbox.remember(self.source.tag, message)
+            self._inbox.remember(self.source.tag, message)
         elif first and self._value == 0:  # a restarted PLC holds this until it has a result again
             self._value = None
         else:
-            self._outbox.put(self.source.tag, message)
+            self._inbox.put(self.source.tag, message)
 
 
 class ValueAndTimeReader(LabReader):
     """Only a new sample time makes a result. The two nodes are written in either order, so it waits for its value."""
 
-    def __init__(self, source: OpcUaSource, spec: OpcUaSpec, outbox: LabOutbox, health: LinkHealth) -> None:
-        super().__init__(source, spec, outbox, health)
+    def __init__(self, source: OpcUaSource, spec: OpcUaSpec, inbox: LabInbox, health: LinkHealth) -> None:
+        super().__init__(source, spec, inbox, health)
         self._sampled: float | None = None
         self._sampled_stamp: float | None = None
         self._unpaired_changes = 0
@@ -122,7 +122,7 @@ class ValueAndTimeReader(LabReader):
             if sampled == self._sampled:
                 return
             if self._pending_pair:  # the next result is here before this one settled
-                self._outbox.put(self.source.tag, self._pending_pair)
+                self._inbox.put(self.source.tag, self._pending_pair)
                 self._unpaired_changes -= 1
                 self._pending_pair = None
             elif self._time_is_new():
@@ -139,7 +139,7 @@ class ValueAndTimeReader(LabReader):
         return self._unpaired_changes > 0 and time.monotonic() - self._changed_at < MAX_PAIRING_SECONDS
 
     def _time_is_new(self) -> bool:
-        last = self._outbox.last(self.source.tag)
+        last = self._inbox.last(self.source.tag)
         return self._sampled is not None and (last is None or last.sampled != self._sampled)
 
     def _message(self) -> LabMessage | None:
@@ -160,7 +160,7 @@ class ValueAndTimeReader(LabReader):
 
     def _on_settled(self) -> None:
         if message := self._message():
-            self._outbox.put(self.source.tag, message)
+            self._inbox.put(self.source.tag, message)
         elif self._unpaired_changes and self._sampled is not None and self._value is not None:
             why = f"the value became {self._value:g} with no new sample time; if it is a correction, use `estimand lab`"
             self._health.reject(self.source.address.node, why, "labs")

@@ -40,7 +40,7 @@ class OpcUaLink(WritingLink, BrowsingLink):
         async with open_session(self.spec, self._identity, self.health) as session:
             readers = [
                 (ValueAndTimeReader if source.address.sampled_node else ValueReader)(
-                    source, self.spec, self.labs, self.health
+                    source, self.spec, self.lab_inbox, self.health
                 )
                 for source in self.spec.labs
             ]

@@ -1,8 +1,8 @@
 """Writes estimates, statuses and heartbeats, all sensors together.
 
 A write of several nodes is not atomic, and any part may be refused. So a round has three steps: lower the statuses
-that must fall, write the values, then raise the statuses of those values that the server accepted. A good status
-never stands beside an old, worse or refused value.
+that must fall, write the values, then raise the statuses of those values that the server accepted. A refused value
+drops its status to bad in the same round.
 """
 
 import asyncio

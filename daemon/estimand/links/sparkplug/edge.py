@@ -73,7 +73,7 @@ class Device:
                 value = metric.value(self.datatypes.get(name) or metric.datatype)
                 for source in self.sources[name]:
                     converted = as_batch_id(value) if source.is_text else as_number(value)
-                    yield Sample(source.tag, converted, metric.stamp, True)
+                    yield Sample(source.tag, converted, metric.stamp, report_by_exception=True)
 
 
 class EdgeNode:

@@ -1,4 +1,4 @@
-"""How the record lays out scans: one as a row, and many of one sensor as a block.
+"""How the record lays out scans: one as a row, and many of one sensor as a chunk.
 
 A row has two parts. Its labels are what seldom changes (the reason, the batch id, the inputs' health, the model ids),
 as JSON. Its numbers are doubles, in this order:
@@ -6,7 +6,7 @@ as JSON. Its numbers are doubles, in this order:
     time, value, lower, upper, uncorrected, offset, batch key, batch age,
     each input's value, each input's sample time, and the value, lower and upper end of each of the `models`.
 
-A block is a matrix of such numbers, and names each distinct set of labels once. It keeps the sample times as ages in
+A chunk is a matrix of such numbers, and names each distinct set of labels once. It keeps the sample times as ages in
 whole milliseconds, and everything else exactly. On disk the first bytes of all its numbers come first, then the second
 bytes, and so on. That puts signs, exponents and constant columns in long runs, which zlib shortens.
 """
@@ -32,9 +32,9 @@ from estimand.engine.sensor import Scan
 from estimand.engine.types import Estimate, Reason
 from estimand.models.basis import Array, Indices
 
-# A block's columns: the row's place in the order of writing, the index of its labels, and then its numbers.
+# A chunk's columns: the row's place in the order of writing, the index of its labels, and then its numbers.
 SEQUENCE, LABELS, TIME, VALUE, LOWER, UPPER, UNCORRECTED, OFFSET, BATCH_KEY, BATCH_AGE, FIRST_INPUT = range(11)
-BLOCK_HEAD = struct.Struct("<3I")  # rows, columns, and the length of the compressed labels
+CHUNK_HEAD = struct.Struct("<3I")  # rows, columns, and the length of the compressed labels
 
 
 class DamagedScansError(sqlite3.DatabaseError):
@@ -81,7 +81,7 @@ class RecordedTable(NamedTuple):
     """The names of the table's columns."""
     every: float
     scans: ScanTable
-    sample_times: Array
+    input_times: Array
     """Scans × inputs: when each sample was taken, to the millisecond; −inf where the tag had yet to be heard."""
 
 
@@ -137,10 +137,10 @@ class ScanRow(NamedTuple):
         if reading is None:
             labels = _labels_text(reason, mode, batch_id, suspects, model, "", b"", ())
             return cls(time, series, labels, _doubles(5).pack(time, value, lower, upper, uncorrected))
-        _, values, health, sample_times, (batch_reason, _, batch_key, age) = reading
+        _, values, health, input_times, (batch_reason, _, batch_key, age) = reading
         labels = _labels_text(reason, mode, batch_id, suspects, model, batch_reason, health, tuple(models))
         numbers = _doubles(8).pack(time, value, lower, upper, uncorrected, offset, batch_key, age)
-        numbers += values.tobytes() + _doubles(len(sample_times)).pack(*sample_times)
+        numbers += values.tobytes() + _doubles(len(input_times)).pack(*input_times)
         for own in models.values():
             numbers += _doubles(3).pack(*own)
         return cls(time, series, labels, numbers)
@@ -167,7 +167,7 @@ class RowGroup(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class RecordBlock:
+class RecordChunk:
     """One row or more of a series."""
 
     series: SeriesKey
@@ -188,10 +188,10 @@ class RecordBlock:
             parts.append(np.column_stack([group.sequence, np.full(count, index), rows]))
         numbers = _stacked(parts, FIRST_INPUT + 2 * len(series.inputs))
         numbers = numbers[np.lexsort((numbers[:, SEQUENCE], numbers[:, TIME]))]
-        block = cls(series, [group.labels for group in groups], numbers)
+        chunk = cls(series, [group.labels for group in groups], numbers)
         # Each time is rounded by itself, so that a sample which several scans hold comes back with one time.
-        block.sample_ages[:] = _milliseconds(block.times)[:, None] - _milliseconds(block.sample_ages)
-        return block
+        chunk.sample_ages[:] = _milliseconds(chunk.times)[:, None] - _milliseconds(chunk.sample_ages)
+        return chunk
 
     @classmethod
     def of_rows(cls, series: SeriesKey, rows: Iterable[tuple[int, ScanRow]]) -> Self:
@@ -203,16 +203,16 @@ class RecordBlock:
         return cls.of_groups(series, groups)
 
     @classmethod
-    def concatenate(cls, blocks: Sequence["RecordBlock"]) -> Self:
+    def concatenate(cls, chunks: Sequence["RecordChunk"]) -> Self:
         """Of one series."""
         labels: dict[str, int] = {}
         indices = []
-        for block in blocks:
-            renumbered = np.array([labels.setdefault(text, len(labels)) for text in block.labels])
-            indices.append(renumbered[block.label_indices])
-        numbers = _stacked([block.numbers for block in blocks])
+        for chunk in chunks:
+            renumbered = np.array([labels.setdefault(text, len(labels)) for text in chunk.labels])
+            indices.append(renumbered[chunk.label_indices])
+        numbers = _stacked([chunk.numbers for chunk in chunks])
         numbers[:, LABELS] = np.concatenate(indices)
-        return cls(blocks[0].series, list(labels), numbers)
+        return cls(chunks[0].series, list(labels), numbers)
 
     def compress(self) -> bytes:
         rows, columns = self.numbers.shape
@@ -221,14 +221,14 @@ class RecordBlock:
         # To look only for runs is several times quicker than zlib's usual search, which finds nothing in noise.
         compressor = zlib.compressobj(strategy=zlib.Z_RLE)
         numbers = compressor.compress(by_byte.tobytes()) + compressor.flush()
-        return BLOCK_HEAD.pack(rows, columns, len(labels)) + labels + numbers
+        return CHUNK_HEAD.pack(rows, columns, len(labels)) + labels + numbers
 
     @classmethod
     def decompress(cls, series: SeriesKey, content: bytes) -> Self:
         try:
-            rows, columns, labels_length = BLOCK_HEAD.unpack_from(content)
-            labels_end = BLOCK_HEAD.size + labels_length
-            labels = zlib.decompress(content[BLOCK_HEAD.size : labels_end]).decode().split("\n")
+            rows, columns, labels_length = CHUNK_HEAD.unpack_from(content)
+            labels_end = CHUNK_HEAD.size + labels_length
+            labels = zlib.decompress(content[CHUNK_HEAD.size : labels_end]).decode().split("\n")
             by_byte = np.frombuffer(zlib.decompress(content[labels_end:]), np.uint8).reshape(8, columns, rows)
         except (struct.error, zlib.error, ValueError) as error:
             raise DamagedScansError(series.sensor, error) from None
@@ -263,7 +263,7 @@ class RecordBlock:
         return self.numbers[:, FIRST_INPUT + width : FIRST_INPUT + 2 * width]
 
     @property
-    def sample_times(self) -> Array:
+    def input_times(self) -> Array:
         return (_milliseconds(self.times)[:, None] - self.sample_ages) / 1000
 
     @property
@@ -272,7 +272,7 @@ class RecordBlock:
         return ~np.isnan(self.numbers[:, BATCH_AGE])
 
     def table(self) -> RecordedTable:
-        """Of a block that has only scans."""
+        """Of a chunk that has only scans."""
         used, indices = np.unique(self.label_indices, return_inverse=True)
         labels = [RowLabels(*json.loads(self.labels[index])) for index in used]
         scans = ScanTable(
@@ -284,12 +284,12 @@ class RecordBlock:
             batch_keys=self.numbers[:, BATCH_KEY].copy(),
             ages=self.numbers[:, BATCH_AGE].copy(),
         )
-        return RecordedTable(self.series.inputs, self.series.every, scans, self.sample_times)
+        return RecordedTable(self.series.inputs, self.series.every, scans, self.input_times)
 
     def rows(self) -> Iterator[RecordedScan]:
         sensor, inputs, every = self.series
         parsed = {index: RowLabels(*json.loads(self.labels[index])) for index in set(self.label_indices.tolist())}
-        for row, values, sample_times in zip(self.numbers.tolist(), self.values, self.sample_times, strict=True):
+        for row, values, input_times in zip(self.numbers.tolist(), self.values, self.input_times, strict=True):
             labels, time = parsed[int(row[LABELS])], row[TIME]
             estimate = Estimate(
                 time,
@@ -313,32 +313,32 @@ class RecordBlock:
                 first = FIRST_INPUT + 2 * len(inputs) + 3 * position
                 models[model] = ModelEstimate(*row[first : first + 3])
             batch = BatchContext(Reason(labels.batch_reason), labels.batch, row[BATCH_KEY], row[BATCH_AGE])
-            reading = Reading(time, values.copy(), bytes.fromhex(labels.health), tuple(sample_times.tolist()), batch)
+            reading = Reading(time, values.copy(), bytes.fromhex(labels.health), tuple(input_times.tolist()), batch)
             yield RecordedScan(estimate, inputs, every, reading, row[OFFSET], models)
 
 
 def in_time_order(
-    blocks: Iterable[RecordBlock], start: float, end: float, *, scans_only: bool
-) -> Iterator[RecordBlock]:
-    """The blocks' rows from `start` to `end` inclusive, as runs of one series each.
+    chunks: Iterable[RecordChunk], start: float, end: float, *, scans_only: bool
+) -> Iterator[RecordChunk]:
+    """The chunks' rows from `start` to `end` inclusive, as runs of one series each.
 
     Rows of the same time come in the order of writing. With `scans_only`, only the last scan of each time is given:
     where the clock has stepped back, that is the one from which the models went on.
     """
-    by_series: dict[SeriesKey, list[RecordBlock]] = {}
-    for block in blocks:
-        by_series.setdefault(block.series, []).append(block)
-    joined = [RecordBlock.concatenate(parts) for parts in by_series.values()]
+    by_series: dict[SeriesKey, list[RecordChunk]] = {}
+    for chunk in chunks:
+        by_series.setdefault(chunk.series, []).append(chunk)
+    joined = [RecordChunk.concatenate(parts) for parts in by_series.values()]
     if not joined:
         return
-    times = np.concatenate([block.times for block in joined])
-    order = np.lexsort((np.concatenate([block.sequence for block in joined]), times))
+    times = np.concatenate([chunk.times for chunk in joined])
+    order = np.lexsort((np.concatenate([chunk.sequence for chunk in joined]), times))
     order = order[(start <= times[order]) & (times[order] <= end)]
     if scans_only:
-        order = order[np.concatenate([block.is_scan for block in joined])[order]]
+        order = order[np.concatenate([chunk.is_scan for chunk in joined])[order]]
         order = order[np.diff(times[order], append=math.inf) > 0]
-    owners = np.repeat(np.arange(len(joined)), [len(block) for block in joined])[order]
-    rows = np.concatenate([np.arange(len(block)) for block in joined])[order]
+    owners = np.repeat(np.arange(len(joined)), [len(chunk) for chunk in joined])[order]
+    rows = np.concatenate([np.arange(len(chunk)) for chunk in joined])[order]
     edges = np.flatnonzero(np.diff(owners, prepend=-1, append=-1))
     for first, stop in pairwise(edges):
         yield joined[owners[first]][rows[first:stop]]

@@ -23,7 +23,7 @@ MAX_WAITING = 10_000
 FORMAT = 1
 
 
-class LabOutbox:
+class LabInbox:
     """A link's queue of lab results, and of the acknowledgements that must wait until those are stored."""
 
     def __init__(self, spec: LinkSpec, health: LinkHealth, dry_run: bool) -> None:
@@ -42,7 +42,7 @@ class LabOutbox:
         return MAX_WAITING - self.waiting
 
     @property
-    def undelivered(self) -> int:
+    def unstored(self) -> int:
         """The number of sources with a result that the receiver has yet to store."""
         return len(self._unstored)
 
