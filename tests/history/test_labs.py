@@ -1,4 +1,7 @@
+import numpy as np
+import pandas as pd
 import pytest
+from scipy.signal import lfilter
 
 from estimand.errors import InputError
 from estimand.history.reading import read_all_labs
@@ -50,10 +53,67 @@ def test_a_repeat_counts_once_and_a_revision_stays(labs):
     assert found.assumed_delay == set()
 
 
-def test_two_values_for_the_same_times_keep_their_order(labs):
-    found = labs(f"sampled,Y\n{at(1)},2\n{at(1)},1\n")
-    assert [lab.value for lab in found.labs] == [2, 1]
-    assert "line 3: Y has another value" in found.notes[0]
+@pytest.mark.parametrize("reported", ["", at(5)])
+def test_replicates_count_once_as_their_mean_however_often_they_are_exported(labs, reported):
+    first = f"sampled,reported,Y\n{at(1)},{reported},2\n"
+    both = f"{first}{at(1)},{reported},1\n"
+    assert "lines 2, 3: Y has several values" in labs(both).notes[0]
+    for files in [both], [both, both], [first, both], [both, first]:
+        assert [lab.value for lab in labs(*files).labs] == [1.5]
+
+
+def test_a_later_report_or_a_later_file_revises_replicates(labs):
+    found = labs(f"sampled,reported,Y\n{at(1)},{at(5)},2\n{at(1)},{at(5)},1\n{at(1)},{at(6)},1\n")
+    assert [lab.value for lab in found.labs] == [1.5, 1]
+    found = labs(f"sampled,Y\n{at(1)},12\n", f"sampled,Y\n{at(1)},1.2\n")
+    assert ([lab.value for lab in found.labs], "this one stands" in found.notes[0]) == ([1.2], True)
+
+
+def quality(count, seed):
+    """It wanders about 10, with a standard deviation of about 1."""
+    return 10 + lfilter([1], [1, -0.9], np.random.default_rng(seed).normal(0, 0.45, count))
+
+
+def as_frame(values, step):
+    return pd.DataFrame({"sampled": pd.date_range("2024-03-14", periods=len(values), freq=step, tz="UTC"), "Y": values})
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(
+    ("count", "digits", "rows_per_result", "step"),
+    [
+        pytest.param(200, 3, [20], "1min", id="steady cycle"),
+        pytest.param(8, 3, [20], "1min", id="short export"),
+        pytest.param(200, 0, [20], "1min", id="coarsely rounded"),
+        pytest.param(200, 1, [7, 8], "1min", id="cycle is no whole number of rows"),
+        pytest.param(200, 3, [1, 2], "10min", id="nearly as quick as the rows"),
+        pytest.param(60, 2, range(3, 40), "1h", id="a lab's copy, at odd times"),
+    ],
+)
+def test_a_value_that_a_historian_holds_counts_once(labs, seed, count, digits, rows_per_result, step):
+    values = quality(count, seed).round(digits)
+    frame = as_frame(values.repeat(np.random.default_rng(seed).choice(rows_per_result, count)), step)
+    changes = frame[frame.Y.diff() != 0]
+    for found in read_all_labs([frame], None), labs(frame.to_csv(index=False)):
+        assert [(lab.sampled, lab.value) for lab in found.labs] == [(at.timestamp(), y) for at, y in changes.values]
+        assert f"its {len(frame)} rows count as {len(changes)} results" in found.notes[0]
+
+
+@pytest.mark.parametrize("step", ["10min", "8h"])
+@pytest.mark.parametrize("count", [20, 300])
+@pytest.mark.parametrize(
+    "measured",
+    [
+        pytest.param(lambda y: y.round(1), id="rounded"),
+        pytest.param(lambda y: y.round(), id="coarsely rounded"),
+        pytest.param(lambda y: (y / 3).round(), id="nearly constant"),
+        pytest.param(lambda y: np.where(y < 10.5, 5.25, y.round(2)), id="mostly below the detection limit"),
+        pytest.param(lambda y: y.clip(9.5, 10.5).round(2), id="at both limits"),
+    ],
+)
+def test_a_real_lab_keeps_its_equal_results(measured, count, step):
+    for seed in range(20):
+        assert len(read_all_labs([as_frame(measured(quality(count, seed)), step)], None).labs) == count
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,22 @@
-"""From the rows of lab files to results."""
+"""From the rows of lab files to results.
+
+Rows that share their sample and report time are replicates, and count once, as their mean. A later report revises. A
+value that a historian has held from row to row counts once too (`held_values.py`).
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
+from statistics import fmean
 from typing import NamedTuple
+
+import numpy as np
 
 from estimand.engine.types import LabResult
 from estimand.errors import InputError
 from estimand.history.detection_limits import counted_as, split_sign
+from estimand.history.held_values import held_rows
 from estimand.history.notes import Notes, Origin, quoted
 from estimand.history.tables import ReadContext, TagRows
 from estimand.times import MICROSECONDS, format_time
@@ -34,6 +43,7 @@ class _Row(NamedTuple):
 
 def gather_labs(parts: Iterable[TagRows], context: ReadContext, delay: Callable[[str], float]) -> LabFile:
     rows = [row for part in parts for row in _rows(part, context, delay(part.tag))]
+    rows = _without_held_values(rows, context.notes)
     rows = list(_distinct(rows, context.notes))
     return LabFile([row.lab for row in rows], {row.lab.tag for row in rows if row.assumed}, context.notes.written())
 
@@ -71,20 +81,56 @@ def _result(cell: str, number: float, below_limit: str) -> tuple[float | None, s
     return value, f"is taken as the limit, {value:g}" if sign else ""
 
 
+def _without_held_values(rows: list[_Row], notes: Notes) -> list[_Row]:
+    by_tag: dict[str, dict[float, _Row]] = {}
+    for row in rows:
+        by_tag.setdefault(row.lab.tag, {})[row.lab.sampled] = row
+    dropped: set[tuple[str, float]] = set()
+    for tag, by_time in by_tag.items():
+        times = np.array(sorted(by_time))
+        held = held_rows(times, np.array([by_time[time].lab.value for time in times]))
+        note = (
+            f"{tag} holds its value from row to row, as a historian exports an analyser; "
+            f"its {len(times)} rows count as {np.count_nonzero(~held)} results, each at its first row"
+        )
+        for time in times[held].tolist():
+            notes.add(by_time[time].origin, note, [by_time[time].line])
+            dropped.add((tag, time))
+    return [row for row in rows if (row.lab.tag, row.lab.sampled) not in dropped]
+
+
 def _distinct(rows: list[_Row], notes: Notes) -> Iterator[_Row]:
-    """Drop a result that repeats the current one; any other value is a revision."""
-    stated = {row.lab._replace(reported=0) for row in rows if not row.assumed}
-    current: dict[tuple[str, float], LabResult] = {}
-    seen: set[LabResult] = set()
-    for row in sorted(rows, key=lambda row: (row.lab.reported, row.lab.sampled, row.lab.tag)):
-        lab = row.lab
-        before = current.get((lab.tag, lab.sampled))
-        if lab in seen or (row.assumed and lab._replace(reported=0) in stated):
-            continue
-        seen.add(lab)
-        if before and before.value == lab.value:
-            continue
-        if before and before.reported == lab.reported:
-            notes.add(row.origin, f"{lab.tag} has another value for the same times; the later row stands", [row.line])
-        current[lab.tag, lab.sampled] = lab
-        yield row
+    """One row for each report of a sample, unless it only repeats the current value."""
+
+    def sample_and_value(row: _Row) -> tuple[str, float, float | None]:
+        return row.lab.tag, row.lab.sampled, row.lab.value
+
+    def report(row: _Row) -> tuple[float, float, str]:
+        return row.lab.reported, row.lab.sampled, row.lab.tag
+
+    stated = {sample_and_value(row) for row in rows if not row.assumed}
+    rows = [row for row in rows if not (row.assumed and sample_and_value(row) in stated)]
+    current: dict[tuple[str, float], float | None] = {}
+    for (_, sampled, tag), same_report in groupby(sorted(rows, key=report), key=report):
+        row = _mean_of_replicates(list(same_report), notes)
+        if current.get((tag, sampled)) != row.lab.value:
+            current[tag, sampled] = row.lab.value
+            yield row
+
+
+def _mean_of_replicates(rows: list[_Row], notes: Notes) -> _Row:
+    """Equal values count once, since overlapping exports repeat them."""
+    last = rows[-1]
+    values = {row.lab.value for row in rows if row.lab.value is not None}
+    if len(values) == 1:
+        return rows[0]
+    in_last_file = {row.lab.value for row in rows if row.origin == last.origin and row.lab.value is not None}
+    in_other_files = {row.lab.value for row in rows if row.origin != last.origin}
+    # Without report times, only the order of the files tells a revision from a replicate.
+    if last.assumed and in_other_files and not (in_last_file <= in_other_files or in_last_file == values):
+        values = in_last_file
+        notes.add(last.origin, f"{last.lab.tag} has another value in an earlier file; this one stands", [last.line])
+    if len(values) > 1:
+        note = f"{last.lab.tag} has several values for the same times; they count once, as their mean"
+        notes.add(last.origin, note, [row.line for row in rows if row.origin == last.origin])
+    return last._replace(lab=last.lab._replace(value=fmean(values)))
