@@ -65,7 +65,7 @@ def test_whatever_a_command_leaves_in_a_shared_folder_is_the_groups_to_change(si
     shutil.rmtree(site.state.parent)
     site.state.parent.symlink_to(shared)
     site.config["connections"]["dcs"] = {"url": f"opc.tcp://127.0.0.1:{site.port}"}
-    site.config["sensors"]["s"]["outputs"] = [{"connection": "dcs", "node": "ns=1;s=PV"}]
+    site.config["sensors"]["s"]["outputs"] = [{"connection": "dcs", "node": "ns=1;s=PV", "status_node": "none"}]
     site.write()
     files = "--history", models.parent / "history.csv", "--labs", models.parent / "labs.csv"
     site.command("check", ..., umask=0o077)

@@ -28,7 +28,7 @@ def connections(tmp_path_factory):
 
 @pytest.fixture
 def config(connections):
-    output = {"connection": "dcs", "node": node("OUT")}
+    output = {"connection": "dcs", "node": node("OUT"), "status_node": "none"}
     return {
         "connections": dict(connections),
         "tags": {

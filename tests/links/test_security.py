@@ -67,7 +67,9 @@ async def refusal(folder, connection):
 
 async def test_opcua_works_encrypted_and_logs_no_secret(dcs, folder, caplog):
     caplog.set_level(logging.DEBUG)
-    async with running(link := link_to(folder, dcs, NODE, outputs=[{"node": node("OUT")}])) as seen:
+    async with running(
+        link := link_to(folder, dcs, NODE, outputs=[{"node": node("OUT"), "status_node": "none"}])
+    ) as seen:
         await seen.sees("A", 1)
         link.write(estimate(2.0))
         await link.drain()

@@ -31,11 +31,17 @@ def test_a_link_is_rebuilt_only_for_what_concerns_it(tmp_path):
     [
         (DCS, {"A": {"node": "FIC101.PV"}}, None, "write a node id"),
         (DCS, {"LAB": {"node": "i=1", "sampled_node": "i=1"}}, None, "in another node"),
-        (DCS, {"A": {"node": "i=1"}}, {"node": "i=2", "heartbeat_node": "i=1"}, "'i=1' already belongs to the tag 'A'"),
+        (DCS, {"A": {"node": "i=1"}}, {"node": "i=2", "status_node": None}, "add 'status_node'"),
+        (
+            DCS,
+            {"A": {"node": "i=1"}},
+            {"node": "i=2", "status_node": "none", "heartbeat_node": "i=1"},
+            "'i=1' already belongs to the tag 'A'",
+        ),
         (
             DCS,
             {"LAB": {"node": "i=1", "sampled_node": "i=2"}},
-            {"node": "i=2"},
+            {"node": "i=2", "status_node": "none"},
             "'i=2' already belongs to the tag 'LAB'",
         ),
         (BROKER | {"status_topic": "a"}, TAGS, None, "'a' already belongs to the tag 'A'"),

@@ -1,5 +1,7 @@
 import json
+import os
 from dataclasses import replace
+from stat import S_ISDIR
 
 import numpy as np
 import pytest
@@ -59,3 +61,21 @@ def test_a_model_is_refused_for_a_sensor_that_has_changed(tmp_path, change, mess
 def test_inputs_may_be_reordered_or_added_under_a_model():
     reordered = estimates_of(column(), config_of(inputs=["D", "C", "B", "A"]), column_model())
     assert reordered == estimates_of(column(), config_of(), column_model())
+
+
+def test_a_model_and_its_promotion_are_synced_with_every_name_that_leads_to_them(tmp_path, monkeypatch):
+    store, synced = shelf_in(tmp_path / "state"), {}
+
+    def note_sync(descriptor):
+        stat = os.fstat(descriptor)
+        synced[stat.st_ino] = {entry.name for entry in os.scandir(descriptor)} if S_ISDIR(stat.st_mode) else None
+
+    monkeypatch.setattr(os, "fsync", note_sync)
+    store.save(column_model())
+    second = store.save(replace(column_model(), lab_overdue=1.0))
+    for path in tmp_path.rglob("*"):
+        assert path.stat().st_ino in synced
+        assert path.name in synced[path.parent.stat().st_ino]
+    synced.clear()
+    store.set_live(second.id)
+    assert list(synced) == [(store.folder / "live").stat().st_ino, store.folder.stat().st_ino]

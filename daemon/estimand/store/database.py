@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from estimand.errors import InputError
-from estimand.store.files import share
+from estimand.store.files import make_folder, share
 
 MAX_LOCK_WAIT_SECONDS = 5.0
 MAX_IDLE_WAL_BYTES = 2**24
@@ -29,7 +29,7 @@ def open_database(
     migrations, all in one transaction. Without `upgrade` it stays as it is, since an older daemon may be writing it.
     """
     share(path.parent)
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(path.parent)
     if not path.exists():
         # SQLite would never make it writable by the group; its journal files copy this mode.
         path.touch(0o666)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from estimand.errors import InputError
-from estimand.store.files import share
+from estimand.store.files import make_folder, share
 
 TRIES, PAUSE = 10, 0.05  # `is_held` takes the lock for an instant
 
@@ -16,7 +16,7 @@ TRIES, PAUSE = 10, 0.05  # `is_held` takes the lock for an instant
 @contextmanager
 def sole_daemon(state: Path) -> Iterator[None]:
     share(state)
-    state.mkdir(parents=True, exist_ok=True)
+    make_folder(state)
     # The folder itself is locked: a lock file could be deleted, or be left with the wrong owner.
     folder = os.open(state, os.O_RDONLY)
     try:

@@ -14,7 +14,7 @@ from estimand.config.root import Config
 from estimand.engine.model import Model
 from estimand.errors import InputError, suggestion
 from estimand.store.codec import decode, encode
-from estimand.store.files import share, write_whole
+from estimand.store.files import make_folder, share, sync_folder, write_whole
 from estimand.store.migrations import FORMAT
 
 ID = re.compile(r"[0-9]+-[0-9a-f]{8}")
@@ -67,7 +67,7 @@ class ModelStore:
         else:
             model = replace(model, id=f"{_serial(ids[-1]) + 1 if ids else 1}-{digest[:8]}")
             share(self.folder)
-            self.folder.mkdir(parents=True, exist_ok=True)
+            make_folder(self.folder)
             # Written aside and renamed, so that the daemon never sees half a model.
             draft = Path(tempfile.mkdtemp(prefix=".", dir=self.folder))
             try:
@@ -78,6 +78,7 @@ class ModelStore:
                 for name, content in extra_files.items():
                     write_whole(draft / name, content)
                 draft.rename(self.folder / model.id)
+                sync_folder(self.folder)
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
         if self.live_id() is None:

@@ -64,6 +64,10 @@ class DaemonStatus:
     unwritten_scans: int = 0
     dropped_scans: int = 0
 
+    def runs_other_config(self, config: Config) -> bool:
+        """False where that cannot be told: 0.1.0, which gives no time of loading, made its fingerprints another way."""
+        return self.config_loaded_at is not None and self.config != fingerprint(config)
+
     def to_json(self) -> str:
         return json.dumps(self, default=vars)
 

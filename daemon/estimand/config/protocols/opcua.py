@@ -8,12 +8,18 @@ from pydantic import AfterValidator, model_validator
 from estimand.config.connections import CertificateConnection, Output, TagAddress
 from estimand.config.fields import ConfigError, Duration
 
+NO_NODE = "none"
+
 
 def _node_id(node: str) -> str:
     identifier = r"i=[0-9]{1,10}|s=.+|g=[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}|b=[\w+/=]+"
     if not re.fullmatch(rf"(ns=[0-9]{{1,4}};|nsu=[^;]+;)?({identifier})", node):
         raise ValueError("write a node id, such as nsu=urn:plant;s=FIC101.PV; `estimand check --browse` lists them")
     return node
+
+
+def _node_id_or_none(node: str) -> str:
+    return node if node == NO_NODE else _node_id(node)
 
 
 def _sha256_digits(given: str) -> str:
@@ -70,10 +76,20 @@ class OpcUaOutput(Output):
 
     node: NodeId
     """Gets the value, unless it is bad."""
-    status_node: NodeId | None = None
-    """Gets 192 for good, 64 for uncertain and 0 for bad."""
+    status_node: Annotated[str, AfterValidator(_node_id_or_none)] | None = None
+    """Gets 192 for good, 64 for uncertain and 0 for bad. An OPC UA output must name one, or say 'none'."""
     heartbeat_node: NodeId | None = None
     """Counts the daemon's ticks."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _status_is_chosen(cls, keys: dict[str, object]) -> dict[str, object]:
+        if keys.get("status_node") is None:
+            raise ConfigError(
+                "add 'status_node': without one, the last value stands as if it were good while the estimate is bad; "
+                "to accept that, write 'status_node: none'"
+            )
+        return keys | {"status_node": None} if keys["status_node"] == NO_NODE else keys
 
     @property
     def addresses(self) -> list[str]:
