@@ -12,6 +12,10 @@ def estimates(unit, config=None):
     return estimates_of(unit, config or config_of(), column_model())
 
 
+def without_labs(unit):
+    return estimates_of(unit, config_of(), column_model(), [])
+
+
 def test_healthy_inputs_give_good_estimates_with_an_interval():
     healthy = estimates(column())
     assert np.mean([one.status == "good" for one in healthy]) > 0.95
@@ -50,13 +54,13 @@ def test_a_spike_is_held_back():
 
 def test_a_lasting_move_out_of_the_domain_names_the_input():
     unit, rows = column(), slice(AT, AT + 20)
-    moved = estimates(unit.with_values("D", rows, unit.history["D"].values[rows] + 15))[SCAN + 1 : SCAN + 20]
+    moved = without_labs(unit.with_values("D", rows, unit.history["D"].values[rows] + 15))[SCAN + 1 : SCAN + 20]
     assert {(one.reason, one.suspects) for one in moved} == {(Reason.OUTSIDE_DOMAIN, ("D",))}
 
 
 def test_inputs_that_part_company_are_outside_the_domain_though_each_is_in_range():
     unit = column()
-    parted = estimates(unit.with_values("C", slice(AT, None), 100 - unit.history["C"].values[AT:]))[SCAN + 1 :]
+    parted = without_labs(unit.with_values("C", slice(AT, None), 100 - unit.history["C"].values[AT:]))[SCAN + 1 :]
     far = [one for one, a in zip(parted, unit.history["A"].values[AT + 1 :], strict=True) if abs(a - 50) > 1.5]
     assert far
     assert all(one.reason is Reason.OUTSIDE_DOMAIN and "C" in one.suspects for one in far)
@@ -64,7 +68,7 @@ def test_inputs_that_part_company_are_outside_the_domain_though_each_is_in_range
 
 def test_a_constant_tag_stays_good_until_it_moves():
     unit = column().with_values("D", slice(None), 5.0).with_values("D", slice(1400, None), 6.0)
-    given = estimates_of(unit, config_of(), fit(unit, config_of()).model)
+    given = estimates_of(unit, config_of(), fit(unit, config_of()).model, unit.labs[:139])
     assert np.mean([one.status == "good" for one in given[:399]]) > 0.95
     assert {(one.reason, one.suspects) for one in given[399:]} == {(Reason.OUTSIDE_DOMAIN, ("D",))}
 

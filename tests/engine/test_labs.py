@@ -69,7 +69,7 @@ def test_closing_old_labs_changes_no_estimate_and_makes_older_ones_too_late(monk
 
 
 def test_a_typo_is_held_back_and_flagged_until_the_next_lab():
-    typo = NEW[10]._replace(value=NEW[10].value * 10)
+    typo = NEW[10]._replace(value=NEW[10].value + 5)
     estimates, verdicts = run([*NEW[:10], typo, *NEW[11:]])
     assert verdicts[typo.sampled] is Verdict.HELD
     assert [one.value for one in estimates] == pytest.approx([one.value for one in run(NEW[:10] + NEW[11:])[0]])
@@ -151,7 +151,7 @@ def test_no_lab_is_overdue_from_before_the_model_began_to_run():
 
 
 def test_two_typos_in_a_row_are_never_good_and_are_undone_by_the_next_lab():
-    estimates, verdicts = run(NEW[:10] + raised(NEW[10:12], 90) + NEW[12:])
+    estimates, verdicts = run(NEW[:10] + raised(NEW[10:12], 9) + NEW[12:])
     assert UNIT.error([one for one in estimates if one.status == "good"]) < 0.15
     assert [verdicts[lab.sampled] for lab in NEW[9:13]] == ["used", "held", "held", "used"]
     assert estimates[-1] == run(NEW[:10] + NEW[12:])[0][-1]._replace(lower=ANY, upper=ANY)

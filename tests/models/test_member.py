@@ -5,7 +5,7 @@ from estimand.engine.model import UnitKind
 from estimand.models.arma import Arma, Component
 from estimand.models.basis import Basis, Scaling
 from estimand.models.kalman import KalmanState
-from estimand.models.member import Member, TimeSinceLab
+from estimand.models.member import Measurement, Member, TimeSinceLab
 from estimand.models.mode_map import ModeMap
 from estimand.training.dataset import Dataset, Grid
 from estimand.training.filter_fit import joint_posterior, outputs_at_labs, times_since_lab
@@ -41,7 +41,7 @@ def test_the_filter_and_its_shortcut_both_equal_the_exact_gaussian_process(seed)
     state.covariance[-3:, -3:] = np.diag(PRIOR)
     outputs, since = outputs_at_labs(member, data), times_since_lab(data)
     for row in range(23):
-        state = member.update(state, outputs.at(row), since[row], data.y[row], 10.0)
+        state = member.update(state, outputs.at(row), since[row], Measurement(data.y[row]), 10.0)
     assert member.forecast(state, outputs.at(23), since[23]) == pytest.approx(exact)
     _, state = joint_posterior(member, data[np.arange(23)], PRIOR, freeze=False)
     assert member.forecast(state, outputs.at(23), since[23]) == pytest.approx(exact)
@@ -50,5 +50,7 @@ def test_the_filter_and_its_shortcut_both_equal_the_exact_gaussian_process(seed)
 def test_the_bias_update_takes_its_share_of_each_innovation_up_to_a_limit():
     member = member_of(bias_gain=0.3)
     output, state = member.output(np.zeros(3), 0.0, np.zeros(0)), KalmanState(np.zeros(3), np.zeros((3, 3)))
-    assert member.update(state, output, TimeSinceLab(0.0, False), 0.5).mean[0] == pytest.approx(0.15)
-    assert member.update(state, output, TimeSinceLab(0.0, False), 50.0).mean[0] == pytest.approx(0.9 * np.sqrt(0.1))
+    assert member.update(state, output, TimeSinceLab(0.0, False), Measurement(0.5)).mean[0] == pytest.approx(0.15)
+    assert member.update(state, output, TimeSinceLab(0.0, False), Measurement(50.0)).mean[0] == pytest.approx(
+        0.9 * np.sqrt(0.1)
+    )

@@ -144,7 +144,7 @@ def test_readings_follow_a_new_scan_interval_and_leave_gaps_empty(tmp_path, ever
     assert ((found.scans.times - START) / MINUTE).tolist() == minutes
     expected = [[unit.history["D"].values[int(minute)], math.nan] for minute in minutes]
     np.testing.assert_array_equal(found.scans.values, expected)
-    np.testing.assert_array_equal(found.sample_times, [[START + int(minute) * MINUTE, -math.inf] for minute in minutes])
+    np.testing.assert_array_equal(found.input_times, [[START + int(minute) * MINUTE, -math.inf] for minute in minutes])
 
 
 @pytest.mark.parametrize("batches", [False, True])

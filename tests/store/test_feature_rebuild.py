@@ -190,7 +190,7 @@ def test_many_results_share_one_run_and_those_outside_the_record_cost_none(recor
 def test_a_result_that_is_kept_out_anyway_needs_no_features():
     model = column_model()
     runner, labs = ModelRunner("q", config_of(limits=[0, 100]), model), column().labs
-    kept_out = labs[5], labs[5]._replace(sampled=START + 1), labs[-1]._replace(value=None), labs[-1]._replace(value=-1)
+    kept_out = labs[5], labs[5]._replace(sampled=START + 1), labs[-1]._replace(value=None)
     assert not any(map(runner.needs_features, kept_out))
     assert runner.needs_features(labs[-1])
 

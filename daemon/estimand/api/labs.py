@@ -8,7 +8,7 @@ from datetime import datetime
 
 from estimand.api.arguments import ConfigLike, TimeLike, as_config, as_event_time
 from estimand.config.root import Config
-from estimand.engine.model_runner import is_possible
+from estimand.engine.lab_checks import is_possible
 from estimand.engine.types import LabResult
 from estimand.errors import ArgumentError, InputError, suggestion
 from estimand.store.database import explained

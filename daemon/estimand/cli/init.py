@@ -89,11 +89,13 @@ def _draft_config(
     settings: "Config", history_files: list[Path], lab_files: list[Path], lab_tags: list[str], batch: str | None
 ) -> str:
     from estimand.cli.views import config_draft
+    from estimand.cli.views.table import say
     from estimand.cli.views.tags import tag_table
     from estimand.history.batch_ids import HEADING
     from estimand.history.reading import read_all_labs, read_tags
     from estimand.history.summary import summarise
     from estimand.training.suggest_config import suggest_config
+    from estimand.training.support import describe
     from estimand.words import printable
 
     read = read_tags(history_files, settings.zone, settings.files)
@@ -132,6 +134,8 @@ def _draft_config(
     named = list(zip(config_draft.sensor_names(suggested.sensors), suggested.sensors, strict=True))
     for name, one in named[: config_draft.MAX_NAMED]:
         print(f"  {name}: {counted(len(one.inputs), 'input')}, about {one.results} lab results, every {one.every}")
+        if periods := suggested.shutdowns.get(one.lab):
+            say(f"Down, or unlike it was at any lab result: {describe(periods)}. A fit leaves that out.", "    ")
     if len(suggested.sensors) > config_draft.MAX_NAMED:
         print(f"  and {len(suggested.sensors) - config_draft.MAX_NAMED} more")
     return config_draft.draft(suggested, settings.timezone, settings.files, chosen, results.assumed_delay)

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, Validatio
 
 from estimand.config.advice import AdviceConfig
 from estimand.config.advice_learning import LearningAdvice
-from estimand.config.connections import Tag
+from estimand.config.connections import ServerConnection, Tag
 from estimand.config.fields import ConfigError, File, Name, Place, PositiveDuration, Section
 from estimand.config.files import Files
 from estimand.config.for_each import ForEach
@@ -122,6 +122,15 @@ class Config(ForEach):
 
     def tag(self, name: str) -> Tag:
         return self.tags.get(name, DEFAULT_TAG)
+
+    def source_of(self, name: str) -> str:
+        """Where a tag is read, as text that changes only with the instrument behind it."""
+        tag = self.tag(name)
+        if not tag.connection or not tag.address:
+            return ""
+        connection = self.connections[tag.connection]
+        server = connection.host if isinstance(connection, ServerConnection) else connection.location
+        return f"{server} {tag.address.model_dump_json(exclude_defaults=True)}"
 
     def only(self, names: list[str]) -> Self:
         """With these sensors alone, so that the files need not hold the others' tags."""

@@ -5,18 +5,25 @@ recent results, each with the features of its scan, and the ensemble's state fro
 result that comes in order is one update of the current state. One that is late, revised or withdrawn changes the list,
 and all of it is applied to that earlier state again. Its time is the horizon: a result from before it is too
 late.
+
+A faulty result stays in the list, though it teaches nothing. So a run of them lowers the status, and the first results
+of a lab that later turns out to be stuck can be taken out again.
 """
 
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from estimand.engine.evidence import Evidence
+from estimand.engine.lab_checks import MAX_SCORED_LABS, LabChecks, ScoredLab, model_fails
+from estimand.engine.lab_matching import MatchedLab
 from estimand.engine.model import Model
-from estimand.engine.types import LabResult
-from estimand.models.ensemble import NORMAL_QUANTILE, EnsembleState, ScanFeatures
+from estimand.engine.types import LabResult, Reason
+from estimand.models.ensemble import NORMAL_QUANTILE, SURPRISING, EnsembleState, ScanFeatures, UpdateResult
 
 REVISION_WINDOW_SECONDS = 14 * 86400.0  # seconds before the newest result
 MIN_REVISABLE_LABS, MAX_REVISABLE_LABS = 30, 1000  # results after the horizon, whatever their age
@@ -35,7 +42,13 @@ class Verdict(StrEnum):
     NO_INPUTS = "no_inputs"
     """The sensor had no estimate at the sample time."""
     IMPOSSIBLE = "impossible"
-    """Outside the tag's range or the sensor's limits, or not positive on a log scale."""
+    """Outside the tag's range or the sensor's limits, not positive on a log scale, or far from anything in training."""
+    STUCK = "stuck"
+    """One of a run of equal results, while the quality moved."""
+
+
+FAULTS = (Verdict.IMPOSSIBLE, Verdict.STUCK)
+NO_EVIDENCE = Evidence()
 
 
 class LabOutcome(NamedTuple):
@@ -71,72 +84,161 @@ class CorrectionState:
     """The results after the horizon, in the order of their sample times."""
     current: EnsembleState
     """With all of them."""
+    evidence: Evidence = NO_EVIDENCE
+    evidence_at_horizon: Evidence = NO_EVIDENCE
+    """These two go with `current` and `at_horizon`."""
+
+    @property
+    def taken(self) -> list[AppliedLab]:
+        """The entries, less those that come from a fault of the lab."""
+        return [entry for entry in self.entries if entry.verdict not in FAULTS]
 
 
 class LabCorrector:
     """Applies lab results to one model's ensemble."""
 
-    def __init__(self, sensor: str, model: Model) -> None:
+    def __init__(self, sensor: str, model: Model, checks: LabChecks) -> None:
         self._sensor = sensor
         self._model = model
+        self._checks = checks
         self.state = CorrectionState(model.initial_state.time, model.initial_state, (), model.initial_state)
+        self._judged: tuple[CorrectionState | None, Reason] = None, Reason.OK
+        """The last state that `trouble` saw, and what its entries said."""
 
-    def apply(self, results: list[tuple[LabResult, ScanFeatures | Verdict]]) -> list[LabOutcome]:
-        """Each result comes with its scan, or with the verdict that keeps it out. Taking one again changes nothing."""
+    def apply(self, results: list[MatchedLab]) -> list[LabOutcome]:
+        """Taking a result again changes nothing."""
         state = self.state
         entries = list(state.entries)
         outcomes: dict[float, LabOutcome] = {}
         first_change = len(entries)
-        for lab, scan in results:
+        for lab, features in results:
             at = bisect_left(entries, lab.sampled, key=_sampled)
             known = entries[at] if at < len(entries) and entries[at].lab.sampled == lab.sampled else None
-            if known and known.lab.value == lab.value:
+            # An impossible result is looked at again, since the config may have changed.
+            if known and known.lab.value == lab.value and known.verdict is not Verdict.IMPOSSIBLE:
                 outcomes[lab.sampled] = self._outcome(known)
                 continue
             if known:
                 del entries[at]
                 first_change = min(first_change, at)
-                if scan is Verdict.NO_INPUTS:
-                    scan = known.features
-            if lab.sampled <= state.horizon and scan is not Verdict.FITTED:
-                scan = Verdict.TOO_LATE
-            if isinstance(scan, Verdict):
-                outcomes[lab.sampled] = LabOutcome(self._sensor, self._model.id, lab, scan)
-            else:
-                entries.insert(at, AppliedLab(lab, scan))
+                features = features or known.features
+            if refusal := self._refusal(lab, features):
+                outcomes[lab.sampled] = LabOutcome(self._sensor, self._model.id, lab, refusal)
+            elif features:
+                entries.insert(at, AppliedLab(lab, features))
                 first_change = min(first_change, at)
 
         if first_change < max(len(entries), len(state.entries)):
-            before = list(entries)
-            if first_change == len(state.entries):
-                current = self._update(state.current, entries, first_change)
+            before, stuck = list(entries), self._stuck(entries)
+            unchanged = all(
+                (entry.verdict is Verdict.STUCK) == stuck[at] for at, entry in enumerate(entries[:first_change])
+            )
+            if unchanged and first_change == len(state.entries):
+                current, evidence = self._update(state.current, state.evidence, entries, stuck, first_change)
             else:
-                current = self._update(state.at_horizon, entries, 0)
+                current, evidence = self._update(state.at_horizon, state.evidence_at_horizon, entries, stuck, 0)
             for old, new in zip(before, entries, strict=True):
                 if new.verdict != old.verdict:
                     outcomes[new.lab.sampled] = self._outcome(new)
-            self.state = self._move_horizon(CorrectionState(state.horizon, state.at_horizon, tuple(entries), current))
+            self.state = self._move_horizon(replace(state, entries=tuple(entries), current=current, evidence=evidence))
         return list(outcomes.values())
+
+    def trouble(self, batch_key: float) -> Reason:
+        """What the latest results say against an estimate in that batch."""
+        state = self.state
+        if self._judged[0] is not state:
+            self._judged = state, self._judge(state.entries)
+        reason, outlier = self._judged[1], state.current.outlier
+        if (
+            outlier
+            and reason is not Reason.LAB_FAULTY
+            and (self._model.kind.final or outlier.features.batch_key == batch_key)
+        ):
+            return Reason.LAB_DISAGREES
+        return reason
+
+    def _judge(self, entries: tuple[AppliedLab, ...]) -> Reason:
+        # One impossible result is a slip. From the second on, the model has no lab to go by.
+        if len(entries) > 1 and all(entry.verdict in FAULTS for entry in entries[-2:]):
+            return Reason.LAB_FAULTY
+        model = self._model
+        used = [entry for entry in entries[-2 * MAX_SCORED_LABS :] if entry.verdict is Verdict.USED]
+        # The fit's own trial counts, until there are enough new results.
+        scored = list(map(ScoredLab._make, model.held_out_errors.tolist())) if len(used) < MAX_SCORED_LABS else []
+        for before, entry in pairwise(used):
+            # Nobody holds a running quality over from the last batch.
+            if model.kind.final or before.features.batch_key == entry.features.batch_key:
+                assert entry.expected and entry.lab.value is not None and before.lab.value is not None  # noqa: PT018
+                value, expected, held = map(
+                    model.scale.transform, (entry.lab.value, entry.expected[0], before.lab.value)
+                )
+                scored.append(ScoredLab(value - expected, value - held))
+        return Reason.MODEL_FAILING if model_fails(scored, model.usual_error) else Reason.OK
+
+    def _refusal(self, lab: LabResult, features: ScanFeatures | None) -> Verdict | None:
+        """The verdict that keeps a result out of the list, if any."""
+        if self._model.was_fitted_on(lab.sampled):
+            return Verdict.FITTED
+        if lab.sampled <= self.state.horizon:
+            return Verdict.TOO_LATE
+        if lab.value is None:
+            return Verdict.WITHDRAWN
+        if features is None:
+            return Verdict.NO_INPUTS if self._checks.possible(lab.value) else Verdict.IMPOSSIBLE
+        return None
 
     def _outcome(self, entry: AppliedLab) -> LabOutcome:
         return LabOutcome(self._sensor, self._model.id, entry.lab, entry.verdict or Verdict.USED, entry.expected)
 
-    def _update(self, state: EnsembleState, entries: list[AppliedLab], start: int) -> EnsembleState:
+    def _stuck(self, entries: list[AppliedLab]) -> list[bool]:
+        """Marks the entries that belong to a run in which the lab was stuck."""
+        model, marks = self._model, [False] * len(entries)
+        breaks = [at for at in range(1, len(entries)) if not self._checks.repeats(entries[at].lab, entries[at - 1].lab)]
+
+        def uncorrected(features: ScanFeatures) -> float:
+            return float(model.ensemble.forecast(model.initial_state, features).uncorrected)
+
+        for start, stop in pairwise([0, *breaks, len(entries)]):
+            if stop == start:
+                continue
+            # The run that the horizon has cut off may have lost the part that gave it away.
+            known = start == 0 and entries[0].verdict is Verdict.STUCK and self.state.horizon > model.initial_state.time
+            run = [(entry.lab, entry.features) for entry in entries[start:stop][-MIN_REVISABLE_LABS:]]
+            if known or (stop - start > 1 and self._checks.stuck(run, uncorrected)):
+                marks[start:stop] = [True] * (stop - start)
+        return marks
+
+    def _update(
+        self, state: EnsembleState, evidence: Evidence, entries: list[AppliedLab], stuck: list[bool], start: int
+    ) -> tuple[EnsembleState, Evidence]:
         """Update the state with the entries from `start` on, and note each one's verdict in place."""
-        ensemble, scale = self._model.ensemble, self._model.scale
+        model = self._model
         for at in range(start, len(entries)):
             lab, features = entries[at].lab, entries[at].features
             assert lab.value is not None
-            state, forecast, confirmed, undone_after = ensemble.update(state, features, scale.transform(lab.value))
-            interval = forecast.value + NORMAL_QUANTILE * forecast.std * np.array([0.0, -1.0, 1.0])
-            value, lower, upper = scale.inverse_transform(interval).tolist()
-            verdict = Verdict.HELD if state.outlier else Verdict.USED
+            if not self._checks.possible(lab.value):
+                entries[at] = AppliedLab(lab, features, Verdict.IMPOSSIBLE)
+                continue
+            level = model.scale.transform(lab.value)
+            result = model.ensemble.update(state, features, level, time_error=lab.time_error)
+            interval = result.forecast.value + NORMAL_QUANTILE * result.forecast.std * np.array([0.0, -1.0, 1.0])
+            value, lower, upper = model.scale.inverse_transform(interval).tolist()
+            surprising = result.z_score > SURPRISING
+            if surprising and not self._checks.usual(lab.value):
+                verdict = Verdict.IMPOSSIBLE
+            elif stuck[at]:
+                verdict = Verdict.STUCK
+            else:
+                state = result.state
+                # Where the sample time is a guess, a result may be far off without telling against the model.
+                if abs(level - result.forecast.value) <= SURPRISING * result.forecast.std:
+                    evidence = evidence.borne_out(model, features, lab.value)
+                elif surprising:
+                    evidence = evidence.contradicted()
+                verdict = Verdict.HELD if state.outlier else Verdict.USED
+                _revise_verdicts(entries, at, result)
             entries[at] = AppliedLab(lab, features, verdict, (value, lower, upper))
-            if confirmed and at:
-                entries[at - 1] = replace(entries[at - 1], verdict=Verdict.USED)
-            for undone in range(bisect_right(entries, undone_after, key=lambda entry: entry.features.time), at):
-                entries[undone] = replace(entries[undone], verdict=Verdict.HELD)
-        return state
+        return state, evidence
 
     def _move_horizon(self, state: CorrectionState) -> CorrectionState:
         entries = state.entries
@@ -146,8 +248,24 @@ class LabCorrector:
         closed = max(min(old, len(entries) - MIN_REVISABLE_LABS), len(entries) - MAX_REVISABLE_LABS)
         if not closed:
             return state
-        at_horizon = self._update(state.at_horizon, list(entries[:closed]), 0)
-        return CorrectionState(entries[closed - 1].lab.sampled, at_horizon, entries[closed:], state.current)
+        stuck = [entry.verdict is Verdict.STUCK for entry in entries[:closed]]
+        at_horizon, evidence = self._update(
+            state.at_horizon, state.evidence_at_horizon, list(entries[:closed]), stuck, 0
+        )
+        horizon = entries[closed - 1].lab.sampled
+        return replace(
+            state, horizon=horizon, at_horizon=at_horizon, evidence_at_horizon=evidence, entries=entries[closed:]
+        )
+
+
+def _revise_verdicts(entries: list[AppliedLab], at: int, result: UpdateResult) -> None:
+    """The entry at `at` may have confirmed the outlier before it, or have undone several."""
+    earlier = [one for one in range(at) if entries[one].verdict not in FAULTS] if result.confirmed else []
+    if earlier:
+        entries[earlier[-1]] = replace(entries[earlier[-1]], verdict=Verdict.USED)
+    for undone in range(bisect_right(entries, result.undone_after, key=lambda entry: entry.features.time), at):
+        if entries[undone].verdict not in FAULTS:
+            entries[undone] = replace(entries[undone], verdict=Verdict.HELD)
 
 
 def _sampled(entry: AppliedLab) -> float:

@@ -26,6 +26,7 @@ from estimand.models.per_scan import (
     anywhere,
     first,
     first_row,
+    is_block,
     last,
     last_row,
     previous,
@@ -34,7 +35,7 @@ from estimand.models.per_scan import (
 )
 
 OVERRUN = 1.1  # times the longest training batch
-FORGOTTEN_WARM_UPS = 3  # after so many warm-up times, a continuous unit's filters have forgotten a fault
+MINOR_LOSS = math.sqrt(1.1**2 - 1)  # of the usual error; to add so much widens the interval by a tenth
 NEGLIGIBLE = 0.01  # of the usual error
 MAX_NAMED = 5  # inputs behind a reason
 OK, BAD = Reason.OK, Status.BAD  # an enum's member is slow to look up, and each scan needs these often
@@ -66,11 +67,14 @@ class PipelineOutput(NamedTuple):
     features: ScanFeatures | None
     """None where the status is bad."""
     reason: PerScan
-    """A `Reason.code`."""
+    """A `Reason.code`. It leaves the domain and the carry-over aside, on which labs have a say."""
     suspects: tuple[str, ...]
-    """The inputs to name, wherever the reason is one that names any."""
-    input_error: PerScan = 0.0
-    """The standard error that lost and doubtful inputs add to the standardised estimate."""
+    """The inputs to name, wherever the final reason is one that names any."""
+    outside_domain: bool = False
+    """That of the training data."""
+    imputation_error: float = 0.0
+    carryover_error: PerScan = 0.0
+    """The standard errors that lost inputs, and past doubts, add to the standardised estimate."""
 
 
 class FeaturePipeline:
@@ -83,17 +87,20 @@ class FeaturePipeline:
         self._filters = FilterBank(model.features)
         self._columns = np.array([inputs.index(tag) for tag in model.inputs])
         self._longest_lag = max(term.lag for term in model.features.terms)
-        self._forgotten_after = FORGOTTEN_WARM_UPS * model.features.warm_up
 
-    def input_trouble(self, health: bytes) -> tuple[Reason, tuple[str, ...]]:
+    def input_trouble(self, health: bytes, age: float) -> tuple[Reason, tuple[str, ...]]:
         """What the inputs' health alone does to the status, and which inputs do it."""
         if not any(health):
             return OK, ()
-        own = {tag: health[column] for tag, column in zip(self.model.inputs, self._columns.tolist(), strict=True)}
-        lost = tuple(tag for tag, state in own.items() if state >= InputHealth.BAD)
-        if lost:
-            return Reason.INPUTS_LOST if len(lost) > max_lost_inputs(len(own)) else Reason.INPUT_REPLACED, lost
-        doubtful = tuple(tag for tag, state in own.items() if state)
+        model, own = self.model, np.frombuffer(health, np.uint8)[self._columns]
+        lost = own >= InputHealth.BAD.value
+        if np.count_nonzero(lost) > max_lost_inputs(len(own)):
+            return Reason.INPUTS_LOST, self._names(np.flatnonzero(lost))
+        if anywhere(lost):
+            _, errors = model.domain.impute(np.where(lost, np.nan, 0.0), model.domain.region(age))
+            if np.linalg.norm(errors * model.sensitivities) > MINOR_LOSS * model.usual_error:
+                return Reason.INPUT_REPLACED, self._names(np.flatnonzero(lost))
+        doubtful = self._names(np.flatnonzero((own > 0) & ~lost))
         return Reason.INPUT_UNCERTAIN if doubtful else OK, doubtful
 
     def blocks(self, table: ScanTable, starts: Indices | None = None) -> Iterator[ScanBlock]:
@@ -103,51 +110,60 @@ class FeaturePipeline:
         """
         if not len(table):
             return
-        domain = self.model.domain
-        breaks = self._filters.breaks(table.times, table.ages)
-        regions = domain.region(table.ages)
-        breaks |= np.diff(regions) != 0
-        x = table.values.take(self._columns, axis=1)
-        x[np.isnan(x).any(axis=1) | ~table.running] = np.nan  # such scans are not checked against the domain
-        for start, stop in pairwise([0, *(np.flatnonzero(np.diff(regions)) + 1).tolist(), len(table)]):
-            outliers = domain.out_of_domain_inputs(x[start:stop], regions.item(start))
-            if outliers is not None:
-                breaks[start : stop - 1] |= np.diff(outliers, axis=0).any(axis=1)
+        regions = self.model.domain.region(table.ages)
+        breaks = self._filters.breaks(table.times, table.ages) | (np.diff(regions) != 0)
         if starts is not None:
             breaks[starts[(starts > 0) & (starts < len(table))] - 1] = True
-        yield from map(table.block, table.block_rows(breaks))
+        for rows in table.block_rows(breaks):
+            block = table.block(rows)
+            outliers = None
+            if is_block(block.time) and self._has_estimate(block):
+                outliers = self._outliers(block.values.take(self._columns, axis=1), regions.item(rows.start))
+            if outliers is None:
+                yield block
+                continue
+            changes = rows.start + 1 + np.flatnonzero(np.diff(outliers, axis=0).any(axis=1))
+            for start, stop in pairwise([rows.start, *changes.tolist(), rows.stop]):
+                yield table.block(slice(start, stop))
 
     def advance(self, block: ScanBlock) -> PipelineOutput:
         model, batch = self.model, block.batch
-        reason, suspects = self.input_trouble(block.health)
+        reason, suspects = self.input_trouble(block.health, batch.age)
         if batch.reason.status is BAD:
             reason = batch.reason
         if reason.status is BAD:
             return PipelineOutput(None, reason.code, suspects)
 
-        x, input_error = block.values.take(self._columns, axis=-1), 0.0
-        region = model.domain.region(batch.age)
-        alternative_x, substituted = None, suspects
-        if reason is Reason.INPUT_REPLACED:
+        x, region = block.values.take(self._columns, axis=-1), model.domain.region(batch.age)
+        outliers = None if reason is Reason.INPUT_REPLACED else self._outliers(first_row(x), region, any(block.health))
+        alternative_x, substituted, imputation_error = None, suspects, 0.0
+        if any(block.health) and anywhere(np.isnan(x)):
             same_batch = batch.key == self.state.actual.filters.batch_key
             health = np.frombuffer(block.health, np.uint8)[self._columns]
             x, errors = impute_lost(model.domain, x, health, region, self.state.last_inputs if same_batch else None)
-            input_error = float(np.linalg.norm(errors * model.sensitivities))
-            alternative_x = x + errors * model.domain.std
-        elif (outliers := model.domain.out_of_domain_inputs(first_row(x), region)) is not None:
+            imputation_error = float(np.linalg.norm(errors * model.sensitivities))
+            if reason is Reason.INPUT_REPLACED:
+                alternative_x = x + errors * model.domain.std
+        if outliers is not None:
             outliers = outliers[outliers >= 0]
-            substituted = tuple(model.inputs[column] for column in outliers[:MAX_NAMED])
+            substituted = self._names(outliers[:MAX_NAMED])
             alternative_x = x.copy()
             alternative_x[..., outliers] = np.nan
             alternative_x, _ = model.domain.impute(alternative_x, region)
 
         features, carryover_error, carried = self._advance_both(block, x, alternative_x, substituted)
-        trouble = self._reason_code(block, alternative_x is not None, carryover_error)
+        trouble = self._reason_code(block)
+        unreliable = (trouble != OK.code) | (carryover_error > model.usual_error)
+        if reason is not OK or outliers is not None:
+            unreliable = True
+        time, key, age, row, totals, _, no_inputs = features
         return PipelineOutput(
-            features._replace(unreliable=trouble != OK.code) if anywhere(trouble != OK.code) else features,
+            ScanFeatures(time, key, age, row, totals, unreliable, no_inputs if reason is Reason.INPUT_REPLACED else x),
             trouble if reason is OK else reason.code,
             suspects or substituted or carried[:MAX_NAMED],
-            input_error + carryover_error,
+            outliers is not None,
+            imputation_error,
+            carryover_error,
         )
 
     def shift(self, step: float) -> None:
@@ -170,7 +186,7 @@ class FeaturePipeline:
         """The actual features, their carry-over error, and the inputs behind that error."""
         actual, alternative, substituted_at, suspects, _ = self.state
         continuous = not self.model.kind.batched
-        forgotten_at = substituted_at + self._forgotten_after if continuous else math.inf
+        forgotten_at = substituted_at + self.model.features.forgotten_after if continuous else math.inf
         if block.batch.key != actual.filters.batch_key or first(block.time) > forgotten_at:
             alternative, suspects = None, ()
 
@@ -206,22 +222,41 @@ class FeaturePipeline:
         """The estimate without any lab since the fit, so that the doubt does not depend on the order of the labs."""
         return self.model.ensemble.forecast(self.model.initial_state, features).uncorrected
 
-    def _reason_code(self, block: ScanBlock, inputs_in_doubt: bool, carryover_error: PerScan) -> PerScan:
-        """The code of the first reason for which each scan's features cannot be trusted."""
+    def _reason_code(self, block: ScanBlock) -> PerScan:
+        """The code of the first reason, apart from its inputs, for which each scan's features cannot be trusted."""
         if block.batch.reason is not OK:
             return block.batch.reason.code
-        model, filters = self.model, self.state.actual.filters
-        code = OK.code
-        for reason, applies in (  # from the last in rank to the first
-            (Reason.WARMING_UP, block.time < filters.warm_at),
+        filters = self.state.actual.filters
+        return first_reason(
+            OK.code,
+            (Reason.BATCH_OVERRUN, block.age > OVERRUN * self.model.longest_batch),
             (Reason.GAP_BRIDGED, self._filters.bridging(filters, block.time, block.age)),
-            (Reason.FAULT_LINGERS, carryover_error > model.usual_error),
-            (Reason.OUTSIDE_DOMAIN, inputs_in_doubt),
-            (Reason.BATCH_OVERRUN, block.age > OVERRUN * model.longest_batch),
-        ):
-            if anywhere(applies):
-                code = where(applies, reason.code, code)
-        return code
+            (Reason.WARMING_UP, block.time < filters.warm_at),
+        )
+
+    def _has_estimate(self, block: ScanBlock) -> bool:
+        return (
+            block.batch.reason.status is not BAD
+            and self.input_trouble(block.health, block.batch.age)[0].status is not BAD
+        )
+
+    def _outliers(self, x: Array, region: int, may_be_lost: bool = True) -> Indices | None:
+        """A lost input counts at the value that the others imply, and is never to blame."""
+        domain = self.model.domain
+        if may_be_lost and anywhere(lost := np.isnan(first_row(x))):
+            return domain.out_of_domain_inputs(domain.impute(x, region)[0], region, lost)
+        return domain.out_of_domain_inputs(x, region)
+
+    def _names(self, columns: Indices) -> tuple[str, ...]:
+        return tuple(self.model.inputs[column] for column in columns)
+
+
+def first_reason(code: PerScan, *checks: tuple[Reason, PerScan]) -> PerScan:
+    """For each scan: of this `Reason.code` and the reasons that apply there, the first in rank."""
+    for reason, applies in checks:
+        if applies is not False and anywhere(applies):
+            code = where(applies & (code > reason.code), reason.code, code)
+    return code
 
 
 def impute_lost(

@@ -20,6 +20,7 @@ from estimand.models.basis import Array, Scaling
 from estimand.models.per_scan import PerScan, as_column, first, is_block, last, last_row, positions, previous, where
 
 BRIDGED_SHARE = 0.05  # of a batch; with more of it made up, its integrals are in doubt
+FORGOTTEN_WARM_UPS = 3
 MAX_BRIDGED_MEMORIES = 5  # after a longer gap, a continuous unit's filters start again
 
 
@@ -52,6 +53,11 @@ class FeatureSpec:
     @cached_property
     def warm_up(self) -> float:
         return min(self.memory, self.settling)
+
+    @cached_property
+    def forgotten_after(self) -> float:
+        """When a continuous unit's filters have forgotten a fault."""
+        return FORGOTTEN_WARM_UPS * self.warm_up
 
     @cached_property
     def integrates(self) -> bool:

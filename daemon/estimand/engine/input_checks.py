@@ -2,7 +2,8 @@
 
 An input is lost where its sample is bad, stale or out of range; that needs no past, so it is also checked between
 scans. At a scan, two more checks follow. A step larger than any in training is a spike, and the value before it stands
-in until another sample bears it out. A value that stands still for much longer than ever in training is frozen.
+in until another sample bears it out. A value that stands still, but for a trace of noise, for much longer
+than ever in training is frozen.
 """
 
 import math
@@ -56,6 +57,10 @@ class TagLimits:
     """For a batch id, the longest silence before a start that still times it; for a batch age, its usual step."""
     short_batch: float = math.inf
     """For a batch id: no batch ends this young."""
+    noise: float = 0.0
+    """A step this small is no sign of life."""
+    longest_rest: float = 0.0
+    """For which the tag made no larger step in training."""
 
     def stale_limit(self, tag: Tag, every: float) -> float:
         """How old a sample may get."""
@@ -107,6 +112,13 @@ def newest_samples(buffers: Sequence[TagBuffer]) -> Samples:
     )
 
 
+class Rest(NamedTuple):
+    """For how long an input has stood at a value. A restart must not thaw a frozen one."""
+
+    value: float = math.nan
+    duration: float = 0.0
+
+
 class _Spike(NamedTuple):
     last_good: float
     """The value before it, which stands in."""
@@ -137,6 +149,17 @@ class InputChecks:
         self._largest_step = np.array([learnt.largest_step for learnt in limits])
         frozen_after = np.array([tag.frozen_after or learnt.frozen_after for tag, learnt in pairs])
         self._max_flat_scans = frozen_after / self._every
+        # A setting below the tag's usual rests can only mean a value that stays exactly the same.
+        self._noise = np.array([learnt.noise for learnt in limits]) * (
+            frozen_after > [one.longest_rest for one in limits]
+        )
+
+    def checkpoint(self) -> list[Rest]:
+        return list(map(Rest, self._last_valid.tolist(), (self._flat_scans * self._every).tolist()))
+
+    def restore(self, rests: Sequence[Rest]) -> None:
+        self._last_valid, durations = np.array(rests, float).T.copy()
+        self._flat_scans = np.round(durations / self._every)
 
     def losses(self, time: PerScan, samples: Samples) -> HealthCodes:
         """The checks that need no scan."""
@@ -204,7 +227,7 @@ class InputChecks:
     def _frozen(self, values: Array, accepted: Array, valid: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Only valid scans count, so a bad sample in between does not thaw a frozen transmitter."""
         last_valid = latest_where(valid, accepted, self._last_valid)
-        flat = valid & (values == previous(last_valid, self._last_valid))
+        flat = valid & (np.abs(values - previous(last_valid, self._last_valid)) <= self._noise)
         flat_so_far = running_sum(flat, self._flat_scans)
         flat_scans = flat_so_far - latest_where(valid ^ flat, flat_so_far, self._zeros)
         self._last_valid, self._flat_scans = last_row(last_valid), last_row(flat_scans)

@@ -68,6 +68,19 @@ class LabMatchWindow:
         return np.where((latest >= 0) & (sampled - times[scans] <= self.within), scans, -1)
 
 
+@dataclass(frozen=True)
+class LabLimits:
+    """What is believable of the lab, as learnt from the training results. All is in the lab's units."""
+
+    low: float
+    high: float
+    noise: float
+    """A result within this of the one before repeats it."""
+    max_repeats: int
+    """In a row."""
+    never_negative: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     """What `estimand fit` makes."""
@@ -77,6 +90,7 @@ class Model:
     inputs: tuple[str, ...]
     lab: str
     tag_limits: dict[str, TagLimits]
+    lab_limits: LabLimits
     domain: Domain
     features: FeatureSpec
     scale: LabScale
@@ -87,6 +101,8 @@ class Model:
     """The root mean square move of the standardised estimate for a lasting move of each input by its std."""
     usual_error: float
     """The standardised estimate's usual standard deviation on held-out labs."""
+    held_out_errors: Array
+    """For each of the last held-out labs: the estimate's standardised error, and that of holding the last lab."""
     modes: ModeMap
     longest_batch: float
     """Zero for a continuous unit."""

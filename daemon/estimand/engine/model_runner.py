@@ -5,7 +5,8 @@ is up to some hundreds, and ends where a lab comes due. Each block goes through 
 
 1. The feature pipeline turns its readings into features.
 2. The labs that are due correct the ensemble's state.
-3. The ensemble forecasts the lab result at each scan, which is the estimate.
+3. The ensemble forecasts the lab result at each scan, which is the estimate. Its status is the worst that the inputs,
+   the evidence for them, and the labs give.
 """
 
 import math
@@ -17,16 +18,18 @@ import numpy as np
 
 from estimand.config.root import Config
 from estimand.engine.batch_tracking import BatchContext
-from estimand.engine.correction import LabCorrector, LabOutcome, Verdict
-from estimand.engine.feature_pipeline import FeaturePipeline, PipelineState
-from estimand.engine.lab_matching import LabQueue, MatchedLab
+from estimand.engine.correction import LabCorrector, LabOutcome
+from estimand.engine.evidence import DomainCheck, UnsupportedScans
+from estimand.engine.feature_pipeline import FeaturePipeline, PipelineOutput, PipelineState, first_reason
+from estimand.engine.lab_checks import LabChecks
+from estimand.engine.lab_matching import LabQueue
 from estimand.engine.model import Model, UnitKind
 from estimand.engine.scan_table import ScanBlock, ScanTable
 from estimand.engine.scanner import Reading
-from estimand.engine.types import ABSURD, NAMES_INPUTS, REASONS, Estimate, LabResult, Reason, Status
+from estimand.engine.types import NAMES_INPUTS, REASONS, Estimate, LabResult, Reason, Status
 from estimand.models.basis import Array
 from estimand.models.ensemble import NORMAL_QUANTILE, ScanFeatures
-from estimand.models.per_scan import PerScan, anywhere, first, last, where
+from estimand.models.per_scan import PerScan, anywhere, first, last, plain, where
 
 OK, BAD = Reason.OK.code, Status.BAD  # an enum's member is slow to look up, and each scan needs these often
 NO_NUMBERS = np.full(4, np.nan)
@@ -71,6 +74,7 @@ class RunnerState:
     pipeline: PipelineState
     first_scan: float
     """No lab can be overdue from before it."""
+    unsupported: UnsupportedScans
 
 
 class ModelRunner:
@@ -82,17 +86,23 @@ class ModelRunner:
         self.model = model
         self.pipeline = FeaturePipeline(model, settings.inputs)
         self.labs = LabQueue(model.lab_window)
-        self.corrector = LabCorrector(sensor, model)
+        self.corrector = LabCorrector(sensor, model, LabChecks(model, settings, config.tag(settings.lab)))
+        self.domain_check = DomainCheck(model)
         self._limits = settings.limits
-        self._lab_range = config.tag(settings.lab).range
         self._overdue_after = settings.lab_overdue or model.lab_overdue
         self._first_scan = math.inf
 
     def checkpoint(self) -> RunnerState:
-        return RunnerState(self.pipeline.state, self._first_scan)
+        return RunnerState(self.pipeline.state, self._first_scan, self.domain_check.unsupported)
 
     def restore(self, state: RunnerState) -> None:
         self.pipeline.state, self._first_scan = state.pipeline, state.first_scan
+        self.domain_check.unsupported = state.unsupported
+
+    def shift(self, step: float) -> None:
+        """The clock has been stepped by `step` seconds; negative is backwards."""
+        self.pipeline.shift(step)
+        self.domain_check.shift(step)
 
     def run(self, table: ScanTable) -> Iterator[EstimateBlock]:
         """Over past scans. The blocks cover the table's rows in order."""
@@ -134,7 +144,11 @@ class ModelRunner:
 
     def needs_features(self, lab: LabResult) -> bool:
         """False where the result will be kept out whatever its scan was."""
-        return lab.sampled > self.corrector.state.horizon and self._screen(MatchedLab(lab, None)) is Verdict.NO_INPUTS
+        return (
+            lab.sampled > self.corrector.state.horizon
+            and lab.value is not None
+            and not self.model.was_fitted_on(lab.sampled)
+        )
 
     def lab_overdue(self, features: ScanFeatures) -> PerScan:
         model, state = self.model, self.corrector.state.current
@@ -147,51 +161,62 @@ class ModelRunner:
 
     def _estimate(self, block: ScanBlock) -> EstimateBlock:
         model, start = self.model, first(block.time)
-        features, reason, suspects, input_error = self.pipeline.advance(block)
+        output = self.pipeline.advance(block)
+        features, suspects = output.features, output.suspects
 
         outcomes: tuple[LabOutcome, ...] = ()
         if due := self.labs.pop_due(start, last(block.time), features):
-            outcomes = tuple(self.corrector.apply([(matched.lab, self._screen(matched)) for matched in due]))
+            outcomes = tuple(self.corrector.apply(due))
         if features is None:
-            return EstimateBlock(block.time, block.batch, reason, suspects, outcomes=outcomes)
+            return EstimateBlock(block.time, block.batch, output.reason, suspects, outcomes=outcomes)
 
         self._first_scan = min(self._first_scan, start)
+        reason, input_error = self._judge_inputs(output, features)
         value, std, uncorrected, _ = model.ensemble.forecast(self.corrector.state.current, features)
         half_width = NORMAL_QUANTILE * (std * std + input_error * input_error) ** 0.5
-        numbers = model.scale.inverse_transform(
-            np.array([value, value - half_width, value + half_width, uncorrected]).T
+        levels = np.array([value, value - half_width, value + half_width, uncorrected]).T
+        numbers, implausible = self._bounded(model.scale.inverse_transform(levels))
+        reason = first_reason(
+            reason,
+            (Reason.FAULT, where(abs(value + half_width) < math.inf, False, True)),
+            (Reason.BELOW_ZERO, implausible),
+            (self.corrector.trouble(features.batch_key), True),
+            (Reason.LAB_OVERDUE, self.lab_overdue(features)),
         )
-        if self._limits:
-            numbers = numbers.clip(*self._limits)
-        reason = where(reason == OK, self._lab_trouble(features), reason)
-        reason = where(abs(value + half_width) < math.inf, reason, Reason.FAULT.code)
         mode = model.modes.mode(block.age) + 1
         return EstimateBlock(block.time, block.batch, reason, suspects, numbers, mode, features, outcomes)
 
-    def _lab_trouble(self, features: ScanFeatures) -> PerScan:
-        """The code of the first reason for which the correction cannot be trusted."""
-        state = self.corrector.state.current
-        if state.outlier:
-            same_batch = state.outlier.features.batch_key == features.batch_key
-            if same_batch or self.model.kind is UnitKind.BATCH_FINAL:
-                return Reason.LAB_DISAGREES.code
-        if state.fallback:
-            return Reason.CORRECTION_UNCONFIRMED.code
-        overdue = self.lab_overdue(features)
-        return where(overdue, Reason.LAB_OVERDUE.code, OK) if anywhere(overdue) else OK
+    def _judge_inputs(self, output: PipelineOutput, features: ScanFeatures) -> tuple[PerScan, PerScan]:
+        """The pipeline's reason in the light of the labs' evidence, and the standard error that the inputs add."""
+        model, state, check = self.model, self.corrector.state, self.domain_check
+        reason, carryover_error, covered = output.reason, 0.0, False
+        if output.outside_domain:
+            of_domain = check.beyond_training(features, state.evidence)
+            reason, covered = where(of_domain < reason, of_domain, reason), of_domain == OK
+        elif not features.inputs.size:
+            check.note_lost(features)
+        else:
+            carryover_error = check.carryover(features, state.evidence, output.carryover_error)
+        unsampled = model.domain.unsampled(features.age)
+        if anywhere(unsampled):
+            unsampled = where(state.evidence.covers_age(model, features.age), False, unsampled)
+        reason = first_reason(
+            reason,
+            (Reason.UNSAMPLED_AGE, unsampled),
+            (Reason.FAULT_LINGERS, carryover_error > model.usual_error),
+            # What labs taught beyond the training domain holds there, but may not hold back inside it.
+            (Reason.CORRECTION_UNCONFIRMED, state.current.fallback is not None and where(covered, False, True)),
+        )
+        return reason, output.imputation_error + carryover_error
 
-    def _screen(self, matched: MatchedLab) -> ScanFeatures | Verdict:
-        """The features with which a result is to be used, or the verdict that keeps it out."""
-        lab = matched.lab
-        if self.model.was_fitted_on(lab.sampled):
-            return Verdict.FITTED
-        if lab.value is None:
-            return Verdict.WITHDRAWN
-        if not is_possible(lab.value, self._lab_range, self._limits, log=self.model.scale.log):
-            return Verdict.IMPOSSIBLE
-        return matched.features or Verdict.NO_INPUTS
-
-
-def is_possible(value: float, *bounds: tuple[float, float] | None, log: bool) -> bool:
-    within = all(low <= value <= high for low, high in filter(None, bounds))
-    return within and (value > 0 or not log) and abs(value) < ABSURD
+    def _bounded(self, numbers: Array) -> tuple[Array, PerScan]:
+        """Within the sensor's limits; and whether each value is clearly below zero, where no lab result has been."""
+        if self._limits:
+            numbers = numbers.clip(*self._limits)
+        learnt, value = self.model.lab_limits, plain(numbers.T[0])
+        implausible: PerScan = False
+        if learnt.never_negative and anywhere(value < 0) and not self.corrector.state.evidence.negative_seen:
+            # Within its error of zero, the quality is at zero. Further down, it may be one that can be negative.
+            implausible = implausible | (numbers.T[2] < 0)
+            numbers[..., 0] = where((value < 0) & (numbers.T[2] >= 0), 0.0, value)
+        return numbers, implausible

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from estimand.config.root import Config
 from estimand.engine.batch_tracking import BatchState
-from estimand.engine.input_checks import TagLimits
+from estimand.engine.input_checks import Rest, TagLimits
 from estimand.engine.model import Model
 from estimand.engine.model_runner import ModelResult, ModelRunner, RunnerState
 from estimand.engine.scanner import Reading, Scanner
@@ -31,6 +31,20 @@ class Scan(NamedTuple):
     """Behind the reason `fault`."""
 
 
+class Sources(NamedTuple):
+    """Where the inputs are read. Another instrument under the same name may read differently."""
+
+    configured: dict[str, str]
+    confirmed: dict[str, str]
+    """As they were when a lab last bore the model out, or when the sensor first ran."""
+    changed_at: float = math.inf
+    """The first scan since `configured` changed; infinite until then."""
+
+    @property
+    def moved(self) -> tuple[str, ...]:
+        return tuple(tag for tag, source in self.configured.items() if self.confirmed.get(tag, source) != source)
+
+
 @dataclass(frozen=True, eq=False)
 class SensorState:
     """What a sensor needs to go on after a restart, besides its models and their corrections."""
@@ -40,6 +54,9 @@ class SensorState:
     handover_offset: float
     live: str
     previous_model: str
+    rests: dict[str, Rest]
+    """By input."""
+    sources: Sources
 
 
 class Sensor:
@@ -57,6 +74,11 @@ class Sensor:
         """The id of the model that was live before."""
         self._last_scan_estimate: Estimate | None = None
         self._handover_offset = 0.0
+        self._age = 0.0
+        self.labs_blocked = False
+        """Set by the daemon while it cannot store or read lab results."""
+        configured = {tag: config.source_of(tag) for tag in self.settings.inputs}
+        self._sources = Sources(configured, configured)
 
     def promote(self, runner: ModelRunner) -> None:
         """Make `runner` live from the next scan. The model that it replaces goes on in shadow."""
@@ -71,10 +93,12 @@ class Sensor:
             result = results[model_id] = runner.scan(reading)
             error = result.error or error
         if self.live:
-            self.estimate = self._bumpless(results[self.live.model.id].estimate, results)
+            self.estimate = self._with_own_doubts(
+                self._bumpless(results[self.live.model.id].estimate, results), self.live
+            )
         else:
             self.estimate = Estimate(time, self.name, Reason.NO_MODEL, batch=reading.batch.id)
-        self._last_scan_estimate = self.estimate
+        self._last_scan_estimate, self._age = self.estimate, reading.batch.age
         return Scan(self.estimate, reading, results, self._handover_offset, error)
 
     def recheck_status(self, now: float) -> Estimate | None:
@@ -85,7 +109,7 @@ class Sensor:
             return None
         losses = self.scanner.losses(now)
         without_model = Reason.NO_MODEL if any(losses) else Reason.OK
-        reason, suspects = self.live.pipeline.input_trouble(losses) if self.live else (without_model, ())
+        reason, suspects = self.live.pipeline.input_trouble(losses, self._age) if self.live else (without_model, ())
         if reason is Reason.OK and self.scanner.batch_tag_lost(now):
             reason = Reason.BATCH_TAG_LOST
         if SEVERITY[reason.status] <= SEVERITY[scanned.status]:
@@ -100,10 +124,23 @@ class Sensor:
     def checkpoint(self, now: float) -> SensorState:
         runners = {model: runner.checkpoint() for model, runner in self.runners.items()}
         live = self.live.model.id if self.live else ""
-        return SensorState(self.scanner.checkpoint(now), runners, self._handover_offset, live, self.previous_model)
+        rests = dict(zip(self.settings.inputs, self.scanner.checks.checkpoint(), strict=True))
+        return SensorState(
+            self.scanner.checkpoint(now),
+            runners,
+            self._handover_offset,
+            live,
+            self.previous_model,
+            rests,
+            self._sources,
+        )
 
     def restore(self, state: SensorState) -> None:
         self.scanner.restore(state.batches)
+        self.scanner.checks.restore([state.rests.get(tag, Rest()) for tag in self.settings.inputs])
+        configured, stored = self._sources.configured, state.sources
+        changed_at = stored.changed_at if stored.configured == configured else math.inf
+        self._sources = Sources(configured, configured | stored.confirmed, changed_at)
         same = self.live is not None and self.live.model.id == state.live
         self._handover_offset, self.previous_model = (
             (state.handover_offset, state.previous_model) if same else (0.0, state.live or state.previous_model)
@@ -114,7 +151,25 @@ class Sensor:
     def shift(self, step: float) -> None:
         self.scanner.shift(step)
         for runner in self.runners.values():
-            runner.pipeline.shift(step)
+            runner.shift(step)
+
+    def _with_own_doubts(self, estimate: Estimate, live: ModelRunner) -> Estimate:
+        """A model's runner knows nothing of where its inputs come from, nor of the ledger's health."""
+        sources = self._sources
+        moved: tuple[str, ...] = ()
+        if sources.confirmed is not sources.configured:
+            changed_at = min(sources.changed_at, estimate.time)
+            borne_out_at = max(live.corrector.state.evidence.borne_out_at, *live.model.fitted_labs[-1:], -math.inf)
+            if sources.moved and borne_out_at < changed_at:
+                self._sources = sources._replace(changed_at=changed_at)
+                moved = tuple(tag for tag in sources.moved if tag in live.model.inputs)
+            else:
+                self._sources = Sources(sources.configured, sources.configured)
+        if estimate.reason is not Reason.OK:
+            return estimate
+        if moved:
+            return estimate._replace(reason=Reason.INPUT_MOVED, suspects=moved)
+        return estimate._replace(reason=Reason.LABS_BLOCKED) if self.labs_blocked else estimate
 
     def _bumpless(self, estimate: Estimate, results: dict[str, ModelResult]) -> Estimate:
         """The estimate, plus what is left of the step from the last change of model."""
@@ -133,5 +188,10 @@ class Sensor:
             return estimate
         low, high = self.settings.limits or (-math.inf, math.inf)
         value = min(max(estimate.value + self._handover_offset, low), high)
-        # The interval stays the new model's, widened to hold the value given.
-        return estimate._replace(value=value, lower=min(estimate.lower, value), upper=max(estimate.upper, value))
+        if estimate.lower <= value <= estimate.upper:
+            return estimate._replace(value=value)
+        # The live model does not stand behind this value. Its interval is widened to hold it.
+        reason = Reason.HANDOVER if estimate.reason is Reason.OK else estimate.reason
+        return estimate._replace(
+            reason=reason, value=value, lower=min(estimate.lower, value), upper=max(estimate.upper, value)
+        )

@@ -32,6 +32,8 @@ class LabResult(NamedTuple):
     reported: float
     value: float | None
     """None withdraws the result."""
+    time_error: float = 0.0
+    """Where the sample time is a guess: by about how many seconds it may be off."""
 
 
 class Status(StrEnum):
@@ -55,13 +57,20 @@ class Reason(StrEnum):
     INPUT_UNCERTAIN = "input_uncertain"
     BATCH_TAG_LOST = "batch_tag_lost"
     BATCH_OVERRUN = "batch_overrun"
+    UNSAMPLED_AGE = "unsampled_age"
     OUTSIDE_DOMAIN = "outside_domain"
     FAULT_LINGERS = "fault_lingers"
     GAP_BRIDGED = "gap_bridged"
     WARMING_UP = "warming_up"
+    BELOW_ZERO = "below_zero"
+    LAB_FAULTY = "lab_faulty"
     LAB_DISAGREES = "lab_disagrees"
     CORRECTION_UNCONFIRMED = "correction_unconfirmed"
+    MODEL_FAILING = "model_failing"
     LAB_OVERDUE = "lab_overdue"
+    INPUT_MOVED = "input_moved"
+    LABS_BLOCKED = "labs_blocked"
+    HANDOVER = "handover"
     OK = "ok"
 
     @cached_property

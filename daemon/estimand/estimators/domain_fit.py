@@ -1,15 +1,19 @@
 """Fit the training domain: each input's own limits, and T² and SPE for each inverse_lengthscale of batch age."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
 from estimand.estimators.base import folds
 from estimand.models.basis import Array, evenly
-from estimand.models.domain import Domain, Region
+from estimand.models.domain import Code, Domain, Region
 
 MAX_ROWS = 20_000
 MAX_REGIONS = 8
+MAX_CODES = 20  # values of one input
+MIN_SPELL_SCANS = 20  # for which a code stands, on average
+MIN_AGE_TOLERANCE = 0.05  # of a batch
 EXPLAINED = 0.9  # the share of the variance that T² covers; SPE covers the rest
 RIDGE = 1e-3
 RANGE_MARGIN = 0.5  # of the span seen in training, on either side of it
@@ -41,6 +45,33 @@ def fit_domain(x: Array, ages: Array, batch_keys: Array) -> Domain:
     own = (z - z.mean(axis=0)) @ precision
     persistence = np.clip(np.einsum("ij,ij->j", own[1:], own[:-1]) / ((own**2).sum(axis=0) + 1e-12), 0.0, 0.9999)
     return Domain(centre, std, univariate_limit, persistence, tuple(edges[2:-1:2].tolist()), tuple(regions))
+
+
+def find_codes(x: Array, at_labs: Array, *, batched: bool) -> tuple[Code, ...]:
+    """The inputs that rest at a few values. A coarse instrument has few values too, but flickers between them."""
+    codes = []
+    for column, values in enumerate(x[evenly(len(x), MAX_ROWS)].T):
+        values = values[np.isfinite(values)]
+        levels, spells = np.unique(values), 1 + np.count_nonzero(np.diff(values))
+        if not 1 < len(levels) <= MAX_CODES or spells > len(values) / MIN_SPELL_SCANS:
+            continue
+        # A weight or an assay that is entered now and then never comes back, and is a measurement.
+        recurs, whole = 2 * len(levels) <= spells, bool((levels % 1 == 0).all())
+        sampled = np.intersect1d(levels, at_labs[:, column])
+        if len(sampled) and (recurs or (whole and not batched)):
+            codes.append(Code(column, sampled, min(0.01 * float(np.diff(levels).min()), 0.5)))
+    return tuple(codes)
+
+
+def find_unsampled_ages(
+    lab_ages: Array, batch_keys: Array, length: float
+) -> tuple[tuple[tuple[float, float], ...], float]:
+    """The stretches of age that are further from every lab than labs usually are from each other; and that distance."""
+    gaps = np.diff(lab_ages)[np.diff(batch_keys) == 0]
+    tolerance = max(float(np.median(gaps)) if len(gaps) else 0.1 * length, MIN_AGE_TOLERANCE * length)
+    ages = [-math.inf, *np.unique(lab_ages).tolist(), math.inf]
+    stretches = [(early + tolerance, late - tolerance) for early, late in pairwise(ages)]
+    return tuple((start, end) for start, end in stretches if max(start, 0.0) < end), tolerance
 
 
 def _region(z: Array, groups: np.ndarray) -> Region:

@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from estimand.models.basis import Array, Indices
 from estimand.models.per_scan import PerScan, anywhere, as_column, first_row, interval_index, plain, positions
+
+NEAR = 0.75  # the share of the domain's own size, for which a lab outside it vouches
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +19,16 @@ class Region:
     covariance: Array
     index: Array
     """The quadratic form that sums T² and SPE, each over its limit; above 1 is outside."""
+
+
+@dataclass(frozen=True, eq=False)
+class Code:
+    """An input that takes a few values, such as a crude's number. Nothing is known of the values between them."""
+
+    input: int
+    values: Array
+    """Those at which a lab was drawn."""
+    tolerance: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,17 +44,27 @@ class Domain:
     boundaries: tuple[float, ...]
     """The batch ages between the regions."""
     regions: tuple[Region, ...]
+    codes: tuple[Code, ...] = ()
+    unsampled_ages: tuple[tuple[float, float], ...] = ()
+    """The stretches of a batch in which no lab was drawn."""
+    age_tolerance: float = 0.0
+    """How far in age a lab vouches for the model."""
 
     def region(self, age: PerScan) -> PerScan:
         """Its place in `regions`."""
         return interval_index(age, self.boundaries)
 
-    def out_of_domain_inputs(self, x: Array, region: int) -> Indices | None:
+    def out_of_domain_inputs(self, x: Array, region: int, imputed: NDArray[np.bool_] | None = None) -> Indices | None:
         """For each scan, the inputs that put it outside, the worst first, and then −1s. None where all are inside."""
         own = self.regions[region]
         z = (x - self.centre) / self.std
         distance = np.abs(z)
         beyond = distance > self.univariate_limit
+        for code in self.codes:
+            unknown = np.abs(x[..., code.input, None] - code.values).min(axis=-1) > code.tolerance
+            beyond[..., code.input] |= unknown
+        if imputed is not None:
+            beyond &= ~imputed
         z -= own.mean
         gradient = z.dot(own.index)
         outside = plain(np.vecdot(gradient, z)) > 1
@@ -50,12 +73,28 @@ class Domain:
         # What the index would lose if that input alone were put right.
         contribution = gradient**2 / np.diag(own.index)
         leading = as_column(outside) & (contribution > contribution.max(axis=-1, keepdims=True) / 2)
-        excess = distance / self.univariate_limit
+        excess = 1 + distance / self.univariate_limit
         blame = np.where(
             beyond.any(axis=-1, keepdims=True), np.where(beyond, excess, 0.0), np.where(leading, contribution, 0.0)
         )
         order = np.argsort(-blame, axis=-1, kind="stable")
         return np.where(np.take_along_axis(blame, order, axis=-1) > 0, order, -1)
+
+    def near(self, x: Array, points: Array, region: int) -> PerScan:
+        """Whether each scan's inputs are near any of these points, by the domain's own measures."""
+        apart = x[..., None, :] - points
+        z = apart / self.std
+        close = (np.abs(z) <= NEAR * self.univariate_limit).all(axis=-1)
+        close &= np.vecdot(z @ self.regions[region].index, z) <= NEAR**2
+        for code in self.codes:
+            close &= np.abs(apart[..., code.input]) <= code.tolerance
+        return close.any(axis=-1)
+
+    def unsampled(self, age: PerScan) -> PerScan:
+        outside: PerScan = False
+        for start, end in self.unsampled_ages:
+            outside = outside | ((age > start) & (age < end))
+        return outside
 
     def impute(self, x: Array, region: int, previous: Array | None = None) -> tuple[Array, Array]:
         """Fill the NaNs of x, which lie in the same columns at every scan. Also gives each input's standard error.

@@ -5,7 +5,9 @@ squared error, every lab being scored before it is used. The interval comes from
 disagreement, times a scale that each lab nudges until nine labs in ten fall inside.
 
 A lab far outside the interval is held back as an outlier. If the next one is off by about as much, the quality has
-jumped, and both are used. The state from before the jump is kept as a fallback until a third lab has decided.
+jumped, and both are used. The state from before the jump is kept as a fallback until a third lab has decided. A
+smaller shift shows as a run of errors on one side. That, like a long pause, puts the level in doubt, so that the next
+labs move it quickly.
 """
 
 import math
@@ -18,7 +20,7 @@ import numpy as np
 
 from estimand.models.basis import Array
 from estimand.models.kalman import KalmanState
-from estimand.models.member import MAX_INNOVATION, BasisOutput, Member, TimeSinceLab
+from estimand.models.member import MAX_INNOVATION, BasisOutput, Measurement, Member, TimeSinceLab
 from estimand.models.per_scan import PerScan, as_column, clip, is_block, running_sum
 
 COVERAGE = 0.9
@@ -27,7 +29,11 @@ FORGETTING = 0.97  # of a member's past squared errors, for each lab
 SHARPNESS = 2  # a member's weight falls with this power of its mean squared error
 CALIBRATION_STEP = 0.08  # a lab outside the interval widens it by nine times what one inside narrows it
 MIN_INTERVAL_SCALE = 0.05
+RECENT_SHARE, MAX_SCALE_RATIO = 0.1, 2.0  # the interval is at most twice what the last ten labs or so needed
+SURPRISING = 3.0  # standard deviations, beyond which a lab does not bear a forecast out
 OUTLIER = 6.0  # standard deviations, beyond which a lab waits for the next one to confirm it
+CUSUM_SLACK, CUSUM_LIMIT = 0.5, 4.0  # the usual pair, which finds a shift of two standard deviations in three labs
+PAUSE_WAITS = 5, 100  # usual waits for a lab, between which the doubt about the level grows to its full size
 
 
 class ScanFeatures(NamedTuple):
@@ -42,6 +48,8 @@ class ScanFeatures(NamedTuple):
     """The time integral over the batch of each rate member's basis, concatenated."""
     unreliable: PerScan = False
     """Its inputs or filters may be wrong, and then so is what a lab teaches."""
+    inputs: Array = np.zeros(0)
+    """The scan's own, before any filter; empty where one that matters is lost."""
 
     def at(self, index: int) -> "ScanFeatures":
         """One scan of a block."""
@@ -49,9 +57,9 @@ class ScanFeatures(NamedTuple):
             return self
         unreliable = self.unreliable[index] if is_block(self.unreliable) else self.unreliable
         row, rate_totals = self.row[index].copy(), self.rate_totals[index].copy()
-        return ScanFeatures(
-            self.time.item(index), self.batch_key, self.age.item(index), row, rate_totals, bool(unreliable)
-        )
+        inputs = self.inputs[index].copy() if self.inputs.ndim > 1 else self.inputs
+        time, age = self.time.item(index), self.age.item(index)
+        return ScanFeatures(time, self.batch_key, age, row, rate_totals, bool(unreliable), inputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +86,10 @@ class EnsembleState:
     outlier: HeldOutlier | None = None
     fallback: "EnsembleState | None" = None
     """The state from before a jump, or before large errors at unreliable inputs, until a sound lab decides."""
+    cusum: float = 0.0
+    """How far the latest labs have run to one side of their forecasts, in standard deviations."""
+    recent_scale: float = math.inf
+    """The root mean square of the latest errors, each over the members' own standard deviation."""
 
 
 class Forecast(NamedTuple):
@@ -95,6 +107,8 @@ class UpdateResult(NamedTuple):
     state: EnsembleState
     forecast: Forecast
     """Made without the lab."""
+    z_score: float
+    """The size of its error, in standard deviations."""
     confirmed: bool
     """It bore out the outlier before it."""
     undone_after: float
@@ -116,6 +130,10 @@ class Ensemble:
     """Whether the residual belongs to one batch."""
     min_std: float = 1e-6
     """From the labs' rounding. A run of equal results must not shrink the interval to nothing."""
+    level_variance: float = 0.0
+    """How far the level may have moved after a long pause, or when a run of labs is off to one side."""
+    lab_step_variance: float = 1.0
+    """How far the quality moves from one lab to the next."""
 
     @cached_property
     def _rate_columns(self) -> list[slice]:
@@ -182,52 +200,73 @@ class Ensemble:
             value += weight * mean
             uncorrected += weight * output.uncorrected
             variance += weight * own_variance
+        variance += self._doubt_after_pause(since_lab)
         for mean, weight in zip(means, weights, strict=True):
             variance += weight * (mean - value) ** 2  # the members' disagreement
         return Forecast(value, clip(interval_scale * variance**0.5, self.min_std, math.inf), uncorrected, means)
 
     def update(
-        self, state: EnsembleState, features: ScanFeatures, value: float, outputs: list[BasisOutput] | None = None
+        self,
+        state: EnsembleState,
+        features: ScanFeatures,
+        value: float,
+        outputs: list[BasisOutput] | None = None,
+        time_error: float = 0.0,
     ) -> UpdateResult:
-        """Take one lab result, or hold it back as an outlier."""
+        """Take one lab result, or hold it back as an outlier. `time_error` is that of a guessed sample time."""
         outputs = outputs or self.outputs(features)
-        given = forecast = self.forecast(state, features, outputs)
+        prior_forecast = forecast = self.forecast(state, features, outputs)
         undone_after = math.inf
         if state.fallback and not features.unreliable:
-            earlier = self.forecast(state.fallback, features, outputs)
-            miss = abs(value - earlier.value)
-            if miss < MAX_INNOVATION * earlier.std and miss < abs(value - given.value) / 2:
-                state, forecast = state.fallback, earlier
+            of_fallback = self.forecast(state.fallback, features, outputs)
+            miss = abs(value - of_fallback.value)
+            if miss < SURPRISING * of_fallback.std and miss < abs(value - forecast.value) / 2:
+                state, forecast = state.fallback, of_fallback
                 undone_after = state.time
 
-        before, outlier, corrects = state, state.outlier, self.members[0].corrects
+        lab = Measurement(value, extra_noise=self.lab_step_variance * min(time_error / self.usual_wait, 2.0))
         error = float(value - forecast.value)
-        z_score = float(abs(error) / forecast.std)
+        z_score = error / math.sqrt(forecast.std**2 + lab.extra_noise)
+        corrects, outlier = self.members[0].corrects, state.outlier
         # A jump is real when the next lab is off to the same side, and within a factor of two as far.
         confirmed = corrects and outlier is not None and 0.5 < error / outlier.error < 2
-        if outlier and confirmed:
-            state = self._update_members(state, outlier.features, self.outputs(outlier.features), outlier.value, True)
-        if z_score > OUTLIER and not confirmed:
-            state = replace(state, outlier=HeldOutlier(features, value, error))
+        if abs(z_score) > OUTLIER and not confirmed:
+            updated = replace(state, outlier=HeldOutlier(features, value, error))
         else:
-            state = self._update_members(state, features, outputs, value, False)
-            errors = _recent_errors(state.recent_mse, forecast, value) if corrects else state.recent_mse
+            updated = state
+            if outlier and confirmed:
+                jump = lab._replace(value=outlier.value, jump=True)
+                updated = self._update_members(state, outlier.features, self.outputs(outlier.features), jump)
+            cusum = _cusum(state.cusum, min(max(z_score, -MAX_INNOVATION), MAX_INNOVATION))
+            if abs(cusum) > CUSUM_LIMIT:
+                lab, cusum = lab._replace(level_doubt=self.level_variance), 0.0
+            updated = self._update_members(updated, features, outputs, lab)
             fallback = state.fallback if features.unreliable else None
-            if confirmed or (corrects and features.unreliable and z_score > MAX_INNOVATION):
-                fallback = before.fallback or replace(before, outlier=None)
-            state = replace(state, recent_mse=errors, fallback=fallback)
+            if confirmed or (corrects and features.unreliable and abs(z_score) > SURPRISING):
+                fallback = state.fallback or replace(state, outlier=None)
+            recent_mse = _recent_mse(state.recent_mse, forecast, value) if corrects else state.recent_mse
+            updated = replace(updated, recent_mse=recent_mse, fallback=fallback, cusum=cusum)
 
-        outside = float(z_score > NORMAL_QUANTILE)
-        interval_scale = state.interval_scale * math.exp(CALIBRATION_STEP * (outside - (1 - COVERAGE)))
-        state = replace(state, interval_scale=max(interval_scale, MIN_INTERVAL_SCALE))
-        return UpdateResult(state, given, confirmed, undone_after)
+        # A held lab widens the interval too. Of the error of a lab with a guessed time, only a share is the model's.
+        share = forecast.std**2 / (forecast.std**2 + lab.extra_noise)
+        scale_used = self.weights_and_scale(state, self.time_since_lab(state, features).elapsed)[1]
+        updated = _recalibrated(updated, abs(z_score), scale_used, share)
+        return UpdateResult(updated, prior_forecast, abs(z_score), confirmed, undone_after)
+
+    def _doubt_after_pause(self, since_lab: TimeSinceLab) -> PerScan:
+        """The variance that the level has gained."""
+        if not self.level_variance or self.resets_per_batch:
+            return 0.0
+        short, long = PAUSE_WAITS
+        return self.level_variance * clip((since_lab.elapsed / self.usual_wait - short) / (long - short), 0.0, 1.0)
 
     def _update_members(
-        self, state: EnsembleState, features: ScanFeatures, outputs: list[BasisOutput], value: float, jump: bool
+        self, state: EnsembleState, features: ScanFeatures, outputs: list[BasisOutput], lab: Measurement
     ) -> EnsembleState:
         since_lab = self.time_since_lab(state, features)
+        lab = lab._replace(level_doubt=max(lab.level_doubt, self._doubt_after_pause(since_lab)))
         kalman_states = tuple(
-            member.update(own_state, output, since_lab, value, state.interval_scale, jump=jump)
+            member.update(own_state, output, since_lab, lab, state.interval_scale)
             for member, own_state, output in zip(self.members, state.kalman_states, outputs, strict=True)
         )
         return replace(
@@ -235,7 +274,24 @@ class Ensemble:
         )
 
 
-def _recent_errors(errors: Array, forecast: Forecast, value: float) -> Array:
+def _recalibrated(state: EnsembleState, z_score: float, scale_used: float, share: float) -> EnsembleState:
+    """With the interval's scale moved by one lab, which was so many standard deviations off."""
+    outside = float(z_score > NORMAL_QUANTILE)
+    scale = state.interval_scale * math.exp(share * CALIBRATION_STEP * (outside - (1 - COVERAGE)))
+    # Those steps would take hundreds of labs to narrow an interval that a fault, or a small fit, left far too wide.
+    needed = min(z_score, OUTLIER) * scale_used
+    recent_scale = math.sqrt(RECENT_SHARE * needed**2 + (1 - RECENT_SHARE) * state.recent_scale**2)
+    scale = max(min(scale, MAX_SCALE_RATIO * recent_scale), MIN_INTERVAL_SCALE)
+    return replace(state, interval_scale=scale, recent_scale=recent_scale)
+
+
+def _cusum(before: float, z: float) -> float:
+    """Errors on one side add up, each less some slack. One well on the other side starts the sum there."""
+    above, below = max(before, 0.0) + z - CUSUM_SLACK, min(before, 0.0) + z + CUSUM_SLACK
+    return max(above, 0.0) if above > -below else min(below, 0.0)
+
+
+def _recent_mse(errors: Array, forecast: Forecast, value: float) -> Array:
     """Each member's mean squared error with one more lab, which is capped so that it cannot decide alone."""
     squares = (value - np.array(forecast.member_values)) ** 2
     capped = np.minimum(squares, MAX_INNOVATION**2 * np.maximum(errors, forecast.std**2))

@@ -9,7 +9,7 @@ uncorrected value. The rest is the Kalman filter's state, (bias, r, δw):
 
 - r is the ARMA residual, scaled by s in each mode. It alone moves with time.
 - δw is what the labs since the fit have taught about the weights. Only an adaptive member has it.
-- The bias moves only by the plain bias update, or once labs have confirmed a jump.
+- The bias moves only by the plain bias update, or where the ensemble has put the level in doubt.
 
 So F = diag(1, F of the residual, I) and H = (1, s·H of the residual, φ), and the filter measures y − φ·w. A new batch
 sets the bias and r back to zero.
@@ -56,6 +56,18 @@ class TimeSinceLab(NamedTuple):
     elapsed: PerScan
     new_batch: bool
     """The residual starts afresh, and `elapsed` counts from the batch's start."""
+
+
+class Measurement(NamedTuple):
+    """A lab result in standardised units, and how the ensemble wants it taken."""
+
+    value: float
+    extra_noise: float = 0.0
+    """A variance on top of the lab's usual one."""
+    level_doubt: float = 0.0
+    """A variance by which the level may have moved since the last lab."""
+    jump: bool = False
+    """The next lab has confirmed it, so it counts in full however far off it is."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,10 +172,8 @@ class Member:
         state: KalmanState,
         output: BasisOutput,
         since_lab: TimeSinceLab,
-        value: float,
+        lab: Measurement,
         interval_scale: float = 1.0,
-        *,
-        jump: bool = False,
     ) -> KalmanState:
         """Take one lab result. `interval_scale` is how much larger errors run than the filter's own variance says."""
         transitions = self.transitions(since_lab)
@@ -173,16 +183,16 @@ class Member:
 
         H = self._state_row([1.0, *(output.residual_scale * self.residual.H)], output)
         expected = output.uncorrected + H.dot(state.mean)
-        innovation = float(value - expected)
-        if jump and self.corrects and not self.bias_gain:
-            # Doubt about the bias, as large as the jump, makes the bias take nearly all of it.
-            state.covariance[0, 0] += innovation**2
-        gain = kalman.gain(state, H, float(self.R(output, expected)))
-        if not jump:
+        innovation = float(lab.value - expected)
+        if self.corrects and not self.bias_gain:
+            # Doubt about the bias, as large as a jump, makes the bias take nearly all of it.
+            state.covariance[0, 0] += innovation**2 if lab.jump else lab.level_doubt
+        gain = kalman.gain(state, H, float(self.R(output, expected)) + lab.extra_noise)
+        if not lab.jump:
             limit = MAX_INNOVATION * math.sqrt(gain.S) * max(interval_scale, 1.0)
             innovation = min(max(innovation, -limit), limit)
         if self.bias_gain:
-            state.mean[0] += self.bias_gain * innovation
+            state.mean[0] += self.bias_gain * innovation * (1 - lab.extra_noise / gain.S)
             return state
         return kalman.update(state, gain, innovation)
 

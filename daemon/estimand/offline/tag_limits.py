@@ -6,6 +6,7 @@ import numpy as np
 
 from estimand.config.sensors import Batch
 from estimand.engine.input_checks import TagLimits
+from estimand.engine.model import LabLimits
 from estimand.engine.types import ABSURD
 from estimand.history.series import History, Series
 from estimand.models.basis import Array, Indices
@@ -13,7 +14,9 @@ from estimand.models.basis import Array, Indices
 MARGIN = 3.0  # times what the history shows
 WILD = 1000.0  # spans; a value this far off is a fault of the instrument or historian, not a state of the process
 WELL_SAMPLED = 30
-MIN_FROZEN_SCANS, MIN_FROZEN_SECONDS = 30, 600.0  # the least for which a value must stand still to count as frozen
+NOISE, LAB_NOISE = 0.1, 0.02  # of the usual step; labs are few, so a chance repeat must be rarer among them
+LAB_SPANS = 3.0  # how far a result may lie beyond those in training
+MIN_FROZEN_SCANS, MIN_FROZEN_SECONDS = 10, 600.0  # the least for which a value must stand still to count as frozen
 
 
 def limits_from_samples(history: History, tags: list[str], batch: Batch | None = None) -> dict[str, TagLimits]:
@@ -41,13 +44,35 @@ def with_limits_from_scans(limits: TagLimits, values: Array, joined: Array, ever
     # A set-point or a switch rests and leaps by design.
     if len(moves) < max(len(steps) / 50, 20):
         return limits
-    rest = float(np.diff(moves, prepend=-1, append=len(steps)).max())
+    noise = NOISE * float(np.median(steps[moves]))
+    rest = _longest_rest(steps, noise) * every
     low, high = np.nanquantile(values, [0.005, 0.995])
     return replace(
         limits,
-        frozen_after=max(MARGIN * rest * every, MIN_FROZEN_SCANS * every, MIN_FROZEN_SECONDS),
+        frozen_after=max(MARGIN * (rest + every), MIN_FROZEN_SCANS * every, MIN_FROZEN_SECONDS),
         largest_step=float(max(MARGIN * np.quantile(steps[moves], 0.995), high - low)),
+        noise=noise,
+        longest_rest=rest,
     )
+
+
+def limits_from_labs(values: Array, *, log: bool) -> LabLimits:
+    """From the results that a fit used, in the order of their sample times."""
+    levels = np.log(values) if log else values
+    low, high = levels.min() - LAB_SPANS * np.ptp(levels), levels.max() + LAB_SPANS * np.ptp(levels)
+    if log:
+        low, high = np.exp([low, min(high, 700.0)])
+    elif values.min() > np.ptp(values) / 4:
+        low = max(low, values.min() / 10)  # the quality is always well above zero, so a zero is an empty field
+    steps = np.abs(np.diff(values))
+    noise = LAB_NOISE * float(np.median(steps[steps > 0])) if steps.any() else 0.0
+    repeats = _longest_rest(steps, noise)
+    return LabLimits(float(low), float(high), noise, max(round(1.5 * repeats), 1), bool(values.min() >= 0))
+
+
+def _longest_rest(steps: Array, noise: float) -> int:
+    """The most steps in a row that are no larger than the noise."""
+    return int(np.diff(np.flatnonzero(steps > noise), prepend=-1, append=len(steps)).max()) - 1
 
 
 def _changes(ids: Series) -> Indices:

@@ -30,7 +30,8 @@ WHY_UNUSED = {
     Verdict.WITHDRAWN: "withdrawn",
     Verdict.TOO_LATE: "reported too late to be used",
     Verdict.NO_INPUTS: "no estimate at its sample time",
-    Verdict.IMPOSSIBLE: "outside the tag's range, the sensor's limits or the log scale",
+    Verdict.IMPOSSIBLE: "outside the tag's range, the sensor's limits or the log scale, or far from all training labs",
+    Verdict.STUCK: "one of a run of equal results, while the quality moved",
 }
 
 

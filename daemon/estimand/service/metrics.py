@@ -212,7 +212,7 @@ def _lab_points(live: ModelRunner, scan: Scan | None) -> Iterator[Point]:
     labels = (live.sensor,)
     result = scan.results.get(live.model.id) if scan else None
     yield "lab_overdue", labels, bool(result and result.features and live.lab_overdue(result.features))
-    applied = live.corrector.state.entries
+    applied = live.corrector.state.taken
     if applied:
         newest = applied[-1]
         yield "lab_value", labels, newest.lab.value

@@ -20,7 +20,8 @@ VERDICT_WARNINGS = {
     Verdict.HELD: "is held back: it is far from the estimate, and no later result has borne it out",
     Verdict.TOO_LATE: "came too late to be used",
     Verdict.NO_INPUTS: "is not used: the record has no estimate of this model at that time",
-    Verdict.IMPOSSIBLE: "is not used: it is outside the tag's range or the sensor's limits",
+    Verdict.IMPOSSIBLE: "is not used: it is outside the tag's range or the sensor's limits, or far from all before it",
+    Verdict.STUCK: "is not used: the lab repeats itself while the quality moves",
 }
 
 

@@ -4,6 +4,7 @@ A migration takes the object as a dict under its stored names, and gives the sam
 inside it are migrated after it, each by its own type. Files are never rewritten, so a model's id and checksum stand.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ FORMAT = 2
 
 Stored = dict[str, Any]
 ReadArray = Callable[[Any], np.ndarray]
+Migration = Callable[[Stored, ReadArray], Stored]
 
 
 def migrate(type_name: str, stored: Stored, version: int, read_array: ReadArray) -> Stored:
@@ -22,22 +24,52 @@ def migrate(type_name: str, stored: Stored, version: int, read_array: ReadArray)
     return stored
 
 
-def _model_with_kind(model: Stored, _: ReadArray) -> Stored:
-    if model["final"]:
-        return model | {"kind": "batch_final"}
-    return model | {"kind": "batch_running" if model["longest_batch"] else "continuous"}
+def _adding(**fields: Any) -> Migration:
+    """For new fields that start out the same in every object."""
+    return lambda stored, _: stored | fields
 
 
-def _history_from_ring(filters: Stored, read_array: ReadArray) -> Stored:
+def _model(model: Stored, _: ReadArray) -> Stored:
+    """The training labs are gone, so their limits come from their mean and spread, with room to spare."""
+    kind = "batch_final" if model["final"] else "batch_running" if model["longest_batch"] else "continuous"
+    mean, std = model["scale"]["centre"], model["scale"]["spread"]
+    low, high = mean - 20 * std, mean + 20 * std
+    if model["scale"]["log"]:
+        low, high = math.exp(low), math.exp(min(high, 700.0))
+    elif mean > 5 * std:
+        low = max(low, (mean - 3 * std) / 10)
+    limits = {"low": low, "high": high, "noise": 0.0, "max_repeats": 5, "never_negative": False}
+    return model | {"kind": kind, "lab_limits": limits, "held_out_errors": np.zeros((0, 2))}
+
+
+def _filters(filters: Stored, read_array: ReadArray) -> Stored:
     """The lagged inputs were a ring buffer, whose newest row was at `head`."""
     return filters | {"history": np.roll(read_array(filters["ring"]), -1 - filters["head"], axis=0)}
 
 
-def _inputs_in_pipeline(runner: Stored, _: ReadArray) -> Stored:
-    return runner | {"trail": runner["trail"] | {"inputs": runner["inputs"]}}
+def _runner(runner: Stored, _: ReadArray) -> Stored:
+    """The last inputs move into the pipeline. Every doubt that it holds is one that no lab has cleared."""
+    trail = runner["trail"]
+    doubted_at, batch = trail["doubted_at"], trail["taken"]["features"]["serial"]
+    unsupported = {"start": doubted_at, "end": doubted_at, "batch_key": batch, "inputs": np.zeros(0)}
+    return runner | {"trail": trail | {"inputs": runner["inputs"]}, "unsupported": unsupported}
 
 
-MIGRATIONS: dict[int, dict[str, Callable[[Stored, ReadArray], Stored]]] = {
-    1: {"Model": _model_with_kind, "FeatureState": _history_from_ring, "RunState": _inputs_in_pipeline},
+_NO_EVIDENCE = {"inputs": [], "ages": [], "borne_out_at": -math.inf, "contradictions": 0, "negative_seen": False}
+
+MIGRATIONS: dict[int, dict[str, Migration]] = {
+    1: {
+        "Model": _model,
+        "Habits": _adding(noise=0.0, longest_rest=0.0),
+        "Domain": _adding(codes=[], unsampled_ages=[], age_tolerance=0.0),
+        "Ensemble": _adding(level_variance=0.0, lab_step_variance=1.0),
+        "Belief": _adding(cusum=0.0, recent_scale=math.inf),
+        "CorrectionState": _adding(evidence=_NO_EVIDENCE, evidence_at_horizon=_NO_EVIDENCE),
+        "Lab": _adding(time_error=0.0),
+        "Moment": _adding(inputs=np.zeros(0)),
+        "SensorState": _adding(rests={}, sources={"configured": {}, "confirmed": {}, "changed_at": math.inf}),
+        "RunState": _runner,
+        "FeatureState": _filters,
+    },
 }
 """By the format that they read, and then by the stored name of the type."""

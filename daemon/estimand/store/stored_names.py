@@ -25,13 +25,20 @@ STORED_TYPES = {
     # A model
     "Model": _stored(
         "Model",
-        """id kind inputs lab habits=tag_limits domain recipe=features scale ensemble belief=initial_state
-        gains=sensitivities usual_error schedule=modes longest_batch reach=lab_window lab_overdue fitted_labs
-        trained_from trained_until""",
+        """id kind inputs lab habits=tag_limits lab_limits domain recipe=features scale ensemble belief=initial_state
+        gains=sensitivities usual_error held_out_errors schedule=modes longest_batch reach=lab_window lab_overdue
+        fitted_labs trained_from trained_until""",
     ),
     "Baselines": _stored("Yardsticks", "linear last_lab"),
-    "TagLimits": _stored("Habits", "stale_after frozen_after largest_step low high step short_batch"),
-    "Domain": _stored("Domain", "centre spread=std reach=univariate_limit persistence boundaries regions"),
+    "TagLimits": _stored(
+        "Habits", "stale_after frozen_after largest_step low high step short_batch noise longest_rest"
+    ),
+    "LabLimits": _stored("LabLimits", "low high noise max_repeats never_negative"),
+    "Code": _stored("Code", "input values tolerance"),
+    "Domain": _stored(
+        "Domain",
+        "centre spread=std reach=univariate_limit persistence boundaries regions codes unsampled_ages age_tolerance",
+    ),
     "Region": _stored("Region", "mean covariance index"),
     "FeatureSpec": _stored("Recipe", "every scaling terms settling"),
     "Feature": _stored("Term", "input lag tau window"),
@@ -42,7 +49,7 @@ STORED_TYPES = {
     "Ensemble": _stored(
         "Ensemble",
         """members priors usual_wait unaided_errors=errors_without_labs unaided_stretch=interval_scale_without_labs
-        restarts=resets_per_batch least_deviation=min_std""",
+        restarts=resets_per_batch least_deviation=min_std level_variance lab_step_variance""",
     ),
     "Member": _stored(
         "Member",
@@ -54,20 +61,29 @@ STORED_TYPES = {
     "Arma": _stored("Arma", "components noise"),
     "Component": _stored("Component", "kind variance tau period phase"),
     # A correction
-    "CorrectionState": _stored("CorrectionState", "horizon checkpoint=at_horizon entries belief=current"),
+    "CorrectionState": _stored(
+        "CorrectionState", "horizon checkpoint=at_horizon entries belief=current evidence evidence_at_horizon"
+    ),
+    "Evidence": _stored("Evidence", "inputs ages borne_out_at contradictions negative_seen"),
     "AppliedLab": _stored("Entry", "lab moment=features verdict expected"),
-    "LabResult": _stored("Lab", "tag sampled reported value"),
-    "ScanFeatures": _stored("Moment", "time batch=batch_key age row totals=rate_totals doubtful=unreliable"),
+    "LabResult": _stored("Lab", "tag sampled reported value time_error"),
+    "ScanFeatures": _stored("Moment", "time batch=batch_key age row totals=rate_totals doubtful=unreliable inputs"),
     "EnsembleState": _stored(
         "Belief",
-        "time batch=batch_key tracks=kalman_states errors=recent_mse stretch=interval_scale suspect=outlier fallback",
+        """time batch=batch_key tracks=kalman_states errors=recent_mse stretch=interval_scale suspect=outlier fallback
+        cusum recent_scale""",
     ),
     "KalmanState": _stored("Track", "mean covariance"),
     "HeldOutlier": _stored("Suspect", "moment=features value surprise=error"),
     # A sensor's checkpoint
-    "SensorState": _stored("SensorState", "batches runs=runners offset=handover_offset live former=previous_model"),
+    "SensorState": _stored(
+        "SensorState", "batches runs=runners offset=handover_offset live former=previous_model rests sources"
+    ),
+    "Rest": _stored("Rest", "value duration"),
+    "Sources": _stored("Sources", "configured confirmed changed_at"),
+    "UnsupportedScans": _stored("UnsupportedScans", "start end batch_key inputs"),
     "BatchState": _stored("BatchState", "id start serial=key known_until"),
-    "RunnerState": _stored("RunState", "trail=pipeline since=first_scan"),
+    "RunnerState": _stored("RunState", "trail=pipeline since=first_scan unsupported"),
     "PipelineState": _stored(
         "TrailState", "taken=actual other=alternative doubted_at=substituted_at suspects inputs=last_inputs"
     ),

@@ -8,10 +8,11 @@ import numpy as np
 from estimand.config.sensors import SensorConfig
 from estimand.engine.features import FeatureSpec
 from estimand.engine.model import LabScale, Model
-from estimand.models.basis import Array, evenly
+from estimand.models.basis import Array, Indices, evenly
 from estimand.models.domain import Domain
 from estimand.models.ensemble import NORMAL_QUANTILE
 from estimand.models.mode_map import ModeMap
+from estimand.offline.tag_limits import limits_from_labs
 from estimand.training.cross_validation import CrossValidation, CVResult
 from estimand.training.dataset import Dataset
 from estimand.training.prepare import TrainingData
@@ -32,6 +33,8 @@ class ModelBuilder:
     domain: Domain
     spec: FeatureSpec
     scale: LabScale
+    bad_labs: Indices
+    """Those that the screening dropped."""
 
     def model(self, blend: Blend, modes: ModeMap) -> tuple[Model, dict[str, float]]:
         """Also gives the mean change of the estimate for a lasting unit rise of each input."""
@@ -48,12 +51,14 @@ class ModelBuilder:
         # Labs that were left out count as fitted too, unless they came after the training data.
         end = max(data.last_time, data.labs[-1].sampled)
         seen = [lab.sampled for lab in data.labs] + [one.lab.sampled for one in data.excluded]
+        used_values = np.delete(data.values, self.bad_labs)
         model = Model(
             id="",
             kind=data.kind,
             inputs=data.inputs,
             lab=self.settings.lab,
             tag_limits=data.tag_limits,
+            lab_limits=limits_from_labs(used_values, log=self.scale.log),
             domain=self.domain,
             features=replace(self.spec, terms=tuple(terms[column] for column in used)),
             scale=self.scale,
@@ -61,6 +66,7 @@ class ModelBuilder:
             initial_state=blend.state,
             sensitivities=sensitivities,
             usual_error=float(np.median(blend.held_out.std)),
+            held_out_errors=np.zeros((0, 2)),
             modes=modes,
             longest_batch=max(float(data.batch_lengths.max()), self.settings.every) if self.settings.batch else 0.0,
             lab_window=data.lab_window,

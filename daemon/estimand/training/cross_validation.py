@@ -111,7 +111,14 @@ class CrossValidation:
     ) -> tuple[Ensemble, EnsembleState]:
         members, states = zip(*fits, strict=True)
         ensemble = Ensemble(
-            members, priors, self._usual_wait, errors_without_labs, 1.0, learnt.resets_per_batch, self._rounding_std
+            members=members,
+            priors=priors,
+            usual_wait=self._usual_wait,
+            errors_without_labs=errors_without_labs,
+            interval_scale_without_labs=1.0,
+            resets_per_batch=learnt.resets_per_batch,
+            min_std=self._rounding_std,
+            lab_step_variance=mean_square(np.diff(self.data.y)),
         )
         return ensemble, EnsembleState(float(learnt.times[-1]), float(learnt.batch_keys[-1]), states, errors, 1.0)
 

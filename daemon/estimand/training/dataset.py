@@ -157,7 +157,7 @@ def feature_rows(scans: ScanTable, spec: FeatureSpec, wanted: Indices) -> Array:
     return kept
 
 
-def feature_grid(scans: ScanTable, spec: FeatureSpec, lab_rows: Indices, unlabelled: int) -> tuple[Grid, Indices]:
+def feature_grid(scans: ScanTable, spec: FeatureSpec, lab_rows: Indices, unlabelled: Indices) -> tuple[Grid, Indices]:
     """Also gives each lab's row of the grid."""
-    kept = np.union1d(lab_rows, evenly(len(scans), unlabelled))
+    kept = np.union1d(lab_rows, unlabelled)
     return Grid(scans.times[kept], scans.batch_keys[kept], feature_rows(scans, spec, kept)), kept.searchsorted(lab_rows)

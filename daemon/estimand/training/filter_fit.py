@@ -13,7 +13,7 @@ from estimand.models import kalman
 from estimand.models.arma import Arma, block_diagonal
 from estimand.models.basis import Array
 from estimand.models.kalman import KalmanState
-from estimand.models.member import BasisOutput, Member, TimeSinceLab
+from estimand.models.member import BasisOutput, Measurement, Member, TimeSinceLab
 from estimand.training.dataset import Dataset
 
 RECENT_LABS = 100  # a frozen member's residual remembers no more
@@ -68,7 +68,7 @@ def _filter_recent_labs(member: Member, data: Dataset) -> KalmanState:
     recent = data[np.arange(len(data))[-RECENT_LABS:]]
     state, outputs = member.blank_state(), outputs_at_labs(member, recent)
     for row, since_lab in enumerate(times_since_lab(recent)):
-        state = member.update(state, outputs.at(row), since_lab, recent.y.item(row))
+        state = member.update(state, outputs.at(row), since_lab, Measurement(recent.y.item(row)))
     return state
 
 

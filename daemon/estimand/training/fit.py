@@ -11,10 +11,12 @@ from threadpoolctl import ThreadpoolController
 
 from estimand.config.sensors import SensorConfig
 from estimand.engine.features import FeatureSpec
+from estimand.engine.lab_checks import MAX_SCORED_LABS
 from estimand.engine.model import LabScale, Model, UnitKind
-from estimand.estimators.domain_fit import fit_domain
+from estimand.estimators.domain_fit import find_codes, find_unsampled_ages, fit_domain
 from estimand.estimators.ranking import rank_inputs
 from estimand.models.basis import Scaling, evenly
+from estimand.models.domain import Domain
 from estimand.models.ensemble import NORMAL_QUANTILE
 from estimand.models.kalman import KalmanState
 from estimand.models.member import Member
@@ -93,14 +95,17 @@ def fit_sensor(settings: SensorConfig, data: TrainingData, progress: Progress, j
         data = data.with_inputs(sorted(map(data.inputs.index, list(ranking)[: settings.best_inputs])))
 
     progress("computing features", 0.0)
-    domain = fit_domain(data.scans.values, data.scans.ages, data.scans.batch_keys)
+    domain = _domain(data)
     scans = with_imputed_inputs(data.scans, domain)
     features = strategy.features(settings, data)
-    spec = FeatureSpec(data.interval, Scaling.of(scans.values), features.terms)
+    spec = FeatureSpec(data.interval, Scaling.of(scans.values[data.supported]), features.terms)
     numbers = evenly(len(data.labs), MAX_LABS)
     if len(numbers) < len(data.labs):
         notes.append(f"the labs were thinned evenly to {MAX_LABS}, and the figures are for labs that far apart")
-    grid, grid_rows = feature_grid(scans, spec, data.lab_rows[numbers], strategy.unlabelled_scans)
+    # A rate is summed over its whole batch, whatever the labs support.
+    unlabelled = np.flatnonzero(data.supported | data.kind.batched)
+    unlabelled = unlabelled[evenly(len(unlabelled), strategy.unlabelled_scans)]
+    grid, grid_rows = feature_grid(scans, spec, data.lab_rows[numbers], unlabelled)
     levels = np.log(data.values) if settings.scale == "log" else data.values
     reported = np.array([lab.reported for lab in data.labs])[numbers]
     length = max(float(np.median(data.batch_lengths)), data.interval) if data.kind.batched else 0.0
@@ -111,7 +116,7 @@ def fit_sensor(settings: SensorConfig, data: TrainingData, progress: Progress, j
     why = "contradicted by the inputs and by the labs around it"
     excluded = data.excluded + [ExcludedLab(data.labs[number], why) for number in labs.numbers[bad]]
     excluded.sort(key=lambda one: one.lab.sampled)
-    labs = labs[np.flatnonzero(~bad)]
+    dropped, labs = labs.numbers[bad], labs[np.flatnonzero(~bad)]
     scale = LabScale(float(labs.y.mean()), float(labs.y.std() or levels.std()), settings.scale == "log")
     labs = replace(labs, y=(labs.y - scale.mean) / scale.std, zero=-scale.mean / scale.std)
     if bad.any():
@@ -131,9 +136,11 @@ def fit_sensor(settings: SensorConfig, data: TrainingData, progress: Progress, j
     teams = chosen, [of_linear], [of_last_lab]
     blends = [blend(validation, team, [fitted[result] for result in team]) for team in teams]
 
-    builder = ModelBuilder(settings, data, labs, domain, spec, scale)
+    builder = ModelBuilder(settings, data, labs, domain, spec, scale, dropped)
     modes = next((result.candidate.modes for result in chosen if result.candidate.modes in maps[1:]), maps[0])
     (model, slopes), (linear, _), (last_lab, _) = (builder.model(one, modes) for one in blends)
+    errors = validation.held.y[:, None] - np.column_stack([blends[0].held_out.value, blends[2].held_out.value])
+    model = replace(model, held_out_errors=errors[-MAX_SCORED_LABS:])
     if data.kind is UnitKind.CONTINUOUS:
         model = with_settling_time(model, scans)
     shares = dict(zip(chosen, model.ensemble.weights_and_scale(model.initial_state, 0.0)[0], strict=True))
@@ -170,6 +177,17 @@ def _on_one_core(work: Callable[[T], R], item: T) -> R:
     # Matrices this small gain nothing from threads, and the same data must give the same model on any machine size.
     with _thread_pools().limit(limits=1):
         return work(item)
+
+
+def _domain(data: TrainingData) -> Domain:
+    scans = data.scans if data.supported.all() else data.scans[data.supported]
+    codes = find_codes(scans.values, data.scans.values[data.lab_rows], batched=data.kind.batched)
+    domain = replace(fit_domain(scans.values, scans.ages, scans.batch_keys), codes=codes)
+    if data.kind is not UnitKind.BATCH_RUNNING:
+        return domain
+    lab_ages, length = data.scans.ages[data.lab_rows], float(np.median(data.batch_lengths))
+    unsampled, tolerance = find_unsampled_ages(lab_ages, data.lab_batches, length)
+    return replace(domain, unsampled_ages=unsampled, age_tolerance=tolerance)
 
 
 def _screen(workers: _Workers, labs: Dataset, sets: list[FeatureSet]) -> dict[FeatureSet, float]:

@@ -5,12 +5,13 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from estimand.config.root import Config
 from estimand.engine.features import BRIDGED_SHARE
 from estimand.engine.input_checks import TagLimits, max_lost_inputs
+from estimand.engine.lab_checks import is_possible
 from estimand.engine.model import LabMatchWindow, UnitKind
-from estimand.engine.model_runner import is_possible
 from estimand.engine.scan_table import ScanTable
 from estimand.engine.types import LabResult
 from estimand.errors import InputError
@@ -21,6 +22,7 @@ from estimand.offline.tag_limits import limits_from_samples, with_limits_from_sc
 from estimand.progress import Progress
 from estimand.times import format_time, parse_period
 from estimand.training.scan_interval import LAB_WINDOW_SCANS, SCANS_A_SAMPLE, training_interval, with_interval
+from estimand.training.support import describe, shutdowns, supported
 from estimand.words import counted
 
 MIN_LABS = 15
@@ -48,6 +50,8 @@ class TrainingData:
     """The shortest time scale that the scans can show."""
     scans: ScanTable
     """Those with an estimate; a lost input is NaN."""
+    supported: NDArray[np.bool_]
+    """Marks the scans that are like those at the labs, and outside `leave_out`. They alone make the domain."""
     first_time: float
     last_time: float
     """Of any scan, with an estimate or not."""
@@ -86,7 +90,38 @@ def prepare(name: str, config: Config, history: History, labs: list[LabResult], 
     settings = config.sensors[name]
     limits = limits_from_samples(history, settings.tags, settings.batch)
     interval = training_interval(name, config, history, limits)
-    running, limits = _scan(name, with_interval(config, name, interval), history, limits, progress)
+    scanning = with_interval(config, name, interval)
+
+    def scan_and_match() -> TrainingData:
+        running = HistoryScanner(name, scanning, history, limits).running_scans(
+            partial(progress, "scanning the history")
+        )
+        _check_scans(name, config, running)
+        return _match_labs(name, config, history, labs, running, limits, interval)
+
+    data = scan_and_match()
+    # How far a tag steps and how long it rests are learnt where labs show that the unit was running.
+    scans, spikes = data.scans, False
+    follows_on = np.append(False, (np.diff(scans.times) < 1.5 * interval) & (np.diff(scans.batch_keys) == 0))
+    for tag, column in zip(settings.inputs, scans.values.T, strict=True):
+        if tag not in config.sensors:
+            limits[tag] = with_limits_from_scans(
+                limits[tag], np.where(data.supported, column, np.nan), follows_on, interval
+            )
+            spikes |= bool((np.abs(np.diff(column)) > limits[tag].largest_step).any())
+    return scan_and_match() if spikes else data  # the first pass could not know them
+
+
+def _match_labs(
+    name: str,
+    config: Config,
+    history: History,
+    labs: list[LabResult],
+    running: RunningScans,
+    limits: dict[str, TagLimits],
+    interval: float,
+) -> TrainingData:
+    settings = config.sensors[name]
     estimable = np.isnan(running.table.values).sum(axis=1) <= max_lost_inputs(len(settings.inputs))
     scans = running.table if estimable.all() else running.table[estimable]
 
@@ -102,6 +137,7 @@ def prepare(name: str, config: Config, history: History, labs: list[LabResult], 
         interval=interval,
         resolution=interval if interval == settings.every else SCANS_A_SAMPLE * interval,
         scans=scans,
+        supported=np.ones(len(scans), bool),
         first_time=running.first_time,
         last_time=running.last_time,
         labs=own,
@@ -116,26 +152,22 @@ def prepare(name: str, config: Config, history: History, labs: list[LabResult], 
     excluded = [ExcludedLab(lab, why) for lab, why in zip(own, reasons, strict=True) if why]
     data = replace(data, labs=[own[index] for index in kept], lab_rows=rows[kept], excluded=excluded)
     _check_labs(name, config, data)
-    return data
+    return _with_support(name, config, data)
 
 
-def _scan(
-    name: str, config: Config, history: History, limits: dict[str, TagLimits], progress: Progress
-) -> tuple[RunningScans, dict[str, TagLimits]]:
-    """The scans as the daemon would make them, and the limits on steps and rests that they show."""
-    settings, show = config.sensors[name], partial(progress, "scanning the history")
-    running = HistoryScanner(name, config, history, limits).running_scans(show)
-    _check_scans(name, config, running)
-    scans, limits, spikes = running.table, dict(limits), False
-    follows_on = np.append(False, (np.diff(scans.times) < 1.5 * settings.every) & (np.diff(scans.batch_keys) == 0))
-    for tag, column in zip(settings.inputs, scans.values.T, strict=True):
-        if tag not in config.sensors:
-            values = column.copy()
-            limits[tag] = with_limits_from_scans(limits[tag], values, follows_on, settings.every)
-            spikes |= bool((np.abs(np.diff(values)) > limits[tag].largest_step).any())
-    if spikes:  # the first pass could not know them
-        running = HistoryScanner(name, config, history, limits).running_scans(show)
-    return running, limits
+def _with_support(name: str, config: Config, data: TrainingData) -> TrainingData:
+    scans, notes = data.scans, data.notes
+    support = data.supported.copy()
+    # A batch is told by its tags, and passes through states on purpose in which it is never sampled.
+    if not data.kind.batched:
+        support = supported(scans.values, scans.values[data.lab_rows])
+        lab_gap = float(np.median(np.diff(scans.times[data.lab_rows])))
+        if periods := shutdowns(scans.times, support, lab_gap):
+            down = f"the unit was down, or unlike it was at any lab, from {describe(periods)}"
+            notes = [*notes, f"{down}; in such a state the estimate is not good"]
+    for start, end in (parse_period(*period, config.zone) for period in config.sensors[name].leave_out):
+        support[(scans.times >= start) & (scans.times <= end)] = False
+    return replace(data, supported=support, notes=notes)
 
 
 def _batch_lengths(scans: ScanTable) -> Array:

@@ -13,6 +13,7 @@ from estimand.training.cross_validation import CrossValidation, CVResult, HeldOu
 MAX_MEMBERS = 4  # besides the baselines; each costs time at every scan
 HOPELESS = 3.0  # times the best mean squared error, both with labs and without
 BASELINE_PRIOR = 0.5
+LEVEL_DOUBT = 2.0  # usual errors; after months without labs, real sensors were off by about so much
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +44,9 @@ def blend(validation: CrossValidation, results: list[CVResult], fits: list[tuple
     scale = calibrated_scale(y - held_out.value, held_out.std)
     scale_without_labs = calibrated_scale(y - held_out.value_without_labs, held_out.std_without_labs)
     ensemble, state = validation.assemble(fits, validation.data, priors, errors, errors_without_labs)
+    level_variance = LEVEL_DOUBT**2 * float(np.median(held_out.std * scale)) ** 2
     return Blend(
-        replace(ensemble, interval_scale_without_labs=scale_without_labs),
-        replace(state, interval_scale=scale),
+        replace(ensemble, interval_scale_without_labs=scale_without_labs, level_variance=level_variance),
+        replace(state, interval_scale=scale, recent_scale=scale),
         held_out._replace(std=held_out.std * scale, std_without_labs=held_out.std_without_labs * scale_without_labs),
     )

@@ -15,6 +15,7 @@ from estimand.models.basis import Array, evenly
 from estimand.offline.tag_limits import MARGIN, limits_from_samples
 from estimand.times import parse_duration
 from estimand.training.prepare import MIN_BATCHES, MIN_LABS, current_results
+from estimand.training.support import Period, shutdowns, supported
 
 INTERVALS = "10ms 20ms 50ms 100ms 200ms 500ms 1s 2s 5s 10s 15s 30s 1min 2min 3min 5min 10min 15min 20min 30min"
 INTERVALS += " 1h 2h 3h 4h 6h 8h 12h 24h 7d"
@@ -41,6 +42,8 @@ class ConfigSuggestion:
     sensors: list[SensorSuggestion] = field(default_factory=list)
     left_out: dict[str, list[str]] = field(default_factory=dict)
     """The names of tags and labs, by the reason."""
+    shutdowns: dict[str, list[Period]] = field(default_factory=dict)
+    """By lab: the periods in which the inputs were unlike those at any of its results."""
 
     def leave_out(self, name: str, why: str) -> None:
         self.left_out.setdefault(why, []).append(name)
@@ -194,6 +197,10 @@ def _propose(
         sampled = sampled[lost <= max_lost_inputs(len(inputs))]
     if len(sampled) < MIN_LABS:
         return found.leave_out(lab, f"a lab with fewer than {MIN_LABS} results while the inputs were good")
+    if not batches:
+        at_labs = np.column_stack([_held(tags[tag], sampled, holds[tag]) for tag in inputs])
+        support = supported(np.column_stack([seen[tag] for tag in inputs]), at_labs)
+        found.shutdowns[lab] = shutdowns(times, support, float(np.median(np.diff(sampled))))
     return found.sensors.append(SensorSuggestion(lab, len(sampled), inputs, every))
 
 

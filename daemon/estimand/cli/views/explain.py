@@ -23,23 +23,33 @@ MEANINGS = {
     "Give its start with `estimand batch`.",
     Reason.INPUTS_LOST: "More than a third of the inputs were lost, or the batch tag had yet to arrive. "
     "Check the link and the tags with `estimand check`.",
-    Reason.INPUT_REPLACED: "A lost input was inferred from the others, and the interval is wider. Check that tag.",
+    Reason.INPUT_REPLACED: "A lost input that matters was imputed, and the interval is wider. Check that tag.",
     Reason.INPUT_UNCERTAIN: "A spike was held back, or a sensor that feeds this one was uncertain. "
     "If it lasts, check that input.",
     Reason.BATCH_TAG_LOST: "The batch tag was lost, and the batch was taken to be still running. Check that tag.",
     Reason.BATCH_OVERRUN: "The batch was 10% older than the longest in training. Refit if such batches are now usual.",
-    Reason.OUTSIDE_DOMAIN: "Inputs were where the training data were not. Check them, and if the move is for good, "
-    "refit with `estimand fit --recorded`.",
+    Reason.UNSAMPLED_AGE: "No lab result had borne the model out at this age of a batch. Draw a sample at such an age.",
+    Reason.OUTSIDE_DOMAIN: "Inputs were where no lab result had borne the model out. Check them; if they are right, "
+    "draw a sample. If the move is for good, refit with `estimand fit --recorded`.",
     Reason.FAULT_LINGERS: "The named inputs had been lost or outside the domain, and that still moved the estimate "
     "through its filters or integrals. It passes, at the latest with the batch.",
     Reason.GAP_BRIDGED: "Filters or integrals held values from across a gap. It passes, at the latest with the batch.",
     Reason.WARMING_UP: "The filters had just started. It passes.",
+    Reason.BELOW_ZERO: "The estimate was clearly below zero, where no lab result has been. Draw a sample.",
+    Reason.LAB_FAULTY: "The last lab results were impossible or stuck, and were not used. Check the lab, the analyser "
+    "and their units. If the results are right, give the lab's tag a `range` or `frozen_after`.",
     Reason.LAB_DISAGREES: "The last lab result was far from the estimate, and was held back. Check it; then revise or "
     "withdraw it with `estimand lab`, or sample again.",
     Reason.CORRECTION_UNCONFIRMED: "The correction had made a jump, or had learnt from doubtful inputs. The next lab "
     "result confirms or undoes that; draw one.",
+    Reason.MODEL_FAILING: "On the latest lab results, the model was clearly worse than holding the last one. "
+    "Check the inputs, and refit.",
     Reason.LAB_OVERDUE: "No lab result had come for a long time. Check the lab's feed, or add one with `estimand lab`.",
-    Reason.OK: "The inputs were valid, and inside the training domain.",
+    Reason.INPUT_MOVED: "The named inputs were read from another address than before. The next lab result that is "
+    "near the estimate clears that; draw one.",
+    Reason.LABS_BLOCKED: "The daemon could not take lab results. `estimand status` and the log say why.",
+    Reason.HANDOVER: "After a change of model, the value was still outside the new one's interval. It passes.",
+    Reason.OK: "Every input that matters was valid, and lab results had borne the model out at such inputs.",
 }
 
 

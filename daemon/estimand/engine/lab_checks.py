@@ -1,0 +1,82 @@
+"""Whether the lab itself, and the model, can still be believed.
+
+A lab gets the checks that an input gets: a range that was learnt in training, and a test of liveliness. Unlike an
+input, it has a second opinion in the model. A result far outside the range is a fault unless the model expected it,
+and a run of equal results is one only if the model says that the quality moved.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from estimand.config.connections import Tag
+from estimand.config.sensors import SensorConfig
+from estimand.engine.model import Model
+from estimand.engine.types import ABSURD, LabResult
+from estimand.models.ensemble import NORMAL_QUANTILE, ScanFeatures
+
+MOVED = NORMAL_QUANTILE  # usual errors, by which the model must have moved while the lab stood still
+FAILING = ((8, 2.0, 1.0), (30, 1.5, 0.5))
+"""Over so many labs, the model fails with this multiple of the error of holding the last lab, if its error is also at
+least this multiple of its usual one."""
+MAX_SCORED_LABS = max(count for count, _, _ in FAILING)
+
+
+class ScoredLab(NamedTuple):
+    """In standardised units."""
+
+    error: float
+    hold_error: float
+    """Of the result before it, taken as the estimate."""
+
+
+class LabChecks:
+    """One model's checks of its lab tag. The tag's own settings go before what was learnt."""
+
+    def __init__(self, model: Model, settings: SensorConfig, tag: Tag) -> None:
+        self._model = model
+        self._learnt = model.lab_limits
+        self._bounds = tag.range, settings.limits
+        self._has_range = tag.range is not None
+        self._frozen_after = tag.frozen_after
+
+    def possible(self, value: float) -> bool:
+        """By the config alone."""
+        return is_possible(value, *self._bounds, log=self._model.scale.log)
+
+    def usual(self, value: float) -> bool:
+        """Within the learnt range. The tag's own `range` takes its place."""
+        return self._has_range or self._learnt.low <= value <= self._learnt.high
+
+    def repeats(self, lab: LabResult, before: LabResult) -> bool:
+        return (
+            lab.value is not None and before.value is not None and abs(lab.value - before.value) <= self._learnt.noise
+        )
+
+    def stuck(
+        self, run: Sequence[tuple[LabResult, ScanFeatures]], uncorrected: Callable[[ScanFeatures], float]
+    ) -> bool:
+        """Whether these results, each of which repeats the one before, come from a lab or analyser that is stuck."""
+        if self._frozen_after is not None:
+            return run[-1][0].sampled - run[0][0].sampled > self._frozen_after
+        if len(run) - 1 <= self._learnt.max_repeats:
+            return False
+        levels = [uncorrected(features) for _, features in run]
+        return max(levels) - min(levels) > MOVED * self._model.usual_error
+
+
+def model_fails(labs: Sequence[ScoredLab], usual_error: float) -> bool:
+    """Whether the model has lately done clearly worse than holding the last lab."""
+    for count, multiple, least in FAILING:
+        if len(labs) >= count:
+            # The worst is left out: one lab, such as the first after two typos, must not decide.
+            others = sorted(labs[-count:], key=lambda lab: abs(lab.error))[:-1]
+            own, hold = (math.hypot(*errors) / math.sqrt(count - 1) for errors in zip(*others, strict=True))
+            if own > multiple * hold and own > least * usual_error:
+                return True
+    return False
+
+
+def is_possible(value: float, *bounds: tuple[float, float] | None, log: bool) -> bool:
+    within = all(low <= value <= high for low, high in filter(None, bounds))
+    return within and (value > 0 or not log) and abs(value) < ABSURD
