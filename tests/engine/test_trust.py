@@ -112,15 +112,25 @@ def test_a_new_code_between_known_ones_needs_a_lab():
     assert estimates[1350].reason is Reason.OK
 
 
-def test_batch_ages_that_no_lab_sampled_are_uncertain_until_one_does():
+def without_labs_between(youngest, oldest):
+    """The thirteenth batch's reasons by age: without labs at those ages, and with them from the fit on."""
     unit, config = reactor(), batch_config()
-    sparse = [lab for lab in unit.labs if not 20 < (row_of(lab.sampled) % 65 - 5) < 50]
+    sparse = [lab for lab in unit.labs if not youngest < (row_of(lab.sampled) % 65 - 5) < oldest]
     model = fit(with_labs(unit, sparse), config).model
-    before, after = (run(labs, config, unit, model)[0] for labs in (sparse, unit.labs))
-    start = 13 * 65 + 5
-    assert reasons(before, start + 22, start + 45) == {Reason.UNSAMPLED_AGE}
-    assert reasons(before, start, start + 21) == {Reason.OK}
-    assert np.mean([after[row].reason is Reason.OK for row in range(start + 22, start + 45)]) > 0.7
+    runs = (run(labs, config, unit, model)[0] for labs in (sparse, unit.labs))
+    return ([estimates[13 * 65 + 5 + age].reason for age in range(60)] for estimates in runs)
+
+
+def test_batch_ages_that_no_lab_sampled_are_uncertain_until_one_bears_the_model_out():
+    before, after = without_labs_between(46, 60)
+    assert (set(before[:50]), set(before[53:])) == ({Reason.OK}, {Reason.UNSAMPLED_AGE})
+    assert set(after) == {Reason.OK}
+
+
+def test_batch_ages_stay_uncertain_where_their_labs_show_the_model_to_be_wrong():
+    before, after = without_labs_between(20, 50)
+    assert set(before[:21]) == {Reason.OK}
+    assert set(before[22:45]) == set(after[22:45]) == {Reason.UNSAMPLED_AGE}
 
 
 @pytest.mark.parametrize(
