@@ -4,6 +4,7 @@ The daemon's own figures come from its `DaemonStatus`. Those of a sensor are rea
 correction, which the loop replaces whole and never changes in place.
 """
 
+import threading
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
 
@@ -93,9 +94,35 @@ METRICS: dict[tuple[str, ...], dict[str, str]] = {
 
 Point = tuple[str, tuple[str, ...], float | None]
 """A metric, the values of its labels, and its value; None leaves the series out."""
+Series = list[tuple[tuple[str, ...], float]]
+"""Those of one metric: the values of the labels, and the value."""
 
 
-class MetricsPage(Collector):
+class Family(Collector):
+    """One metric. prometheus-client takes 10 µs a series, and most seldom change, so the last text is kept."""
+
+    def __init__(self, name: str, description: str, label_names: tuple[str, ...]) -> None:
+        self._name = f"estimand_{name}"
+        self._description = description
+        self._label_names = label_names
+        self._series: Series = []
+        self._text = generate_latest(self)
+
+    def render(self, series: Series) -> bytes:
+        if series != self._series:
+            self._series = series
+            self._text = generate_latest(self)
+        return self._text
+
+    def collect(self) -> list[Metric]:
+        kind = CounterMetricFamily if self._name.endswith("_total") else GaugeMetricFamily
+        family = kind(self._name, self._description, labels=self._label_names)
+        for labels, value in self._series:
+            family.add_metric(labels, float(value))
+        return [family]
+
+
+class MetricsPage:
     """Collects the daemon's metrics, and has prometheus-client write them with the latency and the process's own."""
 
     def __init__(
@@ -104,25 +131,25 @@ class MetricsPage(Collector):
         self._status = status
         self._sensors = sensors
         self._build_labels = (version("estimand"), sensors.config.clock, str(dry_run).lower())
+        self._families = {
+            name: Family(name, description, label_names)
+            for label_names, metrics in METRICS.items()
+            for name, description in metrics.items()
+        }
+        self._one_scrape = threading.Lock()
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = CollectorRegistry()
-        self._registry.register(self)
         self._registry.register(latency)
         ProcessCollector(registry=self._registry)
 
     def render(self) -> bytes:
-        return generate_latest(self._registry)
-
-    def collect(self) -> list[Metric]:
-        families: dict[str, CounterMetricFamily | GaugeMetricFamily] = {}
-        for label_names, metrics in METRICS.items():
-            for name, text in metrics.items():
-                family = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-                families[name] = family(f"estimand_{name}", text, labels=label_names)
-        for name, labels, value in self._points():
-            if value is not None:
-                families[name].add_metric(labels, float(value))
-        return list(families.values())
+        series: dict[str, Series] = {name: [] for name in self._families}
+        with self._one_scrape:
+            for name, labels, value in self._points():
+                if value is not None:
+                    series[name].append((labels, value))
+            texts = [family.render(series[name]) for name, family in self._families.items()]
+        return b"".join([*texts, generate_latest(self._registry)])
 
     def _points(self) -> Iterator[Point]:
         status = self._status()
