@@ -1,4 +1,4 @@
-"""Fit the training domain: each input's own limits, and T² and SPE for each inverse_lengthscale of batch age."""
+"""Fit the training domain: each input's own limits, and T² and SPE for each stretch of batch age."""
 
 import math
 from itertools import pairwise
