@@ -1,13 +1,16 @@
 """What outlasts a restart, and what happens when the disk fails."""
 
 import resource
+import sqlite3
 import time
+from contextlib import closing
+from itertools import count
 
 import pytest
 
 from estimand.store.codec import pack
 from estimand.times import format_time
-from tests.support.daemon import MODE_CHANGE, START_PATIENCE, STEADY, quality, seconds
+from tests.support.daemon import MODE_CHANGE, START_PATIENCE, STEADY, quality, seconds, wander
 from tests.support.format_1 import format_1_record
 from tests.support.processes import wait_until
 
@@ -67,13 +70,14 @@ def test_a_full_disk_is_reported_and_stops_no_estimate(site, live):
     for at in sampled, meanwhile:
         live.lab(TRUTH, at)
     wait_until(lambda: "cannot store lab results" in site.log)
-    live.next(status="good")
+    live.next(status="uncertain", reason="labs_blocked")
     assert not site.ledger()
 
     resource.prlimit(site.process.pid, resource.RLIMIT_FSIZE, limits)
     wait_until(lambda: site.verdicts() == {sampled: "used", meanwhile: "used"} and site.metric("record_healthy"))
     assert [one.estimate.time for one in site.recorded() if one.reading].count(meanwhile) == 1
     assert site.log.count("cannot record scans") == 1
+    live.next(status="good")
 
 
 def test_a_result_that_the_disk_has_not_taken_is_not_acknowledged_and_holds_up_no_scan(site, plant):
@@ -104,6 +108,47 @@ def test_a_damaged_correction_is_refolded_from_the_ledger(site, live):
         state.db.executescript("UPDATE corrections SET state = x'00'; UPDATE sensors SET state = x'00'")
     site.start()
     assert pack(wait_until(site.correction)) == before
+
+
+def test_a_correction_that_cannot_be_rebuilt_is_not_good_until_the_next_result(site, live):
+    site.start()
+    live.lab(TRUTH + 0.2, seconds(live.next(status="good")))
+    wait_until(site.correction)
+    site.stop()
+    with site.stored() as state:
+        state.db.execute("UPDATE corrections SET state = x'00'")
+    (site.state / "record.db").write_bytes(b"")
+    since = len(live.estimates())
+    for _ in range(2):
+        site.start()
+        wait_until(lambda: list(site.verdicts().values()) == ["no_inputs"])
+        live.next(reason="labs_blocked")
+        site.stop()
+    assert "good" not in {one["status"] for one in live.estimates()[since:]}
+    site.start()
+    live.lab(TRUTH + 0.2, seconds(live.next(reason="labs_blocked")))
+    live.next(status="good")
+
+
+def test_damage_that_a_lab_result_meets_in_the_record_costs_only_those_scans(site, plant):
+    site.config["clock"] = "data"
+    site.start()
+    plant.play(wander(300, 1))
+    wait_until(lambda: site.metric("record_backlog_scans") == 0 and site.status().ticks > 4)
+    plant.play(wander(50, 2), first=300)
+    early, late = (seconds(plant.estimates()[scan]) for scan in (100, 345))
+    site.stop()
+    with closing(sqlite3.connect(site.state / "record.db")) as db, db:
+        assert db.execute("UPDATE chunks SET content = zeroblob(100)").rowcount == 1
+    site.start()
+    for sampled in early, late:
+        plant.lab(quality(wander(50, 2)[45]), sampled, sampled)
+    wait_until(lambda: "has the readable scans again" in site.log)
+    scans = count(350)
+    wait_until(lambda: plant.play([STEADY], first=next(scans)) or len(site.verdicts()) == 2)
+    assert site.verdicts() == {early: "no_inputs", late: "used"}
+    assert "record.db is damaged" in site.log
+    assert "state.db" not in site.log
 
 
 def test_a_file_that_is_no_database_is_refused_and_kept(site):

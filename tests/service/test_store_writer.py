@@ -11,6 +11,7 @@ from estimand.engine.types import LabResult
 from estimand.logs import RateLimitedLog
 from estimand.service import store_writer
 from estimand.service.clock import Clock
+from estimand.service.lab_blocks import LabBlocks
 from estimand.service.lab_features import LabFeatures
 from estimand.service.sensor_runtime import SensorRuntime
 from estimand.service.store_writer import StoreWriter
@@ -75,7 +76,7 @@ async def test_scans_that_never_reach_the_record_are_followed_by_a_checkpoint(wr
 
 
 async def test_a_scan_made_during_the_search_is_the_one_that_its_lab_gets(writer, monkeypatch):
-    runtime, features, scanned = runtime_on(writer), LabFeatures(writer), threading.Event()
+    runtime, features, scanned = runtime_on(writer), LabFeatures(writer, LabBlocks()), threading.Event()
     runner, rebuild = runtime.sensor.live, features._rebuild
     monkeypatch.setattr(features, "_rebuild", lambda *request: scanned.wait() and rebuild(*request))
     scan(runtime, range(2000, 2010))

@@ -179,7 +179,7 @@ def test_a_few_scans_by_a_clock_far_ahead_take_no_chunk(record):
 
 def test_the_files_stay_within_the_size_and_follow_a_lower_one(record):
     def on_disk():
-        return sum(file.stat().st_size for file in record.path.parent.iterdir() if file.suffix != ".db-shm")
+        return sum(file.stat().st_size for file in record.path.parent.glob("record*") if file.suffix != ".db-shm")
 
     fill(record, [10**10])  # from a clock that was far ahead; what was written first goes first
     assert run(record, range(200_000), Retention(max_size="2MB"), step=1000)
@@ -230,5 +230,8 @@ def test_a_damaged_chunk_is_named(record):
     run(record, range(300))
     with closing(sqlite3.connect(record.path)) as db, db:
         db.execute("UPDATE chunks SET content = substr(content, 1, 200)")
-    with pytest.raises(InputError, match=r"record\.db: some scans of s are damaged"), explained(record.path):
+    with (
+        pytest.raises(InputError, match=r"record\.db: some scans of s are damaged"),
+        explained(record.path.with_name("state.db")),
+    ):
         list(record.tables("s"))

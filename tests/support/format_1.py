@@ -5,6 +5,8 @@ import zipfile
 from contextlib import closing
 from pathlib import Path
 
+from estimand.store.state import State
+
 ARCHIVE = Path(__file__).parents[1] / "store" / "formats" / "1.zip"
 SENSORS = ["s", "t", "u"]
 
@@ -14,6 +16,7 @@ def format_1_record(folder, copies):
 
     Gives the number of rows of each sensor.
     """
+    State(folder).close()
     with zipfile.ZipFile(ARCHIVE) as archive:
         archive.extract("record.db", folder)
     with closing(sqlite3.connect(folder / "record.db")) as db, db:

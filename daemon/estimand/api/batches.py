@@ -10,6 +10,7 @@ from estimand.engine.types import batch_id
 from estimand.errors import ArgumentError, InputError
 from estimand.store.batch_starts import BatchStart
 from estimand.store.database import explained
+from estimand.store.reader import has_run
 from estimand.store.record import Record
 from estimand.store.state import State, operator
 from estimand.times import format_time, to_datetime
@@ -39,8 +40,10 @@ def set_batch_start(config: ConfigLike, sensor: str, start: TimeLike, batch: str
     if config.clock == "wall" and start_time > now:
         raise ArgumentError(f"`start`: {format_time(start_time)} is in the future; check the date and the time zone")
 
-    with closing(Record(config.state)) as record, explained(record.path):
-        last_scan = record.at(sensor) if record.daemon_runs(now) else None
+    last_scan = None
+    if has_run(config):
+        with closing(Record(config.state)) as record, explained(record.path):
+            last_scan = record.at(sensor) if record.daemon_runs(now) else None
     current = last_scan.estimate.batch if last_scan else ""
     if batch is None and not current:
         why = "it sees none at present" if last_scan else "the daemon is not scanning"

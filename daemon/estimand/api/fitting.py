@@ -22,7 +22,7 @@ from estimand.report.builder import Report
 from estimand.report.sensors import failed_part, fit_part
 from estimand.store.files import nearest_existing
 from estimand.store.model_store import ModelStore
-from estimand.store.state import note_change
+from estimand.store.state import has_ledger, note_change
 from estimand.training import fit_all
 from estimand.training.fit import Fit
 
@@ -213,6 +213,7 @@ def add_to_report(report: Report, name: str, result: SensorFit | InputError) -> 
 
 
 def require_writable(config: Config) -> None:
+    has_ledger(config.state)  # raises if it is lost, which must be known before a model is saved
     nearest = nearest_existing(config.state / "models")
     try:
         tempfile.TemporaryFile(dir=nearest).close()

@@ -30,7 +30,7 @@ def audit(
     from estimand.cli.views.table import stamp, table
     from estimand.config.loading import load_config
     from estimand.store.database import explained
-    from estimand.store.state import FILE, State
+    from estimand.store.state import State, has_ledger
 
     config = load_config(config_file)
     subjects, events = [], []
@@ -38,7 +38,7 @@ def audit(
         chosen_names(sensor, config.sensors)
         settings = config.sensors[sensor]
         subjects = [sensor, settings.lab, *(settings.batch.tags if settings.batch else ())]
-    if (config.state / FILE).exists():
+    if has_ledger(config.state):
         with closing(State(config.state)) as state, explained(state.path):
             events = state.audit.events(last + 1, kind or "", subjects)
     if not events:

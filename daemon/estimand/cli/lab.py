@@ -29,7 +29,7 @@ def list_results(
     from estimand.cli.views.table import table
     from estimand.config.loading import load_config
     from estimand.store.database import explained
-    from estimand.store.state import FILE, State
+    from estimand.store.state import State, has_ledger
 
     config = load_config(config_file)
     sensors = list(config.sensors)
@@ -39,7 +39,7 @@ def list_results(
         tag = lab_tag(config, name)
         sensors = [sensor for sensor in sensors if config.sensors[sensor].lab == tag]
     rows = []
-    if (config.state / FILE).exists():
+    if has_ledger(config.state):
         with closing(State(config.state)) as state, explained(state.path):
             rows = [row for sensor in sensors for row in lab_rows(config, state.ledger, sensor, last)]
     if rows:

@@ -19,6 +19,7 @@ from estimand.cli.init import init
 from estimand.cli.lab import lab
 from estimand.cli.models import models
 from estimand.cli.promote import promote
+from estimand.cli.repair import repair
 from estimand.cli.replay import replay
 from estimand.cli.run import run
 from estimand.cli.schema import schema
@@ -47,6 +48,7 @@ for command in (
     promote,
     audit,
     batch,
+    repair,
     demo,
     simulate,
     furnace,

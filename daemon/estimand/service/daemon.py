@@ -90,6 +90,7 @@ class Daemon:
 
     def _tick(self) -> None:
         self._stats.count_tick()
+        self._sensors.flag_blocked_labs()
         scheduler = self._sensors.scheduler
         for estimate in scheduler.tick(self._clock.now()):
             self._links.write(estimate)

@@ -1,6 +1,5 @@
 """Finds the features of the scan at which a lab result was sampled, on a thread of its own, since that can be slow."""
 
-import logging
 import math
 from collections import defaultdict
 from collections.abc import Mapping
@@ -12,17 +11,18 @@ from estimand.config.sensors import SensorConfig
 from estimand.engine.model_runner import ModelRunner
 from estimand.engine.types import LabResult
 from estimand.models.ensemble import ScanFeatures
+from estimand.service.lab_blocks import LabBlocks
 from estimand.service.sensor_runtime import SensorRuntime
-from estimand.service.store_writer import StoreWriter
+from estimand.service.store_writer import STALLED_SECONDS, StoreWriter
 from estimand.service.worker_thread import WorkerThread
-from estimand.store.feature_rebuild import ModelPast
+from estimand.store.feature_rebuild import ModelPast, max_lookback
 from estimand.store.record import Record
 from estimand.store.record_checkpoints import PipelineCheckpoint
-from estimand.store.record_chunks import DamagedScansError, ScanRow
+from estimand.store.record_chunks import ScanRow
+
+WAITING_FOR_FEATURES = "waiting for features"
 
 FeaturesByTime = dict[float, ScanFeatures]
-
-log = logging.getLogger(__name__)
 
 
 class _Request(NamedTuple):
@@ -36,16 +36,30 @@ class _Request(NamedTuple):
 class LabFeatures:
     """Rebuilds them from the record, and from the scans that still wait for the disk."""
 
-    def __init__(self, writer: StoreWriter) -> None:
+    def __init__(self, writer: StoreWriter, blocks: LabBlocks) -> None:
         self._writer = writer
+        self._blocks = blocks
         self._thread = WorkerThread("lab features")
 
     async def find(
         self, labs: Mapping[ModelRunner, list[LabResult]], runtimes: Mapping[str, SensorRuntime]
     ) -> dict[ModelRunner, FeaturesByTime] | None:
-        """Good up to each sensor's last scan at the moment when this returns. None if the disk fails."""
+        """Good up to each sensor's last scan at the moment when this returns. None if they cannot be read yet."""
+        waiting = [one.sensor for one, own in labs.items() if own and one is runtimes[one.sensor].sensor.live]
+        self._blocks.set(WAITING_FOR_FEATURES, waiting, grace_seconds=STALLED_SECONDS)
+        found = await self._search(labs, runtimes)
+        self._blocks.set(WAITING_FOR_FEATURES, waiting if found is None else ())
+        return found
+
+    async def _search(
+        self, labs: Mapping[ModelRunner, list[LabResult]], runtimes: Mapping[str, SensorRuntime]
+    ) -> dict[ModelRunner, FeaturesByTime] | None:
         found: dict[ModelRunner, FeaturesByTime] = {runner: {} for runner in labs}
         wanted = {runner: [lab.sampled for lab in own if runner.needs_features(lab)] for runner, own in labs.items()}
+        first_scans = [min(times) - max_lookback(runner.model) for runner, times in wanted.items() if times]
+        if min(first_scans, default=math.inf) < self._writer.record.salvaged_since:
+            return None
+        replacements = self._writer.record.replacements
         asked: dict[ModelRunner, _Request] = {}
         while any(wanted.values()):
             requests = [
@@ -55,7 +69,7 @@ class LabFeatures:
             ]
             job = partial(self._rebuild, requests, self._writer.unwritten(), self._writer.unwritten_checkpoints())
             answers = await self._writer.try_run("read the scans of lab results", job, self._thread)
-            if answers is None:
+            if answers is None or self._writer.record.replacements != replacements:
                 return None
             for request, features in zip(requests, answers, strict=True):
                 found[request.runner] |= features
@@ -80,11 +94,7 @@ class LabFeatures:
                 past = ModelPast(
                     record, runner.sensor, settings, runner.model, rows_by_sensor[runner.sensor], checkpoints
                 )
-                try:
-                    answers.append(past.features(sample_times))
-                except DamagedScansError as error:  # to try again would hold up every later result for good
-                    log.error("%s: %s; lab results that need them are not used", record.path, error)
-                    answers.append({})
+                answers.append(past.features(sample_times))
         return answers
 
 

@@ -21,7 +21,7 @@ from estimand.service.clock import Clock
 from estimand.service.lab_features import LabFeatures
 from estimand.service.sensor_runtime import SensorRuntime
 from estimand.service.sensor_set import SensorSet
-from estimand.service.store_writer import StoreWriter
+from estimand.service.store_writer import READ_LABS, STORE_LABS, StoreWriter
 from estimand.store.ledger import MAX_SKEW_SECONDS, IngestResult, LedgerRow, TimeSource
 from estimand.times import format_time
 
@@ -88,7 +88,7 @@ class LabIntake:
         try:
             # A result that outlasts a crash must find its scan there too.
             await self._writer.flush(scans_only=True)
-            while (result := await self._writer.try_run("store lab results", ingest)) is None:  # noqa: ASYNC110
+            while (result := await self._writer.try_run(STORE_LABS, ingest)) is None:  # noqa: ASYNC110
                 await asyncio.sleep(RETRY_SECONDS)
             self._count(row, result)
             await self.poll()
@@ -112,7 +112,7 @@ class LabIntake:
         async with self._poll_lock:
             pending, runtimes = dict(self._missed_labs), dict(self._sensors.runtimes)
             read = partial(self._read_ledger, self._sensors.scheduler.runners_for, pending)
-            news = await self._writer.try_run("read lab results", read)
+            news = await self._writer.try_run(READ_LABS, read)
             if news is None:
                 return
             last_change, labs = news

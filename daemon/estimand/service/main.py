@@ -11,7 +11,8 @@ import gc
 import logging
 import signal
 import tempfile
-from contextlib import ExitStack, closing
+import time
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
@@ -36,13 +37,14 @@ from estimand.service.status import StatusReporter
 from estimand.service.store_writer import StoreWriter
 from estimand.service.systemd import notify, start_logging
 from estimand.service.tasks import Tasks
-from estimand.service.worker_thread import WorkerThread
-from estimand.store.database import explained
+from estimand.service.worker_thread import DISK_FAULTS, WorkerThread
+from estimand.store.database import DamagedFileError, explained
 from estimand.store.lock import sole_daemon
 from estimand.store.record_writer import RecordWriter
 from estimand.store.state import State, copy_state, operator
 
 MAX_FIRST_POLL_SECONDS = 10.0
+MAX_FIRST_SALVAGE_SECONDS = 3.0
 MAX_LAST_WRITE_SECONDS = 4.0
 GC_THRESHOLD = 100_000  # samples and scans hold no cycles, so let a large site's be freed before the collector looks
 
@@ -79,18 +81,30 @@ def _listen(config: Config, dry_run: bool) -> HttpServer:
         raise InputError(f"{message}; give each config its own port under 'metrics: listen'") from None
 
 
+def _check_record(config: Config, record: RecordWriter) -> None:
+    """Replace it if the parts that a start reads are damaged. Other damage is found when it is met."""
+    with explained(record.path):
+        try:
+            record.status()
+            for name in config.sensors:
+                record.at(name)
+        except DamagedFileError as error:
+            record.replace_damaged(error)
+    with suppress(*DISK_FAULTS):  # the upkeep tries again, and reports it
+        record.salvage(config.record.max_size, time.monotonic() + MAX_FIRST_SALVAGE_SECONDS)
+
+
 async def _run(path: Path, config: Config, clock: Clock, writer: StoreWriter, http: HttpServer, dry_run: bool) -> None:
     wakeup = asyncio.Event()  # set by whatever gives the scan loop something to do
     tasks = Tasks(wakeup)
     stats = LoopStats()
     first_links = links_for(config, {}, dry_run=dry_run)
+    _check_record(config, writer.record)
     with explained(writer.state.path):
-        stored = {
-            name: sensor_loader.find(config, name, writer.state.checkpoints, writer.record) for name in config.sensors
-        }
+        stored = {name: sensor_loader.find(config, name, writer.state, writer.record) for name in config.sensors}
         sensors = SensorSet(config, stored, writer, clock, wakeup)
         sensors.record_missing_stop()
-        labs = LabIntake(sensors, writer, LabFeatures(writer), clock, wakeup)
+        labs = LabIntake(sensors, writer, LabFeatures(writer, sensors.lab_blocks), clock, wakeup)
     labs.request_missed_labs(sensors.runtimes.values())
     links = LinkManager(first_links, sensors, labs, tasks)
     models = ModelManager(sensors, labs, writer, clock)
@@ -110,6 +124,8 @@ async def _run(path: Path, config: Config, clock: Clock, writer: StoreWriter, ht
     first_poll = tasks.spawn(labs.poll())
     await asyncio.wait([first_poll], timeout=MAX_FIRST_POLL_SECONDS)
     await writer.flush()
+    sensors.lab_blocks.end_grace()
+    sensors.flag_blocked_labs()
     gc.freeze()  # or each full collection walks every model
     gc.set_threshold(GC_THRESHOLD)
 

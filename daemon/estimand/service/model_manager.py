@@ -7,6 +7,7 @@ a shadow. A shadow goes live once it is the promoted one. Until then, or if it c
 
 import asyncio
 import logging
+import math
 from collections import deque
 from contextlib import closing, suppress
 from functools import partial
@@ -59,6 +60,7 @@ class _BackfillStart(NamedTuple):
     """The results that this correction has yet to take."""
     ledger_change: int
     """The last change that `labs` includes."""
+    forgotten_lab: float | None
 
 
 class ModelManager:
@@ -108,6 +110,9 @@ class ModelManager:
                 next_to_start = self._next_to_start()
                 if next_to_start is None:
                     self._models_to_start.clear()
+                    continue
+                if self._writer.record.salvaged_since > -math.inf:  # a backfill needs the whole record
+                    await asyncio.sleep(RETRY_SECONDS)
                     continue
                 runtime, model = next_to_start
                 try:
@@ -180,6 +185,7 @@ class ModelManager:
         promoted = sensor.runners.get(desired.live)
         if promoted and promoted is not sensor.live:
             sensor.promote(promoted)
+            sensor.labs_blocked |= runtime.has_forgotten_labs()  # a scan may come before the next tick
             self._sensors.save(runtime)
             self._writer.audit("model_live", sensor.name, desired.live)
             log.info("%s: model %s is live", sensor.name, desired.live)
@@ -204,10 +210,10 @@ class ModelManager:
         if last_scan:
             end = last_scan.reading.time
         else:
-            end = await self._writer.thread.run(partial(self._end_of_record, sensor.name))
+            end = await self._writer.run_on_record(partial(self._end_of_record, sensor.name))
         if start.correction:
             runner.corrector.state = start.correction
-        await thread.run(partial(backfill.from_record, start.labs, end))
+        await self._writer.run_on_record(partial(backfill.from_record, start.labs, end), thread)
         while readings := [reading for reading in new_readings if reading.time > end]:
             new_readings.clear()
             await thread.run(partial(backfill.from_memory, readings))
@@ -215,6 +221,8 @@ class ModelManager:
             return  # the result is out of date, and `run` starts again
 
         sensor.runners = sensor.runners | {model.id: runner}  # a new dict, since other threads read it
+        if start.forgotten_lab is not None:
+            runtime.forgotten_labs[model.id] = start.forgotten_lab
         runtime.record_verdicts(model.id, backfill.verdicts)
         self._writer.add_checkpoints(backfill.checkpoints)
         self._labs.request_changes_since(runner, start.ledger_change)
@@ -226,7 +234,8 @@ class ModelManager:
         correction = state.checkpoints.correction(sensor, model.id)
         ledger_change = state.ledger.last_change()
         labs = state.ledger.pending(model.lab, sensor, model.id if correction else None)
-        return _BackfillStart(correction, labs, ledger_change)
+        forgotten_lab = state.checkpoints.forgotten_lab(sensor, model.id, has_correction=correction is not None)
+        return _BackfillStart(correction, labs, ledger_change, forgotten_lab)
 
     def _end_of_record(self, sensor: str) -> float:
         last = self._writer.record.at(sensor, self._sensors.latest_time())

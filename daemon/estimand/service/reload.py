@@ -78,7 +78,7 @@ class Reloader:
         notify("RELOADING=1")
         running = {name: RunningModels.of(runtime.sensor) for name, runtime in self._sensors.runtimes.items()}
         try:
-            prepared = await self._writer.thread.run(partial(self._prepare, running))
+            prepared = await self._writer.run_on_record(partial(self._prepare, running))
         except Exception as error:  # whatever is in the file, the running sensors must go on
             self._refuse(error)
         else:
@@ -95,7 +95,7 @@ class Reloader:
             if sensor_loader.is_unchanged(old, new, name):
                 continue
             models = running.get(name)
-            stored = sensor_loader.find(new, name, self._writer.state.checkpoints, self._writer.record, models)
+            stored = sensor_loader.find(new, name, self._writer.state, self._writer.record, models)
             if stored.fault and models and models.live:
                 raise InputError(stored.fault)  # a reload must not take a working sensor's model away
             changed[name] = stored

@@ -8,9 +8,10 @@ from estimand.engine.correction import CorrectionState
 from estimand.engine.model import Model
 from estimand.engine.sensor import Sensor
 from estimand.errors import InputError
-from estimand.store.checkpoints import Checkpoints, SensorCheckpoint
+from estimand.store.checkpoints import SensorCheckpoint
 from estimand.store.model_store import ModelStore
 from estimand.store.record import Record
+from estimand.store.state import State
 
 
 class StoredSensor(NamedTuple):
@@ -21,6 +22,8 @@ class StoredSensor(NamedTuple):
     """Why there is no model; empty where it only has to catch up."""
     correction: CorrectionState | None = None
     checkpoint: SensorCheckpoint | None = None
+    forgotten_lab: float | None = None
+    """The sample time of the newest result that the model once used, and has lost with its correction."""
 
 
 class RunningModels(NamedTuple):
@@ -45,15 +48,13 @@ def promoted_model(store: ModelStore) -> Model:
     return store.load(model_id)
 
 
-def find(
-    config: Config, name: str, checkpoints: Checkpoints, record: Record, running: RunningModels | None = None
-) -> StoredSensor:
+def find(config: Config, name: str, state: State, record: Record, running: RunningModels | None = None) -> StoredSensor:
     """If the promoted model has yet to catch up with the record, the sensor starts with the one before, or none."""
     store = ModelStore(config, name)
-    checkpoint = checkpoints.sensor(name)
+    checkpoint = state.checkpoints.sensor(name)
     if running is None:
-        state = checkpoint.read() if checkpoint else None
-        running = RunningModels(state.live, state.runners) if state else RunningModels()
+        saved = checkpoint.read() if checkpoint else None
+        running = RunningModels(saved.live, saved.runners) if saved else RunningModels()
     try:
         model = promoted_model(store)
     except InputError as error:
@@ -63,7 +64,9 @@ def find(
             model = store.load(running.live)
         except InputError:
             return StoredSensor(None, checkpoint=checkpoint)
-    return StoredSensor(model, correction=checkpoints.correction(name, model.id), checkpoint=checkpoint)
+    correction = state.checkpoints.correction(name, model.id)
+    forgotten_lab = state.checkpoints.forgotten_lab(name, model.id, has_correction=correction is not None)
+    return StoredSensor(model, correction=correction, checkpoint=checkpoint, forgotten_lab=forgotten_lab)
 
 
 def build(config: Config, name: str, stored: StoredSensor) -> Sensor:

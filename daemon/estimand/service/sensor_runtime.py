@@ -46,6 +46,8 @@ class SensorRuntime:
         """Why each model that should run in shadow cannot."""
         self.backfill_readings: deque[Reading] | None = None
         """While a model catches up, the readings that it has yet to see."""
+        self.forgotten_labs: dict[str, float] = {}
+        """By model id, the sample time of the newest result that it has lost with its correction."""
         self.last_scan: Scan | None = None
         self.scan_count = 0
         self.verdict_counts: Counter[Verdict] = Counter()
@@ -57,6 +59,17 @@ class SensorRuntime:
         self._saved_corrections: dict[str, CorrectionState] = {}
         self._saved_checkpoint: SensorCheckpoint | None = None
         self._logged_reason = Reason.OK
+
+    def has_forgotten_labs(self) -> bool:
+        """True until the live model has used its newest lost result again, or a later one."""
+        live = self.sensor.live
+        if not live or live.model.id not in self.forgotten_labs:
+            return False
+        newest = self.forgotten_labs[live.model.id]
+        if any(one.verdict is Verdict.USED and one.lab.sampled >= newest for one in live.corrector.state.entries):
+            del self.forgotten_labs[live.model.id]
+            return False
+        return True
 
     def record_scan(self, scan: Scan) -> None:
         previous, self.last_scan = self.last_scan, scan

@@ -14,6 +14,7 @@ from estimand.engine.wall_clock import WallClockScheduler
 from estimand.logs import RateLimitedLog
 from estimand.service import sensor_loader
 from estimand.service.clock import Clock
+from estimand.service.lab_blocks import LabBlocks
 from estimand.service.sensor_loader import StoredSensor
 from estimand.service.sensor_runtime import SensorRuntime
 from estimand.service.store_writer import StoreWriter
@@ -46,6 +47,7 @@ class SensorSet:
         self._clock = clock
         self._wakeup = wakeup
         self._log = RateLimitedLog("sensors")
+        self.lab_blocks = LabBlocks()
         self.config = config
         self.scheduler, self.runtimes = self._schedule({name: self._start(name, stored[name]) for name in stored})
 
@@ -89,8 +91,16 @@ class SensorSet:
         old_scheduler = self.scheduler
         self.scheduler, self.runtimes = self._schedule(self.runtimes | started)
         self.scheduler.take_over_from(old_scheduler)  # of the same class, since a reload cannot change `clock`
+        self.flag_blocked_labs()
         self._wakeup.set()
         return list(started.values())
+
+    def flag_blocked_labs(self) -> None:
+        """Tell each sensor whether it lacks lab results that it should have."""
+        blocked = self.lab_blocks.sensors()
+        ledger_fails = self._writer.ledger_fails
+        for name, runtime in self.runtimes.items():
+            runtime.sensor.labs_blocked = ledger_fails or name in blocked or runtime.has_forgotten_labs()
 
     def save(self, runtime: SensorRuntime) -> None:
         runtime.save_checkpoint(self.time_of(runtime.sensor))
@@ -131,7 +141,10 @@ class SensorSet:
         elif stored.fault:
             log.error("%s is bad, and only its inputs are recorded: %s", name, stored.fault)
         has_correction = stored.correction is not None
-        return SensorRuntime(sensor, stored.fault, self._writer, self._log, started_with_correction=has_correction)
+        runtime = SensorRuntime(sensor, stored.fault, self._writer, self._log, started_with_correction=has_correction)
+        if stored.model and stored.forgotten_lab is not None:
+            runtime.forgotten_labs[stored.model.id] = stored.forgotten_lab
+        return runtime
 
     def _schedule(self, runtimes: Mapping[str, SensorRuntime]) -> tuple[Scheduler, dict[str, SensorRuntime]]:
         """A scheduler for the sensors that the config has, and their runtimes in its order."""

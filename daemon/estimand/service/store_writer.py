@@ -17,7 +17,7 @@ from estimand.service.worker_thread import DISK_FAULTS, WorkerThread
 from estimand.store.audit import Event
 from estimand.store.batch_starts import BatchStart
 from estimand.store.checkpoints import SensorCheckpoint
-from estimand.store.database import transaction
+from estimand.store.database import DamagedFileError, transaction
 from estimand.store.ledger import VerdictRow
 from estimand.store.record_checkpoints import CheckpointSchedule, PipelineCheckpoint
 from estimand.store.record_chunks import ScanRow, SeriesKey
@@ -27,6 +27,8 @@ from estimand.store.status import DaemonStatus
 from estimand.times import format_duration
 
 T = TypeVar("T")
+STORE_LABS = "store lab results"
+READ_LABS = "read lab results"
 MAX_UNWRITTEN_SCANS = 50_000
 MAX_UNWRITTEN_CHECKPOINTS = 10_000
 MAX_QUIET_WAL_BYTES = 10**8  # far more than the daemon's own writes and reads leave
@@ -92,12 +94,18 @@ class StoreWriter:
         self._flushed_at = time.monotonic()
         self._flush_lock = asyncio.Lock()
         self._warned_of_short_record = False
+        self._warned_of_small_disk = False
         self._warned_of_long_wal = False
         self._converting = False
 
     @property
     def healthy(self) -> bool:
-        return not self.faults and time.monotonic() - self._flushed_at < STALLED_SECONDS
+        return not self.faults and not self._stalled()
+
+    @property
+    def ledger_fails(self) -> bool:
+        """Whether a lab result cannot get into the ledger, or out of it."""
+        return STORE_LABS in self.faults or READ_LABS in self.faults or self._stalled()
 
     @property
     def backlog(self) -> int:
@@ -140,20 +148,43 @@ class StoreWriter:
         """Store the status, pack the scans and apply the retention. `now` is by the config's clock."""
 
         def job() -> None:
-            self.record.save_status(status)
-            self._maintain(retention, now)
+            try:
+                self._maintain(retention, now)  # first, since on a full disk it makes the room
+            finally:
+                self.record.save_status(status)
 
         await self.try_run("tidy the record", job)
+
+    async def run_on_record(self, job: Callable[[], T], thread: WorkerThread | None = None) -> T:
+        """Run a job that may use the record. If it finds damage, the record is replaced for the next try."""
+        thread = thread or self.thread
+        replacements = self.record.replacements
+        try:
+            return await thread.run(job)
+        except DamagedFileError as error:
+            if error.is_record:
+                await self.thread.run(partial(self._replace_record, error, replacements))
+                self._checkpoint_schedule = CheckpointSchedule()  # the new file has no checkpoints
+            raise
+
+    def _replace_record(self, error: DamagedFileError, replacements: int) -> None:
+        if self.record.replacements == replacements:  # or another job has met the same damage
+            self.record.replace_damaged(error)
 
     async def close(self) -> None:
         await self.thread.run(self.record.close)
         await self.thread.run(self.state.close)
 
+    def _stalled(self) -> bool:
+        return time.monotonic() - self._flushed_at >= STALLED_SECONDS
+
     async def _run(self, what: str, job: Callable[[], T], thread: WorkerThread | None = None) -> T:
         """A fault of the disk is logged when it begins and when it ends, and raised each time."""
         try:
-            value = await (thread or self.thread).run(job)
+            value = await self.run_on_record(job, thread)
         except DISK_FAULTS as error:
+            if isinstance(error, DamagedFileError) and error.is_record:
+                raise  # the record has logged it, and is sound again
             if self.faults.get(what) != str(error):
                 log.error("cannot %s in %s: %s; estimates go on", what, self.state.path.parent, error)
             self.faults[what] = str(error)
@@ -198,19 +229,29 @@ class StoreWriter:
 
     def _maintain(self, retention: Retention, now: float) -> None:
         """On the disk's thread."""
-        self._log_conversion()
+        if STORE_LABS in self.faults:
+            self.record.disk.start_period()  # the record may give up more room
         was_too_large = self.record.maintain(retention, now)
+        self._log_conversion()
         self.record_bytes = self.record.size()
         self.oldest_scan = self.record.oldest()
         self._warn_of_long_wal()
+        if was_too_large and self.record.limited_by_disk and not self._warned_of_small_disk:
+            self._warned_of_small_disk = True
+            log.warning(
+                "the disk of %s is nearly full, so the oldest scans go at %d MB to leave room for the lab results",
+                self.record.path,
+                self.record_bytes // 10**6,
+            )
         if not was_too_large or not self.oldest_scan or self._warned_of_short_record:
             return
         span = now - self.oldest_scan
         if span < MIN_RECORD_SECONDS:
             self._warned_of_short_record = True
             log.warning(
-                "the record holds only %s, and a lab result sampled before that is not used; raise record.max_size",
+                "the record holds only %s, and a lab result sampled before that is not used; %s",
                 format_duration(span),
+                "give its disk more room" if self.record.limited_by_disk else "raise record.max_size",
             )
 
     def _log_conversion(self) -> None:

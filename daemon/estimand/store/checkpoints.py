@@ -62,6 +62,21 @@ class Checkpoints:
         what = f"{sensor}: the correction of model {model}"
         return _read(CorrectionState, row[0], what, "it is rebuilt from the ledger and the record") if row else None
 
+    def forgotten_lab(self, sensor: str, model: str, *, has_correction: bool) -> float | None:
+        """The sample time of the newest result that the model has used and lost.
+
+        A correction that is lost takes them all. It is rebuilt from the record, and a result whose scan is no longer
+        there then gets the verdict `no_inputs`.
+        """
+        query = """
+            SELECT sampled FROM verdicts AS latest WHERE sensor = ?1 AND model = ?2
+            AND (verdict = 'no_inputs' OR (verdict = 'used' AND NOT ?3))
+            AND EXISTS (SELECT * FROM judgements
+                WHERE sensor = ?1 AND model = ?2 AND sampled = latest.sampled AND verdict = 'used')
+            ORDER BY sampled DESC LIMIT 1"""
+        row = self._db.execute(query, (sensor, model, has_correction)).fetchone()
+        return float(row[0]) if row else None
+
 
 def _batch_setting(settings: SensorConfig) -> str:
     return settings.batch.model_dump_json() if settings.batch else ""

@@ -7,17 +7,35 @@ needs nothing more; for anything else, add a migration under the version that it
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from estimand.errors import InputError
-from estimand.store.files import make_folder, share
+from estimand.store.files import make_folder, share, sync_folder
+from estimand.words import printable
 
+RECORD_FILE = "record.db"
 MAX_LOCK_WAIT_SECONDS = 5.0
 MAX_IDLE_WAL_BYTES = 2**24
 
 Migration = Callable[[sqlite3.Connection], None]
 """Brings the content from one version to the next. It holds the write lock, so it must be quick."""
+
+
+class DamagedFileError(InputError):
+    """A database has lost some or all of its content."""
+
+    def __init__(self, path: Path, cause: str) -> None:
+        self.cause = cause
+        self.is_record = path.name == RECORD_FILE
+        if self.is_record:
+            advice = "the lab results are not in this file; stop the daemon, and run `estimand repair CONFIG`"
+        else:
+            advice = (
+                "restore it from a backup, or begin afresh without its lab results and corrections: "
+                "`estimand repair CONFIG --new-ledger`"
+            )
+        super().__init__(f"{path}: {cause}; {advice}")
 
 
 def open_database(
@@ -107,11 +125,44 @@ def lock_wait(db: sqlite3.Connection, seconds: float) -> Iterator[None]:
         db.execute(f"PRAGMA busy_timeout = {round(1000 * MAX_LOCK_WAIT_SECONDS)}")
 
 
+def check_integrity(db: sqlite3.Connection) -> None:
+    """Reads the whole file, and raises like a query that meets damage."""
+    if db.execute("PRAGMA integrity_check(1)").fetchone() != ("ok",):
+        raise sqlite3.DatabaseError("it fails SQLite's integrity check")
+
+
+def database_files(path: Path) -> list[Path]:
+    """The write-ahead log, its index, and the database itself."""
+    return [path.with_name(path.name + suffix) for suffix in ("-wal", "-shm", "")]
+
+
+def move_database(path: Path, to: Path) -> None:
+    """With its write-ahead log, in place of any database of that name."""
+    for source, target in zip(database_files(path), database_files(to), strict=True):
+        target.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            source.rename(target)
+    sync_folder(path.parent)
+
+
+@contextmanager
+def naming_damage(path: Path) -> Iterator[None]:
+    """SQLite's errors do not say which file they are about."""
+    try:
+        yield
+    except sqlite3.ProgrammingError:
+        raise
+    except sqlite3.DatabaseError as error:
+        # Python's own complaint about text that is no UTF-8 is operational too, but has no code.
+        if isinstance(error, sqlite3.OperationalError) and hasattr(error, "sqlite_errorcode"):
+            raise
+        raise DamagedFileError(path, printable(str(error)[:200])) from None
+
+
 @contextmanager
 def explained(path: Path) -> Iterator[None]:
     try:
-        yield
+        with naming_damage(path):
+            yield
     except sqlite3.OperationalError as error:
         raise InputError(f"{path}: {error}; check the disk's free space, and this user's access to it") from None
-    except sqlite3.DatabaseError as error:
-        raise InputError(f"{path}: {error}; restore it from a backup, or move it aside to begin afresh") from None

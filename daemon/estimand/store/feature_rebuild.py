@@ -28,6 +28,11 @@ COLD_START_MEMORIES = 25  # a first-order filter keeps 1e-11 of its start after 
 MAX_COLD_START_SCANS = 200_000
 
 
+def max_lookback(model: Model) -> float:
+    """How many seconds of scans before a lab's sample time its features may need."""
+    return model.lab_window.within + max(COLD_START_MEMORIES * model.features.memory, 2 * model.longest_batch)
+
+
 class ModelPast:
     """What the record has for one model of one sensor."""
 

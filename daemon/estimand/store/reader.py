@@ -12,8 +12,7 @@ from estimand.store.lock import is_held
 from estimand.store.record import FILE as RECORD_FILE
 from estimand.store.record import Record
 from estimand.store.record_chunks import RecordedScan
-from estimand.store.state import FILE as STATE_FILE
-from estimand.store.state import State
+from estimand.store.state import State, has_ledger
 from estimand.store.status import LIVE, DaemonStatus
 
 MAX_LAG_SECONDS = 5.0  # by which the record and the stored status may trail the daemon
@@ -77,10 +76,10 @@ class StateReader:
 
 
 def has_run(config: Config) -> bool:
-    return all((config.state / file).exists() for file in (RECORD_FILE, STATE_FILE))
+    return has_ledger(config.state) and (config.state / RECORD_FILE).exists()
 
 
 @contextmanager
 def read_state(config: Config) -> Iterator[StateReader]:
-    with closing(Record(config.state)) as record, closing(State(config.state)) as state, explained(config.state):
+    with closing(State(config.state)) as state, closing(Record(config.state)) as record, explained(state.path):
         yield StateReader(config, record, state)

@@ -19,9 +19,10 @@ from typing import Any, NamedTuple
 
 from estimand.errors import InputError
 from estimand.store import record_format_1
-from estimand.store.database import explained, open_database, snapshot
+from estimand.store.database import RECORD_FILE, check_integrity, explained, naming_damage, open_database, snapshot
 from estimand.store.lock import is_held
 from estimand.store.record_chunks import (
+    DamagedScansError,
     RecordChunk,
     RecordedScan,
     RecordedTable,
@@ -33,7 +34,7 @@ from estimand.store.record_chunks import (
 from estimand.store.status import DaemonStatus
 
 FORMAT = 2
-FILE = "record.db"
+FILE = RECORD_FILE
 # `sequence` counts the rows in the order of writing, and a chunk has that of its last row. A shard is a group of
 # series whose recent rows lie together. With one for each series, a second's scans of 1,000 sensors would touch 1,000
 # pages; with one for all, to read a sensor would mean reading them all. `pulse` has the daemon's status.
@@ -78,15 +79,28 @@ class StoredRows(NamedTuple):
 class Record:
     """A connection for reading. It leaves an older format as it is, since an older daemon may be writing the file."""
 
-    def __init__(self, folder: Path, *, upgrade: bool = False) -> None:
+    def __init__(self, folder: Path) -> None:
         self.path = folder / FILE
-        self._db = open_database(self.path, SCHEMA, FORMAT, upgrade=upgrade)
+        self._open()
+
+    def _open(self) -> None:
+        self._db = open_database(self.path, SCHEMA, FORMAT, upgrade=False)
 
     def close(self) -> None:
         self._db.close()
 
     def knows(self, sensor: str) -> bool:
-        return bool(self._series_of(sensor))
+        with naming_damage(self.path):
+            return bool(self._series_of(sensor))
+
+    def check(self) -> None:
+        """Reads all of it, and raises DamagedFileError at the first damage."""
+        with naming_damage(self.path):
+            check_integrity(self._db)
+            sensors = self._db.execute("SELECT DISTINCT sensor FROM series").fetchall()
+        for (sensor,) in sensors:
+            for _ in self._pieces(sensor, -math.inf, math.inf):
+                pass
 
     def tables(
         self, sensor: str, start: float = -math.inf, end: float = math.inf, unwritten: Sequence[ScanRow] = ()
@@ -121,7 +135,7 @@ class Record:
     def oldest(self) -> float | None:
         """The time of the oldest row of any sensor."""
         queries = []
-        with snapshot(self._db):
+        with naming_damage(self.path), snapshot(self._db):
             tables = self._table_names()
             if "chunks" in tables:
                 queries.append("SELECT min(first) FROM chunks")
@@ -139,20 +153,23 @@ class Record:
         if "checkpoints" not in self._table_names():
             return []
         query = "SELECT time FROM checkpoints WHERE sensor = ? AND model = ? AND until >= ? AND time <= ?"
-        return [time for (time,) in self._db.execute(query, (sensor, model, start, end))]
+        return [time for (time,) in self._fetch(query, sensor, model, start, end)]
 
     def checkpoint(self, sensor: str, model: str, time: float) -> bytes | None:
         """The packed state of the checkpoint at exactly that time."""
         if "checkpoints" not in self._table_names():
             return None
         query = "SELECT state FROM checkpoints WHERE sensor = ? AND model = ? AND time = ?"
-        row = self._db.execute(query, (sensor, model, time)).fetchone()
-        return bytes(row[0]) if row else None
+        rows = self._fetch(query, sensor, model, time)
+        return rows[0][0] if rows else None
 
     def status(self) -> DaemonStatus | None:
         """The daemon's last report on itself."""
-        row = self._db.execute("SELECT content FROM pulse").fetchone()
-        return DaemonStatus.from_json(row[0]) if row else None
+        rows = self._fetch("SELECT content FROM pulse")
+        try:
+            return DaemonStatus.from_json(rows[0][0]) if rows else None
+        except (ValueError, TypeError, LookupError):
+            return None  # it is damaged, and the daemon's next one will replace it
 
     def daemon_runs(self, now: float) -> bool:
         status = self.status()
@@ -160,13 +177,20 @@ class Record:
             return False
         return abs(now - status.time) < MAX_SILENT_SECONDS and is_held(self.path.parent)
 
+    def _fetch(self, query: str, *values: object) -> list[Any]:
+        with naming_damage(self.path):
+            return self._db.execute(query, values).fetchall()
+
     def _table_names(self) -> set[str]:
         """A daemon may upgrade the file, or finish converting it, between any two transactions."""
-        return {name for (name,) in self._db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()}
+        return {name for (name,) in self._fetch("SELECT name FROM sqlite_master WHERE type = 'table'")}
 
     def _series_of(self, sensor: str) -> dict[int, SeriesKey]:
         rows = self._db.execute("SELECT id, inputs, every FROM series WHERE sensor = ? ORDER BY id", (sensor,))
-        return {series_id: SeriesKey(sensor, tuple(json.loads(inputs)), every) for series_id, inputs, every in rows}
+        try:
+            return {series_id: SeriesKey(sensor, tuple(json.loads(inputs)), every) for series_id, inputs, every in rows}
+        except (ValueError, TypeError) as error:
+            raise DamagedScansError(sensor, error) from None
 
     def _pieces(self, sensor: str, start: float, end: float) -> Iterator[tuple[list[RecordChunk], float, float]]:
         """Spans of time that together make up `start` to `end`, each with the chunks that reach into it.
@@ -174,13 +198,15 @@ class Record:
         Each is read in a short transaction of its own, which has ended by the time the caller gets it.
         """
         while True:
-            with snapshot(self._db):
+            with naming_damage(self.path), snapshot(self._db):
                 tables, series = self._table_names(), self._series_of(sensor)
                 last = end
                 for series_id in series:
                     last = self._end_of_piece(tables, series_id, start, last)
                 stored = [self._select(tables, series_id, key, start, last) for series_id, key in series.items()]
-            yield [chunk for rows in stored for chunk in rows.decoded()], start, last
+            with naming_damage(self.path):
+                chunks = [chunk for rows in stored for chunk in rows.decoded()]
+            yield chunks, start, last
             if last >= end:
                 return
             start = math.nextafter(last, math.inf)
@@ -224,7 +250,7 @@ class Record:
     def _last_time(self, sensor: str, end: float) -> float:
         """The time of the sensor's last row up to `end`; −inf where it has none."""
         last = -math.inf
-        with snapshot(self._db):
+        with naming_damage(self.path), snapshot(self._db):
             tables, series = self._table_names(), self._series_of(sensor)
             if "chunks" in tables:
                 for series_id, key in series.items():

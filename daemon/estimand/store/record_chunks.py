@@ -156,6 +156,18 @@ def _labels_text(*fields: object) -> str:
     return json.dumps(fields, separators=(",", ":"), default=bytes.hex)
 
 
+@lru_cache(8192)
+def _row_width(labels_text: str, inputs: int) -> int:
+    """How many numbers a row with these labels has. Raises ValueError or TypeError where they are damaged."""
+    labels = RowLabels(*json.loads(labels_text))
+    Reason(labels.reason)
+    if not labels.batch_reason:
+        return 5
+    Reason(labels.batch_reason)
+    bytes.fromhex(labels.health)
+    return 8 + 2 * inputs + 3 * len(labels.models)
+
+
 class RowGroup(NamedTuple):
     """Rows with the same labels, and so of the same length."""
 
@@ -182,8 +194,8 @@ class RecordChunk:
         for index, group in enumerate(groups):
             count = len(group.sequence)
             try:
-                rows = np.frombuffer(group.numbers, "<f8").reshape(count, -1)
-            except ValueError as error:
+                rows = np.frombuffer(group.numbers, "<f8").reshape(count, _row_width(group.labels, len(series.inputs)))
+            except (ValueError, TypeError) as error:
                 raise DamagedScansError(series.sensor, error) from None
             parts.append(np.column_stack([group.sequence, np.full(count, index), rows]))
         numbers = _stacked(parts, FIRST_INPUT + 2 * len(series.inputs))
@@ -230,7 +242,7 @@ class RecordChunk:
             labels_end = CHUNK_HEAD.size + labels_length
             labels = zlib.decompress(content[CHUNK_HEAD.size : labels_end]).decode().split("\n")
             by_byte = np.frombuffer(zlib.decompress(content[labels_end:]), np.uint8).reshape(8, columns, rows)
-        except (struct.error, zlib.error, ValueError) as error:
+        except (struct.error, zlib.error, ValueError, TypeError) as error:
             raise DamagedScansError(series.sensor, error) from None
         return cls(series, labels, np.stack(list(by_byte), axis=-1).view("<f8")[:, :, 0].T)
 

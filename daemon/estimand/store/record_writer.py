@@ -2,14 +2,19 @@
 
 `maintain` does a bounded share of the upkeep each time, in small transactions. Rows only ever become chunks, be they
 recent or of format 1, and the retention only ever drops whole chunks.
+
+A damaged file is never mended in place. It is renamed, a new one takes its place at once, and the upkeep copies the
+readable scans across (record_salvage.py). The file's name says how far that has come, so a restart goes on with it.
 """
 
 import json
+import logging
 import math
+import sqlite3
 import time
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain
@@ -20,10 +25,23 @@ import numpy as np
 from estimand.config.root import Retention
 from estimand.store import record_format_1
 from estimand.store.codec import pack
-from estimand.store.database import MAX_IDLE_WAL_BYTES, explained, lock_wait, pragma, transaction
-from estimand.store.record import SERIES_PER_SHARD, Record
+from estimand.store.database import (
+    MAX_IDLE_WAL_BYTES,
+    DamagedFileError,
+    database_files,
+    explained,
+    lock_wait,
+    move_database,
+    naming_damage,
+    open_database,
+    pragma,
+    transaction,
+)
+from estimand.store.disk_space import DiskSpace
+from estimand.store.record import FORMAT, SCHEMA, SERIES_PER_SHARD, Record
 from estimand.store.record_checkpoints import PipelineCheckpoint
 from estimand.store.record_chunks import RecordChunk, ScanRow, SeriesKey
+from estimand.store.record_salvage import RecordSalvage
 from estimand.store.status import DaemonStatus
 
 CHUNK_ROWS = 256  # at which a series' recent rows are packed
@@ -34,6 +52,12 @@ MAX_RECENT_SHARE = 0.25  # of `max_size`
 MAX_WAL_SHARE = 0.1  # of `max_size`
 MAX_UPKEEP_SECONDS = 0.25  # in a round, for what can wait: the conversion, a lower `max_size`, and shrinking the file
 PAGES_PER_VACUUM = 256
+CHUNKS_PER_SALVAGE = 16  # in one transaction
+MAX_ROWS_PER_SECOND = 100_000  # that any daemon writes
+SALVAGE_FILE = "record.db.salvage"
+DAMAGED_FILE = "record.db.damaged"
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
@@ -49,18 +73,51 @@ class RecordWriter(Record):
     """Only the daemon that holds the state folder's lock may open one, since it upgrades the file."""
 
     def __init__(self, folder: Path) -> None:
-        super().__init__(folder, upgrade=True)
-        self._series_ids: dict[SeriesKey, int] = {}
-        self._recent: defaultdict[int, RecentRows] = defaultdict(RecentRows)
+        self.replacements = 0
+        """How often a damaged file has been set aside."""
+        self.limited_by_disk = False
+        """Whether the disk has less room than `max_size` asks for."""
+        self._salvage: RecordSalvage | None = None
+        self._is_open = False
         self._appended = 0  # rows since the last round of upkeep
         self._expiry_allowance = 0
+        try:
+            super().__init__(folder)
+        except DamagedFileError as error:
+            self.replace_damaged(error)
+
+    def _open(self) -> None:
+        if self.path.exists() and not self.path.stat().st_size:
+            log.error("%s is empty, so the record begins afresh", self.path)
+        self.disk = DiskSpace(self.path.parent)
+        self.disk.manage_spare()
+        self._db = open_database(self.path, SCHEMA, FORMAT)
+        self._is_open = True
+        self._inode = self.path.stat().st_ino
+        self._series_ids: dict[SeriesKey, int] = {}
+        self._recent: defaultdict[int, RecentRows] = defaultdict(RecentRows)
         with explained(self.path):
             self._count_recent("true")
             query = "SELECT max(sequence) FROM recent UNION ALL SELECT max(sequence) FROM chunks"
             self._last_sequence: int = max(0, *(last or 0 for (last,) in self._db.execute(query)))
+        if self.path.with_name(SALVAGE_FILE).exists():
+            self._salvage = RecordSalvage(self.path.with_name(SALVAGE_FILE))
+            # New rows must come after the damaged file's last one, whose number is not known.
+            self._last_sequence = max(self._last_sequence, int(time.time() * MAX_ROWS_PER_SECOND))
+
+    def close(self) -> None:
+        if self._salvage:
+            self._salvage.close()
+        if self._is_open:
+            self._is_open = False
+            super().close()
 
     def append(self, rows: Sequence[ScanRow], checkpoints: Sequence[PipelineCheckpoint] = ()) -> None:
         """All or nothing."""
+        with self._writing():
+            self._append(rows, checkpoints)
+
+    def _append(self, rows: Sequence[ScanRow], checkpoints: Sequence[PipelineCheckpoint]) -> None:
         new = dict.fromkeys(row.series for row in rows if row.series not in self._series_ids)
         if new:
             with transaction(self._db):
@@ -89,7 +146,7 @@ class RecordWriter(Record):
         self._appended += len(rows)
 
     def save_status(self, status: DaemonStatus) -> None:
-        with transaction(self._db):
+        with self._writing(), transaction(self._db):
             self._db.execute("INSERT OR REPLACE INTO pulse VALUES (1, ?)", (status.to_json(),))
 
     @property
@@ -99,7 +156,8 @@ class RecordWriter(Record):
 
     def size(self) -> int:
         """The bytes in use, with the write-ahead log."""
-        return self._used_bytes() + self.wal_bytes()
+        with naming_damage(self.path):
+            return self._used_bytes() + self.wal_bytes()
 
     def wal_bytes(self) -> int:
         with suppress(FileNotFoundError):
@@ -109,19 +167,74 @@ class RecordWriter(Record):
     def maintain(self, retention: Retention, now: float) -> bool:
         """One round of upkeep; `now` is by the config's clock. Says whether scans had to go for lack of room."""
         appended, self._appended = self._appended, 0
-        cutoff, max_size = now - retention.keep, retention.max_size
+        cutoff = now - retention.keep
         deadline = time.monotonic() + MAX_UPKEEP_SECONDS
-        # The retention comes first, since on a full disk the rest may fail.
-        self._limit_wal(max_size)
-        self._drop_expired(cutoff, appended)
-        # Scans that have yet to be converted are about to shrink, so none goes for lack of room before then.
-        cut = not self.converting and self._drop_to_fit(max_size, 2 * appended, deadline)
-        self._pack_due(cutoff, max_size, 2 * appended)
-        while self._release_pages(max_size) or self._convert_some():
-            if time.monotonic() > deadline:
-                break
-        self._limit_wal(max_size)
+        with self._writing():
+            max_size = self._max_size(retention.max_size)
+            self.limited_by_disk = max_size < retention.max_size
+            # The retention comes first, since on a full disk the rest may fail.
+            self._limit_wal(max_size)
+            self._drop_expired(cutoff, appended)
+            # Scans that have yet to be converted are about to shrink, so none goes for lack of room before then.
+            cut = not self.converting and self._drop_to_fit(max_size, 2 * appended, deadline)
+            self._pack_due(cutoff, max_size, 2 * appended)
+            while self._release_pages(max_size) or self._convert_some():
+                if time.monotonic() > deadline:
+                    break
+            self.salvage(retention.max_size, deadline)
+            self._limit_wal(max_size)
         return cut
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        if self._is_open and not (self.path.exists() and self.path.stat().st_ino == self._inode):
+            log.error("%s has been deleted or replaced, and its scans are gone", self.path)
+            self.close()
+        if not self._is_open:  # also where the disk failed while a damaged file was being replaced
+            self._open()
+        with naming_damage(self.path):
+            yield
+
+    # Damage
+
+    @property
+    def salvaged_since(self) -> float:
+        """Scans before this time may still be on their way from a damaged file."""
+        salvage = self._salvage
+        return salvage.reached if salvage else -math.inf
+
+    def replace_damaged(self, error: DamagedFileError) -> None:
+        """Go on in a new file. The upkeep then copies into it what can be read of the old one."""
+        log.error("%s is damaged (%s); it is replaced, and its readable scans are copied", self.path, error.cause)
+        self.close()
+        self.replacements += 1
+        self.disk.release_spare()
+        if self.path.with_name(SALVAGE_FILE).exists():
+            move_database(self.path.with_name(SALVAGE_FILE), self.path.with_name(DAMAGED_FILE))
+        move_database(self.path, self.path.with_name(SALVAGE_FILE))
+        self._open()
+
+    def salvage(self, max_size: int, deadline: float) -> None:
+        """Copy scans from a damaged file, as far as there is room. A restart begins again, and adds none twice."""
+        while self._salvage:
+            has_room = self._used_bytes() < self._max_size(max_size)
+            chunks = self._salvage.next_chunks(CHUNKS_PER_SALVAGE) if has_room else []
+            if not chunks:
+                self._salvage.close()
+                move_database(self.path.with_name(SALVAGE_FILE), self.path.with_name(DAMAGED_FILE))
+                self._salvage = None
+                log.info("%s has the readable scans again; %s can be deleted", self.path, DAMAGED_FILE)
+                return
+            try:
+                with transaction(self._db):
+                    for scans, content in chunks:
+                        self._insert_chunk(self._register(scans.series), scans, content, "IGNORE")
+            except sqlite3.Error:
+                self._salvage.close()
+                self._salvage = RecordSalvage(self.path.with_name(SALVAGE_FILE))  # or these chunks would be missed
+                raise
+            if time.monotonic() > deadline:
+                return
 
     def _register(self, series: SeriesKey) -> int:
         key = (series.sensor, json.dumps(series.inputs), series.every)
@@ -192,10 +305,13 @@ class RecordWriter(Record):
     def _insert_chunks(self, series_id: int, rows: RecordChunk) -> None:
         for part in np.array_split(np.arange(len(rows)), max(len(rows) // CHUNK_ROWS, 1)):
             chunk = rows[part]
-            self._db.execute(
-                "INSERT INTO chunks VALUES (?, ?, ?, ?, ?, ?)",
-                (int(chunk.sequence.max()), series_id, chunk.times[0], chunk.times[-1], len(chunk), chunk.compress()),
-            )
+            self._insert_chunk(series_id, chunk, chunk.compress())
+
+    def _insert_chunk(self, series_id: int, chunk: RecordChunk, content: bytes, on_conflict: str = "ABORT") -> None:
+        self._db.execute(
+            f"INSERT OR {on_conflict} INTO chunks VALUES (?, ?, ?, ?, ?, ?)",
+            (int(chunk.sequence.max()), series_id, chunk.times[0], chunk.times[-1], len(chunk), content),
+        )
 
     def _convert_some(self) -> bool:
         """Turn the oldest rows of format 1 into a chunk, or clear away what is left. False once all is done."""
@@ -253,6 +369,23 @@ class RecordWriter(Record):
 
     # The files
 
+    def _max_size(self, configured: int) -> int:
+        """The configured size, or what the disk has room for."""
+        self.disk.manage_spare()
+        size = self._file_bytes()
+        room = self.disk.max_record_size(size)
+        if self._salvage:
+            room += self.disk.reserve // 2  # the damaged file takes room only until the copy is made
+        elif room < size and self.path.with_name(DAMAGED_FILE).exists():
+            log.warning("the disk is nearly full, so %s is deleted", self.path.with_name(DAMAGED_FILE))
+            for file in database_files(self.path.with_name(DAMAGED_FILE)):
+                file.unlink(missing_ok=True)
+            room = self.disk.max_record_size(size)
+        return min(configured, room)
+
+    def _file_bytes(self) -> int:
+        return self.path.stat().st_size + self.wal_bytes()
+
     def _series_count(self) -> int:
         return int(self._db.execute("SELECT coalesce(max(id), 0) FROM series").fetchone()[0])
 
@@ -264,6 +397,8 @@ class RecordWriter(Record):
         """Give some free pages back to the disk, unless the recent rows will soon need them. Says whether it did."""
         free_pages = pragma(self._db, "freelist_count")
         spare_bytes = min(self._series_count() * RECENT_BYTES_PER_SERIES, MAX_WAL_SHARE * max_size)
+        if self.limited_by_disk:
+            spare_bytes = min(spare_bytes, self.disk.reserve / 4)
         if free_pages * pragma(self._db, "page_size") <= spare_bytes:
             return False
         self._db.executescript(f"PRAGMA incremental_vacuum({PAGES_PER_VACUUM})")

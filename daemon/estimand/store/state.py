@@ -9,17 +9,28 @@ from contextlib import closing
 from pathlib import Path
 
 from estimand.store import audit, batch_starts, checkpoints, ledger
-from estimand.store.database import explained, open_database, transaction
+from estimand.store.database import (
+    MAX_LOCK_WAIT_SECONDS,
+    RECORD_FILE,
+    DamagedFileError,
+    explained,
+    open_database,
+    transaction,
+)
 
 FORMAT = 1
 FILE = "state.db"
+MAX_CREATION_SECONDS = 2.0
 SCHEMA = audit.SCHEMA + ledger.SCHEMA + checkpoints.SCHEMA + batch_starts.SCHEMA
 
 
 class State:
     """One connection to state.db, and its tables by subject."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, afresh: bool = False) -> None:
+        """Makes the file in a new folder. In place of one that has been lost, it does so only `afresh`."""
+        if not afresh:
+            has_ledger(folder)
         self.path = folder / FILE
         self.db = open_database(self.path, SCHEMA, FORMAT)
         self.audit = audit.Audit(self.db)
@@ -31,9 +42,34 @@ class State:
         self.db.close()
 
 
+def has_ledger(folder: Path) -> bool:
+    """False in a new folder. Raises where state.db has been lost, since a fresh start would forget the corrections."""
+    path = folder / FILE
+    # The daemon makes these after state.db, so they are looked for first.
+    has_run = any((folder / name).exists() for name in (RECORD_FILE, "links"))
+    if not path.exists():
+        if has_run:
+            raise DamagedFileError(path, "the file is missing, though the daemon has run here")
+        return False
+    deadline = time.monotonic() + MAX_CREATION_SECONDS
+    while _is_empty(path):
+        if time.monotonic() > deadline:
+            raise DamagedFileError(path, "the file is empty")
+        time.sleep(0.05)  # another process may be making it
+    return True
+
+
+def _is_empty(path: Path) -> bool:
+    if not path.stat().st_size:  # to open it would delete its write-ahead log
+        return True
+    with explained(path), closing(sqlite3.connect(path, timeout=MAX_LOCK_WAIT_SECONDS)) as db:
+        return not db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]
+
+
 def copy_state(folder: Path, to: Path) -> None:
     """A consistent copy, even while a daemon writes."""
-    if (path := folder / FILE).exists():
+    path = folder / FILE
+    if has_ledger(folder):
         with (
             explained(path),
             closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as source,
