@@ -72,6 +72,19 @@ groups:
           summary: '{{ $labels.sensor }} on {{ $labels.instance }} has had no lab result for a long time.'
           runbook_url: docs/metrics.md#estimandlaboverdue
 
+      # Most reasons for an uncertain estimate pass by themselves. These last until somebody acts.
+      - alert: EstimandSensorUncertain
+        expr: >-
+          group without (reason) (estimand_reason_info{reason=~"lab_faulty|labs_blocked|model_failing|input_moved|below_zero"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.sensor }} on {{ $labels.instance }} stays uncertain
+            {{- range printf "estimand_reason_info{instance=%q, sensor=%q}" $labels.instance $labels.sensor | query -}}
+            : {{ .Labels.reason }}{{ end }}.
+          runbook_url: docs/metrics.md#estimandsensoruncertain
+
       # A fit starts the correction afresh, so its size is its growth. The mean spans restarts and short idle times.
       - alert: EstimandCorrectionGrowing
         expr: abs(avg_over_time(estimand_correction_ratio[6h])) > 1

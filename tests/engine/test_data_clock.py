@@ -17,7 +17,7 @@ def plant_of(config=None):
 
 def send(plant, stamp, tags=INPUTS):
     for tag in tags:
-        plant.take([Sample(tag, 50.0, START + stamp)])
+        plant.take([Sample(tag, 50 + stamp % 7 / 100, START + stamp)])
     return [scan.estimate.time - START for scan in plant.advance()]
 
 
@@ -36,26 +36,55 @@ def test_a_scan_waits_for_every_tag_or_for_one_a_whole_interval_on():
     assert send(plant, 120, "A") == [60]
 
 
-def test_a_long_jump_is_a_gap_that_ends_bad():
+@pytest.mark.parametrize("borne_out_by", ["the next sample", "silence"])
+def test_a_long_jump_is_a_gap_that_ends_bad(borne_out_by):
     plant = plant_of()
     send(plant, 0)
     year = 365 * 86400
-    for tag in INPUTS:
-        plant.take([Sample(tag, 50.0, START + year)])
+    assert send(plant, year) == []
+    if borne_out_by == "silence":
+        plant.tick(2.0)
+    else:
+        plant.take([Sample(tag, 50.0, START + year + 1) for tag in INPUTS])
     *before, after = [scan.estimate for scan in plant.advance()]
     assert len(before) < 15
     assert before[-1].reason is Reason.INPUTS_LOST
     assert (after.time, after.reason) == (START + year, Reason.WARMING_UP)
 
 
-def test_the_clock_recovers_from_one_tags_stamp_far_ahead():
+@pytest.mark.parametrize("tags", ["A", INPUTS])
+def test_one_stamp_far_ahead_runs_no_scan_on_held_values_and_costs_none(tags):
+    plant = plant_of()
+    plant.take([Sample(tag, 50.0, START) for tag in INPUTS], now=0.0)
+    list(plant.advance())
+    plant.take([Sample(tag, 99.0, START + 1200) for tag in tags], now=60.0)
+    plant.tick(119.0)
+    assert list(plant.advance()) == []
+    for stamp in range(60, 1200, 60):
+        assert send(plant, stamp) == [stamp]
+    assert "far ahead" in plant.warnings()[0]
+    plant.take([Sample(tag, 50.0, START + 1260) for tag in INPUTS])
+    assert [scan.reading.taken[0] - START for scan in plant.advance()] == [1140, 1260]
+
+
+def test_the_clock_recovers_from_one_tags_stamp_far_ahead_that_it_has_believed():
     plant = plant_of()
     send(plant, 0)
-    last = send(plant, 86400, "A")[-1]
+    send(plant, 86400, "A")
+    plant.tick(2.0)
+    last = send(plant, 0, "")[-1]
     assert last < 900
     for stamp in range(60, 1800, 60):
         assert send(plant, stamp) == [stamp] * (stamp > last)
     assert plant.sensors["q"].estimate.value is not None
+
+
+def test_the_last_estimate_does_not_stand_while_the_samples_are_too_old_to_use():
+    plant = plant_of()
+    send(plant, 86400)
+    assert send(plant, 0) == plant.tick(0.0) == []
+    send(plant, 60)
+    assert [one.reason for one in plant.tick(0.0)] == [Reason.INPUTS_LOST]
 
 
 def test_a_source_that_starts_again_is_pointed_out_and_does_not_revive_the_last_estimate():

@@ -71,6 +71,11 @@ FAULTS = {
     "an overdue lab": Fault(
         {"estimand_lab_overdue": 1, "estimand_status": 1}, "lab overdue", "LabOverdue", SENSOR,
         f"{NAME} on east has had no lab result for a long time."),
+    **{
+        reason: Fault({"estimand_status": 1}, "uncertain", "SensorUncertain", SENSOR,
+                      f"{NAME} on east stays uncertain: {reason}.", reasons=(reason,))
+        for reason in ("lab_faulty", "labs_blocked", "model_failing", "input_moved", "below_zero")
+    },
     "a correction that grows downwards": Fault(
         {"estimand_correction_ratio": -1.5}, "correction growing", "CorrectionGrowing", SENSOR,
         f"The correction of {NAME} on east has grown to 1.5 standard deviations of its training labs.",

@@ -130,6 +130,8 @@ class Tag(Section):
     """How long a sample holds; by default, learnt from the history."""
     frozen_after: PositiveDuration | None = None
     """How long the value may stay exactly the same; by default, learnt from the history."""
+    max_clock_lag: Duration | None = None
+    """How far the source's clock may be behind; by default, the least lag that its stamps have shown."""
     lab_delay: Duration = 4 * 3600.0
     """The time from sampling to report, for a lab result that gives only one of them."""
 

@@ -5,7 +5,8 @@ complete: every tag has reached the scan's time, or one tag is a whole interval 
 have changed. The scan then sees only the samples stamped at or before its time.
 
 A sensor starts once each of its tags has sent a sample. In a gap of the history it scans until its inputs are stale,
-and then skips to the next sample.
+and then skips to the next sample. One wrong stamp looks like such a gap, so a leap moves the clock only once the
+tag's next sample has borne it out, or has failed to come in its usual time.
 """
 
 import heapq
@@ -21,6 +22,7 @@ from estimand.engine.types import Estimate, Sample
 from estimand.times import format_time, scan_after, scan_at_or_after
 
 MAX_QUEUED_SAMPLES = 200_000  # for a sensor that still waits for a tag's first sample
+MIN_LEAP_WAIT_SECONDS = 1.0  # by the machine's clock
 ROUNDING_SECONDS = 5e-7  # times are kept to a microsecond
 
 
@@ -46,6 +48,10 @@ class _SampleQueue:
                 self._all_heard_at = max(self._all_heard_at, stamp)
             if len(self._heap) > MAX_QUEUED_SAMPLES:
                 self.deliver(self._heap[0][0])
+
+    def discard(self, tag: str, stamp: float) -> None:
+        self._heap = [entry for entry in self._heap if (entry[0], entry[2]) != (stamp, tag)]
+        heapq.heapify(self._heap)
 
     def deliver(self, until: float) -> None:
         """Give the sensor the samples stamped at or before `until`."""
@@ -77,6 +83,16 @@ class _SampleQueue:
                 return
 
 
+class _Leap(NamedTuple):
+    """A sample from far beyond the clock's time. It is queued, but has yet to move the clock."""
+
+    value: float | str | None
+    stamp: float
+    report_by_exception: bool
+    wait_until: float
+    """By the machine's clock."""
+
+
 class _SharedClock(NamedTuple):
     """Sensors that feed each other go by the same tags, or the order of arrival would decide what they see."""
 
@@ -86,7 +102,7 @@ class _SharedClock(NamedTuple):
 
 
 class DataClockScheduler(Scheduler):
-    """The scheduler of `clock: data`. It makes no use of `now`."""
+    """The scheduler of `clock: data`. It uses `now` only to bound the wait after a leap."""
 
     waits_for_labs = True
 
@@ -96,7 +112,11 @@ class DataClockScheduler(Scheduler):
         self._queues_by_tag = self._index_queues()
         self._newest_stamp = {tag: -math.inf for tag in self._queues_by_tag if tag not in config.sensors}
         self._newest_sample: dict[str, tuple[float | str | None, float, bool]] = {}
-        self._tag_behind_scans: str | None = None
+        self._arrived_at: dict[str, float] = {}
+        self._leaps: dict[str, _Leap] = {}
+        self._tags_behind_scans: set[str] = set()
+        """Those whose last sample was from long before the scans."""
+        self._warning = ""
         self._clocks = self._shared_clocks(config)
 
     def take(self, samples: Iterable[Sample], now: float = 0.0) -> bool:
@@ -104,18 +124,28 @@ class DataClockScheduler(Scheduler):
             newest = self._newest_stamp.get(tag)
             if newest is None:
                 continue
+            has_stamp = stamp is not None
             if stamp is None:
                 # A lost link has no stamp, and its loss must yield to the same sample sent again.
                 stamp = newest if value is None else max(self._newest_stamp.values())
                 if stamp == -math.inf:
                     continue
             queues = self._queues_by_tag[tag]
-            if stamp < newest and newest - stamp > queues[0].sensor.scanner.max_silence:
+            max_silence = queues[0].sensor.scanner.max_silence
+            if tag in self._leaps and has_stamp:
+                self._settle_leap(tag, is_real=stamp >= self._leaps[tag].stamp - max_silence)
+                newest = self._newest_stamp[tag]
+            if stamp < newest and newest - stamp > max_silence:
                 if _has_scanned_long_past(queues[0].sensor, stamp):
-                    self._tag_behind_scans = tag
+                    self._refuse_old_sample(tag)
                     continue
                 newest = stamp  # the one far ahead was wrong, and would keep the scans running on held values
-            if stamp >= newest:
+            self._tags_behind_scans.discard(tag)
+            last_arrival, self._arrived_at[tag] = self._arrived_at.get(tag, now), now
+            if newest > -math.inf and stamp - newest > max_silence and stamp - self.time(now) > max_silence:
+                wait = MIN_LEAP_WAIT_SECONDS + 2 * min(now - last_arrival, max_silence)
+                self._leaps[tag] = _Leap(value, stamp, report_by_exception, now + wait)
+            elif stamp >= newest:
                 self._newest_stamp[tag] = stamp
                 self._newest_sample[tag] = (value, stamp, report_by_exception)
             for queue in queues:
@@ -127,6 +157,11 @@ class DataClockScheduler(Scheduler):
             stamps = [self._newest_stamp[tag] for tag in clock.tags]
             complete_until = max(min(stamps), max(stamps) - clock.every + ROUNDING_SECONDS)
             yield from self._scan(name, complete_until)
+
+    def tick(self, now: float) -> list[Estimate]:
+        for tag in [tag for tag, leap in self._leaps.items() if now >= leap.wait_until]:
+            self._settle_leap(tag, is_real=True)
+        return super().tick(now)
 
     def finish(self, until: float) -> Iterator[Scan]:
         """No more samples will come that are stamped at or before `until`."""
@@ -152,25 +187,44 @@ class DataClockScheduler(Scheduler):
         return False
 
     def warnings(self) -> list[str]:
-        tag, self._tag_behind_scans = self._tag_behind_scans, None
-        if tag is None:
-            return []
-        warning = (
-            f"{tag} sends samples from long before its newest stamp, and they are not used; the data clock "
-            f"stands at {format_time(self.time(0.0))} and cannot go back: if that is wrong, restart the daemon"
-        )
-        return [warning]
+        warning, self._warning = self._warning, ""
+        return [warning] if warning else []
 
     def take_over_from(self, old: Self) -> None:
         self._newest_sample = {tag: sample for tag, sample in old._newest_sample.items() if tag in self._newest_stamp}
         self._newest_stamp |= {tag: stamp for tag, (_, stamp, _) in self._newest_sample.items()}
+        self._leaps = {tag: leap for tag, leap in old._leaps.items() if tag in self._newest_stamp}
         for name, sensor in self.sensors.items():
             if old.sensors.get(name) is sensor:
                 self._queues[name] = old._queues[name]
             else:
                 for tag in self._newest_sample.keys() & sensor.settings.tags:
                     self._queues[name].add(tag, *self._newest_sample[tag])
+                for tag in self._leaps.keys() & sensor.settings.tags:
+                    leap = self._leaps[tag]
+                    self._queues[name].add(tag, leap.value, leap.stamp, leap.report_by_exception)
         self._queues_by_tag = self._index_queues()
+
+    def _settle_leap(self, tag: str, *, is_real: bool) -> None:
+        value, stamp, report_by_exception, _ = self._leaps.pop(tag)
+        if not is_real:
+            for queue in self._queues_by_tag[tag]:
+                queue.discard(tag, stamp)
+            self._warning = f"{tag} sent one sample stamped {format_time(stamp)}, far ahead of the rest; it is not used"
+        elif stamp >= self._newest_stamp[tag]:
+            self._newest_stamp[tag] = stamp
+            self._newest_sample[tag] = (value, stamp, report_by_exception)
+
+    def _refuse_old_sample(self, tag: str) -> None:
+        """One may be a stray. With a second, the source has moved on, and the last estimate must not stand."""
+        if tag in self._tags_behind_scans:
+            for queue in self._queues_by_tag[tag]:
+                queue.sensor.scanner.sinks[tag].take(None, self.time_of(queue.sensor, 0.0))
+        self._tags_behind_scans.add(tag)
+        self._warning = (
+            f"{tag} sends samples from long before its newest stamp, and they are not used; the data clock "
+            f"stands at {format_time(self.time(0.0))} and cannot go back: if that is wrong, restart the daemon"
+        )
 
     def _scan(self, name: str, until: float) -> Iterator[Scan]:
         for scan in self._queues[name].scans(until):

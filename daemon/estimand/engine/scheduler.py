@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import ClassVar, Self
 
 from estimand.config.root import Config
+from estimand.engine.clock_skew import ClockSkew
 from estimand.engine.model_runner import ModelRunner
 from estimand.engine.sensor import Scan, Sensor
 from estimand.engine.types import Estimate, LabResult, Sample, Status
@@ -70,6 +71,13 @@ class Scheduler(ABC):
     @abstractmethod
     def on_clock_step(self, step: float, now: float) -> bool:
         """The machine's clock has been set on by `step`, to `now`. Says whether that has changed the sensors."""
+
+    def skews(self) -> dict[str, ClockSkew]:
+        """What is known of the sources' clocks, by `Config.source_of`."""
+        return {}
+
+    def restore_skews(self, skews: Mapping[str, ClockSkew]) -> None:  # noqa: B027  # only the wall clock has any
+        """Go on from the `skews` of an earlier run."""
 
     def warnings(self) -> list[str]:
         """What has gone wrong with the samples' stamps since the last call, for the log."""

@@ -5,18 +5,18 @@ old it is (see `clock_skew.py`). A driver that comes late gets the newest scan a
 ones have been overwritten; those count as missed.
 """
 
-from collections import defaultdict
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Self
 
 from estimand.config.root import Config
-from estimand.engine.clock_skew import ClockSkewEstimator
+from estimand.engine.clock_skew import MAX_JITTER_SECONDS, MAX_PUNCTUAL_SECONDS, ClockSkew, ClockSkewEstimator
 from estimand.engine.scanner import SampleSink
 from estimand.engine.scheduler import Scheduler
 from estimand.engine.sensor import Scan, Sensor
 from estimand.engine.types import Estimate, Sample
-from estimand.times import scan_after, scan_at_or_before
+from estimand.times import format_duration, scan_after, scan_at_or_before
 
 TICK_SECONDS = 1.0  # how often the driver calls `tick`
 
@@ -35,7 +35,14 @@ class WallClockScheduler(Scheduler):
 
     def __init__(self, config: Config, sensors: Mapping[str, Sensor], now: float) -> None:
         super().__init__(config, sensors)
-        self._skews: defaultdict[str, ClockSkewEstimator] = defaultdict(ClockSkewEstimator)
+        self._config = config
+        self._skews: dict[str, ClockSkewEstimator] = {}
+        """By tag, for those that have sent a stamp."""
+        self._sources: dict[str, str] = {}
+        self._earlier_skews: dict[str, ClockSkew] = {}
+        """By source, from before the start or the last reload."""
+        self._reported: dict[str, str] = {}
+        """By tag, the trouble with its clock that has been logged."""
         self._sinks_by_tag: dict[str, list[SampleSink]] = {}
         for sensor in self.sensors.values():
             for tag, sink in sensor.scanner.sinks.items():
@@ -49,7 +56,8 @@ class WallClockScheduler(Scheduler):
             elif stamp is None:
                 taken_at = 0.0 if retained else now  # a retained message may be of any age
             else:
-                taken_at = self._skews[tag].taken_at(stamp, now, retained)
+                estimator = self._skews.get(tag) or self._start_estimator(tag)
+                taken_at = estimator.taken_at(stamp, now, retained)
             for sink in self._sinks_by_tag.get(tag, ()):
                 sink.take(value, taken_at, report_by_exception)
         return False
@@ -82,14 +90,38 @@ class WallClockScheduler(Scheduler):
 
     def on_clock_step(self, step: float, now: float) -> bool:
         """Ages, of batches and of samples, stay as they are."""
-        self._skews.clear()
+        self._earlier_skews = {source: skew.shifted(step) for source, skew in self._earlier_skews.items()}
+        for estimator in self._skews.values():
+            estimator.shift(step)
         for name, sensor in self.sensors.items():
             sensor.shift(step)
             self._next_scan[name] = scan_after(now, sensor.settings.every)
         return True
 
+    def skews(self) -> dict[str, ClockSkew]:
+        return self._earlier_skews | {self._sources[tag]: one.skew for tag, one in self._skews.items() if one.skew}
+
+    def restore_skews(self, skews: Mapping[str, ClockSkew]) -> None:
+        self._earlier_skews = dict(skews)
+
+    def warnings(self) -> list[str]:
+        warnings = []
+        for tag, estimator in self._skews.items():
+            skew = estimator.skew.seconds if estimator.skew else 0.0
+            if estimator.delay > MAX_JITTER_SECONDS:
+                if self._reported.get(tag) != "delay":
+                    self._reported[tag] = "delay"
+                    warnings.append(_delay_warning(tag, estimator.delay, skew))
+            elif skew > MAX_PUNCTUAL_SECONDS and self._reported.get(tag) != "skew":
+                self._reported[tag] = "skew"
+                lag = format_duration(round(skew))
+                warnings.append(f"the stamps of {tag} are {lag} behind, which is taken as an error of its clock")
+            elif skew <= MAX_PUNCTUAL_SECONDS:
+                self._reported.pop(tag, None)
+        return warnings
+
     def take_over_from(self, old: Self) -> None:
-        self._skews = old._skews
+        self._earlier_skews = old.skews()
         for name, sensor in self.sensors.items():
             old_sensor = old.sensors.get(name)
             if old_sensor and old_sensor.settings.every == sensor.settings.every:
@@ -100,6 +132,14 @@ class WallClockScheduler(Scheduler):
                     if old_sinks := old._sinks_by_tag.get(tag):
                         sink.take(*old_sinks[0].last())
 
+    def _start_estimator(self, tag: str) -> ClockSkewEstimator:
+        source = self._config.source_of(tag) or tag
+        estimator = ClockSkewEstimator(self._config.tag(tag).max_clock_lag)
+        estimator.skew = self._earlier_skews.get(source)
+        self._sources[tag] = source
+        self._skews[tag] = estimator
+        return estimator
+
     def _recheck(self, sensor: Sensor, now: float) -> Estimate | None:
         if sensor.settings.every <= TICK_SECONDS:
             return None  # its next scan sees a lost input as soon as a tick would
@@ -109,3 +149,11 @@ class WallClockScheduler(Scheduler):
         for sink in self._sinks_by_tag.get(tag, ()):
             # A tick may have changed the status a moment after the time of a scan that had yet to run.
             sink.take(value, max(time, sink.time), report_by_exception, uncertain)
+
+
+def _delay_warning(tag: str, delay: float, skew: float) -> str:
+    minutes = max(math.ceil((delay + skew + MAX_JITTER_SECONDS) / 60), 0)
+    return (
+        f"{tag} arrives {format_duration(round(delay))} later than it used to, so its samples count as that old; if "
+        f"this is no backlog and its clock was set back, set it right or give the tag 'max_clock_lag: {minutes}min'"
+    )

@@ -5,9 +5,14 @@ only when the scan loop calls `follow_step`, so that the sensors can be moved by
 """
 
 import time
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
+
+from estimand.store.clocks import Boot
 
 MIN_STEP_SECONDS = 0.25
+BOOT_ID_FILE = Path("/proc/sys/kernel/random/boot_id")
 
 # Time spent suspended has really passed, so it must count as uptime and not as a step.
 uptime = partial(time.clock_gettime, time.CLOCK_BOOTTIME) if hasattr(time, "CLOCK_BOOTTIME") else time.monotonic
@@ -22,6 +27,11 @@ class Clock:
 
     def now(self) -> float:
         return uptime() + self._offset
+
+    def boot(self) -> Boot:
+        with suppress(OSError):
+            return Boot(BOOT_ID_FILE.read_text().strip(), self._offset)
+        return Boot("", self._offset)
 
     def follow_step(self) -> float:
         """Follow the system's clock; gives the step that it has taken, or 0."""

@@ -6,25 +6,22 @@ wait for a scan that may be hours away: it writes changes of status, heartbeats 
 
 import asyncio
 import gc
-import logging
 from itertools import islice
 
 from estimand.engine.wall_clock import TICK_SECONDS
 from estimand.logs import RateLimitedLog
 from estimand.service.clock import Clock
+from estimand.service.clock_keeper import ClockKeeper
 from estimand.service.lab_intake import LabIntake
 from estimand.service.link_manager import LinkManager
 from estimand.service.loop_stats import LoopStats
 from estimand.service.sensor_set import SensorSet
 from estimand.service.systemd import notify
 from estimand.service.tasks import Tasks
-from estimand.times import format_duration
 
 MAX_SCANS_AT_ONCE = 1000
 # The garbage collector runs by the count of objects, and a failed TLS connection leaves a megabyte in a few.
 TICKS_PER_COLLECTION = 30
-
-log = logging.getLogger(__name__)
 
 
 class Daemon:
@@ -38,6 +35,7 @@ class Daemon:
         tasks: Tasks,
         stats: LoopStats,
         clock: Clock,
+        clock_keeper: ClockKeeper,
         wakeup: asyncio.Event,
     ) -> None:
         self._sensors = sensors
@@ -46,6 +44,7 @@ class Daemon:
         self._tasks = tasks
         self._stats = stats
         self._clock = clock
+        self._clock_keeper = clock_keeper
         self._wakeup = wakeup
         self._stopping = False
         self._log = RateLimitedLog("sensors")
@@ -62,7 +61,7 @@ class Daemon:
             if self._tasks.error:
                 raise self._tasks.error
             self._wakeup.clear()
-            self._follow_clock_step()
+            self._clock_keeper.follow_step()
             if not self._labs.scans_must_wait(self._links.by_name.values()):
                 self._scan()
             now = loop.time()
@@ -100,12 +99,6 @@ class Daemon:
         self._links.heartbeat(self._stats.ticks)
         notify("WATCHDOG=1")
         self._sensors.save_due()
+        self._clock_keeper.save_due()
         if self._stats.ticks % TICKS_PER_COLLECTION == 0:
             gc.collect()
-
-    def _follow_clock_step(self) -> None:
-        step = self._clock.follow_step()
-        if step and self._sensors.scheduler.on_clock_step(step, self._clock.now()):
-            self._sensors.save_all()
-            direction = "on" if step > 0 else "back"
-            log.warning("this machine's clock was set %s by %s; ages are kept", direction, format_duration(abs(step)))

@@ -22,6 +22,7 @@ from estimand.config.root import Config
 from estimand.errors import InputError
 from estimand.service import sensor_loader
 from estimand.service.clock import Clock
+from estimand.service.clock_keeper import ClockKeeper
 from estimand.service.daemon import Daemon
 from estimand.service.housekeeping import Housekeeping
 from estimand.service.http import HttpServer
@@ -104,6 +105,7 @@ async def _run(path: Path, config: Config, clock: Clock, writer: StoreWriter, ht
         stored = {name: sensor_loader.find(config, name, writer.state, writer.record) for name in config.sensors}
         sensors = SensorSet(config, stored, writer, clock, wakeup)
         sensors.record_missing_stop()
+        clock_keeper = ClockKeeper(sensors, writer, clock)
         labs = LabIntake(sensors, writer, LabFeatures(writer, sensors.lab_blocks), clock, wakeup)
     labs.request_missed_labs(sensors.runtimes.values())
     links = LinkManager(first_links, sensors, labs, tasks)
@@ -112,7 +114,7 @@ async def _run(path: Path, config: Config, clock: Clock, writer: StoreWriter, ht
     reporter = StatusReporter(sensors, links, labs, models, reloader, writer, stats, clock)
     housekeeping = Housekeeping(sensors, labs, models, reloader, writer, reporter, stats.ticked, dry_run=dry_run)
     metrics = MetricsPage(reporter.status, sensors, stats.latency, dry_run=dry_run)
-    daemon = Daemon(sensors, links, labs, tasks, stats, clock, wakeup)
+    daemon = Daemon(sensors, links, labs, tasks, stats, clock, clock_keeper, wakeup)
 
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGTERM, daemon.stop)
@@ -141,6 +143,7 @@ async def _run(path: Path, config: Config, clock: Clock, writer: StoreWriter, ht
         notify("STOPPING=1")
         for task in background:
             task.cancel()
+        clock_keeper.save_skews()
         await _shut_down(sensors, links, housekeeping, writer)
 
 

@@ -10,6 +10,7 @@ from functools import partial
 from typing import TypeVar
 
 from estimand.config.root import Retention
+from estimand.engine.clock_skew import ClockSkew
 from estimand.engine.correction import CorrectionState
 from estimand.engine.sensor import Scan
 from estimand.service.clock import Clock
@@ -17,6 +18,7 @@ from estimand.service.worker_thread import DISK_FAULTS, WorkerThread
 from estimand.store.audit import Event
 from estimand.store.batch_starts import BatchStart
 from estimand.store.checkpoints import SensorCheckpoint
+from estimand.store.clocks import Boot
 from estimand.store.database import DamagedFileError, transaction
 from estimand.store.ledger import VerdictRow
 from estimand.store.record_checkpoints import CheckpointSchedule, PipelineCheckpoint
@@ -42,7 +44,7 @@ log = logging.getLogger(__name__)
 class Changes:
     """Written in one transaction, so that a correction, its verdicts and the checkpoints agree after any crash.
 
-    Each is a dict, so that a later change replaces an earlier one that is still unwritten.
+    Most are dicts, so that a later change replaces an earlier one that is still unwritten.
     """
 
     corrections: dict[tuple[str, str], CorrectionState] = field(default_factory=dict)
@@ -53,12 +55,16 @@ class Changes:
     """By sensor."""
     finished_batch_starts: dict[BatchStart, None] = field(default_factory=dict)
     events: dict[Event, None] = field(default_factory=dict)
+    skews: dict[str, ClockSkew] = field(default_factory=dict)
+    """By source."""
+    boot: Boot | None = None
 
     def is_empty(self) -> bool:
         return not any(vars(self).values())
 
     def followed_by(self, later: "Changes") -> "Changes":
-        return Changes(**{name: earlier | getattr(later, name) for name, earlier in vars(self).items()})
+        dicts = {name: earlier | getattr(later, name) for name, earlier in vars(self).items() if name != "boot"}
+        return Changes(**dicts, boot=later.boot or self.boot)
 
     def write(self, state: State) -> None:
         with transaction(state.db):
@@ -67,6 +73,9 @@ class Changes:
             state.ledger.save_verdicts(self.verdicts.values())
             state.checkpoints.save_sensors(list(self.checkpoints.values()))
             state.batch_starts.remove(list(self.finished_batch_starts))
+            state.clocks.save_skews(self.skews)
+            if self.boot:
+                state.clocks.save_boot(self.boot)
             for event in self.events:
                 state.audit.add(event)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from estimand.store import audit, batch_starts, checkpoints, ledger
+from estimand.store import audit, batch_starts, checkpoints, clocks, ledger
 from estimand.store.database import (
     MAX_LOCK_WAIT_SECONDS,
     RECORD_FILE,
@@ -18,10 +18,10 @@ from estimand.store.database import (
     transaction,
 )
 
-FORMAT = 1
+FORMAT = 2
 FILE = "state.db"
 MAX_CREATION_SECONDS = 2.0
-SCHEMA = audit.SCHEMA + ledger.SCHEMA + checkpoints.SCHEMA + batch_starts.SCHEMA
+SCHEMA = audit.SCHEMA + ledger.SCHEMA + checkpoints.SCHEMA + clocks.SCHEMA + batch_starts.SCHEMA
 
 
 class State:
@@ -36,6 +36,7 @@ class State:
         self.audit = audit.Audit(self.db)
         self.ledger = ledger.Ledger(self.db, self.audit)
         self.checkpoints = checkpoints.Checkpoints(self.db)
+        self.clocks = clocks.Clocks(self.db)
         self.batch_starts = batch_starts.BatchStarts(self.db, self.audit)
 
     def close(self) -> None:
