@@ -80,3 +80,17 @@ def test_each_result_is_kept_once_and_the_correction_is_that_of_an_unbroken_run(
     assert site.verdicts() == unbroken.verdicts()
     assert list(site.verdicts().values()).count("used") > 0.95 * LABS
     assert pack(site.correction()) == pack(unbroken.correction())
+
+
+def test_each_undated_result_is_kept_once_and_in_order(site, live):
+    values, rng = [quality(STEADY) + number / 10_000 for number in range(300)], random.Random(6)
+    site.start()
+    for first in range(0, len(values), 50):
+        for value in values[first : first + 50]:
+            sent = live.client.publish("lab", str(value), qos=1)
+        sent.wait_for_publish(25)
+        time.sleep(rng.uniform(0, 0.05))
+        site.kill()
+        site.start()
+    wait_until(lambda: site.ledger() and site.ledger()[-1].lab.value == values[-1])
+    assert [entry.lab.value for entry in site.ledger()] == values

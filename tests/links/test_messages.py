@@ -9,7 +9,7 @@ import pytest
 from estimand.config.protocols.mqtt import MqttAddress
 from estimand.links.mqtt.messages import MAX_JSON_DEPTH, MAX_PAYLOAD_BYTES, read_fields, read_lab, read_samples
 from estimand.links.spec import TagSource
-from estimand.links.types import LabMessage
+from estimand.store.lab_sources import LabMessage
 from estimand.times import format_time
 from tests.support.links import mutations
 

@@ -1,6 +1,8 @@
 import asyncio
+import hashlib
 import json
 import logging
+import shutil
 import socket
 import time
 from contextlib import ExitStack
@@ -13,9 +15,11 @@ from paho.mqtt.properties import Properties
 
 from estimand.engine.types import Reason, Sample
 from estimand.links import lab_inbox
+from estimand.links.health import LinkHealth
 from estimand.links.mqtt import link as mqtt_link
 from estimand.links.mqtt.client import MqttClient
-from estimand.links.types import LabMessage
+from estimand.links.mqtt.client_id import default_client_id
+from estimand.store.lab_sources import LabMessage
 from tests.support.links import estimate, link_to, running, until
 from tests.support.mosquitto import Mosquitto, Peer
 from tests.support.processes import free_port
@@ -119,19 +123,58 @@ async def test_a_lab_that_is_not_on_disk_is_not_acknowledged(make, peer):
     assert [message.value for message in seen.labs] == list(range(1, 31))
 
 
-async def test_an_undated_lab_keeps_its_date_when_it_is_sent_again(make, peer):
-    async with running(make()) as before:
-        before.disk.clear()
-        peer.publish("in/lab", "4.5")
-        await until(lambda: before.offered)
-    async with running(make()) as after:
+async def test_an_undated_lab_that_is_stored_but_not_acknowledged_counts_once(make, peer, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(MqttClient, "acknowledge", lambda *_: None)
+        async with running(make()) as before:
+            peer.publish("in/lab", "4.5")
+            await until(lambda: before.labs)
+            before.disk.clear()
+            peer.publish("in/lab", "4.6")
+            await until(lambda: before.offered[1:])
+    async with running(make(), after=before) as after:
         peer.publish("in/lab", "4.5")
         peer.publish("in/lab", lab(1))
         await until(lambda: after.labs and after.labs[-1].value == 1)
-    again, new, _ = after.labs
-    assert again == before.offered[0]
-    assert (new.value, new.sampled) == (4.5, None)
-    assert new.reported > again.reported
+    assert [message.value for message in before.labs + after.labs] == [4.5, 4.6, 4.5, 1]
+
+
+async def test_a_result_in_every_message_of_process_values_is_known_as_a_register(tmp_path, broker, peer):
+    link = link_to(tmp_path, {"url": broker.url}, {"A": {"topic": "in"}, "LAB": {"topic": "in", "field": "q"}})
+    async with running(link) as seen:
+        for message in {"q": 1}, {"q": 1}, {}, {"q": 1}:
+            peer.publish("in", {"value": 0} | message)
+        await until(lambda: len(seen.labs) == 3)
+    assert [delivery.repeats.name for delivery in seen.deliveries] == ["ALWAYS", "ALWAYS", "SOMETIMES"]
+
+
+async def test_queued_labs_follow_a_new_host_name_and_not_a_copy_of_the_state(
+    make, broker, peer, tmp_path, monkeypatch
+):
+    async with running(make()):
+        pass
+    monkeypatch.setattr(socket, "gethostname", lambda: "renamed")
+    shutil.copytree(tmp_path / "state", tmp_path / "copy/state")
+    peer.publish("in/lab", lab(1))
+    async with running(link_to(tmp_path / "copy", {"url": broker.url}, TAGS)) as copy, running(make()) as original:
+        peer.publish("in/lab", lab(2))
+        await until(lambda: copy.labs and original.labs[1:])
+    assert [[message.value for message in seen.labs] for seen in (original, copy)] == [[1, 2], [2]]
+
+
+def test_the_client_id_is_that_of_0_1_0_and_goes_with_the_folder_or_its_place(tmp_path):
+    first, second, health = tmp_path.resolve() / "first", tmp_path / "second", LinkHealth("c")
+    digest = hashlib.sha256(f"{socket.gethostname()}\n{first}\nc".encode()).hexdigest()
+    original = default_client_id(first, "c", health)
+    assert original == f"estimand{digest[:10]}"
+    first.rename(second)
+    assert default_client_id(second, "c", health) == original
+    shutil.copytree(second, first)
+    assert default_client_id(first, "c", health) not in (original, default_client_id(first, "other", health))
+    shutil.copytree(second, tmp_path / "backup")
+    shutil.rmtree(second)
+    (tmp_path / "backup").rename(second)
+    assert default_client_id(second, "c", health) == original
 
 
 @pytest.mark.parametrize("payload", ["4.5", lab(4.5)])
@@ -139,7 +182,7 @@ async def test_a_retained_lab_counts_once(make, peer, payload):
     async with running(link := make()) as before:
         peer.publish("in/lab", payload, retain=True)
         await until(lambda: before.labs and not link.lab_inbox.waiting)
-    async with running(make()) as after:
+    async with running(make(), after=before) as after:
         peer.publish("in/lab", lab(1))
         await until(lambda: after.labs)
     assert [message.value for message in before.labs + after.labs] == [4.5, 1]
@@ -171,7 +214,7 @@ async def test_a_dry_run_and_a_check_leave_no_trace(make, peer, tmp_path):
         peer.publish("in/lab", lab(2))
         await until(lambda: dry.labs)
     assert [message.value for message in dry.labs] == [2]
-    assert not (tmp_path / "state").exists()
+    assert [file.name for file in (tmp_path / "state").rglob("*.*")] == ["c.json"]  # the daemon's client id
     peer.publish("out/end", "")
     await until(lambda: peer.heard("out/end"))
     assert [message.payload for message in peer.messages] == [b"online", b"offline", b""]

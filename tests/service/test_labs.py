@@ -67,6 +67,57 @@ def test_results_entered_while_the_daemon_is_down_find_their_own_scans(site, liv
     assert [entry.features.time for entry in site.correction().entries] == [seconds(early), seconds(late)]
 
 
+def test_undated_results_that_waited_at_the_broker_are_spread_over_the_outage(site, live):
+    site.config["tags"]["LAB"]["lab_delay"] = "10s"
+    site.start()
+    live.next(status="good")
+    with site.stored() as state:
+        wait_until(state.lab_sources.heard_until)
+    site.stop()
+    with site.stored() as state:
+        state.lab_sources.save_heard_until({"broker": (stopped := time.time() - 10 * 3600)})
+    queued = [TRUTH + number // 2 / 100 for number in range(9)]  # with equal ones, as a rounded lab has
+    for value in queued:
+        live.lab(value)
+    site.start()
+    wait_until(lambda: len(site.verdicts()) == 9)
+    labs = [entry.lab for entry in site.ledger()]
+    assert [lab.value for lab in labs] == queued
+    assert [(lab.sampled - stopped) / 3600 for lab in labs] == pytest.approx(range(1, 10), abs=0.05)
+    assert [lab.time_error for lab in labs] == pytest.approx([5 * 3600] * 9, rel=0.01)
+
+    burst = [TRUTH + number / 1000 for number in range(1, 9)]
+    for value in burst:
+        live.client.publish("lab", str(value), qos=1)
+    wait_until(lambda: len(site.verdicts()) == 17)
+    assert [(entry.lab.value, entry.lab.time_error) for entry in site.ledger()[9:]] == [(one, 1) for one in burst]
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_result_dated_by_a_wrong_clock_moves_to_its_true_time(site, live, restart):
+    site.config["tags"]["LAB"]["lab_delay"] = "1s"
+    site.config["sensors"]["s"]["lab_overdue"] = "8s"
+    site.start_with_own_clock()
+    site.set_clock(86400)
+    wait_until(lambda: seconds(live.next()) > time.time() + 3600)
+    leapt_at = time.time()
+    wait_until(lambda: time.time() > leapt_at + 2)
+    sent_at = time.time()
+    live.lab(TRUTH + 0.1)
+    wait_until(lambda: site.correction() and site.correction().current.time > sent_at + 3600)
+    if restart:
+        site.kill()
+        site.start()
+    else:
+        site.set_clock(0)
+    wait_until(lambda: site.correction().current.time < time.time())
+    ((lab, _, _),) = site.ledger()
+    assert (lab.value, lab.sampled) == (TRUTH + 0.1, pytest.approx(sent_at - 1, abs=2))
+    live.lab(TRUTH, drawn := seconds(live.next()))
+    wait_until(lambda: site.correction().current.time == drawn)
+    wait_until(lambda: site.metric("lab_overdue", sensor="s"))
+
+
 def test_on_the_data_clock_no_scan_overtakes_a_result(site, plant):
     site.config["clock"] = "data"
     site.start()

@@ -132,6 +132,28 @@ def test_withdrawn_future_and_later_labs_are_left_out_and_the_ledger_counts_over
     assert "1 withdrawn and 1 dated in the future" in notes[-1]
 
 
+def test_a_result_with_an_assumed_time_counts_once_beside_a_file_and_not_at_all_if_too_unsure(tmp_path):
+    unit = column()
+    config = recorded(tmp_path, config_of(), scanned(unit, config_of())[:100])
+    delay = 4 * 3600
+    drawn = [
+        unit.labs[0]._replace(sampled=START + hour * 3600, reported=START + hour * 3600 + 9000, value=value)
+        for hour, value in enumerate([1.1, 1.1, 1.2, 1.3, 1.4, 1.1, 1.5])
+    ]
+    guessed = [lab._replace(sampled=lab.reported - delay, time_error=delay / 10) for lab in drawn]
+    guessed[4], guessed[6] = (guessed[at]._replace(time_error=delay) for at in (4, 6))
+    with closing(State(tmp_path)) as state:
+        for lab in guessed:
+            single = lab._replace(value=float(np.float32(lab.value)))
+            state.ledger.ingest(LedgerRow(single, "dcs", TimeSource.ASSUMED), None, 0.0, lab.reported)
+        state.ledger.enter(guessed[2]._replace(value=None), "ann", 0.0)
+        state.ledger.enter(guessed[3]._replace(value=3.1), "ann", 0.0)
+    _, labs, notes = with_record(config, {}, drawn[:5], math.inf)
+    assert [lab.sampled for lab in labs] == [*(drawn[at].sampled for at in (0, 1, 3, 4)), guessed[5].sampled]
+    assert [lab.value for lab in labs] == pytest.approx([1.1, 1.1, 3.1, 1.4, 1.1])
+    assert "1 withdrawn and 1 whose sample time is too unsure" in notes[-1]
+
+
 @pytest.mark.parametrize(("every", "minutes"), [("2min", [0, 2, 6]), ("30s", [0, 0.5, 1, 1.5, 2, 2.5, 6, 6.5, 7])])
 def test_readings_follow_a_new_scan_interval_and_leave_gaps_empty(tmp_path, every, minutes):
     unit = column()

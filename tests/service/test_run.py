@@ -4,7 +4,6 @@ import re
 import shutil
 import signal
 import subprocess
-import sys
 import time
 from itertools import pairwise
 from pathlib import Path
@@ -16,14 +15,6 @@ from estimand.store.model_store import ModelStore
 from tests.support.daemon import EVERY, STEADY, Site, quality, seconds
 from tests.support.opcua import OpcUaServer, node
 from tests.support.processes import wait_until
-
-STEPPED_CLOCK = """
-import os, time
-real = time.time
-time.time = lambda: real() + float(os.readlink(os.environ["STEP"]))
-from estimand.cli.main import main
-main()
-"""
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT])
@@ -143,17 +134,12 @@ def test_a_refused_write_shows(site, live, tmp_path):
         assert server.get("Q") == 0
 
 
-def test_steps_of_our_own_clock_keep_the_batch_age(site, live, tmp_path):
-    def set_clock(offset):
-        (tmp_path / "draft").symlink_to(str(offset))
-        (tmp_path / "draft").replace(tmp_path / "step")
-
-    set_clock(0)
+def test_steps_of_our_own_clock_keep_the_batch_age(site, live):
     site.add_sensor("s", "batch")
-    site.start(program=[sys.executable, "-c", STEPPED_CLOCK], env={"STEP": str(tmp_path / "step")})
+    site.start_with_own_clock()
     began = live.begin_batch("B1", site)
     for offset in 86400, -3600:
-        set_clock(offset)
+        site.set_clock(offset)
         wait_until(lambda: abs(seconds(live.next()) - time.time() - offset) < 60)  # noqa: B023
         assert live.next()["value"] is not None
         assert 0 < site.metric("batch_age_seconds", sensor="s") < time.time() - began

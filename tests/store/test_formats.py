@@ -1,5 +1,6 @@
 """What users stored must open in every later release. formats/N.zip is a state folder that format N wrote."""
 
+import asyncio
 import dataclasses
 import zipfile
 from contextlib import closing
@@ -13,10 +14,10 @@ from estimand.config.root import Config
 from estimand.engine.correction import CorrectionState
 from estimand.engine.model_runner import ModelRunner
 from estimand.engine.sensor import SensorState
-from estimand.links.types import LabMessage
 from estimand.offline.saved_models import baselines_of
 from estimand.offline.scorecard import Baselines
 from estimand.store.feature_rebuild import ModelPast
+from estimand.store.lab_sources import LabMessage
 from estimand.store.migrations import FORMAT
 from estimand.store.model_store import ModelStore
 from estimand.store.record import Record
@@ -24,7 +25,7 @@ from estimand.store.record_writer import RecordWriter
 from estimand.store.state import State
 from estimand.store.stored_names import STORED_TYPES
 from tests.support.daemon import BATCH_SENSOR
-from tests.support.links import link_to
+from tests.support.links import Recorder, link_to, until
 
 FORMATS = Path(__file__).with_name("formats")
 
@@ -88,11 +89,25 @@ def test_a_lab_sampled_under_format_1_gets_the_features_that_it_had_then(tmp_pat
                 record.maintain(config.record, 0.0)
 
 
-def test_a_link_reads_its_last_results_of_format_1(tmp_path):
+async def test_a_link_takes_over_its_last_results_of_format_1(tmp_path):
     (tmp_path / "state/plant/links").mkdir(parents=True)
     last = '[["LAB", ["LAB", 1.5, 100.0, 200.0], true], ["LAB\\n7", ["LAB", 2.5, null, 300.0], false]]'
     (tmp_path / "state/plant/links/c.json").write_text(f'{{"format": 1, "last": {last}}}')
-    labs = link_to(tmp_path, {"url": "mqtt://127.0.0.1"}, {"LAB": {"topic": "lab"}}).lab_inbox
-    labs.load()
-    assert labs.last("LAB") == LabMessage("LAB", 1.5, 100.0, 200.0)
-    assert (labs.last("LAB\n7"), labs.unstored) == (LabMessage("LAB", 2.5, None, 300.0), 1)
+    inbox, seen = link_to(tmp_path, {"url": "mqtt://127.0.0.1"}, {"LAB": {"topic": "lab"}}).lab_inbox, Recorder()
+    await inbox.load(seen)
+    inbox.put("LAB\n7", LabMessage("LAB", 2.5), redelivered=True)
+    delivery = asyncio.create_task(inbox.deliver(seen))
+    await until(lambda: not inbox.waiting)
+    delivery.cancel()
+    assert seen.labs == [LabMessage("LAB", 2.5, None, 300.0)]
+    assert seen.last == {"LAB": LabMessage("LAB", 1.5, 100.0, 200.0), "LAB\n7": seen.labs[0]}
+    assert not (tmp_path / "state/plant/links").exists()
+
+
+@pytest.mark.parametrize("content", ["{", '{"format": 2}', '{"format": 1, "last": [1]}'])
+async def test_a_damaged_file_of_last_results_is_reported_and_stops_nothing(tmp_path, caplog, content):
+    (tmp_path / "state/plant/links").mkdir(parents=True)
+    (tmp_path / "state/plant/links/c.json").write_text(content)
+    inbox = link_to(tmp_path, {"url": "mqtt://127.0.0.1"}, {"LAB": {"topic": "lab"}}).lab_inbox
+    await inbox.load(Recorder())
+    assert (inbox.waiting, "cannot read" in caplog.text) == (0, True)

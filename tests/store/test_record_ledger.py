@@ -4,7 +4,7 @@ import pytest
 
 from estimand.engine.correction import LabOutcome, Verdict
 from estimand.engine.types import LabResult
-from estimand.store.ledger import REPEAT_SECONDS, LedgerRow, TimeSource, VerdictRow
+from estimand.store.ledger import REPEAT_SECONDS, LedgerRow, Repeats, TimeSource, VerdictRow
 from estimand.store.state import State
 
 
@@ -42,19 +42,97 @@ def test_a_message_sent_again_does_not_undo_an_operators_change(ledger, by_hand)
     ledger.enter(LabResult("L", 100.0, 100.0, by_hand), "ann", 0.0)
     assert deliver(ledger, 12.0) == "duplicate"
     assert ledger.entries("L") == [LedgerRow(LabResult("L", 100.0, 200.0, by_hand), "ann")]
-    deliver(ledger, 1.3)
+    assert deliver(ledger, 12.1) == "superseded"
+    assert deliver(ledger, 12.0, reported=300) == "duplicate"
+    deliver(ledger, 1.3, reported=400)
     assert values(ledger) == [1.3]
 
 
-def test_an_undated_result_that_is_repeated_counts_once_and_a_later_equal_one_counts(ledger):
-    arrivals = [(1.0, at * REPEAT_SECONDS / 2) for at in range(10)] + [
-        (1.0, 10 * REPEAT_SECONDS),
-        (2.0, 10.1 * REPEAT_SECONDS),
-        (1.0, 10.2 * REPEAT_SECONDS),
+def test_replicates_count_once_as_their_mean_until_a_later_report_or_an_operator_revises(ledger):
+    receipts = [deliver(ledger, value) for value in (10.0, 12.0, 10.0, 12.0, 11.0, 12.0)]
+    assert (receipts[:4], values(ledger)) == (["added", "replicate", "duplicate", "duplicate"], [11.0])
+    deliver(ledger, 10.0, reported=300)
+    assert values(ledger) == [10.0]
+    deliver(ledger, 12.0)
+    deliver(ledger, 11.0, reported=300)
+    assert values(ledger) == [10.5]
+    ledger.enter(LabResult("L", 100.0, 400.0, 9.0), "ann", 0.0)
+    deliver(ledger, 11.0, reported=300)
+    assert values(ledger) == [9.0]
+
+
+def deliver_undated(ledger, value, at, repeats=Repeats.SOMETIMES):
+    row = LedgerRow(LabResult("L", at - 3600, at, value, 360.0), "broker", TimeSource.ASSUMED)
+    return ledger.ingest(row, None, at, at, repeats)
+
+
+@pytest.mark.parametrize(
+    ("repeats", "arrivals", "results"),
+    [
+        pytest.param(Repeats.SOMETIMES, "1@0 1@10 1@20 2@20.1 1@20.2", [1, 1, 1, 2, 1], id="equal results"),
+        pytest.param(Repeats.SOMETIMES, "1@0 1@0.1 1@0.2 1@10", [1, 1], id="a sender's retries"),
+        pytest.param(Repeats.SOMETIMES, "1@0 1@0.5 1@1 1@1.5 1@2 1@99 2@100 2@200", [1, 2], id="gateway, and stops"),
+        pytest.param(Repeats.SOMETIMES, "1@0 1@0 1@0 1@0 1@0 1@0 1@10", [1, 1], id="retained"),
+        pytest.param(Repeats.ALWAYS, "1@0 1@10 2@20 2@30", [1, 2], id="slow register"),
+        pytest.param(Repeats.NEVER, "1@0 1@0.1", [1, 1], id="node written twice"),
+    ],
+)
+def test_an_undated_result_counts_once_however_often_it_is_repeated(ledger, repeats, arrivals, results):
+    for arrival in arrivals.split():
+        value, at = map(float, arrival.split("@"))
+        deliver_undated(ledger, value, at * REPEAT_SECONDS, repeats)
+    assert values(ledger) == results
+
+
+def test_a_guess_keeps_its_error_on_every_way_to_a_model(ledger):
+    deliver_undated(ledger, 1.0, 5000.0)
+    (lab,) = ledger.changed(0, ledger.last_change())
+    assert (lab.time_error, ledger.pending("L", "s", "m")) == (360, [lab])
+    ledger.save_verdicts([VerdictRow(LabOutcome("s", "m", lab, Verdict.USED), 5001.0, True)])
+    assert ledger.as_taken("L", "s") == [lab._replace(reported=5001.0)]
+
+
+NOW, DAY = 1e9, 86400.0
+
+
+def sample_times(ledger):
+    return [entry.lab.sampled - NOW for entry in ledger.entries("L")]
+
+
+@pytest.mark.parametrize("step", [DAY, -DAY, 1800])
+def test_results_that_a_wrong_clock_has_dated_move_when_it_comes_back(state, ledger, step):
+    deliver_undated(ledger, 1.0, NOW - 100)
+    state.clock_jumps.on_step(step, NOW + step)
+    deliver_undated(ledger, 2.0, NOW + step + 5)
+    dating = TimeSource.FUTURE if step < 0 else TimeSource.GIVEN
+    ledger.ingest(LedgerRow(LabResult("L", NOW - 60, NOW + step + 6, 3.0), "broker", dating), None, 0.0)
+    change = ledger.last_change()
+    assert state.clock_jumps.on_step(-step, NOW + 10) == 2
+    assert ledger.changed(change, ledger.last_change()) == [
+        LabResult("L", NOW + step - 3595, NOW + 10, None, 360),
+        LabResult("L", NOW - 3595, NOW + 5, 2.0, 360),
+        LabResult("L", NOW - 60, NOW + 6, 3.0),
     ]
-    for value, at in arrivals:
-        deliver(ledger, value, at - 3600, at, TimeSource.ASSUMED)
-    assert values(ledger) == [1.0, 1.0, 2.0, 1.0]
+    assert sample_times(ledger) == [-3700, -3595, -60]
+    assert deliver_undated(ledger, 2.0, NOW + 20) == "duplicate"
+
+
+def test_a_clock_may_go_wrong_or_come_back_while_the_daemon_is_stopped(state, ledger):
+    state.clock_jumps.on_start(NOW - 50, NOW + DAY)
+    deliver_undated(ledger, 1.0, NOW + DAY + 5)
+    state.clock_jumps.on_step(-DAY, NOW + 10)
+    state.clock_jumps.on_step(DAY, NOW + DAY + 200)
+    deliver_undated(ledger, 2.0, NOW + DAY + 205)
+    state.clock_jumps.on_start(NOW + DAY + 210, NOW + 300)
+    assert sample_times(ledger) == [-3595, -3395]
+
+
+def test_a_clock_that_goes_back_wrongly_moves_nothing(state, ledger):
+    state.clock_jumps.on_start(NOW - 50, NOW)
+    deliver_undated(ledger, 1.0, NOW + 5)
+    state.clock_jumps.on_step(-DAY, NOW - DAY + 10)
+    state.clock_jumps.on_step(DAY, NOW + 20)
+    assert (sample_times(ledger), ledger.last_change()) == ([-3595], 1)
 
 
 def test_a_future_result_stays_out_until_an_operator_vouches_for_it(ledger):

@@ -42,6 +42,13 @@ SENSOR = {
 }
 BATCH_SENSOR = SENSOR | {"batch": {"id": "BATCH"}, "modes": [f"{MODE_CHANGE}s"]}
 START_PATIENCE = 90  # a busy machine imports slowly
+STEPPED_CLOCK = """
+import os, time
+real = time.time
+time.time = lambda: real() + float(os.readlink(os.environ["STEP"]))
+from estimand.cli.main import main
+main()
+"""
 
 
 def quality(inputs):
@@ -136,6 +143,14 @@ class Site:
             return self.get(page)[0] == 200
 
         wait_until(answers, START_PATIENCE)
+
+    def start_with_own_clock(self):
+        self.set_clock(0)
+        self.start(program=[sys.executable, "-c", STEPPED_CLOCK], env={"STEP": str(self.file.with_name("step"))})
+
+    def set_clock(self, offset):
+        self.file.with_name("draft").symlink_to(str(offset))
+        self.file.with_name("draft").replace(self.file.with_name("step"))
 
     def stop(self, how=signal.SIGTERM):
         """Gives the exit status."""

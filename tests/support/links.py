@@ -9,6 +9,7 @@ import yaml
 from estimand.config.loading import load_config
 from estimand.engine.types import Estimate, Reason
 from estimand.links.registry import make_link
+from estimand.store.lab_sources import LabMemory
 from tests.support.processes import PATIENCE
 
 
@@ -45,8 +46,9 @@ async def until(condition, seconds=PATIENCE):
 
 
 class Recorder:
-    def __init__(self):
-        self.samples, self.offered, self.labs = [], [], []
+    def __init__(self, last=None):
+        self.samples, self.offered, self.labs, self.deliveries = [], [], [], []
+        self.last = {} if last is None else last
         self.disk = asyncio.Event()
         """Clear it to make the disk hang."""
         self.disk.set()
@@ -54,10 +56,17 @@ class Recorder:
     def take_samples(self, samples):
         self.samples += samples
 
-    async def take_lab(self, message):
-        self.offered.append(message)
+    async def lab_memory(self):
+        return LabMemory(dict(self.last), None)
+
+    async def take_lab(self, delivery):
+        if delivery.is_result:
+            self.offered.append(delivery.message)
         await self.disk.wait()
-        self.labs.append(message)
+        self.last[delivery.source_key] = delivery.message
+        if delivery.is_result:
+            self.labs.append(delivery.message)
+            self.deliveries.append(delivery)
 
     def values(self, tag):
         return [sample.value for sample in self.samples if sample.tag == tag]
@@ -69,8 +78,9 @@ class Recorder:
 
 
 @asynccontextmanager
-async def running(link, *, up=True):
-    recorder = Recorder()
+async def running(link, *, up=True, after=None):
+    """`after` is the recorder of an earlier run, whose disk this one goes on with."""
+    recorder = Recorder(after and after.last)
     task = asyncio.create_task(link.run(recorder))
     try:
         if up:

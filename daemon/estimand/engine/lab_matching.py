@@ -48,8 +48,11 @@ class LabQueue:
     def add(self, lab: LabResult, recorded: ScanFeatures | None = None) -> None:
         """`recorded` is the last scan at or before the sample time, where that scan has already been made."""
         self._arrivals += 1
+        self._drop_overtaken(lab)
         waiting = _Waiting(lab.sampled, self._arrivals, lab, recorded)
-        if self._latest and lab.sampled < last(self._latest.time):
+        if lab.value is None:  # a withdrawal needs no scan, and a wrong clock may have put its sample time far ahead
+            insort(self._unreported, waiting._replace(until=lab.reported))
+        elif self._latest and lab.sampled < last(self._latest.time):
             self._match(waiting, None)
         else:
             insort(self._unsampled, waiting)
@@ -57,7 +60,7 @@ class LabQueue:
     def due_times(self, until: float) -> Array:
         """When each result that is sampled by `until` comes due."""
         sampled = self._unsampled[: bisect_right(self._unsampled, until, key=_until)]
-        return np.array([max(waiting.lab.sampled, waiting.lab.reported) for waiting in sampled + self._unreported])
+        return np.array([_due_time(waiting.lab) for waiting in sampled + self._unreported])
 
     def pop_due(self, start: float, end: float, features: ScanFeatures | None) -> list[MatchedLab]:
         """See a block of scans from `start` to `end`, and give the results that apply before its first estimate."""
@@ -69,6 +72,20 @@ class LabQueue:
         if not self._unreported:
             return []
         return [MatchedLab(waiting.lab, waiting.features) for waiting in _pop_until(self._unreported, start)]
+
+    def _drop_overtaken(self, lab: LabResult) -> None:
+        """An earlier value of the same result must not come due after this one."""
+
+        def stays(waiting: _Waiting) -> bool:
+            return waiting.lab.sampled != lab.sampled or _due_time(waiting.lab) <= _due_time(lab)
+
+        unsampled, unreported = self._unsampled, self._unreported
+        same_sample = slice(
+            bisect_left(unsampled, lab.sampled, key=_until), bisect_right(unsampled, lab.sampled, key=_until)
+        )
+        reported_later = slice(bisect_right(unreported, lab.reported, key=_until), None)
+        unsampled[same_sample] = filter(stays, unsampled[same_sample])
+        unreported[reported_later] = filter(stays, unreported[reported_later])
 
     def _match(self, waiting: _Waiting, newest: ScanFeatures | None) -> None:
         lab = waiting.lab
@@ -97,6 +114,10 @@ def _scan_of(sampled: float, block: ScanFeatures | None, window: LabMatchWindow)
         return None
     index = window.match(np.atleast_1d(block.time), np.atleast_1d(block.age), np.array([sampled])).item()
     return block.at(index) if index >= 0 else None
+
+
+def _due_time(lab: LabResult) -> float:
+    return lab.reported if lab.value is None else max(lab.sampled, lab.reported)
 
 
 def _until(waiting: _Waiting) -> float:

@@ -45,6 +45,11 @@ class Link(ABC):
     async def probe(self, listen_seconds: float) -> list[Probe]:
         """Connect once and look at every tag and output, writing nothing. Raises InputError if it cannot connect."""
 
+    @property
+    def labs_fault(self) -> str:
+        """Why lab results may be going astray, although the link connects; empty if they are not."""
+        return ""
+
     def explain(self, error: BaseException) -> str:
         """A failure in the engineer's words."""
         match error:
@@ -64,7 +69,7 @@ class Link(ABC):
 
     async def run(self, receiver: Receiver) -> None:
         """Stay connected until cancelled. A loss of the connection gives each process tag a bad sample."""
-        self.lab_inbox.load()
+        await self.lab_inbox.load(receiver)
         try:
             await until_one_ends(self._reconnect(receiver), self.lab_inbox.deliver(receiver))
         finally:
@@ -75,6 +80,7 @@ class Link(ABC):
         self.health.up = True
         self.health.fault = ""
         self.health.connects += 1
+        self.lab_inbox.on_connect()
         again = f" (reconnect {self.health.connects - 1})" if self.health.connects > 1 else ""
         self.health.log("the connection", f"connected to {self.spec.connection.location}{again}", logging.INFO)
 
@@ -95,6 +101,7 @@ class Link(ABC):
         delay = MIN_RETRY_SECONDS
         while True:
             started_at = loop.time()
+            self.lab_inbox.before_connect()
             try:
                 await self.session(receiver)
             except Exception as error:

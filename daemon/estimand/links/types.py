@@ -4,16 +4,24 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from estimand.engine.types import Sample
+from estimand.store.lab_sources import LabMemory, LabMessage
+from estimand.store.ledger import Repeats
 
 
-@dataclass(frozen=True)
-class LabMessage:
-    """A lab result as it arrives; the receiver supplies the times that it lacks."""
+class LabDelivery(NamedTuple):
+    """A lab message, and what its link knows of how it came. The receiver supplies the times that it lacks."""
 
-    tag: str
-    value: float
-    sampled: float | None = None
-    reported: float | None = None
+    source_key: str
+    message: LabMessage
+    arrived_at: float
+    """By the monotonic clock."""
+    repeats: Repeats = Repeats.NEVER
+    outage_start: float | None = None
+    """Where it has waited through an outage, when that began, by the config's clock."""
+    followers: int = 0
+    """How many more results of its tag have arrived."""
+    is_result: bool = True
+    """If not, the value is only to be remembered."""
 
 
 class Receiver(Protocol):
@@ -22,7 +30,10 @@ class Receiver(Protocol):
     def take_samples(self, samples: list[Sample]) -> None:
         """Returns at once."""
 
-    async def take_lab(self, message: LabMessage) -> None:
+    async def lab_memory(self) -> LabMemory:
+        """What this connection had heard before the link started."""
+
+    async def take_lab(self, delivery: LabDelivery) -> None:
         """Returns once the result is on disk, however long that takes; only then may it be acknowledged."""
 
 

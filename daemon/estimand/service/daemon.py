@@ -61,7 +61,8 @@ class Daemon:
             if self._tasks.error:
                 raise self._tasks.error
             self._wakeup.clear()
-            self._clock_keeper.follow_step()
+            if step := self._clock_keeper.follow_step():
+                self._labs.on_clock_step(step)
             if not self._labs.scans_must_wait(self._links.by_name.values()):
                 self._scan()
             now = loop.time()
@@ -96,6 +97,7 @@ class Daemon:
             self._sensors.runtimes[estimate.sensor].record_status_change(estimate)
         for warning in scheduler.warnings():
             self._log.log("stamps", warning)
+        self._labs.tick(self._links.by_name.values())
         self._links.heartbeat(self._stats.ticks)
         notify("WATCHDOG=1")
         self._sensors.save_due()

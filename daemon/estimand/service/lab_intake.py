@@ -1,32 +1,37 @@
 """A lab result's one path: into the ledger, and from the ledger to the models.
 
-`take` commits a result that a link has received, and `estimand lab` writes to the same ledger. `poll` reads what has
-changed there, gets each model's features at the sample time (`LabFeatures`), and queues both in its runner. The runner
-corrects its estimate at the first scan at or after the report time.
+`take` dates a result that a link has received (`lab_dating.py`) and commits it, and `estimand lab` writes to the same
+ledger. `poll` reads what has changed there, gets each model's features at the sample time (`LabFeatures`), and queues
+both in its runner. The runner corrects its estimate at the first scan at or after the report time.
 """
 
 import asyncio
 import math
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from functools import partial
 
 from estimand.engine.model_runner import ModelRunner
 from estimand.engine.types import LabResult
 from estimand.links.link import Link
-from estimand.links.types import LabMessage
+from estimand.links.types import LabDelivery
 from estimand.logs import RateLimitedLog
 from estimand.service.clock import Clock
+from estimand.service.lab_dating import Arrival, date_lab
 from estimand.service.lab_features import LabFeatures
 from estimand.service.sensor_runtime import SensorRuntime
 from estimand.service.sensor_set import SensorSet
 from estimand.service.store_writer import READ_LABS, STORE_LABS, StoreWriter
-from estimand.store.ledger import MAX_SKEW_SECONDS, IngestResult, LedgerRow, TimeSource
+from estimand.store.database import transaction
+from estimand.store.lab_sources import LabMemory
+from estimand.store.ledger import IngestResult, LedgerRow, TimeSource
 from estimand.times import format_time
+from estimand.words import counted
 
 MAX_SCAN_WAIT_SECONDS = 2.0  # for the disk to take a result
 RETRY_SECONDS = 1.0
+SAVE_HEARD_UNTIL_SECONDS = 5.0
 
 LedgerQuery = Callable[[], list[LabResult]]
 
@@ -53,7 +58,14 @@ class LabIntake:
         self._poll_lock = asyncio.Lock()
         self._poll_requested = asyncio.Event()
         self._scans_wait_since = math.inf
+        self._heard_until_saved_at = -math.inf
+        self._clock_changes: deque[Callable[[], int]] = deque()
+        """What the ledger has yet to be told of this machine's clock."""
+        self._store_lock = asyncio.Lock()
         self._log = RateLimitedLog("labs")
+        if sensors.config.clock == "wall":
+            last_heard = max(writer.state.lab_sources.heard_until().values(), default=None)
+            self._clock_changes.append(partial(writer.state.clock_jumps.on_start, last_heard, clock.now()))
 
     def request_missed_labs(self, started: Iterable[SensorRuntime]) -> None:
         """The next poll gives the live models of these sensors the results that they have missed."""
@@ -80,17 +92,36 @@ class LabIntake:
         self._scans_wait_since = min(self._scans_wait_since, now)
         return now - self._scans_wait_since < MAX_SCAN_WAIT_SECONDS
 
-    async def take(self, message: LabMessage, connection: str) -> None:
+    def tick(self, links: Iterable[Link]) -> None:
+        """Note up to when each link has received every result."""
+        now = self._sensors.time()
+        if not now:
+            return
+        save = time.monotonic() - self._heard_until_saved_at >= SAVE_HEARD_UNTIL_SECONDS
+        for link in links:
+            if link.spec.labs:
+                link.lab_inbox.tick(now)
+                if save and link.lab_inbox.heard_until is not None:
+                    self._writer.changes.heard_until[link.name] = link.lab_inbox.heard_until
+                    self._heard_until_saved_at = time.monotonic()
+
+    def on_clock_step(self, step: float) -> None:
+        self._clock_changes.append(partial(self._writer.state.clock_jumps.on_step, step, self._clock.now()))
+        self.request_poll()
+
+    async def memory(self, connection: str) -> LabMemory:
+        """Empty if it cannot be read, since the link's samples must not wait."""
+        read = partial(self._writer.state.lab_sources.memory, connection)
+        return await self._writer.try_run(READ_LABS, read) or LabMemory({}, None)
+
+    async def take(self, delivery: LabDelivery, connection: str) -> None:
         """Returns once the result is on disk."""
-        row = self._with_times(message, connection)
-        ingest = partial(self._ledger.ingest, row, message.reported, self._clock.now())
         self.waiting += 1
         try:
             # A result that outlasts a crash must find its scan there too.
             await self._writer.flush(scans_only=True)
-            while (result := await self._writer.try_run(STORE_LABS, ingest)) is None:  # noqa: ASYNC110
+            while not await self._try_to_store(delivery, connection):  # noqa: ASYNC110
                 await asyncio.sleep(RETRY_SECONDS)
-            self._count(row, result)
             await self.poll()
             self._scans_wait_since = math.inf
         finally:
@@ -110,6 +141,8 @@ class LabIntake:
     async def poll(self) -> None:
         """Give the models whatever has changed in the ledger, by a link or by hand."""
         async with self._poll_lock:
+            async with self._store_lock:
+                await self._follow_clock()
             pending, runtimes = dict(self._missed_labs), dict(self._sensors.runtimes)
             read = partial(self._read_ledger, self._sensors.scheduler.runners_for, pending)
             news = await self._writer.try_run(READ_LABS, read)
@@ -130,23 +163,52 @@ class LabIntake:
                 for lab in own:
                     runner.labs.add(lab._replace(reported=min(lab.reported, latest)), features[runner].get(lab.sampled))
 
-    def _with_times(self, message: LabMessage, connection: str) -> LedgerRow:
-        """Supply the times that a result lacks, by the config's clock."""
-        now = self._clock.now()
-        scheduler = self._sensors.scheduler
-        reported = scheduler.time(now) if message.reported is None else message.reported
-        if message.sampled is None:
-            sampled = reported - self._sensors.config.tag(message.tag).lab_delay
-            time_source, stated_time = TimeSource.ASSUMED, reported
-        else:
-            sampled = message.sampled
-            time_source, stated_time = TimeSource.GIVEN, sampled
-        latest = scheduler.latest_time(now)
-        if stated_time > latest + MAX_SKEW_SECONDS:
-            # To wait for such a time would pair the result with the inputs of some other sample.
-            time_source = TimeSource.FUTURE
-        lab = LabResult(message.tag, round(sampled, 6), min(reported, latest), message.value)
-        return LedgerRow(lab, connection, time_source)
+    async def _try_to_store(self, delivery: LabDelivery, connection: str) -> bool:
+        async with self._store_lock:
+            if not await self._follow_clock():
+                return False
+            now, scheduler = self._clock.now(), self._sensors.scheduler
+            waited = time.monotonic() - delivery.arrived_at
+            # After a start, the data clock has no time until the first sample.
+            arrived = scheduler.time(now - waited) or delivery.outage_start or 0.0
+            arrival = Arrival(arrived, scheduler.latest_time(now))
+            lab_delay = self._sensors.config.tag(delivery.message.tag).lab_delay
+            store = partial(self._store, delivery, connection, arrival, lab_delay, now)
+            stored = await self._writer.try_run(STORE_LABS, store)
+        if stored and delivery.is_result:
+            self._count(*stored)
+        return stored is not None
+
+    def _store(
+        self, delivery: LabDelivery, connection: str, arrival: Arrival, lab_delay: float, now: float
+    ) -> tuple[LedgerRow, IngestResult]:
+        """On the disk's thread."""
+        state, message = self._writer.state, delivery.message
+        with transaction(state.db, durable=True):
+            state.lab_sources.save_last(connection, delivery.source_key, message)
+            row, sent_at = date_lab(delivery, connection, arrival, lab_delay, self._ledger.last_sent_at(message.tag))
+            if not delivery.is_result:
+                return row, IngestResult.DUPLICATE
+            return row, self._ledger.ingest(row, message.reported, now, sent_at, delivery.repeats)
+
+    async def _follow_clock(self) -> bool:
+        """Tell the ledger of the clock's steps, before it gets a result that is dated after them. False on a fault."""
+
+        def apply_oldest() -> int:
+            # All on the disk's thread, so that a caller which is cancelled cannot have a step applied twice.
+            if not self._clock_changes:
+                return 0
+            count = self._clock_changes[0]()
+            self._clock_changes.popleft()
+            return count
+
+        while self._clock_changes:
+            mended = await self._writer.try_run(STORE_LABS, apply_oldest)
+            if mended is None:
+                return False
+            if mended:
+                self._log.log("dates", f"the clock is back; mended the times of {counted(mended, 'lab result')}")
+        return True
 
     def _read_ledger(
         self, runners_for: Callable[[str], list[ModelRunner]], pending: dict[ModelRunner, LedgerQuery]

@@ -9,10 +9,11 @@ from estimand.engine.types import Estimate, Sample
 from estimand.links.link import Link, WritingLink
 from estimand.links.registry import make_link
 from estimand.links.spec import link_spec
-from estimand.links.types import LabMessage
+from estimand.links.types import LabDelivery
 from estimand.service.lab_intake import LabIntake
 from estimand.service.sensor_set import SensorSet
 from estimand.service.tasks import Tasks
+from estimand.store.lab_sources import LabMemory
 
 MAX_DRAIN_SECONDS = 2.0
 MAX_HANDOVER_SECONDS = 5.0  # how long the samples of a replaced link stand while its successor connects
@@ -49,8 +50,11 @@ class _RunningLink:
             self.unheard_tags.difference_update(sample.tag for sample in samples)
         self._sensors.take_samples(samples)
 
-    async def take_lab(self, message: LabMessage) -> None:
-        await self._labs.take(message, self.link.name)
+    async def lab_memory(self) -> LabMemory:
+        return await self._labs.memory(self.link.name)
+
+    async def take_lab(self, delivery: LabDelivery) -> None:
+        await self._labs.take(delivery, self.link.name)
 
     def open(self, tasks: Tasks) -> None:
         self._task = tasks.spawn(self.link.run(self))

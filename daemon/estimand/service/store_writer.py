@@ -53,6 +53,8 @@ class Changes:
     """By sensor, model, sample time and scan."""
     checkpoints: dict[str, SensorCheckpoint] = field(default_factory=dict)
     """By sensor."""
+    heard_until: dict[str, float] = field(default_factory=dict)
+    """By connection: the time up to which it has received every lab result."""
     finished_batch_starts: dict[BatchStart, None] = field(default_factory=dict)
     events: dict[Event, None] = field(default_factory=dict)
     skews: dict[str, ClockSkew] = field(default_factory=dict)
@@ -72,6 +74,7 @@ class Changes:
                 state.checkpoints.save_correction(sensor, model, correction)
             state.ledger.save_verdicts(self.verdicts.values())
             state.checkpoints.save_sensors(list(self.checkpoints.values()))
+            state.lab_sources.save_heard_until(self.heard_until)
             state.batch_starts.remove(list(self.finished_batch_starts))
             state.clocks.save_skews(self.skews)
             if self.boot:

@@ -5,13 +5,31 @@ withdrawal. Each addition, revision or withdrawal gets the next change number, s
 it came over a link or from a command, by asking for the changes after the last one that it has read.
 
 A link may deliver a message again after a crash or a reconnect. The ledger keeps what the link last sent apart from the
-value in force, so that a repeat is recognised and does not undo an operator's change.
+value in force, so that a repeat is recognised and does not undo an operator's change. Values that share both sample and
+report time are replicates, and their mean is the result. An undated result, which is one that came without a sample
+time, is told from a gateway's repeat by its value and by how its source has behaved.
+
+The table `labs` has a row for each result:
+
+    dating          its `TimeSource`
+    time_error      by about how many seconds an assumed sample time may be off
+    sent            the value that a link last gave it, whatever an operator has made of it since
+    sent_reported   the report time that came with that value, if any
+    replicates      the different values behind `sent`, as a JSON list; NULL in rows of format 1
+    seen            for an undated result, when it was last sent; otherwise NULL
+    repeats         how often an undated result has been sent again
+
+`verdicts` has each model's latest verdict on each result, with the value that it judged. A result whose value differs
+from that is still to be taken. `judgements` has every verdict ever given, with the scan at which it fell, so that
+`explain` and `replay --recorded` can go back in time.
 """
 
+import json
 import math
 import sqlite3
 from collections.abc import Iterable
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
+from statistics import fmean
 from typing import NamedTuple
 
 from estimand.engine.correction import LabOutcome, Verdict
@@ -20,15 +38,12 @@ from estimand.store.audit import Audit, Event
 from estimand.store.database import transaction
 from estimand.times import format_time
 
-# labs: `dating` is the TimeSource; `sent` and `sent_reported` are the value and report time that a link last sent;
-#     `seen` is when a result without a sample time last arrived.
-# verdicts: each model's latest verdict on each result.
-# judgements: every verdict ever given, with the scan at which it fell.
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS labs (
     tag TEXT, sampled REAL, reported REAL, value REAL, who TEXT, dating TEXT, change INTEGER UNIQUE,
-    sent REAL, sent_reported REAL, seen REAL, PRIMARY KEY (tag, sampled));
-CREATE INDEX IF NOT EXISTS undated ON labs (tag, seen) WHERE seen IS NOT NULL;
+    sent REAL, sent_reported REAL, seen REAL, time_error REAL DEFAULT 0, replicates TEXT, repeats INTEGER DEFAULT 0,
+    PRIMARY KEY (tag, sampled));
+CREATE INDEX IF NOT EXISTS undated_in_order ON labs (tag) WHERE seen IS NOT NULL;
 CREATE TABLE IF NOT EXISTS verdicts (
     sensor TEXT, model TEXT, tag TEXT, sampled REAL, value REAL, verdict TEXT, expected REAL, lower REAL, upper REAL,
     PRIMARY KEY (sensor, model, sampled)) WITHOUT ROWID;
@@ -38,6 +53,24 @@ CREATE TABLE IF NOT EXISTS judgements (
 """
 MAX_SKEW_SECONDS = 300.0  # how far a lab's clock may be ahead of ours
 REPEAT_SECONDS = 120.0  # within which a result of the same value, with no sample time, is the same result
+MIN_GATEWAY_REPEATS = 4  # a source that has sent one result again so often does so all the time; fewer are retries
+LAB_DELAY_ERROR = 0.1  # the share of `lab_delay` by which a sample time that rests on it may be off
+
+
+def migrate_from_format_1(db: sqlite3.Connection) -> None:
+    db.execute("DROP INDEX IF EXISTS undated")
+    for column in "time_error REAL DEFAULT 0", "replicates TEXT", "repeats INTEGER DEFAULT 0":
+        db.execute(f"ALTER TABLE labs ADD COLUMN {column}")
+    # Format 1 did not count repeats, but `seen` moved on with each.
+    db.execute("UPDATE labs SET repeats = ? WHERE seen - reported > ?", (MIN_GATEWAY_REPEATS, REPEAT_SECONDS))
+
+
+class Repeats(Enum):
+    """Whether a source sends an undated result over and over, as far as its link can tell."""
+
+    NEVER = auto()
+    SOMETIMES = auto()
+    ALWAYS = auto()
 
 
 class TimeSource(StrEnum):
@@ -48,6 +81,8 @@ class TimeSource(StrEnum):
     """The sample time is the report time less the tag's `lab_delay`."""
     FUTURE = "future"
     """Dated after its own arrival, so some clock or time zone is wrong. It is kept, and never used."""
+    MOVED = "moved"
+    """This machine's clock was wrong. The result now has another row, and this one withdraws it from the models."""
 
 
 class IngestResult(StrEnum):
@@ -55,6 +90,8 @@ class IngestResult(StrEnum):
 
     ADDED = "added"
     REVISED = "revised"
+    REPLICATE = "replicate"
+    """Another value with the same sample and report time. The result is now the mean."""
     WITHDRAWN = "withdrawn"
     DUPLICATE = "duplicate"
     SUPERSEDED = "superseded"
@@ -68,6 +105,14 @@ class LedgerRow(NamedTuple):
     who: str
     """The connection or the operator behind its present value."""
     time_source: TimeSource = TimeSource.GIVEN
+
+
+class _Sent(NamedTuple):
+    """What a link has last said of a result."""
+
+    reported: float | None
+    replicates: list[float]
+    changed_by_hand: bool
 
 
 class VerdictRow(NamedTuple):
@@ -87,30 +132,72 @@ class Ledger:
         self._db = db
         self._audit = audit
 
-    def ingest(self, row: LedgerRow, stated_report: float | None, now: float) -> IngestResult:
-        """Take a result from a link, whose message may have stated a report time. It is on disk when this returns."""
+    def ingest(
+        self,
+        row: LedgerRow,
+        stated_report: float | None,
+        now: float,
+        sent_at: float | None = None,
+        repeats: Repeats = Repeats.NEVER,
+    ) -> IngestResult:
+        """Take a result from a link, within a durable transaction. `sent_at` is given for an undated one."""
         lab = row.lab
-        undated = row.time_source is TimeSource.ASSUMED
-        with transaction(self._db, durable=True):
-            if undated and self._is_repeat(lab):
-                return IngestResult.DUPLICATE
-            query = "SELECT sent, sent_reported FROM labs WHERE tag = ? AND sampled = ?"
-            sent_value, sent_report = self._db.execute(query, (lab.tag, lab.sampled)).fetchone() or (None, None)
-            if sent_value == lab.value:
-                return IngestResult.DUPLICATE
-            if stated_report is not None and sent_report is not None and stated_report < sent_report:
-                return IngestResult.SUPERSEDED
-            result = self._upsert(row, now)
-            self._db.execute(
-                "UPDATE labs SET sent = ?, sent_reported = ?, seen = ? WHERE tag = ? AND sampled = ?",
-                (lab.value, stated_report, lab.reported if undated else None, lab.tag, lab.sampled),
-            )
-            return result
+        assert lab.value is not None
+        if sent_at is not None and self._count_repeat(lab, sent_at, repeats):
+            return IngestResult.DUPLICATE
+        sent = self._sent(lab.tag, lab.sampled)
+        replicates = [lab.value]
+        if sent:
+            # A message that states no report time is later than the last, unless it is that one again.
+            if stated_report is None or sent.reported is None:
+                same_report = lab.value in sent.replicates
+            elif stated_report < sent.reported:
+                return IngestResult.DUPLICATE if lab.value in sent.replicates else IngestResult.SUPERSEDED
+            else:
+                same_report = stated_report == sent.reported
+            if same_report:
+                if lab.value in sent.replicates:
+                    return IngestResult.DUPLICATE
+                if sent.changed_by_hand:
+                    return IngestResult.SUPERSEDED
+                replicates += sent.replicates
+        mean = fmean(replicates)
+        if sent and mean == fmean(sent.replicates):
+            result = IngestResult.DUPLICATE
+        else:
+            result = self._upsert(row._replace(lab=lab._replace(value=mean)), now)
+        self._db.execute(
+            "UPDATE labs SET sent = ?, sent_reported = ?, replicates = ?, seen = ? WHERE tag = ? AND sampled = ?",
+            (mean, stated_report, json.dumps(replicates), sent_at, lab.tag, lab.sampled),
+        )
+        return IngestResult.REPLICATE if len(replicates) > 1 else result
 
     def enter(self, lab: LabResult, who: str, now: float) -> IngestResult:
         """Take a result from an operator: add or revise it, or withdraw it with a value of None."""
         with transaction(self._db, durable=True):
             return self._upsert(LedgerRow(lab, who), now)
+
+    def redate(self, after_row: int, step: float, now: float) -> int:
+        """Mend the results that were added after that row, while the clock was wrong. It has come back by `step`.
+
+        Gives their number. Belongs in a transaction.
+        """
+        # Older results were matched with scans under the same wrong clock, and must stay with them.
+        clause = "WHERE rowid > ? AND reported + ? > ? AND dating != 'moved' ORDER BY rowid"
+        rows = self._select(clause, after_row, step, now - abs(step))
+        for lab, _, time_source in rows:
+            sent = self._sent(lab.tag, lab.sampled)
+            by_our_clock = time_source is TimeSource.ASSUMED and sent is not None and sent.reported is None
+            if time_source is not TimeSource.FUTURE and (by_our_clock or lab.sampled > now + MAX_SKEW_SECONDS):
+                self._move(lab, step, now)
+            elif time_source is not TimeSource.FUTURE or (step > 0 and lab.sampled <= now + MAX_SKEW_SECONDS):
+                self._db.execute(
+                    """UPDATE labs SET reported = ?, change = ?, dating = iif(seen IS NULL, 'given', 'assumed')
+                    WHERE tag = ? AND sampled = ?""",
+                    (min(lab.reported + step, now), self.last_change() + 1, lab.tag, lab.sampled),
+                )
+        self._db.execute("UPDATE labs SET seen = ?1 WHERE seen > ?1", (now,))
+        return len(rows)
 
     def find(self, tag: str, sampled: float) -> LedgerRow | None:
         rows = self._select("WHERE tag = ? AND sampled = ?", tag, sampled)
@@ -118,13 +205,28 @@ class Ledger:
 
     def entries(self, tag: str, last: int = -1) -> list[LedgerRow]:
         """All of a tag's results, or the last so many, in the order of their sample times."""
-        return self._select("WHERE tag = ? ORDER BY sampled DESC LIMIT ?", tag, last)[::-1]
+        return self._select("WHERE tag = ? AND dating != 'moved' ORDER BY sampled DESC LIMIT ?", tag, last)[::-1]
 
     def latest(self, tag: str) -> LabResult | None:
         """The newest result that is neither withdrawn nor dated in the future."""
         clause = "WHERE tag = ? AND value IS NOT NULL AND dating != 'future' ORDER BY sampled DESC LIMIT 1"
         rows = self._select(clause, tag)
         return rows[0].lab if rows else None
+
+    def sent_value(self, tag: str, sampled: float) -> float | None:
+        """The value that a link gave the result, whatever an operator has made of it since."""
+        sent = self._sent(tag, sampled)
+        return fmean(sent.replicates) if sent else None
+
+    def last_sent_at(self, tag: str) -> float | None:
+        """When the tag's last undated result was last sent."""
+        query = "SELECT seen FROM labs WHERE tag = ? AND seen IS NOT NULL ORDER BY rowid DESC LIMIT 1"
+        row = self._db.execute(query, (tag,)).fetchone()
+        return row[0] if row else None
+
+    def last_row(self) -> int:
+        """Rows are numbered as they are added, and never removed."""
+        return int(self._db.execute("SELECT coalesce(max(rowid), 0) FROM labs").fetchone()[0])
 
     def last_change(self) -> int:
         """The number of the latest change to any result."""
@@ -161,7 +263,8 @@ class Ledger:
     def as_of(self, sensor: str, model: str, scan: float) -> list[LabOutcome]:
         """The results and verdicts as they stood at that scan. `reported` is the scan of each one's last change."""
         rows = self._db.execute(
-            """SELECT tag, sampled, max(scan), value, verdict, expected, lower, upper FROM judgements
+            """SELECT tag, sampled, max(scan), judgements.value, time_error, verdict, expected, lower, upper
+            FROM judgements JOIN labs USING (tag, sampled)
             WHERE sensor = ? AND model = ? AND scan <= ? GROUP BY sampled ORDER BY sampled""",
             (sensor, model, scan),
         )
@@ -172,7 +275,8 @@ class Ledger:
 
         One that no live model has taken keeps its own report time.
         """
-        query = "SELECT sampled, scan, value FROM judgements WHERE sensor = ? AND tag = ? AND live ORDER BY scan"
+        query = """SELECT sampled, scan, judgements.value, time_error FROM judgements JOIN labs USING (tag, sampled)
+            WHERE sensor = ? AND tag = ? AND live AND dating != 'moved' ORDER BY scan"""
         taken = [LabResult(tag, *row) for row in self._db.execute(query, (sensor, tag))]
         revisions: list[LabResult] = []
         latest: dict[float, LabResult] = {}
@@ -187,31 +291,69 @@ class Ledger:
     def outcomes(self, sensor: str, model: str, since: float = -math.inf) -> list[LabOutcome]:
         """The verdicts on the results as they stand, in the order of their sample times."""
         rows = self._db.execute(
-            """SELECT tag, sampled, reported, labs.value, verdict, expected, lower, upper
+            """SELECT tag, sampled, reported, labs.value, time_error, verdict, expected, lower, upper
             FROM verdicts JOIN labs USING (tag, sampled)
-            WHERE sensor = ? AND model = ? AND sampled >= ? AND verdicts.value IS labs.value ORDER BY sampled""",
+            WHERE sensor = ? AND model = ? AND sampled >= ? AND verdicts.value IS labs.value AND dating != 'moved'
+            ORDER BY sampled""",
             (sensor, model, since),
         )
         return _outcomes(sensor, model, rows)
 
     def _select(self, clause: str, *parameters: object) -> list[LedgerRow]:
-        query = f"SELECT labs.tag, labs.sampled, labs.reported, labs.value, who, dating FROM labs {clause}"
+        query = f"SELECT labs.tag, labs.sampled, labs.reported, labs.value, time_error, who, dating FROM labs {clause}"
         return [
-            LedgerRow(LabResult(tag, sampled, reported, value), who, TimeSource(time_source))
-            for tag, sampled, reported, value, who, time_source in self._db.execute(query, parameters)
+            LedgerRow(LabResult(*fields), who, TimeSource(time_source))
+            for *fields, who, time_source in self._db.execute(query, parameters)
         ]
 
-    def _is_repeat(self, lab: LabResult) -> bool:
-        """A gateway may send the last result over and over, with no sample time to tell it from a new one.
+    def _sent(self, tag: str, sampled: float) -> _Sent | None:
+        query = "SELECT value, sent, sent_reported, replicates FROM labs WHERE tag = ? AND sampled = ? AND sent NOTNULL"
+        row = self._db.execute(query, (tag, sampled)).fetchone()
+        if row is None:
+            return None
+        value, sent_value, reported, replicates = row
+        return _Sent(reported, json.loads(replicates) if replicates else [sent_value], value != sent_value)
 
-        Each repeat starts the window again.
+    def _count_repeat(self, lab: LabResult, sent_at: float, repeats: Repeats) -> bool:
+        """Says whether an undated result is only the last one again, as a gateway may send it over and over.
+
+        Once a source has shown that it does so, no silence makes the same value a new result.
         """
-        query = "SELECT rowid, sent, seen FROM labs WHERE tag = ? AND seen IS NOT NULL ORDER BY seen DESC LIMIT 1"
-        row_id, sent_value, last_arrival = self._db.execute(query, (lab.tag,)).fetchone() or (0, None, 0.0)
-        if sent_value != lab.value or abs(lab.reported - last_arrival) >= REPEAT_SECONDS:
+        query = "SELECT rowid, sent, seen, repeats FROM labs WHERE tag = ? AND seen IS NOT NULL ORDER BY rowid DESC"
+        last_two = self._db.execute(f"{query} LIMIT 2", (lab.tag,)).fetchall()
+        if repeats is Repeats.NEVER or not last_two:
             return False
-        self._db.execute("UPDATE labs SET seen = ? WHERE rowid = ?", (max(lab.reported, last_arrival), row_id))
+        row_id, sent_value, last_sent_at, _ = last_two[0]
+        is_gateway = repeats is Repeats.ALWAYS or any(count >= MIN_GATEWAY_REPEATS for *_, count in last_two)
+        if sent_value != lab.value or not (is_gateway or abs(sent_at - last_sent_at) < REPEAT_SECONDS):
+            return False
+        # A broker hands its retained message over at each connect, which is not the source's doing.
+        update = "UPDATE labs SET seen = ?1, repeats = repeats + 1 WHERE rowid = ?2 AND seen != ?1"
+        self._db.execute(update, (sent_at, row_id))
         return True
+
+    def _move(self, lab: LabResult, step: float, now: float) -> None:
+        """The models know a result by its sample time, so it is withdrawn at the old one and added at the new."""
+        sampled = round(lab.sampled + step, 3)
+        while self.find(lab.tag, sampled):
+            sampled = round(sampled + 0.001, 3)
+        change = self.last_change() + 1
+        self._db.execute(
+            """INSERT INTO labs (
+                tag, sampled, reported, value, who, dating, change,
+                sent, sent_reported, seen, time_error, replicates, repeats)
+            SELECT tag, ?1, min(reported + ?2, ?3), value, who, dating, ?4,
+                sent, sent_reported + ?2, seen + ?2, time_error, replicates, repeats
+            FROM labs WHERE tag = ?5 AND sampled = ?6""",
+            (sampled, step, now, change + 1, lab.tag, lab.sampled),
+        )
+        self._db.execute(
+            """UPDATE labs SET value = NULL, dating = 'moved', reported = ?, seen = NULL, change = ?
+            WHERE tag = ? AND sampled = ?""",
+            (now, change, lab.tag, lab.sampled),
+        )
+        detail = f"{format_time(lab.sampled)} to {format_time(sampled)}"
+        self._audit.add(Event(now, "daemon", "lab_redated", lab.tag, detail))
 
     def _upsert(self, row: LedgerRow, now: float) -> IngestResult:
         lab = row.lab
@@ -225,10 +367,12 @@ class Ledger:
             reported = max(reported, stored.lab.reported)  # a change never applies before what it changes
             if withdrawal or stored.time_source is TimeSource.ASSUMED:
                 time_source = stored.time_source
+        change = self.last_change() + 1
         self._db.execute(
-            """INSERT INTO labs (tag, sampled, reported, value, who, dating, change) VALUES (?, ?, ?, ?, ?, ?, ?)
+            """INSERT INTO labs (tag, sampled, reported, value, who, dating, change, time_error)
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?)
             ON CONFLICT (tag, sampled) DO UPDATE SET reported = ?3, value = ?4, who = ?5, dating = ?6, change = ?7""",
-            (lab.tag, lab.sampled, reported, lab.value, row.who, time_source.value, self.last_change() + 1),
+            (lab.tag, lab.sampled, reported, lab.value, row.who, time_source.value, change, lab.time_error),
         )
         if withdrawal:
             result = IngestResult.WITHDRAWN
@@ -243,8 +387,8 @@ class Ledger:
 
 def _outcomes(sensor: str, model: str, rows: sqlite3.Cursor) -> list[LabOutcome]:
     outcomes = []
-    for tag, sampled, reported, value, verdict, expected, lower, upper in rows:
-        lab = LabResult(tag, sampled, reported, value)
+    for *fields, verdict, expected, lower, upper in rows:
+        lab = LabResult(*fields)
         forecast = None if expected is None else (expected, lower, upper)
         outcomes.append(LabOutcome(sensor, model, lab, Verdict(verdict), forecast))
     return outcomes

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from estimand.store import audit, batch_starts, checkpoints, clocks, ledger
+from estimand.store import audit, batch_starts, checkpoints, clock_jumps, clocks, lab_sources, ledger
 from estimand.store.database import (
     MAX_LOCK_WAIT_SECONDS,
     RECORD_FILE,
@@ -21,7 +21,8 @@ from estimand.store.database import (
 FORMAT = 2
 FILE = "state.db"
 MAX_CREATION_SECONDS = 2.0
-SCHEMA = audit.SCHEMA + ledger.SCHEMA + checkpoints.SCHEMA + clocks.SCHEMA + batch_starts.SCHEMA
+SCHEMA = "".join(part.SCHEMA for part in (audit, ledger, lab_sources, clock_jumps, checkpoints, clocks, batch_starts))
+MIGRATIONS = {1: ledger.migrate_from_format_1}
 
 
 class State:
@@ -32,9 +33,11 @@ class State:
         if not afresh:
             has_ledger(folder)
         self.path = folder / FILE
-        self.db = open_database(self.path, SCHEMA, FORMAT)
+        self.db = open_database(self.path, SCHEMA, FORMAT, MIGRATIONS)
         self.audit = audit.Audit(self.db)
         self.ledger = ledger.Ledger(self.db, self.audit)
+        self.lab_sources = lab_sources.LabSources(self.db)
+        self.clock_jumps = clock_jumps.ClockJumps(self.db, self.ledger)
         self.checkpoints = checkpoints.Checkpoints(self.db)
         self.clocks = clocks.Clocks(self.db)
         self.batch_starts = batch_starts.BatchStarts(self.db, self.audit)

@@ -7,7 +7,7 @@ from estimand.config.root import Config
 from estimand.engine.correction import LabOutcome
 from estimand.store.ledger import Ledger, TimeSource
 from estimand.store.model_store import ModelStore
-from estimand.times import format_time
+from estimand.times import format_duration, format_time
 
 HEADINGS = ("SENSOR", "SAMPLED", "REPORTED", "VALUE", "EXPECTED", "VERDICT", "FROM", "")
 
@@ -37,8 +37,13 @@ def lab_rows(config: Config, ledger: Ledger, sensor: str, count: int) -> Iterato
             _expected(outcome, settings.limits),
             verdict,
             who,
-            "sample time assumed from lab_delay" if time_source is TimeSource.ASSUMED else "",
+            _assumed(lab.time_error) if time_source is TimeSource.ASSUMED else "",
         )
+
+
+def _assumed(time_error: float) -> str:
+    remark = "sample time assumed from lab_delay"
+    return f"{remark}, to about {format_duration(time_error)}" if time_error else remark
 
 
 def _expected(outcome: LabOutcome | None, limits: tuple[float, float] | None) -> str:

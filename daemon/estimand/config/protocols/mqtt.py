@@ -29,7 +29,7 @@ class MqttConnection(ServerConnection):
     default_port = 1883
 
     client_id: Name | None = None
-    """Our name at the MQTT broker, with -labs added for the labs' session; by default, made from host and state."""
+    """Our name at the MQTT broker, with -labs added for the labs' session; by default, kept in the state folder."""
     status_topic: Topic | None = None
     """The MQTT topic that holds 'online' or 'offline'."""
     rebirth: bool = False

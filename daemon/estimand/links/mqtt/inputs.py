@@ -10,6 +10,8 @@ from estimand.links.mqtt.messages import read_fields, read_lab, read_samples
 from estimand.links.mqtt.spec import MqttSource, MqttSpec
 from estimand.links.sparkplug.edge import EdgeNodes
 from estimand.links.types import Receiver
+from estimand.store.lab_sources import LabMessage
+from estimand.store.ledger import Repeats
 
 REMEMBERED_PACKETS = 128  # of a tag's undated results; more than can be in flight
 
@@ -69,6 +71,9 @@ class LabRouter:
         self.topics = by_topic(spec.labs)
         self._input_topics = by_topic(spec.inputs).keys()
         self._inbox_was_full = False
+        self._data_clock = spec.data_clock
+        self._in_last_message: dict[str, bool] = {}
+        """By tag: whether the last message on its topic had a result for it."""
 
     def on_message(self, client: MqttClient, message: Message) -> None:
         topic = message.topic
@@ -103,16 +108,33 @@ class LabRouter:
                 self._health.reject(topic, str(error), "labs")
                 found = True
                 continue
-            if lab is None:
-                continue
-            found = True
-            if lab.sampled is not None or lab.reported is not None:
-                self._inbox.put(source.tag, lab, may_be_repeat=message.retain)
-            elif not message.retain:  # a stored result without a time could be of any age
-                # A message that is sent again keeps its packet id, which is all that tells it from a new one.
-                self._inbox.put(f"{source.tag}\n{message.mid % REMEMBERED_PACKETS}", lab, may_be_repeat=message.dup)
+            if lab is not None:
+                found = True
+                self._put(lab, message)
+            self._in_last_message[source.tag] = lab is not None
         if not found:
             raise ValueError(f"the message has no field '{sources[0].address.field}'")
+
+    def _put(self, lab: LabMessage, message: Message) -> None:
+        if lab.sampled is not None:
+            self._inbox.put(lab.tag, lab, redelivered=message.retain)
+            return
+        # A gateway that sends a result in every message of process values is reading a register.
+        is_register = message.topic in self._input_topics and self._in_last_message.get(lab.tag, True)
+        repeats = Repeats.ALWAYS if is_register else Repeats.SOMETIMES
+        if message.retain:
+            if lab.reported is not None:  # without any time, it could be of any age
+                self._inbox.put(lab.tag, lab, repeats=repeats, redelivered=True)
+        elif message.qos:
+            # A message that is sent again keeps its packet id, which is all that tells it from a new one.
+            source_key = f"{lab.tag}\n{message.mid % REMEMBERED_PACKETS}"
+            delayed = self._inbox.in_backlog()
+            self._inbox.put(source_key, lab, repeats=repeats, redelivered=message.dup, delayed=delayed)
+        elif is_register and lab.tag not in self._in_last_message and not self._data_clock:
+            # If it has changed while we were away, the message's time does not say when.
+            self._inbox.put(lab.tag, lab._replace(reported=None), repeats=repeats, delayed=True)
+        else:
+            self._inbox.put(lab.tag, lab, repeats=repeats)
 
 
 Router = SampleRouter | LabRouter

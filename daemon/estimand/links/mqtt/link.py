@@ -6,9 +6,8 @@ queue samples too, hand them over as if they were new, and drop lab results once
 """
 
 import asyncio
-import hashlib
+import math
 import secrets
-import socket
 import time
 from collections.abc import Collection
 from contextlib import AsyncExitStack
@@ -17,9 +16,10 @@ import aiomqtt
 
 from estimand.engine.types import Estimate, Sample
 from estimand.errors import InputError
-from estimand.links.link import BrowsingLink, WritingLink, until_one_ends
+from estimand.links.link import STABLE_SESSION_SECONDS, BrowsingLink, WritingLink, until_one_ends
 from estimand.links.mqtt.browse import TagWatcher, TopicWatcher, Watcher, why_silent
 from estimand.links.mqtt.client import MqttClient, UnreadablePacketError
+from estimand.links.mqtt.client_id import default_client_id
 from estimand.links.mqtt.connector import Connector
 from estimand.links.mqtt.inputs import LabRouter, Router, SampleRouter
 from estimand.links.mqtt.outputs import Publisher
@@ -34,6 +34,7 @@ MAX_SILENCE_SECONDS = 60.0  # a broker may grant a subscription and deliver noth
 # Woken for each message of so many topics, we would spend more on waking than on the messages.
 MIN_TOPICS_FOR_READ_DELAY = 100
 READ_DELAY_SECONDS = 0.02
+MIN_SESSIONS_FOR_CLASH = 3  # in a row, each closed by the broker soon after it began
 
 
 class MqttLink(WritingLink, BrowsingLink):
@@ -49,24 +50,49 @@ class MqttLink(WritingLink, BrowsingLink):
         self._connector = Connector(spec.connection, self.health)
         self._status_topic = None if dry_run else spec.connection.status_topic
         self._publisher: Publisher | None = None
+        self._client_id = spec.connection.client_id
+        self._short_sessions = 0
+        self._short_session_ended_at = -math.inf
 
-    def _client_id(self, temporary: bool) -> str:
-        """A broker gives a session, with its queued labs, to whoever comes with its id. 23 letters suit all brokers."""
-        configured = self.spec.connection.client_id
-        if temporary:
-            return f"{configured or 'estimand'}{secrets.token_hex(5)}"
-        installation = f"{socket.gethostname()}\n{self.spec.state.resolve()}\n{self.name}"
-        return configured or f"estimand{hashlib.sha256(installation.encode()).hexdigest()[:10]}"
+    @property
+    def labs_fault(self) -> str:
+        """Two clients with one id throw each other out in turn, and each gets some of the labs.
+
+        Many brokers close the connection without a reason, so only the run of short sessions shows it.
+        """
+        is_recent = time.monotonic() - self._short_session_ended_at < STABLE_SESSION_SECONDS
+        if self._short_sessions < MIN_SESSIONS_FOR_CLASH or not is_recent:
+            return ""
+        return (
+            f"the broker of '{self.name}' keeps closing the session; if another daemon has the client id "
+            f"{self._client_id}, it takes some of the lab results, so give each its own 'client_id'"
+        )
+
+    def _count_lost_session(self, duration: float) -> None:
+        if duration > STABLE_SESSION_SECONDS:
+            self._short_sessions = 0
+        else:
+            self._short_sessions += 1
+            self._short_session_ended_at = time.monotonic()
+
+    async def _lasting_client_id(self) -> str:
+        if self._client_id is None:
+            self._client_id = await asyncio.to_thread(default_client_id, self.spec.state, self.name, self.health)
+        return self._client_id
+
+    def _temporary_client_id(self) -> str:
+        return f"{self.spec.connection.client_id or 'estimand'}{secrets.token_hex(5)}"
 
     async def session(self, receiver: Receiver) -> None:
         inputs = SampleRouter(self.spec, receiver, self.health)
-        client_id = self._client_id(temporary=self.dry_run)
+        client_id = self._temporary_client_id() if self.dry_run else await self._lasting_client_id()
         will = aiomqtt.Will(self._status_topic, b"offline", qos=1, retain=True) if self._status_topic else None
         if not self.health.connects:
             # A link that we replace may have kept these fresh, and we have yet to hear of them.
             receiver.take_samples([Sample(source.tag, None) for source in inputs.edge_nodes.sources])
         async with AsyncExitStack() as stack:
             client = await stack.enter_async_context(self._connector.connect(inputs.on_message, client_id, will=will))
+            connected_at = time.monotonic()
             routers: dict[MqttClient, Router] = {client: inputs}
             if self.spec.labs:
                 labs = LabRouter(self.spec, self.lab_inbox, self.health)
@@ -83,6 +109,9 @@ class MqttLink(WritingLink, BrowsingLink):
                 if self._status_topic:  # an orderly disconnect sends no will
                     publisher.publish_status(self._status_topic, b"offline")
                 await asyncio.gather(*(each.disconnect() for each in routers))
+                raise
+            except ConnectionError:
+                self._count_lost_session(time.monotonic() - connected_at)
                 raise
             finally:
                 self._publisher = None
@@ -152,6 +181,6 @@ class MqttLink(WritingLink, BrowsingLink):
             raise InputError(self.explain(error)) from None
 
     async def _connect_once(self, watcher: Watcher, listen_seconds: float) -> None:
-        async with self._connector.connect(watcher.on_message, self._client_id(temporary=True)) as client:
+        async with self._connector.connect(watcher.on_message, self._temporary_client_id()) as client:
             await until_one_ends(client.until_lost(), watcher.watch(client, listen_seconds))
             await client.disconnect()

@@ -9,8 +9,8 @@ from pydantic_core import to_json
 
 from estimand.engine.types import Estimate, Sample
 from estimand.links.mqtt.spec import MqttSource
-from estimand.links.types import LabMessage
 from estimand.links.values import MAX_TEXT_LENGTH, as_batch_id, as_number, as_result, as_time
+from estimand.store.lab_sources import LabMessage
 
 MAX_PAYLOAD_BYTES = 256 << 10
 MAX_JSON_DEPTH = 16

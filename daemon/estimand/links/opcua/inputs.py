@@ -199,16 +199,16 @@ class Subscription:
                 converted = as_batch_id(value) if source.is_text else as_number(value)
                 samples.append(Sample(source.tag, converted, stamp, report_by_exception=True))
             if item.labs:
-                results.append((item, value, stamp))
+                results.append((item, value, stamp, data.StatusCode))
             if data.StatusCode is not None and data.StatusCode.value:
                 statuses.append((change.ClientHandle, data.StatusCode))
         self._receiver.take_samples(samples)
         for handle, status in statuses:
             self._take_status(handle, status)
         # A server lists its changes node by node, but a value and its time pair up in the order of writing.
-        for item, value, stamp in sorted(results, key=lambda result: result[2] or math.inf):
+        for item, value, stamp, lab_status in sorted(results, key=lambda result: result[2] or math.inf):
             for reader in item.labs:
-                reader.take(item.node, value, stamp)
+                reader.take(item.node, value, stamp, lab_status.value if lab_status else 0)
 
     def _take_status(self, handle: int, status: ua.StatusCode) -> None:
         item = self._items[handle]
