@@ -8,7 +8,7 @@ import pytest
 from estimand.engine.model_runner import ModelRunner
 from estimand.store.model_store import ModelStore
 from estimand.times import format_time
-from tests.support.daemon import EVERY, LATER, STEADY, quality, seconds, wander
+from tests.support.daemon import EVERY, LATER, STEADY, Site, quality, seconds, wander
 from tests.support.processes import wait_until
 
 TRUTH = quality(STEADY)
@@ -116,6 +116,34 @@ def test_a_result_dated_by_a_wrong_clock_moves_to_its_true_time(site, live, rest
     live.lab(TRUTH, drawn := seconds(live.next()))
     wait_until(lambda: site.correction().current.time == drawn)
     wait_until(lambda: site.metric("lab_overdue", sensor="s"))
+
+
+def test_a_correction_from_after_the_present_is_not_good_until_it_is_withdrawn(site, live):
+    site.start_with_own_clock()
+    drawn = live.next(status="good")
+    live.lab(TRUTH, seconds(drawn))
+    wait_until(site.verdicts)
+    site.set_clock(-3600)
+    live.next(reason="labs_blocked")
+    assert "which is after the present" in site.log
+    assert site.command("lab", "withdraw", ..., "s", "--sampled", drawn["time"]).returncode == 0
+    live.next(status="good")
+
+
+def test_two_daemons_that_share_a_client_id_are_not_good(site, live, tmp_path, models, broker):
+    site.config["connections"]["lims"] = {"url": broker.url, "client_id": "shared"}
+    site.config["tags"]["LAB"]["connection"] = "lims"
+    twin = Site(tmp_path / "twin", models, broker.url)
+    twin.config |= {key: site.config[key] for key in ("connections", "tags")}
+    site.start()
+    try:
+        twin.start(page="/metrics")
+        for daemon in site, twin:
+            daemon.wait_for("labs_blocked")
+            assert "another daemon has the client id shared" in daemon.log
+    finally:
+        twin.kill()
+    site.wait_for("ok")
 
 
 def test_on_the_data_clock_no_scan_overtakes_a_result(site, plant):

@@ -90,6 +90,7 @@ class Daemon:
 
     def _tick(self) -> None:
         self._stats.count_tick()
+        self._labs.tick(self._links.by_name.values())
         self._sensors.flag_blocked_labs()
         scheduler = self._sensors.scheduler
         for estimate in scheduler.tick(self._clock.now()):
@@ -97,7 +98,6 @@ class Daemon:
             self._sensors.runtimes[estimate.sensor].record_status_change(estimate)
         for warning in scheduler.warnings():
             self._log.log("stamps", warning)
-        self._labs.tick(self._links.by_name.values())
         self._links.heartbeat(self._stats.ticks)
         notify("WATCHDOG=1")
         self._sensors.save_due()

@@ -25,7 +25,7 @@ from estimand.service.sensor_set import SensorSet
 from estimand.service.store_writer import READ_LABS, STORE_LABS, StoreWriter
 from estimand.store.database import transaction
 from estimand.store.lab_sources import LabMemory
-from estimand.store.ledger import IngestResult, LedgerRow, TimeSource
+from estimand.store.ledger import MAX_SKEW_SECONDS, IngestResult, LedgerRow, TimeSource
 from estimand.times import format_time
 from estimand.words import counted
 
@@ -62,6 +62,7 @@ class LabIntake:
         self._clock_changes: deque[Callable[[], int]] = deque()
         """What the ledger has yet to be told of this machine's clock."""
         self._store_lock = asyncio.Lock()
+        self._logged_faults: set[str] = set()
         self._log = RateLimitedLog("labs")
         if sensors.config.clock == "wall":
             last_heard = max(writer.state.lab_sources.heard_until().values(), default=None)
@@ -93,17 +94,10 @@ class LabIntake:
         return now - self._scans_wait_since < MAX_SCAN_WAIT_SECONDS
 
     def tick(self, links: Iterable[Link]) -> None:
-        """Note up to when each link has received every result."""
-        now = self._sensors.time()
-        if not now:
-            return
-        save = time.monotonic() - self._heard_until_saved_at >= SAVE_HEARD_UNTIL_SECONDS
-        for link in links:
-            if link.spec.labs:
-                link.lab_inbox.tick(now)
-                if save and link.lab_inbox.heard_until is not None:
-                    self._writer.changes.heard_until[link.name] = link.lab_inbox.heard_until
-                    self._heard_until_saved_at = time.monotonic()
+        """About once a second."""
+        lab_links = [link for link in links if link.spec.labs]
+        self._note_listening(lab_links)
+        self._block_sensors(lab_links)
 
     def on_clock_step(self, step: float) -> None:
         self._clock_changes.append(partial(self._writer.state.clock_jumps.on_step, step, self._clock.now()))
@@ -162,6 +156,39 @@ class LabIntake:
                 latest = self._sensors.latest_time()
                 for lab in own:
                     runner.labs.add(lab._replace(reported=min(lab.reported, latest)), features[runner].get(lab.sampled))
+
+    def _note_listening(self, links: list[Link]) -> None:
+        """Up to when each link has received every result."""
+        now = self._sensors.time()
+        if not now:
+            return
+        save_is_due = time.monotonic() - self._heard_until_saved_at >= SAVE_HEARD_UNTIL_SECONDS
+        for link in links:
+            link.lab_inbox.tick(now)
+            if save_is_due and link.lab_inbox.heard_until is not None:
+                self._writer.changes.heard_until[link.name] = link.lab_inbox.heard_until
+                self._heard_until_saved_at = time.monotonic()
+
+    def _block_sensors(self, links: list[Link]) -> None:
+        """Those whose results go astray at a link, or cannot follow the ones that they have."""
+        fault_by_tag = {source.tag: link.labs_fault for link in links if link.labs_fault for source in link.spec.labs}
+        latest = self._sensors.latest_time() + MAX_SKEW_SECONDS
+        faults: dict[str, str] = {}
+        for name, runtime in self._sensors.runtimes.items():
+            tag, runner = runtime.sensor.settings.lab, runtime.sensor.live
+            entries = runner.corrector.state.entries if runner else ()
+            if tag in fault_by_tag:
+                faults[name] = fault_by_tag[tag]
+            elif entries and entries[-1].lab.sampled > latest:
+                # Nothing has shown whether the clock was wrong then, or is wrong now.
+                faults[name] = (
+                    f"{tag} has a result sampled {format_time(entries[-1].lab.sampled)}, which is after the present; "
+                    "check this machine's clock, and if that is right, withdraw the result and add it at its true time"
+                )
+        for fault in set(faults.values()) - self._logged_faults:
+            self._log.log("faults", fault)
+        self._logged_faults = set(faults.values())
+        self._sensors.lab_blocks.set("intake", faults)
 
     async def _try_to_store(self, delivery: LabDelivery, connection: str) -> bool:
         async with self._store_lock:
