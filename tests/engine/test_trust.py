@@ -145,6 +145,18 @@ def test_impossible_labs_teach_nothing_and_lower_the_status_from_the_second_unti
     assert [one.value for one in estimates.values()] == [one.value for one in run(NEW[:10] + NEW[13:])[0].values()]
 
 
+def test_a_zero_is_impossible_even_where_the_interval_reaches_down_to_it():
+    random = np.random.default_rng(0)
+    x = wander(random, 1500, 4, 15)
+    x[1000:, 0] = -1.5 + 0.1 * x[1000:, 0]
+    unit = unit_of(x + 50, 3 + np.exp(x[:, 0]), np.arange(5, 1500, 10), random, noise=0.0)
+    unit = with_labs(unit, changed(unit.labs, lambda value: value + 3 * random.integers(2)))
+    labs = [lab for lab in unit.labs if lab.sampled > unit.split]
+    estimates, verdicts = run(changed(labs, lambda value: value / 1000), unit=unit, model=fit(unit, config_of()).model)
+    assert any(one.value < one.upper - one.lower for one in estimates.values() if one.time > unit.split)
+    assert set(verdicts) - {None} == {Verdict.IMPOSSIBLE}
+
+
 def test_a_labs_own_range_takes_the_place_of_the_learnt_one():
     labs = NEW[:10] + changed(NEW[10:], lambda value: value + 100)
     assert run(labs)[1][-2] is Verdict.IMPOSSIBLE

@@ -224,7 +224,7 @@ class LabCorrector:
             interval = result.forecast.value + NORMAL_QUANTILE * result.forecast.std * np.array([0.0, -1.0, 1.0])
             value, lower, upper = model.scale.inverse_transform(interval).tolist()
             surprising = result.z_score > SURPRISING
-            if surprising and not self._checks.usual(lab.value):
+            if not self._checks.believable(lab.value, value, surprising=surprising):
                 verdict = Verdict.IMPOSSIBLE
             elif stuck[at]:
                 verdict = Verdict.STUCK

@@ -16,6 +16,7 @@ from estimand.engine.types import ABSURD, LabResult
 from estimand.models.ensemble import NORMAL_QUANTILE, ScanFeatures
 
 MOVED = NORMAL_QUANTILE  # usual errors, by which the model must have moved while the lab stood still
+NEAR_ZERO = 0.1  # of a positive quality's least result, or of its estimate
 FAILING = ((8, 2.0, 1.0), (30, 1.5, 0.5))
 """Over so many labs, the model fails with this multiple of the error of holding the last lab, if its error is also at
 least this multiple of its usual one."""
@@ -44,9 +45,14 @@ class LabChecks:
         """By the config alone."""
         return is_possible(value, *self._bounds, log=self._model.scale.log)
 
-    def usual(self, value: float) -> bool:
-        """Within the learnt range. The tag's own `range` takes its place."""
-        return self._has_range or self._learnt.low <= value <= self._learnt.high
+    def believable(self, value: float, expected: float, *, surprising: bool) -> bool:
+        """Within the learnt range, or foreseen by the model. The tag's own `range` takes the learnt one's place."""
+        low, high = self._learnt.low, self._learnt.high
+        if self._has_range or low <= value <= high:
+            return True
+        # A wide interval may reach down to zero, but that does not foresee a zero.
+        near_zero = low > 0 and value < min(low, NEAR_ZERO * expected)
+        return not (surprising or near_zero)
 
     def repeats(self, lab: LabResult, before: LabResult) -> bool:
         return (

@@ -33,6 +33,7 @@ RECENT_SHARE, MAX_SCALE_RATIO = 0.1, 2.0  # the interval is at most twice what t
 SURPRISING = 3.0  # standard deviations, beyond which a lab does not bear a forecast out
 OUTLIER = 6.0  # standard deviations, beyond which a lab waits for the next one to confirm it
 CUSUM_SLACK, CUSUM_LIMIT = 0.5, 4.0  # the usual pair, which finds a shift of two standard deviations in three labs
+CUSUM_CLIP = 2.0  # so that it takes three labs: two large errors are more often a passing upset than a shift
 PAUSE_WAITS = 5, 100  # usual waits for a lab, between which the doubt about the level grows to its full size
 
 
@@ -237,7 +238,7 @@ class Ensemble:
             if outlier and confirmed:
                 jump = lab._replace(value=outlier.value, jump=True)
                 updated = self._update_members(state, outlier.features, self.outputs(outlier.features), jump)
-            cusum = _cusum(state.cusum, min(max(z_score, -MAX_INNOVATION), MAX_INNOVATION))
+            cusum = _cusum(state.cusum, min(max(z_score, -CUSUM_CLIP), CUSUM_CLIP))
             if abs(cusum) > CUSUM_LIMIT:
                 lab, cusum = lab._replace(level_doubt=self.level_variance), 0.0
             updated = self._update_members(updated, features, outputs, lab)

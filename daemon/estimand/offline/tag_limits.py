@@ -6,6 +6,7 @@ import numpy as np
 
 from estimand.config.sensors import Batch
 from estimand.engine.input_checks import TagLimits
+from estimand.engine.lab_checks import NEAR_ZERO
 from estimand.engine.model import LabLimits
 from estimand.engine.types import ABSURD
 from estimand.history.series import History, Series
@@ -16,6 +17,7 @@ WILD = 1000.0  # spans; a value this far off is a fault of the instrument or his
 WELL_SAMPLED = 30
 NOISE, LAB_NOISE = 0.1, 0.02  # of the usual step; labs are few, so a chance repeat must be rarer among them
 LAB_SPANS = 3.0  # how far a result may lie beyond those in training
+CLEAR_OF_ZERO = 0.05  # of their span; among results that stay so far above it, a zero is an empty field
 MIN_FROZEN_SCANS, MIN_FROZEN_SECONDS = 10, 600.0  # the least for which a value must stand still to count as frozen
 
 
@@ -62,8 +64,8 @@ def limits_from_labs(values: Array, *, log: bool) -> LabLimits:
     low, high = levels.min() - LAB_SPANS * np.ptp(levels), levels.max() + LAB_SPANS * np.ptp(levels)
     if log:
         low, high = np.exp([low, min(high, 700.0)])
-    elif values.min() > np.ptp(values) / 4:
-        low = max(low, values.min() / 10)  # the quality is always well above zero, so a zero is an empty field
+    elif values.min() > CLEAR_OF_ZERO * np.ptp(values):
+        low = max(low, NEAR_ZERO * values.min())
     steps = np.abs(np.diff(values))
     noise = LAB_NOISE * float(np.median(steps[steps > 0])) if steps.any() else 0.0
     repeats = _longest_rest(steps, noise)
