@@ -86,3 +86,18 @@ async def test_a_scan_made_during_the_search_is_the_one_that_its_lab_gets(writer
     scan(runtime, range(2010, 2013))
     scanned.set()
     assert (await search)[runner][lab.sampled].time == START + 2010 * MINUTE
+
+
+async def test_a_sensor_whose_labs_are_still_being_rebuilt_is_blocked_after_the_grace(writer, monkeypatch):
+    runtime, blocks, done = runtime_on(writer), LabBlocks(), threading.Event()
+    features = LabFeatures(writer, blocks)
+    monkeypatch.setattr(features, "_rebuild", lambda *request: done.wait() and [{}])
+    lab = LabResult("Q", START + 2010.5 * MINUTE, START, 10.0)
+    search = asyncio.create_task(features.find({runtime.sensor.live: [lab]}, {"q": runtime}))
+    await asyncio.sleep(0)
+    assert not blocks.sensors()
+    blocks.end_grace()  # as at the daemon's start
+    assert blocks.sensors() == {"q"}
+    done.set()
+    await search
+    assert not blocks.sensors()

@@ -18,7 +18,7 @@ from estimand.store.repair import repair_record
 from tests.store.test_record import FOR_GOOD, SERIES, fill, run
 from tests.support.format_1 import SENSORS, format_1_record
 
-PAGE, SCANS = 4096, 8100
+PAGE, SCANS = 4096, 8200
 
 
 def rows_of(folder, sensors="st"):
@@ -75,6 +75,16 @@ def test_a_file_without_its_first_page_is_kept_and_replaced(tmp_path, sound):
     content = with_page(sound[0], 0)
     assert repaired(tmp_path, content) == []
     assert (tmp_path / "record.db.damaged").read_bytes() == content
+
+
+def test_rows_that_sqlite_reads_as_nonsense_are_left_behind(tmp_path, sound):
+    (tmp_path / "record.db").write_bytes(sound[0])
+    with closing(sqlite3.connect(tmp_path / "record.db")) as db, db:
+        db.execute("UPDATE recent SET labels = NULL WHERE series = 1 AND time = ?", (SCANS - 1,))
+        db.execute("UPDATE recent SET labels = '[1,' WHERE series = 2 AND time = ?", (SCANS - 1,))
+        assert db.total_changes == 2
+    repair_record(tmp_path, FOR_GOOD)
+    assert len(rows_of(tmp_path)) == len(sound[1]) - 2
 
 
 def test_a_sound_file_is_left_alone(tmp_path, sound):

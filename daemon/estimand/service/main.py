@@ -40,6 +40,7 @@ from estimand.service.systemd import notify, start_logging
 from estimand.service.tasks import Tasks
 from estimand.service.worker_thread import DISK_FAULTS, WorkerThread
 from estimand.store.database import DamagedFileError, explained
+from estimand.store.disk_space import DiskSpace
 from estimand.store.lock import sole_daemon
 from estimand.store.record_writer import RecordWriter
 from estimand.store.state import State, copy_state, operator
@@ -68,6 +69,7 @@ def serve(path: Path, *, dry_run: bool = False) -> None:
         stack.callback(http.stop)
         disk_thread = stack.enter_context(closing(WorkerThread("disk")))
         clock = Clock()
+        DiskSpace(folder).release_spare_if_full()  # the databases need room to open
         writer = StoreWriter(disk_thread, State(folder), RecordWriter(folder), clock)
         asyncio.run(_run(path.absolute(), config, clock, writer, http, dry_run))
 

@@ -243,6 +243,7 @@ class StoreWriter:
         """On the disk's thread."""
         if STORE_LABS in self.faults:
             self.record.disk.start_period()  # the record may give up more room
+            self.record.disk.release_spare_if_full()
         was_too_large = self.record.maintain(retention, now)
         self._log_conversion()
         self.record_bytes = self.record.size()

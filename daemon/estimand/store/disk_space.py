@@ -41,17 +41,19 @@ class DiskSpace:
         self._period_start = time.monotonic()
         self._largest_size = 0
 
-    def manage_spare(self) -> None:
-        """SQLite needs room even to delete, so a spare file holds some until the disk is full."""
-        free, spare = self._free(), self._folder / SPARE_FILE
-        if free < SPARE_BYTES / 2:
-            self.release_spare()
-        elif free > 2 * SPARE_BYTES and not spare.exists():
+    def is_nearly_full(self) -> bool:
+        return self._free() <= 2 * SPARE_BYTES
+
+    def keep_spare(self) -> None:
+        """SQLite needs room even to delete, so a spare file holds some for that."""
+        spare = self._folder / SPARE_FILE
+        if not spare.exists() and not self.is_nearly_full():
             with suppress(OSError):
                 spare.write_bytes(bytes(SPARE_BYTES))
 
-    def release_spare(self) -> None:
-        (self._folder / SPARE_FILE).unlink(missing_ok=True)
+    def release_spare_if_full(self) -> None:
+        if self._free() < SPARE_BYTES / 2:
+            (self._folder / SPARE_FILE).unlink(missing_ok=True)
 
     def _free(self) -> int:
         return shutil.disk_usage(self._folder).free

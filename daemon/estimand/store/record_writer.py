@@ -37,7 +37,7 @@ from estimand.store.database import (
     pragma,
     transaction,
 )
-from estimand.store.disk_space import DiskSpace
+from estimand.store.disk_space import SPARE_BYTES, DiskSpace
 from estimand.store.record import FORMAT, SCHEMA, SERIES_PER_SHARD, Record
 from estimand.store.record_checkpoints import PipelineCheckpoint
 from estimand.store.record_chunks import RecordChunk, ScanRow, SeriesKey
@@ -90,7 +90,7 @@ class RecordWriter(Record):
         if self.path.exists() and not self.path.stat().st_size:
             log.error("%s is empty, so the record begins afresh", self.path)
         self.disk = DiskSpace(self.path.parent)
-        self.disk.manage_spare()
+        self.disk.release_spare_if_full()
         self._db = open_database(self.path, SCHEMA, FORMAT)
         self._is_open = True
         self._inode = self.path.stat().st_ino
@@ -183,6 +183,7 @@ class RecordWriter(Record):
                     break
             self.salvage(retention.max_size, deadline)
             self._limit_wal(max_size)
+        self.disk.keep_spare()
         return cut
 
     @contextmanager
@@ -193,7 +194,11 @@ class RecordWriter(Record):
         if not self._is_open:  # also where the disk failed while a damaged file was being replaced
             self._open()
         with naming_damage(self.path):
-            yield
+            try:
+                yield
+            except (TypeError, ValueError, LookupError):
+                self.check()  # SQLite can give nonsense from a damaged page without noticing
+                raise
 
     # Damage
 
@@ -208,7 +213,6 @@ class RecordWriter(Record):
         log.error("%s is damaged (%s); it is replaced, and its readable scans are copied", self.path, error.cause)
         self.close()
         self.replacements += 1
-        self.disk.release_spare()
         if self.path.with_name(SALVAGE_FILE).exists():
             move_database(self.path.with_name(SALVAGE_FILE), self.path.with_name(DAMAGED_FILE))
         move_database(self.path, self.path.with_name(SALVAGE_FILE))
@@ -260,6 +264,8 @@ class RecordWriter(Record):
         query = f"""SELECT series, count(*), sum(length(labels) + length(numbers)), min(time) FROM recent
             WHERE {condition} GROUP BY series"""
         for series_id, *figures in self._db.execute(query, values).fetchall():
+            if not all(isinstance(figure, int | float) for figure in (series_id, *figures)):
+                raise sqlite3.DatabaseError("some of its newest rows are incomplete")
             self._recent[series_id] = RecentRows(*figures)
 
     def _pack_due(self, cutoff: float, max_size: int, max_rows: int) -> None:
@@ -354,6 +360,9 @@ class RecordWriter(Record):
             if oldest is None:
                 break
             dropped += self._drop_chunk(oldest)
+            if self.limited_by_disk and self.disk.is_nearly_full():  # or the log of these drops would take the rest
+                self._release_pages(0)
+                self._limit_wal(0)
         return dropped > 0
 
     def _drop_chunk(self, sequence: int) -> int:
@@ -371,7 +380,6 @@ class RecordWriter(Record):
 
     def _max_size(self, configured: int) -> int:
         """The configured size, or what the disk has room for."""
-        self.disk.manage_spare()
         size = self._file_bytes()
         room = self.disk.max_record_size(size)
         if self._salvage:
@@ -381,6 +389,8 @@ class RecordWriter(Record):
             for file in database_files(self.path.with_name(DAMAGED_FILE)):
                 file.unlink(missing_ok=True)
             room = self.disk.max_record_size(size)
+        if size - room > SPARE_BYTES:  # it is kept until the record can win it back
+            self.disk.release_spare_if_full()
         return min(configured, room)
 
     def _file_bytes(self) -> int:
