@@ -83,8 +83,8 @@ def test_status_says_when_the_lab_that_it_shows_is_not_in_use(site, live):
     judged(site, sampled, "used", TRUTH)
     assert "not in use" not in said(site, "status", ...)
     live.lab(4 * TRUTH, sampled := seconds(live.next(status="good")))
-    judged(site, sampled, "held", 4 * TRUTH)
-    assert "not in use (held)" in said(site, "status", ...)
+    judged(site, sampled, "impossible", 4 * TRUTH)
+    assert "not in use (impossible)" in said(site, "status", ...)
 
 
 def test_a_killed_daemons_last_value_is_never_shown_as_current(site, live):

@@ -11,6 +11,7 @@ from estimand.engine.model_runner import ModelRunner
 from estimand.engine.sensor import Sensor
 from estimand.engine.types import Reason
 from estimand.history.series import Series
+from estimand.offline.tag_limits import limits_from_samples
 from estimand.times import format_time
 from tests.support import misbehaving_plant
 from tests.support.playback import play
@@ -173,11 +174,36 @@ def test_a_stuck_lab_is_taken_out_of_the_correction_again():
     assert Verdict.STUCK not in run(labs, config_of({"Q": {"frozen_after": "never"}}))[1]
 
 
-def test_equal_labs_are_sound_while_the_plant_is_steady_unless_frozen_after_says_otherwise():
+def steady_from_1100():
     unit = UNIT
     for tag in "ABC":
         unit = unit.with_values(tag, slice(1100, None), unit.history[tag].values[1100] + 0.03 * (np.arange(400) % 2))
-    labs = NEW[:15] + changed(NEW[15:], lambda _: run(NEW[:10], unit=unit)[0][1140].value)
+    return unit
+
+
+def test_a_stuck_lab_stays_so_however_long_the_plant_is_steady_afterwards():
+    verdicts = run(NEW[:3] + changed(NEW[3:], lambda _: NEW[3].value), unit=steady_from_1100())[1]
+    assert len(verdicts) > 45
+    assert set(verdicts[3:]) - {None} == {Verdict.STUCK}
+
+
+def test_a_lab_that_leaps_and_rests_is_stuck_though_the_plant_is_steady():
+    estimates, verdicts = run(NEW[:10] + changed(NEW[15:], lambda _: NEW[9].value + 3), unit=steady_from_1100())
+    assert set(verdicts[10:]) - {None} == {Verdict.STUCK}
+    assert Reason.OK not in reasons(estimates, row_of(NEW[15].reported), 1500)
+
+
+def test_a_steady_tag_is_in_range_though_its_noise_in_a_shutdown_has_more_values():
+    random = np.random.default_rng(0)
+    values = np.concatenate([45 + 1e-3 * random.integers(5, size=900), random.normal(0, 1e-4, 100), [-1e9] * 50])
+    limits = limits_from_samples({"A": Series(MINUTE * np.arange(1050.0), values)}, ["A"])["A"]
+    assert -1e9 < limits.low < 0 < 45 < limits.high
+
+
+def test_equal_labs_are_sound_while_the_plant_is_steady_unless_frozen_after_says_otherwise():
+    unit = steady_from_1100()
+    level = run(NEW[:10], unit=unit)[0][1140].value
+    labs = NEW[:10] + changed(NEW[15:], lambda _: level)
     assert Verdict.STUCK not in run(labs, unit=unit)[1]
     assert run(labs, config_of({"Q": {"frozen_after": "1h"}}), unit)[1][-2] is Verdict.STUCK
 

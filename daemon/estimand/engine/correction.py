@@ -192,20 +192,16 @@ class LabCorrector:
 
     def _stuck(self, entries: list[AppliedLab]) -> list[bool]:
         """Marks the entries that belong to a run in which the lab was stuck."""
-        model, marks = self._model, [False] * len(entries)
-        breaks = [at for at in range(1, len(entries)) if not self._checks.repeats(entries[at].lab, entries[at - 1].lab)]
-
-        def uncorrected(features: ScanFeatures) -> float:
-            return float(model.ensemble.forecast(model.initial_state, features).uncorrected)
-
+        checks, marks = self._checks, [False] * len(entries)
+        breaks = [at for at in range(1, len(entries)) if not checks.repeats(entries[at].lab, entries[at - 1].lab)]
+        # The run that the horizon has cut off may have lost the part that gave it away.
+        cut_off = self.state.horizon > self._model.initial_state.time
         for start, stop in pairwise([0, *breaks, len(entries)]):
-            if stop == start:
-                continue
-            # The run that the horizon has cut off may have lost the part that gave it away.
-            known = start == 0 and entries[0].verdict is Verdict.STUCK and self.state.horizon > model.initial_state.time
-            run = [(entry.lab, entry.features) for entry in entries[start:stop][-MIN_REVISABLE_LABS:]]
-            if known or (stop - start > 1 and self._checks.stuck(run, uncorrected)):
-                marks[start:stop] = [True] * (stop - start)
+            if start == 0 < stop and cut_off and entries[0].verdict is Verdict.STUCK:
+                marks[:stop] = [True] * stop
+            elif stop - start > 1:
+                before = entries[start - 1] if start else None
+                marks[start:stop] = [checks.stuck(entries[start:stop], before)] * (stop - start)
         return marks
 
     def _update(

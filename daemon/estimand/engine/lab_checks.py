@@ -6,21 +6,31 @@ and a run of equal results is one only if the model says that the quality moved.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 from estimand.config.connections import Tag
 from estimand.config.sensors import SensorConfig
 from estimand.engine.model import Model
 from estimand.engine.types import ABSURD, LabResult
-from estimand.models.ensemble import NORMAL_QUANTILE, ScanFeatures
+from estimand.models.ensemble import NORMAL_QUANTILE, OUTLIER, ScanFeatures
 
 MOVED = NORMAL_QUANTILE  # usual errors, by which the model must have moved while the lab stood still
 NEAR_ZERO = 0.1  # of a positive quality's least result, or of its estimate
-FAILING = ((8, 2.0, 1.0), (30, 1.5, 0.5))
+FAILING = ((8, 2.0, 1.0), (30, 1.5, 0.75))
 """Over so many labs, the model fails with this multiple of the error of holding the last lab, if its error is also at
 least this multiple of its usual one."""
 MAX_SCORED_LABS = max(count for count, _, _ in FAILING)
+
+
+class LabAtScan(Protocol):
+    """A result with the features at its sample time."""
+
+    @property
+    def lab(self) -> LabResult: ...
+
+    @property
+    def features(self) -> ScanFeatures: ...
 
 
 class ScoredLab(NamedTuple):
@@ -59,16 +69,31 @@ class LabChecks:
             lab.value is not None and before.value is not None and abs(lab.value - before.value) <= self._learnt.noise
         )
 
-    def stuck(
-        self, run: Sequence[tuple[LabResult, ScanFeatures]], uncorrected: Callable[[ScanFeatures], float]
-    ) -> bool:
+    def stuck(self, run: Sequence[LabAtScan], before: LabAtScan | None) -> bool:
         """Whether these results, each of which repeats the one before, come from a lab or analyser that is stuck."""
         if self._frozen_after is not None:
-            return run[-1][0].sampled - run[0][0].sampled > self._frozen_after
+            return run[-1].lab.sampled - run[0].lab.sampled > self._frozen_after
         if len(run) - 1 <= self._learnt.max_repeats:
             return False
-        levels = [uncorrected(features) for _, features in run]
-        return max(levels) - min(levels) > MOVED * self._model.usual_error
+        usual_error = self._model.usual_error
+        lowest = highest = self._residual(run[0])
+        # A dead analyser often leaps to the end of its scale, and rests there.
+        if before and abs(lowest - self._residual(before)) > OUTLIER * usual_error:
+            return True
+        for entry in run[1:]:
+            residual = self._residual(entry)
+            lowest, highest = min(lowest, residual), max(highest, residual)
+            if highest - lowest > MOVED * usual_error:
+                return True
+        return False
+
+    def _residual(self, entry: LabAtScan) -> float:
+        """The result less the uncorrected estimate, standardised."""
+        model = self._model
+        if entry.lab.value is None or not self.possible(entry.lab.value):
+            return math.nan  # which is never beyond a limit
+        uncorrected = model.ensemble.forecast(model.initial_state, entry.features).uncorrected
+        return float(model.scale.transform(entry.lab.value) - uncorrected)
 
 
 def model_fails(labs: Sequence[ScoredLab], usual_error: float) -> bool:

@@ -123,5 +123,9 @@ def _plausible(series: Series) -> tuple[float, float]:
     low, high = np.quantile(distinct, [0.1, 0.9], method="nearest")
     if len(distinct) < 10 or low == high:
         return -ABSURD, ABSURD
+    # A steady tag may have fewer distinct values than its noise in a shutdown. A code has no neighbours.
+    usual = np.median(values)
+    if np.count_nonzero(np.isclose(distinct, usual, rtol=1e-2, atol=0)) > 2:
+        low, high = min(low, usual), max(high, usual)
     span = max(high - low, 1e-2 * max(abs(low), abs(high)))
     return float(low - WILD * span), float(high + WILD * span)
