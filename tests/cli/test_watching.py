@@ -33,7 +33,7 @@ def test_the_record_replays_to_the_same_estimates_through_late_revised_and_withd
     first, second, third = (seconds(live.next(status="good")) for _ in range(3))
     live.inputs["A"] = 5.3
     for sampled, value in (third, TRUTH + 0.2), (first, TRUTH - 0.1), (second, TRUTH), (third, TRUTH + 0.1):
-        live.lab(value, sampled, reported=sampled)
+        live.lab(value, sampled, reported=time.time())
         judged(site, sampled, "used", value)
     said(site, "lab", "withdraw", ..., "s", "--sampled", format_time(second))
     judged(site, second, "withdrawn", None)

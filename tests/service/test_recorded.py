@@ -38,7 +38,7 @@ def scanned(unit, config):
 
 def recorded(folder, config, scans, labs=()):
     settings = config.sensors["q"]
-    with closing(RecordWriter(folder)) as record, closing(State(folder)) as state:
+    with closing(State(folder)) as state, closing(RecordWriter(folder)) as record:
         record.append([ScanRow.of_scan(SeriesKey("q", settings.inputs, settings.every), scan) for scan in scans])
         for lab in labs:
             state.ledger.enter(lab, "ann", 0.0)

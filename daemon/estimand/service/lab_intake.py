@@ -65,8 +65,7 @@ class LabIntake:
         self._logged_faults: set[str] = set()
         self._log = RateLimitedLog("labs")
         if sensors.config.clock == "wall":
-            last_heard = max(writer.state.lab_sources.heard_until().values(), default=None)
-            self._clock_changes.append(partial(writer.state.clock_jumps.on_start, last_heard, clock.now()))
+            self._note_start()
 
     def request_missed_labs(self, started: Iterable[SensorRuntime]) -> None:
         """The next poll gives the live models of these sensors the results that they have missed."""
@@ -156,6 +155,17 @@ class LabIntake:
                 latest = self._sensors.latest_time()
                 for lab in own:
                     runner.labs.add(lab._replace(reported=min(lab.reported, latest)), features[runner].get(lab.sampled))
+
+    def _note_start(self) -> None:
+        """Before the disk's thread has work."""
+        state = self._writer.state
+        heard_until = state.lab_sources.heard_until()
+        # Release 0.1.0 did not keep these times, but its last status tells when it stopped.
+        if not heard_until and (status := self._writer.record.status()):
+            heard_until = {name: status.time for name, link in status.links.items() if link.connects}
+            self._writer.changes.heard_until |= heard_until
+        last_heard = max(heard_until.values(), default=None)
+        self._clock_changes.append(partial(state.clock_jumps.on_start, last_heard, self._clock.now()))
 
     def _note_listening(self, links: list[Link]) -> None:
         """Up to when each link has received every result."""
