@@ -24,7 +24,7 @@ RANKS = {
 STATES = {0: ("bad", "red"), 1: ("uncertain", "yellow"), 2: ("good", "green"), 3: ("idle", "gray")}
 HEALTH = {
     0: ("ok", "green"),
-    1: ("doubtful", "yellow"),
+    1: ("upstream uncertain", "yellow"),
     2: ("spike", "yellow"),
     3: ("bad", "red"),
     4: ("stale", "orange"),

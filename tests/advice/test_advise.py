@@ -145,7 +145,7 @@ def test_the_record_gives_the_advice_of_the_files():
         DataClockScheduler(config, {"q": Sensor("q", config, None)}), read_history([Path("history.csv")], config)
     )
     config.state.mkdir(parents=True)
-    with closing(RecordWriter(config.state)) as record, closing(State(config.state)) as state:
+    with closing(State(config.state)) as state, closing(RecordWriter(config.state)) as record:
         record.append([ScanRow.of_scan(SeriesKey("q", ("T", "FEED"), 60.0), scan) for scan in scans])
         for lab in read_labs([Path("labs.csv")], config).labs:
             state.ledger.enter(lab, "ann", 0.0)

@@ -23,7 +23,7 @@ SPLIT = pd.Timestamp(column().split, unit="s", tz="UTC")
 def frames(unit):
     times = pd.to_datetime(unit.times, unit="s", utc=True)
     history = pd.DataFrame({tag: series.values for tag, series in unit.history.items()}, index=times)
-    labs = pd.DataFrame([lab[1:] for lab in unit.labs], columns=["sampled", "reported", "Q"])
+    labs = pd.DataFrame([lab[1:4] for lab in unit.labs], columns=["sampled", "reported", "Q"])
     return history, labs.assign(**{name: pd.to_datetime(labs[name], unit="s", utc=True) for name in labs.columns[:2]})
 
 

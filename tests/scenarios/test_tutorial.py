@@ -39,7 +39,7 @@ def test_the_tutorial_goes_from_an_export_to_a_live_sensor_and_back_to_its_first
     assert "Traceback" not in said + (tmp_path / "run.log").read_text()
     assert "No problems." in said
     assert re.search(r"titre: the record has \d+ scans", said)
-    assert int(re.search(r"2-\w+ +shadow +\S+ +(\d+)", said)[1]) >= 20
+    assert int(re.findall(r"2-\w+ +shadow +\S+ +(\d+)", said)[-1]) >= 20
     assert said.count("The daemon runs it now.") == 2
     assert re.findall(r" model_(\w+) +titre: (\d)", said) == [
         *[("fitted", "1"), ("live", "1"), ("fitted", "2")],

@@ -56,7 +56,7 @@ METRICS: dict[tuple[str, ...], dict[str, str]] = {
         "model_info": "The live model.",
     },
     ("sensor", "input"): {
-        "input_health": "0 ok, 1 doubtful, 2 spike, 3 bad, 4 stale, 5 out of range, 6 frozen.",
+        "input_health": "0 ok, 1 upstream uncertain, 2 spike, 3 bad, 4 stale, 5 out of range, 6 frozen.",
     },
     ("sensor", "verdict"): {
         "lab_verdicts_total": "Verdicts of the live model on lab results.",
