@@ -11,6 +11,7 @@ of a lab that later turns out to be stuck can be taken out again.
 """
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from itertools import pairwise
@@ -162,17 +163,13 @@ class LabCorrector:
         if len(entries) > 1 and all(entry.verdict in FAULTS for entry in entries[-2:]):
             return Reason.LAB_FAULTY
         model = self._model
-        used = [entry for entry in entries[-2 * MAX_SCORED_LABS :] if entry.verdict is Verdict.USED]
+        recent = entries[-2 * MAX_SCORED_LABS :]
+        used = sum(entry.verdict is Verdict.USED for entry in recent)
         # The fit's own trial counts, until there are enough new results.
-        scored = list(map(ScoredLab._make, model.held_out_errors.tolist())) if len(used) < MAX_SCORED_LABS else []
-        for before, entry in pairwise(used):
-            # Nobody holds a running quality over from the last batch.
-            if model.kind.final or before.features.batch_key == entry.features.batch_key:
-                assert entry.expected and entry.lab.value is not None and before.lab.value is not None  # noqa: PT018
-                value, expected, held = map(
-                    model.scale.transform, (entry.lab.value, entry.expected[0], before.lab.value)
-                )
-                scored.append(ScoredLab(value - expected, value - held))
+        scored = list(map(ScoredLab._make, model.held_out_errors.tolist())) if used < MAX_SCORED_LABS else []
+        for lab in beside_last_lab(recent, across_batches=model.kind.final):
+            value, expected, held = map(model.scale.transform, (lab.value, lab.expected, lab.held))
+            scored.append(ScoredLab(value - expected, value - held))
         return Reason.MODEL_FAILING if model_fails(scored, model.usual_error) else Reason.OK
 
     def _refusal(self, lab: LabResult, features: ScanFeatures | None) -> Verdict | None:
@@ -252,6 +249,28 @@ class LabCorrector:
         return replace(
             state, horizon=horizon, at_horizon=at_horizon, evidence_at_horizon=evidence, entries=entries[closed:]
         )
+
+
+class ComparedLab(NamedTuple):
+    """A used result beside its two estimates, in the lab's units."""
+
+    value: float
+    held: float
+    """The used result before it."""
+    expected: float
+    lower: float
+    upper: float
+
+
+def beside_last_lab(entries: Sequence[AppliedLab], *, across_batches: bool) -> list[ComparedLab]:
+    """Nobody holds a running quality over from the last batch, so such a pair counts only `across_batches`."""
+    used = [entry for entry in entries if entry.verdict is Verdict.USED]
+    return [
+        ComparedLab(entry.lab.value, before.lab.value, *entry.expected)
+        for before, entry in pairwise(used)
+        if entry.expected and entry.lab.value is not None and before.lab.value is not None
+        if across_batches or before.features.batch_key == entry.features.batch_key
+    ]
 
 
 def _revise_verdicts(entries: list[AppliedLab], at: int, result: UpdateResult) -> None:

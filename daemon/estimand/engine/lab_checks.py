@@ -2,7 +2,7 @@
 
 A lab gets the checks that an input gets: a range that was learnt in training, and a test of liveliness. Unlike an
 input, it has a second opinion in the model. A result far outside the range is a fault unless the model expected it,
-and a run of equal results is one only if the model says that the quality moved.
+and a run of equal results is one only if the model says that the quality moved, or did not leap with the lab.
 """
 
 import math

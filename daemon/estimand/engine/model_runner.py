@@ -217,6 +217,6 @@ class ModelRunner:
         implausible: PerScan = False
         if learnt.never_negative and anywhere(value < 0) and not self.corrector.state.evidence.negative_seen:
             # Within its error of zero, the quality is at zero. Further down, it may be one that can be negative.
-            implausible = implausible | (numbers.T[2] < 0)
+            implausible = numbers.T[2] < 0
             numbers[..., 0] = where((value < 0) & (numbers.T[2] >= 0), 0.0, value)
         return numbers, implausible

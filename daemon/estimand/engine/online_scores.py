@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from estimand.engine.correction import AppliedLab, LabOutcome, Verdict
+from estimand.engine.correction import AppliedLab, LabOutcome, Verdict, beside_last_lab
 
 WINDOW = 30
 MIN_COMPARED, MAX_COMPARED = 20, 200
@@ -27,21 +26,15 @@ class OnlineScore(NamedTuple):
 
 
 def score(entries: Sequence[AppliedLab], *, across_batches: bool) -> OnlineScore | None:
-    """Nobody holds a running quality over from the last batch, so such a pair counts only `across_batches`."""
-    used = [entry for entry in entries[-4 * WINDOW :] if entry.verdict is Verdict.USED]
-    rows = [
-        (entry.lab.value, before.lab.value, *entry.expected)
-        for before, entry in pairwise(used)
-        if entry.expected and entry.lab.value is not None and before.lab.value is not None
-        if across_batches or before.features.batch_key == entry.features.batch_key
-    ][-WINDOW:]
-    if not (count := len(rows)):
+    """None where no result can be compared with the one before it."""
+    labs = beside_last_lab(entries[-4 * WINDOW :], across_batches=across_batches)[-WINDOW:]
+    if not (count := len(labs)):
         return None
     return OnlineScore(
         count,
-        math.hypot(*(value - expected for value, _, expected, _, _ in rows)) / math.sqrt(count),
-        math.hypot(*(value - held for value, held, _, _, _ in rows)) / math.sqrt(count),
-        sum(lower <= value <= upper for value, _, _, lower, upper in rows) / count,
+        math.hypot(*(lab.value - lab.expected for lab in labs)) / math.sqrt(count),
+        math.hypot(*(lab.value - lab.held for lab in labs)) / math.sqrt(count),
+        sum(lab.lower <= lab.value <= lab.upper for lab in labs) / count,
     )
 
 
