@@ -14,7 +14,7 @@ from estimand.engine.data_clock import DataClockScheduler
 from estimand.engine.sensor import Sensor
 from estimand.errors import InputError
 from estimand.history.reading import read_history, read_labs
-from estimand.store.record_chunks import ScanRow, SeriesKey
+from estimand.store.record_rows import ScanRow, SeriesKey
 from estimand.store.record_writer import RecordWriter
 from estimand.store.state import State
 from estimand.times import format_time

@@ -22,7 +22,7 @@ from estimand.store.feature_rebuild import ModelPast
 from estimand.store.ledger import LedgerRow, TimeSource
 from estimand.store.readings import adapt_tables
 from estimand.store.record import Record
-from estimand.store.record_chunks import ScanRow, SeriesKey
+from estimand.store.record_rows import ScanRow, SeriesKey
 from estimand.store.record_writer import RecordWriter
 from estimand.store.state import State
 from estimand.training.prepare import prepare

@@ -16,7 +16,7 @@ from estimand.history.series import Series
 from estimand.store import feature_rebuild, record_checkpoints
 from estimand.store.feature_rebuild import ModelPast
 from estimand.store.record_checkpoints import CheckpointSchedule
-from estimand.store.record_chunks import ScanRow, SeriesKey
+from estimand.store.record_rows import ScanRow, SeriesKey
 from estimand.store.record_writer import RecordWriter
 from tests.support.units import (
     MINUTE,

@@ -15,7 +15,7 @@ from estimand.engine.types import Estimate, Reason
 from estimand.errors import InputError
 from estimand.store.database import explained
 from estimand.store.record import Record
-from estimand.store.record_chunks import ScanRow, SeriesKey
+from estimand.store.record_rows import ScanRow, SeriesKey
 from estimand.store.record_writer import CHUNK_ROWS, RecordWriter
 
 SERIES = SeriesKey("s", ("A", "B"), 1.0)

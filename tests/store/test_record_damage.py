@@ -12,7 +12,7 @@ from estimand.engine.scanner import Reading
 from estimand.engine.types import Estimate, Reason
 from estimand.store.database import DamagedFileError
 from estimand.store.record import Record
-from estimand.store.record_chunks import ScanRow
+from estimand.store.record_rows import ScanRow
 from estimand.store.record_writer import CHUNK_ROWS, RecordWriter
 from estimand.store.repair import repair_record
 from tests.store.test_record import FOR_GOOD, SERIES, fill, run

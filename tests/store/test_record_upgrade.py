@@ -13,7 +13,7 @@ from estimand.config.root import Retention
 from estimand.engine.types import Estimate, Reason
 from estimand.store import record_writer
 from estimand.store.record import Record
-from estimand.store.record_chunks import ScanRow, SeriesKey
+from estimand.store.record_rows import ScanRow, SeriesKey
 from estimand.store.record_writer import RecordWriter
 from tests.support.format_1 import SENSORS, format_1_record
 

@@ -18,7 +18,7 @@ from estimand.service.worker_thread import WorkerThread
 from estimand.store.feature_rebuild import ModelPast, max_lookback
 from estimand.store.record import Record
 from estimand.store.record_checkpoints import PipelineCheckpoint
-from estimand.store.record_chunks import ScanRow
+from estimand.store.record_rows import ScanRow
 
 WAITING_FOR_FEATURES = "waiting for features"
 

@@ -22,7 +22,7 @@ from estimand.store.clocks import Boot
 from estimand.store.database import DamagedFileError, transaction
 from estimand.store.ledger import VerdictRow
 from estimand.store.record_checkpoints import CheckpointSchedule, PipelineCheckpoint
-from estimand.store.record_chunks import ScanRow, SeriesKey
+from estimand.store.record_rows import ScanRow, SeriesKey
 from estimand.store.record_writer import RecordWriter
 from estimand.store.state import State
 from estimand.store.status import DaemonStatus

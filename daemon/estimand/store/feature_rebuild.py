@@ -22,7 +22,7 @@ from estimand.store.codec import unpack
 from estimand.store.readings import adapt_tables
 from estimand.store.record import Record
 from estimand.store.record_checkpoints import PipelineCheckpoint
-from estimand.store.record_chunks import ScanRow
+from estimand.store.record_rows import ScanRow
 
 COLD_START_MEMORIES = 25  # a first-order filter keeps 1e-11 of its start after so many time constants
 MAX_COLD_START_SCANS = 200_000

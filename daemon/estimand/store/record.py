@@ -1,7 +1,7 @@
 """STATE/record.db: every scan's readings and estimates, as far back as the retention allows. This module reads it.
 
 A scan is first a row of `recent`, which is cheap to write. The daemon later packs some hundreds of a sensor's rows into
-one row of `chunks`, which is small and quick to read (record_writer.py; record_chunks.py has the layouts). After an
+one row of `chunks`, which is small and quick to read (record_writer.py, record_rows.py, record_chunks.py). After an
 upgrade, scans may also still lie in the table of format 1 (record_format_1.py). A scan moves within one transaction,
 and a reader looks in all three places within one transaction, so it finds each scan once.
 
@@ -27,10 +27,9 @@ from estimand.store.record_chunks import (
     RecordedScan,
     RecordedTable,
     RowGroup,
-    ScanRow,
-    SeriesKey,
     in_time_order,
 )
+from estimand.store.record_rows import ScanRow, SeriesKey
 from estimand.store.status import DaemonStatus
 
 FORMAT = 2

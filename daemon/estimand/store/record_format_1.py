@@ -15,7 +15,8 @@ import numpy as np
 from estimand.engine.batch_tracking import BatchContext
 from estimand.engine.scanner import Reading
 from estimand.engine.types import Estimate, Reason
-from estimand.store.record_chunks import DamagedScansError, RecordChunk, ScanRow, SeriesKey
+from estimand.store.record_chunks import DamagedScansError, RecordChunk
+from estimand.store.record_rows import ScanRow, SeriesKey
 
 MODEL_HEAD = struct.Struct("<3dBI")  # value, lower and upper end, then the lengths of the id and of the features
 FIRST_SEQUENCE = -(2**48)  # these rows were written before any of format 2

@@ -18,7 +18,8 @@ from typing import Any, NamedTuple
 
 from estimand.store import record_format_1
 from estimand.store.record import SERIES_PER_SHARD
-from estimand.store.record_chunks import DamagedScansError, RecordChunk, ScanRow, SeriesKey
+from estimand.store.record_chunks import DamagedScansError, RecordChunk
+from estimand.store.record_rows import ScanRow, SeriesKey
 
 MAX_ROWS_PER_BATCH = 8192
 MAX_KEY = 2.0**53

@@ -40,7 +40,8 @@ from estimand.store.database import (
 from estimand.store.disk_space import SPARE_BYTES, DiskSpace
 from estimand.store.record import FORMAT, SCHEMA, SERIES_PER_SHARD, Record
 from estimand.store.record_checkpoints import PipelineCheckpoint
-from estimand.store.record_chunks import RecordChunk, ScanRow, SeriesKey
+from estimand.store.record_chunks import RecordChunk
+from estimand.store.record_rows import ScanRow, SeriesKey
 from estimand.store.record_salvage import RecordSalvage
 from estimand.store.status import DaemonStatus
 

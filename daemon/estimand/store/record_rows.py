@@ -1,0 +1,110 @@
+"""How the record lays out one scan as a row.
+
+A row has two parts. Its labels are what seldom changes (the reason, the batch id, the inputs' health, the model ids),
+as JSON. Its numbers are doubles, in this order:
+
+    time, value, lower, upper, uncorrected, offset, batch key, batch age,
+    each input's value, each input's sample time, and the value, lower and upper end of each of the `models`.
+"""
+
+import json
+import math
+import struct
+from collections.abc import Mapping, Sequence
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from estimand.engine.scanner import Reading
+from estimand.engine.sensor import Scan
+from estimand.engine.types import Estimate, Reason
+
+
+class SeriesKey(NamedTuple):
+    """A sensor with the settings that shape its rows. A change of either begins a new series."""
+
+    sensor: str
+    inputs: tuple[str, ...]
+    every: float
+
+
+class RowLabels(NamedTuple):
+    """The part of a row that is not numbers. The order of the fields belongs to the format."""
+
+    reason: str
+    mode: int | None
+    batch: str
+    suspects: Sequence[str]
+    model: str
+    batch_reason: str
+    """Empty for a change of status between scans, which has no reading."""
+    health: str
+    """In hexadecimal, a byte for each input."""
+    models: Sequence[str]
+    """The shadows that had a value, and the live model while its own estimate differs from the one published."""
+
+
+class ScanRow(NamedTuple):
+    """A scan or a change of status, ready to be written."""
+
+    time: float
+    series: SeriesKey
+    labels: str
+    numbers: bytes
+
+    @classmethod
+    def of_scan(cls, series: SeriesKey, scan: Scan) -> "ScanRow":
+        models = {}
+        for model, result in scan.results.items():
+            own = result.estimate
+            if own is not scan.estimate and own.value is not None:
+                models[model] = (own.value, own.lower, own.upper)
+        return cls.of(series, scan.estimate, scan.reading, scan.offset, models)
+
+    @classmethod
+    def of_change(cls, series: SeriesKey, estimate: Estimate) -> "ScanRow":
+        return cls.of(series, estimate, None, 0.0, {})
+
+    @classmethod
+    def of(
+        cls,
+        series: SeriesKey,
+        estimate: Estimate,
+        reading: Reading | None,
+        offset: float,
+        models: Mapping[str, tuple[float | None, ...]],
+    ) -> "ScanRow":
+        time, _, reason, value, lower, upper, mode, batch_id, suspects, model, uncorrected = estimate
+        if value is None:
+            value = lower = upper = uncorrected = math.nan
+        if reading is None:
+            labels = _labels_text(reason, mode, batch_id, suspects, model, "", b"", ())
+            return cls(time, series, labels, _doubles(5).pack(time, value, lower, upper, uncorrected))
+        _, values, health, input_times, (batch_reason, _, batch_key, age) = reading
+        labels = _labels_text(reason, mode, batch_id, suspects, model, batch_reason, health, tuple(models))
+        numbers = _doubles(8).pack(time, value, lower, upper, uncorrected, offset, batch_key, age)
+        numbers += values.tobytes() + _doubles(len(input_times)).pack(*input_times)
+        for own in models.values():
+            numbers += _doubles(3).pack(*own)
+        return cls(time, series, labels, numbers)
+
+
+@cache
+def _doubles(count: int) -> struct.Struct:
+    return struct.Struct(f"<{count}d")
+
+
+@lru_cache(8192)  # a sensor's labels are nearly always those of its last scan
+def _labels_text(*fields: object) -> str:
+    return json.dumps(fields, separators=(",", ":"), default=bytes.hex)
+
+
+@lru_cache(8192)
+def row_width(labels_text: str, inputs: int) -> int:
+    """How many numbers a row with these labels has. Raises ValueError or TypeError where they are damaged."""
+    labels = RowLabels(*json.loads(labels_text))
+    Reason(labels.reason)
+    if not labels.batch_reason:
+        return 5
+    Reason(labels.batch_reason)
+    bytes.fromhex(labels.health)
+    return 8 + 2 * inputs + 3 * len(labels.models)
