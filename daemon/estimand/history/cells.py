@@ -12,6 +12,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from python_calamine import CellError
 
+from estimand.notation.shapes import NINES, PLAIN
+
 Cells = NDArray[np.object_]
 """Text; an empty cell is the empty text."""
 ColumnData = NDArray[Any]
@@ -19,15 +21,6 @@ ColumnData = NDArray[Any]
 Mask = NDArray[np.bool_]
 Integers = NDArray[np.signedinteger[Any]]
 Floats = NDArray[np.float64]
-
-# Full-width forms, typographic minus signs and no-break spaces. NFKC would also turn 10² into 102.
-_PLAIN = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans("−–’\xa0\u202f\u2009", "--'   ")
-_NINES = str.maketrans("012345678", "9" * 9)
-
-
-def shape_of(text: str) -> str:
-    """The text with a 9 for every digit."""
-    return text.translate(_PLAIN).translate(_NINES)
 
 
 def groups(codes: Integers) -> Iterator[tuple[int, Integers]]:
@@ -41,9 +34,9 @@ def by_shape(cells: Cells) -> Iterator[tuple[str, Integers, Cells]]:
     """Each shape with its rows and their text. A million cells have a few shapes, so patterns run on those."""
     text = "\0".join(cells.tolist())
     if not text.isascii():
-        text = text.translate(_PLAIN)
+        text = text.translate(PLAIN)
         cells = np.array(text.split("\0"), dtype=object)
-    codes, shapes = pd.factorize(np.array(text.translate(_NINES).split("\0")[: len(cells)], dtype=object))
+    codes, shapes = pd.factorize(np.array(text.translate(NINES).split("\0")[: len(cells)], dtype=object))
     for code, rows in groups(codes):
         yield shapes[code], rows, cells[rows]
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from estimand.errors import InputError
 from estimand.history.cells import TagNames, tidy
 from estimand.history.headings import TAG, TIME
-from estimand.history.numbers import is_number
 from estimand.history.sheets import Sheet
-from estimand.history.timestamps import is_stamp
+from estimand.notation.numbers import is_number
+from estimand.notation.stamps import is_stamp
 
 
 class NoTableError(InputError):

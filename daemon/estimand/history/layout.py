@@ -8,10 +8,10 @@ from estimand.errors import InputError
 from estimand.history.cells import TagNames
 from estimand.history.header import Column, find_columns, no_table
 from estimand.history.headings import END, OFFSET, QUALITY, REPORTED, SAMPLED, TAG, TIME, VALUE
-from estimand.history.numbers import is_number
-from estimand.history.quality import is_verdict
 from estimand.history.sheets import Sheet
-from estimand.history.timestamps import is_clock, is_stamp, states
+from estimand.notation.numbers import is_number
+from estimand.notation.quality import is_verdict
+from estimand.notation.stamps import is_clock, is_stamp, states
 
 MIDNIGHT = re.compile(r"[T ]+(?:00?:00(?::00(?:\.0+)?)?|12:00(?::00)? AM)\s*$")
 

@@ -1,52 +1,17 @@
-"""Numbers as they are written, with either decimal mark."""
+"""Columns of numbers, whose decimal mark the whole sheet decides."""
 
-import re
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
 from estimand.engine.types import ABSURD
 from estimand.errors import InputError
-from estimand.history.cells import Cells, ColumnData, Floats, Integers, Mask, by_shape, shape_of
+from estimand.history.cells import Cells, ColumnData, Floats, Integers, Mask, by_shape
 from estimand.history.notes import Origin, quoted
+from estimand.notation.numbers import TRUTHS, NumberForm, number_form
+from estimand.notation.shapes import shape_of
 
 MARKS = {"point": ".", "comma": ","}
-TRUTHS = {"true": 1.0, "false": 0.0}
-MAX_CELL_LENGTH = 400
-
-# These match shapes, in which every digit is a 9.
-_SIGNED = re.compile(
-    r"\s*(?:[+-]?(?P<plain>[9.,' ]*9[.,]?(?:e[+-]?9+)?)|(?P<minus>\([9.,' ]+\)|[9.,' ]*9-))\s*%?\s*", re.I | re.ASCII
-)
-_DECIMAL = re.compile(r"9*(?P<decimal>[.,])?9*(?:e[+-]?9+)?", re.I)
-_GROUPED = re.compile(r"9{1,3}(?P<group>[.,' ])999(?:(?P=group)999)*(?:(?!(?P=group))(?P<decimal>[.,])9*)?")
-
-
-@dataclass(frozen=True)
-class _Form:
-    decimal: str
-    group: str
-    negated: bool
-    """By brackets or a trailing minus."""
-    ambiguous: bool
-    """The mark may as well group thousands, as in 1.234."""
-
-
-@lru_cache(maxsize=4096)
-def _form(shape: str) -> _Form | None:
-    if len(shape) > MAX_CELL_LENGTH or not (signed := _SIGNED.fullmatch(shape)):
-        return None
-    body = signed["plain"] or signed["minus"].strip("()-")
-    decimal, grouped = _DECIMAL.fullmatch(body), _GROUPED.fullmatch(body)
-    if "9" not in body or not (match := decimal or grouped):
-        return None
-    group = match.groupdict().get("group", "")
-    return _Form(match["decimal"] or "", group, bool(signed["minus"]), bool(decimal and grouped))
-
-
-def is_number(cell: str) -> bool:
-    return _form(shape_of(cell)) is not None
 
 
 @dataclass(frozen=True)
@@ -75,7 +40,7 @@ class Notation:
     def observe(self, cells: list[str]) -> None:
         """Learn from cells that may not be read, so that a tag does not depend on which others are wanted."""
         for cell in cells:
-            if (form := _form(shape_of(cell))) and (not form.ambiguous or cell.strip("+- ").startswith("0")):
+            if (form := number_form(shape_of(cell))) and (not form.ambiguous or cell.strip("+- ").startswith("0")):
                 self._decimal.add(form.decimal)
                 self._grouping.add(form.group)
 
@@ -102,7 +67,7 @@ class Notation:
         numbers = Numbers(np.full(len(cells), np.nan), np.zeros(len(cells), np.int8))
         filled = np.ones(len(cells), bool)
         for shape, rows, alike in by_shape(cells):
-            if not (form := _form(shape)):
+            if not (form := number_form(shape)):
                 numbers.values[rows] = TRUTHS.get(shape.strip().lower(), np.nan)
                 filled[rows] = bool(shape.strip())
                 continue
@@ -141,10 +106,8 @@ class Notation:
         )
 
 
-def _floats(cells: Cells, shape: str, form: _Form) -> Floats:
+def _floats(cells: Cells, shape: str, form: NumberForm) -> Floats:
     """Through Python's float(), so that a value from a file equals the same text from a link."""
     if form.negated or form.group or form.decimal == "," or "%" in shape:
-        dropped = form.group + ("%()-" if form.negated else "%")
-        plain = str.maketrans({form.decimal or "%": "."} | dict.fromkeys(dropped))
-        cells = np.array("\0".join(cells.tolist()).translate(plain).split("\0"), dtype=object)
+        cells = np.array("\0".join(cells.tolist()).translate(form.to_plain()).split("\0"), dtype=object)
     return -cells.astype(float) if form.negated else cells.astype(float)

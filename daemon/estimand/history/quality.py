@@ -1,4 +1,4 @@
-"""What historians write about a value: quality codes beside it, or status text in its place."""
+"""Columns of quality codes."""
 
 import re
 from collections.abc import Iterable
@@ -9,35 +9,7 @@ import pandas as pd
 from estimand.errors import InputError
 from estimand.history.cells import Cells, Integers, Mask
 from estimand.history.notes import Notes, Origin, quoted
-
-# 192 to 219 are the good codes of OPC DA. A bare 0 is bad there and good in OPC UA, so it is neither here.
-_GOOD = re.compile(r"good.*|gut|ok|valid|normal|approved|authori[sz]ed|released|final|completed?|19[2-9]|2[01]\d|0xc0")
-_BAD = re.compile(
-    r"(?:bad|uncertain)(?:[\W_]?[a-z][a-z\W_]*)?|#[a-z/0]+[!?]|#n/[av]|#+|\[-\d+\].*|\?+|\*+|-+|nan|null|n/a|-?inf"
-    r"|invalid|error|questionable|rejected|cancell?ed|(?:calc |comm )?fail(?:ed|ure)?|i/o timeout|shutdown|intf shut"
-    r"|no (?:data|sample|result)|scan off|pt created|configure|not connect(?:ed)?|out of serv(?:ice)?"
-    r"|(?:over|under) range"
-)
-# Headings that ask a question, and the answers that mean good.
-_YES, _NO = ("1", "true", "yes"), ("0", "false", "no")
-_ANSWERS: dict[str, tuple[tuple[str, ...], ...]] = {
-    "validity": (_YES, _NO),
-    "valid": (_YES, _NO),
-    "isgood": (_YES, _NO),
-    "questionable": (_NO, _YES),
-}
-
-
-def _code(cell: str) -> str:
-    return re.sub(r"(?<=\d)[.,]0+$", "", cell.strip().lower())
-
-
-def is_bad(cell: str) -> bool:
-    return bool(_BAD.fullmatch(_code(cell)))
-
-
-def is_verdict(cell: str) -> bool:
-    return is_bad(cell) or bool(_GOOD.fullmatch(_code(cell)))
+from estimand.notation.quality import ANSWERS, is_bad, is_good, quality_code
 
 
 class QualityCodes:
@@ -45,16 +17,16 @@ class QualityCodes:
 
     def __init__(self, origin: Origin, word: str, also_good: Iterable[str]) -> None:
         self._origin = origin
-        good, self._bad = _ANSWERS.get(re.sub(r"[\W_]", "", word.lower()), ((), ()))
-        self._good = {*good, *map(_code, also_good)}
+        good, self._bad = ANSWERS.get(re.sub(r"[\W_]", "", word.lower()), ((), ()))
+        self._good = {*good, *map(quality_code, also_good)}
         self._saw_good = False
         self._unknown: dict[str, int] = {}
 
     def bad(self, cells: Cells, lines: Integers) -> Mask:
         codes, texts = pd.factorize(cells)
         bad = np.zeros(len(texts), bool)
-        for index, code in enumerate(map(_code, texts)):
-            if code in self._good or _GOOD.fullmatch(code):
+        for index, code in enumerate(map(quality_code, texts)):
+            if code in self._good or is_good(code):
                 self._saw_good = True
             elif code:
                 bad[index] = True

@@ -17,7 +17,7 @@ from estimand.errors import InputError
 from estimand.history.cells import ColumnData, cell_text
 from estimand.history.headings import TIME
 from estimand.history.notes import Origin
-from estimand.history.timestamps import is_stamp
+from estimand.notation.stamps import is_stamp
 
 HEAD_ROWS = 300
 HEAD_BYTES = 1 << 20

@@ -27,10 +27,11 @@ from estimand.history.header import NoTableError
 from estimand.history.layout import Block, Layout, find_layout
 from estimand.history.notes import Notes, Origin, quoted
 from estimand.history.numbers import Notation, Numbers
-from estimand.history.quality import QualityCodes, is_bad
+from estimand.history.quality import QualityCodes
 from estimand.history.sheets import Sheet
 from estimand.history.time_columns import TimeColumn, stamp_cells
 from estimand.history.timestamps import Calendar
+from estimand.notation.quality import is_bad
 
 MARKER = re.compile(r"\s*\$RT_\w+\$\s*")  # WinCC logs its own starts and stops among the tags
 

@@ -11,8 +11,9 @@ from estimand.history.cells import Cells, ColumnData, Floats, Integers, Mask, as
 from estimand.history.headings import OFFSET
 from estimand.history.layout import MIDNIGHT, Axis
 from estimand.history.notes import Notes, Origin, quoted
-from estimand.history.timestamps import DAY, Stamps, is_stamp, states
+from estimand.history.timestamps import DAY, Stamps
 from estimand.history.zones import SECOND, UNKNOWN, localise, repeated_hour_passes
+from estimand.notation.stamps import is_stamp, states
 from estimand.times import MICROSECONDS
 
 

@@ -1,69 +1,19 @@
-"""Time stamps as they are written: a date, a time of day and perhaps an offset."""
+"""Columns of time stamps, whose order of day and month the whole sheet decides."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
-from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 
 from estimand.errors import InputError
-from estimand.history.cells import Cells, Integers, Mask, by_shape, shape_of
+from estimand.history.cells import Cells, Integers, Mask, by_shape
 from estimand.history.notes import Notes, Origin, quoted
+from estimand.notation.stamps import EPOCH, MONTHS, ORDERS, day_number, stamp_form, states
 from estimand.times import MICROSECONDS
 
 DAY = 86_400 * MICROSECONDS
-EPOCH = date(1970, 1, 1)
-SERIAL_OF_EPOCH = 25_569  # spreadsheets count days from 30 December 1899
-MAX_SERIAL = 73_000  # about the year 2100
-MAX_CELL_LENGTH = 60
-ORDERS = ("dmy", "mdy", "ymd")
-_MONTH_NAMES = "jan feb mar|mär|mrz apr may|mai jun jul aug sep oct|okt nov dec|dez"
-MONTHS = {name: number for number, names in enumerate(_MONTH_NAMES.split(), 1) for name in names.split("|")}
-
-# The patterns match shapes, in which every digit is a 9. A date's fields are a, b and c as written;
-# `order` says what they are, where the form alone tells.
-_MONTH = rf"(?P<month>{'|'.join(MONTHS)})[a-z]*"
-_CLOCK = (
-    r"(?P<hour>99?)(?::|\.(?=99\.99)|(?=9999(?!9)))(?P<minute>99)"
-    r"(?:[:.]?(?P<second>99)(?:(?:[.,]|:(?=999(?!9)))(?P<fraction>9+))?)?\s*(?P<half>[ap]m)?"
-    r"\s*(?P<zone>z|(?:utc|gmt)?\s*(?P<sign>[+-])(?P<hours>99?)(?::?(?P<minutes>99))?(?: utc)?|utc|gmt)?"
-)
-_DATES = (
-    ("ymd", r"(?P<a>9999)[-/.年](?P<b>99?)[-/.月](?P<c>99?)日?"),
-    ("ymd", r"(?P<a>9999)(?P<b>99)(?P<c>99)"),
-    ("ymd", rf"(?P<a>9999)[-/ ]{_MONTH}[-/ ](?P<c>99?)"),
-    ("dmy", rf"(?P<a>99?)[-/. ]*{_MONTH}[-/., ]*(?P<c>9999|99)"),
-    ("dmy", rf"{_MONTH}[-/. ]+(?P<a>99?)[-/, ]+(?P<c>9999|99)"),
-    ("", r"(?P<a>99?)(?P<mark>[-/.]) ?(?P<b>99?)(?P=mark) ?(?P<c>9999|99)"),
-    ("serial", r"(?P<a>99999)(?:[.,](?P<part>9+)(?=\s*$))?"),
-    ("epoch", r"(?P<a>9{10})(?:[.,]?(?P<part>999|(?<=[.,])9+))?(?=\s*$)"),
-)
-_FORMS = [(order, re.compile(rf"\s*{form}(?:[T\s,_:-]+{_CLOCK})?\s*", re.IGNORECASE)) for order, form in _DATES]
-
-
-@lru_cache(maxsize=4096)
-def _form(shape: str) -> tuple[str, re.Match[str]] | None:
-    matches = ((order, pattern.fullmatch(shape)) for order, pattern in _FORMS if len(shape) <= MAX_CELL_LENGTH)
-    return next(((order, match) for order, match in matches if match), None)
-
-
-def is_stamp(cell: str, *, numbers: bool = False) -> bool:
-    """With `numbers`, also a stamp that could be a plain number: a serial day, Unix time or 20240131."""
-    shape = shape_of(cell)
-    return bool(_form(shape)) and (numbers or not re.fullmatch(r"\s*9+[.,]?9*\s*", shape))
-
-
-def states(cell: str, part: str) -> bool:
-    """Whether a stamp gives its "hour", or its "zone"."""
-    form = _form(shape_of(cell))
-    return bool(form and (form[1][part] or form[0] == "epoch" or (part == "hour" and form[1].groupdict().get("part"))))
-
-
-def is_clock(cell: str) -> bool:
-    return bool(re.fullmatch(rf"(?=99?:|99?\.99\.99){_CLOCK}", shape_of(cell).strip(), re.IGNORECASE))
 
 
 @dataclass(frozen=True)
@@ -105,7 +55,7 @@ class Calendar:
         first[codes[::-1]] = lines[::-1]
         stamps = Stamps(np.full(len(texts), -1, np.int32), np.zeros(len(texts), np.int64), np.ones(len(texts), bool))
         for shape, rows, alike in by_shape(texts):
-            if not (form := _form(shape)):
+            if not (form := stamp_form(shape)):
                 continue
             order, fields = form[0], _Fields(form[1], alike)
             stamps.micros[rows], valid = fields.micros(order)
@@ -120,7 +70,7 @@ class Calendar:
 
     def _place(self, orders: str, mark: str, key: int, line: int, text: str) -> int:
         if (orders, mark, key) not in self._places:
-            days = {order: day for order in orders.split() if (day := _day(order, key)) is not None}
+            days = {order: day for order in orders.split() if (day := day_number(order, key)) is not None}
             self._places[orders, mark, key] = len(self._dates) if days else -1
             if days:
                 self._dates.append(_Date(days if mark else dict.fromkeys(ORDERS, days[orders]), mark, line, text))
@@ -169,19 +119,6 @@ class Calendar:
 
     def _error(self, entry: _Date, message: str) -> InputError:
         return InputError(f"{self._origin.at(entry.line)}: {quoted(entry.text)} {message}")
-
-
-def _day(order: str, key: int) -> int | None:
-    """Days since the epoch, of a date from `_Fields.date`; None if it is no date in that order."""
-    if order == "epoch":
-        return 0
-    if order == "serial":
-        return key - SERIAL_OF_EPOCH if SERIAL_OF_EPOCH < key < MAX_SERIAL else None
-    field = dict(zip(order, (key // 10**6, key // 10**4 % 100, key % 10**4), strict=True))
-    year = field["y"] + (2000 if field["y"] < 70 else 1900 if field["y"] < 100 else 0)
-    with suppress(ValueError):
-        return (date(year, field["m"], field["d"]) - EPOCH).days if 1900 < year < 2200 else None
-    return None
 
 
 class _Fields:

@@ -1,6 +1,7 @@
 """What passes between a link and the service, whatever the protocol."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from estimand.engine.types import Sample
@@ -48,6 +49,10 @@ class Probe:
     stamp: float | None = None
     access: str = ""
     problem: str = ""
+    keys: Mapping[str, object] = field(default_factory=dict)
+    """In a listing: the config's keys for a tag that reads this row, less `connection`. Empty if no tag can."""
+    note: str = ""
+    """What else is worth knowing, such as where the quality and the stamp were found."""
 
 
 class Listing(NamedTuple):

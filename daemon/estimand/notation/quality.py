@@ -1,0 +1,36 @@
+"""What is written about a value: a quality code beside it, or status text in its place."""
+
+import re
+
+# 192 to 219 are the good codes of OPC DA. A bare 0 is bad there and good in OPC UA, so it is neither here.
+_GOOD = re.compile(r"good.*|gut|ok|valid|normal|approved|authori[sz]ed|released|final|completed?|19[2-9]|2[01]\d|0xc0")
+_BAD = re.compile(
+    r"(?:bad|uncertain)(?:[\W_]?[a-z][a-z\W_]*)?|#[a-z/0]+[!?]|#n/[av]|#+|\[-\d+\].*|\?+|\*+|-+|nan|null|n/a|-?inf"
+    r"|invalid|error|questionable|rejected|cancell?ed|(?:calc |comm )?fail(?:ed|ure)?|i/o timeout|shutdown|intf shut"
+    r"|no (?:data|sample|result)|scan off|pt created|configure|not connect(?:ed)?|out of serv(?:ice)?"
+    r"|(?:over|under) range"
+)
+# Headings that ask a question, and the answers that mean good.
+_YES, _NO = ("1", "true", "yes"), ("0", "false", "no")
+ANSWERS: dict[str, tuple[tuple[str, ...], ...]] = {
+    "validity": (_YES, _NO),
+    "valid": (_YES, _NO),
+    "isgood": (_YES, _NO),
+    "questionable": (_NO, _YES),
+}
+
+
+def quality_code(cell: str) -> str:
+    return re.sub(r"(?<=\d)[.,]0+$", "", cell.strip().lower())
+
+
+def is_good(cell: str) -> bool:
+    return bool(_GOOD.fullmatch(quality_code(cell)))
+
+
+def is_bad(cell: str) -> bool:
+    return bool(_BAD.fullmatch(quality_code(cell)))
+
+
+def is_verdict(cell: str) -> bool:
+    return is_bad(cell) or is_good(cell)
