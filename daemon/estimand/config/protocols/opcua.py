@@ -1,14 +1,15 @@
 """The keys of OPC UA."""
 
 import re
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Self
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, Field, NonNegativeInt, model_validator
 
 from estimand.config.connections import CertificateConnection, Output, TagAddress
 from estimand.config.fields import ConfigError, Duration
 
 NO_NODE = "none"
+MAX_MEMBER_LENGTH = 1000
 
 
 def _node_id(node: str) -> str:
@@ -31,6 +32,29 @@ def _sha256_digits(given: str) -> str:
 
 NodeId = Annotated[str, AfterValidator(_node_id)]
 Fingerprint = Annotated[str, AfterValidator(_sha256_digits)]
+Index = NonNegativeInt | tuple[NonNegativeInt, ...]
+Member = Annotated[str, Field(min_length=1, max_length=MAX_MEMBER_LENGTH)]
+
+
+class NodePart(NamedTuple):
+    """A node, or one value in the array or structure that it holds."""
+
+    node: str
+    indices: tuple[int, ...] = ()
+    member: str = ""
+    key_prefix: str = ""
+    """What stands before `index` and `member` in the config."""
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.indices or self.member)
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, [self.node, str(list(self.indices)) if self.indices else "", self.member]))
+
+
+def _part(node: str, index: Index | None, member: str | None, key_prefix: str = "") -> NodePart:
+    return NodePart(node, (index,) if isinstance(index, int) else index or (), member or "", key_prefix)
 
 
 class OpcUaConnection(CertificateConnection):
@@ -57,17 +81,36 @@ class OpcUaAddress(TagAddress):
 
     node: NodeId
     """The OPC UA node, such as nsu=urn:plant;s=FIC101.PV."""
+    index: Index | None = None
+    """Where the node holds an array, the element's position, from 0; [row, column] in a matrix."""
+    member: Member | None = None
+    """Where the node holds a structure, the member's name, such as PV or Zones[2].PV."""
     sampled_node: NodeId | None = None
     """For a lab result, the OPC UA node with the time at which the sample was drawn."""
+    sampled_index: Index | None = None
+    """Like `index`, for the sample time: in `sampled_node`, or else in `node`."""
+    sampled_member: Member | None = None
+    """Like `member`, for the sample time: in `sampled_node`, or else in `node`."""
+
+    @property
+    def parts(self) -> list[NodePart]:
+        """Where the value is, and then the sample time if there is one."""
+        value = _part(self.node, self.index, self.member)
+        sampled = _part(self.sampled_node or self.node, self.sampled_index, self.sampled_member, "sampled_")
+        return [value, sampled] if self.sampled_node or not sampled.is_whole else [value]
 
     @property
     def addresses(self) -> list[str]:
-        return [node for node in (self.node, self.sampled_node) if node]
+        return [part.node for part in self.parts]
 
     @model_validator(mode="after")
-    def _nodes_differ(self) -> Self:
-        if self.sampled_node == self.node:
-            raise ConfigError("give the result's value in another node, under 'node'", "sampled_node")
+    def _parts_differ(self) -> Self:
+        value, *sampled = map(str, self.parts)
+        if value in sampled:
+            raise ConfigError(
+                "the result's value and its sample time must be in different places",
+                "sampled_node" if self.sampled_node else "node",
+            )
         return self
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime
 from typing import TypeVar
@@ -27,10 +27,18 @@ STATE = f"i={ua.ObjectIds.Server_ServerStatus_State}"
 READ_LIMIT = f"i={ua.ObjectIds.Server_ServerCapabilities_OperationLimits_MaxNodesPerRead}"
 WRITE_LIMIT = f"i={ua.ObjectIds.Server_ServerCapabilities_OperationLimits_MaxNodesPerWrite}"
 MONITOR_LIMIT = f"i={ua.ObjectIds.Server_ServerCapabilities_OperationLimits_MaxMonitoredItemsPerCall}"
+BROWSE_LIMIT = f"i={ua.ObjectIds.Server_ServerCapabilities_OperationLimits_MaxNodesPerBrowse}"
+TOO_LARGE = {
+    ua.StatusCodes.BadTooManyOperations,
+    ua.StatusCodes.BadRequestTooLarge,
+    ua.StatusCodes.BadResponseTooLarge,
+    ua.StatusCodes.BadEncodingLimitsExceeded,
+}
 SEVERITY_BITS = 0xC0000000  # of a status code; both are 0 for Good
 LOGIN_REFUSALS = {"BadUserAccessDenied", "BadIdentityTokenRejected", "BadIdentityTokenInvalid"}
 
 T = TypeVar("T")
+ResultT = TypeVar("ResultT")
 
 # asyncua logs a traceback for each failed attempt, and whole requests, password included, when debugging.
 logging.getLogger("asyncua").setLevel(logging.CRITICAL + 1)
@@ -62,7 +70,7 @@ class OpcUaSession:
     def __init__(self, client: Client) -> None:
         self.services = client.uaclient.session
         self.namespaces: list[str] = []
-        self.limits = dict.fromkeys((READ_LIMIT, WRITE_LIMIT, MONITOR_LIMIT), 1)
+        self.limits = dict.fromkeys((READ_LIMIT, WRITE_LIMIT, MONITOR_LIMIT, BROWSE_LIMIT), 1)
         self.lost: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self._ids: dict[str, ua.NodeId | None] = {}
 
@@ -117,12 +125,30 @@ class OpcUaSession:
     async def read(
         self, nodes: Sequence[str], attribute: ua.AttributeIds = ua.AttributeIds.Value
     ) -> list[ua.DataValue]:
-        known = [(node, found) for node in nodes if (found := self.node_id(node)) is not None]
-        answers: dict[str, ua.DataValue] = {}
-        for chunk in chunks(known, self.limits[READ_LIMIT]):
-            results = await self.services.read_attributes([found for _, found in chunk], attribute)
-            answers.update(zip((node for node, _ in chunk), results, strict=True))
+        known = {node: found for node in nodes if (found := self.node_id(node)) is not None}
+        answers = dict(zip(known, await self.read_ids(list(known.values()), attribute), strict=True))
         return [answers.get(node) or ua.DataValue(StatusCode=UNKNOWN_NODE) for node in nodes]
+
+    async def read_ids(self, node_ids: Sequence[ua.NodeId], attribute: ua.AttributeIds) -> list[ua.DataValue]:
+        return await self.in_chunks(READ_LIMIT, node_ids, lambda ids: self.services.read_attributes(ids, attribute))
+
+    async def in_chunks(
+        self, limit: str, operations: Sequence[T], service: Callable[[list[T]], Awaitable[list[ResultT]]]
+    ) -> list[ResultT]:
+        """One result for each operation. A server need not state its limit, so a request too large is halved."""
+        results: list[ResultT] = []
+        while chunk := list(operations[len(results) : len(results) + self.limits[limit]]):
+            try:
+                answers = await service(chunk)
+            except ua.uaerrors.UaStatusCodeError as error:
+                if error.code not in TOO_LARGE or len(chunk) == 1:
+                    raise
+                self.limits[limit] = len(chunk) // 2
+                continue
+            if len(answers or ()) != len(chunk):
+                raise ConnectionError("the server did not answer every part of a request")
+            results += answers
+        return results
 
 
 @asynccontextmanager
