@@ -24,6 +24,10 @@ def format_duration(seconds: float) -> str:
     return f"{float(f'{seconds / UNITS[unit]:.3g}'):g}{unit}"
 
 
+class AmbiguousTimeError(ValueError):
+    """The text is a time, but not one instant: its zone or the order of its day and month is open."""
+
+
 def parse_time(text: str, zone: tzinfo | None) -> float:
     """An ISO 8601 time; `zone` applies where it has no offset."""
     try:
@@ -32,10 +36,10 @@ def parse_time(text: str, zone: tzinfo | None) -> float:
         raise ValueError(f"'{text[:40]}' is not a time; write it like 2025-03-01T14:30:00Z") from None
     if moment.tzinfo is None:
         if zone is None:
-            raise ValueError(f"'{text}' has no UTC offset; add one, or set 'timezone' in the config")
+            raise AmbiguousTimeError(f"'{text}' has no UTC offset; add one, or set 'timezone' in the config")
         moment = moment.replace(tzinfo=zone)
         if moment.utcoffset() != moment.replace(fold=1).utcoffset():
-            raise ValueError(f"'{text}' falls in a daylight-saving change in {zone}; add its UTC offset")
+            raise AmbiguousTimeError(f"'{text}' falls in a daylight-saving change in {zone}; add its UTC offset")
     return moment.timestamp()
 
 

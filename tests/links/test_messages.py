@@ -27,7 +27,7 @@ def samples(payload, source=NUMBER, zone=None):
     [
         (1.5, [b"1.5", b" 1.5\r\n", b"+15e-1", b'"1.5"', b'{"value": "1.5"}', b'\xef\xbb\xbf{"value": 1.5, "x": NaN}']),
         (1.0, [b"true", b"TRUE", b'{"value": true}']),
-        (None, [b"", b"Bad", b"NaN", b"-inf", b"1e999", b"1,5", b"1_5", b"null", b'{"value": null}']),
+        (None, [b"", b"Bad", b"NaN", b"-inf", b"1e999", b"1,500", b"1_5", b"null", b'{"value": null}']),
         (None, [b'{"value": NaN}', b'{"value": Infinity}', b'{"value": [1]}', b'{"value": 1%s}' % (b"0" * 400)]),
     ],
 )
@@ -57,15 +57,13 @@ def test_times_come_in_several_forms(time):
     ("payload", "cause"),
     [
         (b'{"value": 1, "time": "2023-11-14 23:13:20"}', "no UTC offset"),
-        (b'{"value": 1, "time": 45244.9}', "neither ISO 8601"),
-        (b'{"value": 1, "time": 1.7e18}', "neither ISO 8601"),
         (b'{"value": 1', "neither a bare value nor JSON"),
         (b"[1]", "JSON list"),
         (b'{"a":' * (MAX_JSON_DEPTH + 1) + b"1" + b"}" * (MAX_JSON_DEPTH + 1), "nested more than"),
         (b"[" * MAX_PAYLOAD_BYTES, "neither a bare value nor JSON"),
         (b"1" * (MAX_PAYLOAD_BYTES + 1), "larger than 256 KiB"),
     ],
-    ids=range(8),
+    ids=range(6),
 )
 def test_an_unusable_message_is_refused_with_its_cause(payload, cause):
     with pytest.raises(ValueError, match=cause):
@@ -110,7 +108,7 @@ def test_a_result_may_be_written_as_a_lab_writes_it(text, number):
     assert read_lab({"value": text}, NUMBER, None).value == number
 
 
-@pytest.mark.parametrize("text", ["1,234", "1,2,3", "1.234,5", "<", "<<1"])
+@pytest.mark.parametrize("text", ["1,234", "1,2,3", "(5)", "<", "<<1"])
 def test_an_ambiguous_result_is_refused(text):
     with pytest.raises(ValueError, match="is not a number"):
         read_lab({"value": text}, NUMBER, None)

@@ -8,10 +8,8 @@ from estimand.engine.types import ABSURD
 from estimand.errors import InputError
 from estimand.history.cells import Cells, ColumnData, Floats, Integers, Mask, by_shape
 from estimand.history.notes import Origin, quoted
-from estimand.notation.numbers import TRUTHS, NumberForm, number_form
+from estimand.notation.numbers import MARKS, TRUTHS, NumberForm, number_form
 from estimand.notation.shapes import shape_of
-
-MARKS = {"point": ".", "comma": ","}
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Columns of time stamps, whose order of day and month the whole sheet decides."""
 
-import re
 from dataclasses import dataclass
 from datetime import date
 
@@ -10,7 +9,7 @@ import pandas as pd
 from estimand.errors import InputError
 from estimand.history.cells import Cells, Integers, Mask, by_shape
 from estimand.history.notes import Notes, Origin, quoted
-from estimand.notation.stamps import EPOCH, MONTHS, ORDERS, day_number, stamp_form, states
+from estimand.notation.stamps import EPOCH, ORDERS, StampFields, day_number, stamp_form, states
 from estimand.times import MICROSECONDS
 
 DAY = 86_400 * MICROSECONDS
@@ -57,11 +56,11 @@ class Calendar:
         for shape, rows, alike in by_shape(texts):
             if not (form := stamp_form(shape)):
                 continue
-            order, fields = form[0], _Fields(form[1], alike)
+            order, fields = form[0], StampFields(form[1], alike.tolist())
             stamps.micros[rows], valid = fields.micros(order)
             stamps.local[rows] = not states(shape, "zone")
             mark = fields.text("mark")
-            orders = order or ("dmy mdy ymd" if len(fields.text("a")) == len(fields.text("c")) == 2 else "dmy mdy")
+            orders = order or fields.possible_orders()
             keys, examples, which = np.unique(fields.date(order), return_index=True, return_inverse=True)
             found = zip(keys.tolist(), first[rows[examples]].tolist(), alike[examples], strict=True)
             places = np.array([self._place(orders, mark, *example) for example in found])
@@ -119,50 +118,3 @@ class Calendar:
 
     def _error(self, entry: _Date, message: str) -> InputError:
         return InputError(f"{self._origin.at(entry.line)}: {quoted(entry.text)} {message}")
-
-
-class _Fields:
-    """The fields of stamps that share a shape, and so have their digits in the same places."""
-
-    def __init__(self, match: re.Match[str], cells: Cells) -> None:
-        self._match = match
-        self._digits = np.frombuffer("".join(cells.tolist()).encode("ascii", "replace"), np.uint8).reshape(
-            len(cells), -1
-        )
-
-    def text(self, name: str) -> str:
-        return (self._match.groupdict().get(name) or "").lower()
-
-    def number(self, name: str, decimals: int = 0) -> Integers:
-        """With `decimals`, the field is what follows a decimal mark, cut or padded to that many digits."""
-        size = len(self.text(name)[: decimals or None])
-        total = np.zeros(len(self._digits), np.int64)
-        for place in range(size):
-            total = total * 10 + (self._digits[:, self._match.start(name) + place] - ord("0"))
-        return total * int(10 ** max(decimals - size, 0))
-
-    def date(self, order: str) -> Integers:
-        """The fields a, b and c in one number."""
-        if order in ("serial", "epoch"):
-            return self.number("a") if order == "serial" else np.zeros(len(self._digits), np.int64)
-        return (
-            self.number("a") * 10**6 + (self.number("b") + MONTHS.get(self.text("month"), 0)) * 10**4 + self.number("c")
-        )
-
-    def micros(self, order: str) -> tuple[Integers, Mask]:
-        hour, minute, second = self.number("hour"), self.number("minute"), self.number("second")
-        valid = (minute < 60) & (second < 60) & (hour * 3600 + minute * 60 + second <= 86_400)
-        if half := self.text("half"):
-            valid &= (hour <= 12) | (half == "pm")
-            hour = hour % 12 + 12 * (half == "pm")
-        valid &= (self.number("hours") < 15) & (self.number("minutes") < 60)
-        offset = (self.number("hours") * 60 + self.number("minutes")) * (-1 if self.text("sign") == "-" else 1)
-        micros = ((hour * 60 + minute - offset) * 60 + second) * MICROSECONDS + self.number("fraction", 6)
-        if order == "epoch":
-            micros = self.number("a") * MICROSECONDS + self.number("part", 6)
-        elif order == "serial" and self.text("part"):
-            # A fraction of a day is rounded in print; take the whole second that it stands for.
-            seconds = self.number("part", 12) * 86_400 / 1e12
-            whole = np.abs(seconds - seconds.round()) <= max(86_400 / 10 ** len(self.text("part")), 0.001)
-            micros = (np.where(whole, seconds.round(), seconds.round(3)) * MICROSECONDS).round().astype(np.int64)
-        return micros, valid

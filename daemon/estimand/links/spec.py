@@ -1,7 +1,7 @@
 """The part of a config that one link depends on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic
 from zoneinfo import ZoneInfo
@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 from typing_extensions import TypeVar
 
 from estimand.config.connections import Connection, Output, TagAddress
+from estimand.config.files import Files
 from estimand.config.root import Config
 
 # Each link sees the config classes of its own protocol; the service sees their base classes.
@@ -27,6 +28,8 @@ class TagSource(Generic[AddressT]):
     """True for a batch id."""
     below_limit: str = "half"
     """How to take a lab result such as <0.1."""
+    files: Files = field(default_factory=Files)
+    """What numbers, dates and qualities in text may leave open, live as in files."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ def link_spec(config: Config, name: str) -> LinkSpec:
     def sources(tag_names: list[str]) -> frozenset[TagSource]:
         tags = {tag_name: config.tag(tag_name) for tag_name in tag_names}
         return frozenset(
-            TagSource(tag_name, tag.address, tag_name in text_tags, config.files.below_limit)
+            TagSource(tag_name, tag.address, tag_name in text_tags, config.files.below_limit, config.files)
             for tag_name, tag in tags.items()
             if tag.connection == name and tag.address
         )

@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from estimand.notation.shapes import shape_of
+from estimand.notation.shapes import PLAIN, shape_of
 
+MARKS = {"point": ".", "comma": ","}
 TRUTHS = {"true": 1.0, "false": 0.0}
 MAX_CELL_LENGTH = 400
 
@@ -48,3 +49,15 @@ def number_form(shape: str) -> NumberForm | None:
 
 def is_number(cell: str) -> bool:
     return number_form(shape_of(cell)) is not None
+
+
+def read_number(text: str, decimal_mark: str | None) -> float | None:
+    """One number, when no others help. One such as 1,234 needs `decimal_mark`."""
+    if not (form := number_form(shape_of(text))):
+        return TRUTHS.get(text.strip().lower())
+    number = float(text.translate(PLAIN).translate(form.to_plain()))
+    if form.ambiguous and abs(number) >= 1 and form.decimal != decimal_mark:
+        if decimal_mark is None:
+            return None
+        number = float(round(number * 1000))
+    return -number if form.negated else number

@@ -3,7 +3,10 @@
 import re
 
 # 192 to 219 are the good codes of OPC DA. A bare 0 is bad there and good in OPC UA, so it is neither here.
-_GOOD = re.compile(r"good.*|gut|ok|valid|normal|approved|authori[sz]ed|released|final|completed?|19[2-9]|2[01]\d|0xc0")
+_GOOD = re.compile(
+    r"good.*|gut|ok|valid|normal|approved|authori[sz]ed|released|final|completed?|19[2-9]|2[01]\d|0xc0"
+    r"|validated|verified|accepted|revised|corrected|amended"
+)
 _BAD = re.compile(
     r"(?:bad|uncertain)(?:[\W_]?[a-z][a-z\W_]*)?|#[a-z/0]+[!?]|#n/[av]|#+|\[-\d+\].*|\?+|\*+|-+|nan|null|n/a|-?inf"
     r"|invalid|error|questionable|rejected|cancell?ed|(?:calc |comm )?fail(?:ed|ure)?|i/o timeout|shutdown|intf shut"
