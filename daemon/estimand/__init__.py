@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from estimand.api.advising import AdviceError, AdviceSet, advise
     from estimand.api.batches import StartedBatch, set_batch_start
     from estimand.api.fitting import FitError, Fits, SensorFit, fit
-    from estimand.api.labs import LabChange, add_lab, withdraw_lab
+    from estimand.api.labs import LabChange, LabImport, add_lab, add_labs, withdraw_lab
     from estimand.api.monitoring import SensorStatus, SiteStatus, status
     from estimand.api.promotion import Promotion, Switchover, promote
     from estimand.api.replaying import Replay, replay
@@ -28,7 +28,7 @@ else:
             "api.advising": ["AdviceError", "AdviceSet", "advise"],
             "api.batches": ["StartedBatch", "set_batch_start"],
             "api.fitting": ["FitError", "Fits", "SensorFit", "fit"],
-            "api.labs": ["LabChange", "add_lab", "withdraw_lab"],
+            "api.labs": ["LabChange", "LabImport", "add_lab", "add_labs", "withdraw_lab"],
             "api.monitoring": ["SensorStatus", "SiteStatus", "status"],
             "api.promotion": ["Promotion", "Switchover", "promote"],
             "api.replaying": ["Replay", "replay"],
@@ -44,6 +44,7 @@ __all__ = [
     "Fits",
     "InputError",
     "LabChange",
+    "LabImport",
     "Promotion",
     "Replay",
     "Report",
@@ -55,6 +56,7 @@ __all__ = [
     "StartedBatch",
     "Switchover",
     "add_lab",
+    "add_labs",
     "advise",
     "fit",
     "promote",

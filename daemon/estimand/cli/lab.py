@@ -1,6 +1,7 @@
 """estimand lab list, add and withdraw"""
 
 from contextlib import closing
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,12 +10,23 @@ from estimand.cli.terminal import ConfigFile, arguments_as_options
 from estimand.times import format_time
 
 if TYPE_CHECKING:
-    from estimand.api.labs import LabChange
+    from estimand.api.labs import LabChange, LabImport
 
 lab = typer.Typer(help="List, add and withdraw lab results, whether or not the daemon runs.", no_args_is_help=True)
 
+SAMPLED_HELP = "When the sample was drawn, such as 2025-03-01T14:30Z."
+MAX_NOTES = 20
+OUTCOMES = {
+    "added": "added",
+    "revised": "revised",
+    "withdrawn": "withdrawn",
+    "duplicate": "already there",
+    "superseded": "older than what is there",
+    "future": "dated in the future and not used",
+}
+
 LabName = Annotated[str, typer.Argument(metavar="NAME", help="A sensor, or its lab tag.")]
-Sampled = Annotated[str, typer.Option(metavar="TIME", help="When the sample was drawn, such as 2025-03-01T14:30Z.")]
+Sampled = Annotated[str, typer.Option(metavar="TIME", help=SAMPLED_HELP)]
 
 
 @lab.command("list")
@@ -53,14 +65,22 @@ def list_results(
 @arguments_as_options()
 def add(
     config_file: ConfigFile,
-    name: LabName,
-    value: Annotated[str, typer.Argument(metavar="VALUE", help="The result.")],
-    sampled: Sampled,
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="A sensor, or its lab tag.")] = None,
+    value: Annotated[str | None, typer.Argument(metavar="VALUE", help="The result.")] = None,
+    sampled: Annotated[str | None, typer.Option(metavar="TIME", help=SAMPLED_HELP)] = None,
+    file: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Take all results from this lab export instead.")
+    ] = None,
 ) -> None:
-    """Add a result, or revise the one with the same sample time."""
-    from estimand.api.labs import add_lab
+    """Add a result, or revise the one with the same sample time. With --file, add an export's; none counts twice."""
+    from estimand.api.labs import add_lab, add_labs
 
-    _print_change(add_lab(config_file, name, value, sampled))
+    if file and (name, value, sampled) == (None, None, None):
+        _print_import(add_labs(config_file, file))
+    elif not file and name is not None and value is not None and sampled is not None:
+        _print_change(add_lab(config_file, name, value, sampled))
+    else:
+        raise typer.BadParameter("give either NAME VALUE --sampled TIME, or --file FILE")
 
 
 @lab.command()
@@ -81,3 +101,17 @@ def _print_change(change: "LabChange") -> None:
         return
     what = change.tag if change.value is None else f"{change.tag} {change.value:.10g}"
     print(f"{what}, sampled {when}: {change.outcome}. After the next scan, `estimand lab list` shows its verdict.")
+
+
+def _print_import(found: "LabImport") -> None:
+    from estimand.words import printable
+
+    for note in found.notes[:MAX_NOTES]:
+        print(printable(note))
+    if len(found.notes) > MAX_NOTES:
+        print(f"And {len(found.notes) - MAX_NOTES} more notes.")
+    for tag, counts in found.counts.items():
+        parts = [f"{counts[outcome]} {words}" for outcome, words in OUTCOMES.items() if counts[outcome]]
+        print(f"{tag}: {', '.join(parts) or 'no results'}.")
+    if any(counts["added"] or counts["revised"] for counts in found.counts.values()):
+        print("After the next scan, `estimand lab list` shows the verdicts.")

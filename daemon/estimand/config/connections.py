@@ -4,9 +4,11 @@ from pathlib import Path
 from typing import ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import SerializeAsAny, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import SerializeAsAny, SerializerFunctionWrapHandler, field_validator, model_serializer, model_validator
 
 from estimand.config.fields import Bounds, ConfigError, Duration, File, Name, PositiveDuration, Section
+
+MIN_POLL_SECONDS = 0.1
 
 
 class Connection(Section):
@@ -15,7 +17,7 @@ class Connection(Section):
     label: ClassVar[str]
     """What messages call this kind of connection, such as mqtt://."""
     example: ClassVar[str]
-    """How to write one, such as mqtt://HOST."""
+    """How to write one, such as mqtt://HOST; empty if it has no URL."""
 
     @classmethod
     def accepts(cls, entry: dict[str, object]) -> bool:
@@ -37,13 +39,11 @@ class Connection(Section):
         return {}
 
 
-class ServerConnection(Connection):
-    """A connection to a host and port. Its `label` is the start of its URL."""
-
-    default_port: ClassVar[int]
+class LoginConnection(Connection):
+    """A connection with a URL, and perhaps a login."""
 
     url: str
-    """opc.tcp://HOST:PORT, mqtts://HOST or mqtt://HOST."""
+    """opc.tcp://HOST:PORT, mqtts://HOST, mqtt://HOST, or a database such as postgresql://HOST/DATABASE."""
     security: Literal["encrypted", "none"] = "encrypted"
     """'none' allows OPC UA without encryption, and a password in clear."""
     username: Name | None = None
@@ -51,25 +51,9 @@ class ServerConnection(Connection):
     password_file: File | None = None
     """The file that holds the password; a systemd credential of the same name goes first."""
 
-    @classmethod
-    def accepts(cls, entry: dict[str, object]) -> bool:
-        try:
-            parts = urlsplit(str(entry.get("url")))
-            return f"{parts.scheme}://" == cls.label and bool(parts.hostname) and parts.port != 0 and not parts.query
-        except ValueError:
-            return False
-
     @property
     def location(self) -> str:
         return self.url
-
-    @property
-    def host(self) -> str:
-        return str(urlsplit(self.url).hostname)
-
-    @property
-    def port(self) -> int:
-        return urlsplit(self.url).port or self.default_port
 
     @property
     def secret_files(self) -> list[Path]:
@@ -80,6 +64,28 @@ class ServerConnection(Connection):
         if self.password_file and not self.username:
             raise ConfigError("add 'username'", "password_file")
         return self
+
+
+class ServerConnection(LoginConnection):
+    """A connection to a host and port. Its `label` is the start of its URL."""
+
+    default_port: ClassVar[int]
+
+    @classmethod
+    def accepts(cls, entry: dict[str, object]) -> bool:
+        try:
+            parts = urlsplit(str(entry.get("url")))
+            return f"{parts.scheme}://" == cls.label and bool(parts.hostname) and parts.port != 0 and not parts.query
+        except ValueError:
+            return False
+
+    @property
+    def host(self) -> str:
+        return str(urlsplit(self.url).hostname)
+
+    @property
+    def port(self) -> int:
+        return urlsplit(self.url).port or self.default_port
 
 
 class CertificateConnection(ServerConnection):
@@ -103,6 +109,20 @@ class CertificateConnection(ServerConnection):
         return self
 
 
+class PollingConnection(Connection):
+    """A source of lab results that must be asked for them."""
+
+    poll: Duration = 60.0
+    """How often a database or a folder is read."""
+
+    @field_validator("poll")
+    @classmethod
+    def _not_too_often(cls, poll: float) -> float:
+        if poll < MIN_POLL_SECONDS:
+            raise ValueError("write 100ms or more; 1min suits most labs")
+        return poll
+
+
 class TagAddress(Section):
     """The keys of a tag that say where its connection finds it."""
 
@@ -115,6 +135,10 @@ class TagAddress(Section):
     def unfit_for_labs(self) -> str:
         """Why lab results cannot come this way, with the fix; empty if they can."""
         return ""
+
+
+class LabAddress(TagAddress):
+    """An address that gives lab results, and no samples."""
 
 
 class Tag(Section):

@@ -35,7 +35,7 @@ class ConfigError(ValueError):
         self.place: Place = place
 
 
-def _beside_config(path: Path, info: ValidationInfo) -> Path:
+def beside_config(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path())
     return folder / path
 
@@ -90,4 +90,4 @@ Bounds = Annotated[
 ]
 Number = FiniteFloat
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME), AfterValidator(_printable)]
-File = Annotated[Path, AfterValidator(_beside_config)]
+File = Annotated[Path, AfterValidator(beside_config)]

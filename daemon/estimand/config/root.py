@@ -94,7 +94,7 @@ class Config(ForEach):
     files: Files = Files()
     """What history and lab files leave open."""
     connections: dict[Name, AnyConnection] = Field(default_factory=dict)
-    """The OPC UA servers and MQTT brokers, by a name of your choice."""
+    """The OPC UA servers, MQTT brokers, databases and folders, by a name of your choice."""
     tags: dict[Name, AnyTag] = Field(default_factory=dict)
     """Where each input and lab is in the plant, and what is known of it."""
     sensors: dict[SensorName, Annotated[SensorConfig, BeforeValidator(_read_sensor)]] = Field(default_factory=dict)

@@ -61,6 +61,9 @@ def schema_text() -> str:
     for section in SECTIONS:
         entry = definitions[schema["properties"][section]["additionalProperties"]["$ref"].rpartition("/")[2]]
         whole[section] = {"additionalProperties": {key: entry.pop(key) for key in ("if", "else") if key in entry}}
+    whole["connections"]["additionalProperties"]["anyOf"] = [
+        {"required": [key]} for key in ("url", "folder", MERGE_KEY)
+    ]
     schema["allOf"] = [{"if": {"required": ["for_each"]}, "else": {"properties": whole}}]
     schema["anyOf"] = [{"required": [section]} for section in ("sensors", "advice")]
     heading = {"$schema": _EditorSchema.schema_dialect, "title": "estimand config"}

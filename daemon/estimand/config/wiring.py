@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from estimand.config.connections import LabAddress
 from estimand.config.fields import ConfigError, Place
 from estimand.config.root import Config
 from estimand.errors import suggestion
@@ -35,6 +36,9 @@ def _check_tags_are_connected(config: Config, name: str, connected: set[str]) ->
     needed |= {("inputs", index): tag for index, tag in enumerate(sensor.inputs) if tag not in config.sensors}
     needed |= {("batch", index): tag for index, tag in enumerate(sensor.batch.tags if sensor.batch else ())}
     for place, tag in needed.items():
+        if place != ("lab",) and isinstance(config.tag(tag).address, LabAddress):
+            message = f"'{tag}' comes from '{config.tag(tag).connection}', which gives only lab results"
+            raise ConfigError(f"{message}; read an input or a batch tag over OPC UA or MQTT", "sensors", name, *place)
         if tag in connected:
             continue
         message = f"'{tag}' needs an entry with its connection under 'tags'"

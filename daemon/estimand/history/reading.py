@@ -97,6 +97,15 @@ def read_all_labs(
     return gather_labs((part for part in parts if part.tag in numeric), context, lambda _: Tag().lab_delay)
 
 
+def read_lab_rows(
+    source: Source, zone: tzinfo | None, settings: Files, tags: Sequence[str]
+) -> tuple[LabFile, list[TagRows]]:
+    """The results of those of the tags that it has, with no `lab_delay`, and all the rows behind them."""
+    context = ReadContext(TagNames(tags), settings, zone, labs=True)
+    parts = list(_read([source], context))
+    return gather_labs(parts, context, lambda _: 0.0), parts
+
+
 def _read(sources: Sequence[Source], context: ReadContext) -> Iterator[TagRows]:
     for source, name in zip(sources, _names(sources, context), strict=True):
         if isinstance(source, Path):

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from estimand.config.connections import Connection, ServerConnection
+from estimand.config.connections import Connection, LoginConnection
 from estimand.errors import InputError
 
 MAX_FILE_BYTES = 1 << 20
@@ -34,7 +34,7 @@ def read_file(path: Path, key: str) -> bytes:
         raise InputError(f"cannot read the {key} {path}: {error.strerror}") from None
 
 
-def read_password(connection: ServerConnection) -> str | None:
+def read_password(connection: LoginConnection) -> str | None:
     if not connection.password_file:
         return None
     path = secret_path(connection.password_file)

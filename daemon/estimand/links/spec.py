@@ -45,6 +45,7 @@ class LinkSpec(Generic[ConnectionT, AddressT, OutputT]):
     state: Path
     zone: ZoneInfo | None
     data_clock: bool
+    files: Files
 
 
 def link_spec(config: Config, name: str) -> LinkSpec:
@@ -72,4 +73,5 @@ def link_spec(config: Config, name: str) -> LinkSpec:
         state=config.state,
         zone=config.zone,
         data_clock=config.clock == "data",
+        files=config.files,
     )

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from estimand.engine.types import Sample
 from estimand.store.lab_sources import LabMemory, LabMessage
 from estimand.store.ledger import Repeats
+from estimand.store.polled_labs import PolledLab
 
 
 class LabDelivery(NamedTuple):
@@ -36,6 +38,13 @@ class Receiver(Protocol):
 
     async def take_lab(self, delivery: LabDelivery) -> None:
         """Returns once the result is on disk, however long that takes; only then may it be acknowledged."""
+
+    @property
+    def state_file(self) -> Path:
+        """The state.db into which the results go, for a child process to compare a source with."""
+
+    async def take_polled_labs(self, labs: list[PolledLab]) -> None:
+        """Returns once they are on disk, however long that takes."""
 
 
 @dataclass(frozen=True)

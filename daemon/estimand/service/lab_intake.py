@@ -9,7 +9,7 @@ import asyncio
 import math
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 
 from estimand.engine.model_runner import ModelRunner
@@ -26,6 +26,7 @@ from estimand.service.store_writer import READ_LABS, STORE_LABS, StoreWriter
 from estimand.store.database import transaction
 from estimand.store.lab_sources import LabMemory
 from estimand.store.ledger import MAX_SKEW_SECONDS, IngestResult, LedgerRow, TimeSource
+from estimand.store.polled_labs import PolledLab, Present
 from estimand.times import format_time
 from estimand.words import counted
 
@@ -46,6 +47,7 @@ class LabIntake:
         """By tag, and by what the ledger did with the result."""
         self.waiting = 0
         """Results that links have handed over, and that have yet to reach the models."""
+        self.state_file = writer.state.path
         self._sensors = sensors
         self._writer = writer
         self._features = features
@@ -109,17 +111,11 @@ class LabIntake:
 
     async def take(self, delivery: LabDelivery, connection: str) -> None:
         """Returns once the result is on disk."""
-        self.waiting += 1
-        try:
-            # A result that outlasts a crash must find its scan there too.
-            await self._writer.flush(scans_only=True)
-            while not await self._try_to_store(delivery, connection):  # noqa: ASYNC110
-                await asyncio.sleep(RETRY_SECONDS)
-            await self.poll()
-            self._scans_wait_since = math.inf
-        finally:
-            self.waiting -= 1
-            self._wakeup.set()
+        await self._take(partial(self._try_to_store, delivery, connection))
+
+    async def take_polled(self, labs: list[PolledLab], connection: str) -> None:
+        """Returns once they are on disk, all or none."""
+        await self._take(partial(self._try_to_store_polled, labs, connection))
 
     def request_poll(self) -> None:
         self._poll_requested.set()
@@ -199,6 +195,31 @@ class LabIntake:
             self._log.log("faults", fault)
         self._logged_faults = set(faults.values())
         self._sensors.lab_blocks.set("intake", faults)
+
+    async def _take(self, try_to_store: Callable[[], Awaitable[bool]]) -> None:
+        self.waiting += 1
+        try:
+            # A result that outlasts a crash must find its scan there too.
+            await self._writer.flush(scans_only=True)
+            while not await try_to_store():  # noqa: ASYNC110
+                await asyncio.sleep(RETRY_SECONDS)
+            await self.poll()
+            self._scans_wait_since = math.inf
+        finally:
+            self.waiting -= 1
+            self._wakeup.set()
+
+    async def _try_to_store_polled(self, labs: list[PolledLab], connection: str) -> bool:
+        async with self._store_lock:
+            if not await self._follow_clock():
+                return False
+            now, scheduler = self._clock.now(), self._sensors.scheduler
+            present = Present(now, scheduler.time(now) or 0.0, scheduler.latest_time(now))
+            store = partial(self._writer.state.polled_labs.take, labs, connection, self._sensors.config, present)
+            stored = await self._writer.try_run(STORE_LABS, store)
+        for row, result in stored or ():
+            self._count(row, result)
+        return stored is not None
 
     async def _try_to_store(self, delivery: LabDelivery, connection: str) -> bool:
         async with self._store_lock:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
 from estimand.config.root import Config
 from estimand.engine.types import Estimate, Sample
@@ -14,6 +15,7 @@ from estimand.service.lab_intake import LabIntake
 from estimand.service.sensor_set import SensorSet
 from estimand.service.tasks import Tasks
 from estimand.store.lab_sources import LabMemory
+from estimand.store.polled_labs import PolledLab
 
 MAX_DRAIN_SECONDS = 2.0
 MAX_HANDOVER_SECONDS = 5.0  # how long the samples of a replaced link stand while its successor connects
@@ -55,6 +57,13 @@ class _RunningLink:
 
     async def take_lab(self, delivery: LabDelivery) -> None:
         await self._labs.take(delivery, self.link.name)
+
+    @property
+    def state_file(self) -> Path:
+        return self._labs.state_file
+
+    async def take_polled_labs(self, labs: list[PolledLab]) -> None:
+        await self._labs.take_polled(labs, self.link.name)
 
     def open(self, tasks: Tasks) -> None:
         self._task = tasks.spawn(self.link.run(self))

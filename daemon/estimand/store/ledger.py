@@ -15,7 +15,7 @@ The table `labs` has a row for each result:
     time_error      by about how many seconds an assumed sample time may be off
     sent            the value that a link last gave it, whatever an operator has made of it since
     sent_reported   the report time that came with that value, if any
-    replicates      the different values behind `sent`, as a JSON list; NULL in rows of format 1
+    replicates      the different values behind `sent`, as a JSON list; NULL where `sent` is all that is known
     seen            for an undated result, when it was last sent; otherwise NULL
     repeats         how often an undated result has been sent again
 
@@ -171,6 +171,29 @@ class Ledger:
             (mean, stated_report, json.dumps(replicates), sent_at, lab.tag, lab.sampled),
         )
         return IngestResult.REPLICATE if len(replicates) > 1 else result
+
+    def restate(self, row: LedgerRow, stated_report: float | None, now: float, *, is_first: bool) -> IngestResult:
+        """Take what a database or a file now holds of a result, within a durable transaction.
+
+        The source has settled replicates and revisions already. A value of None withdraws the result. Where this
+        `is_first` that any such source says of it, another link may have brought a later report.
+        """
+        lab = row.lab
+        sent = self._sent(lab.tag, lab.sampled)
+        if lab.value is None:
+            # What an operator has entered is the operator's to withdraw.
+            if sent is None or sent.changed_by_hand:
+                return IngestResult.DUPLICATE
+        elif sent and lab.value == fmean(sent.replicates):
+            return IngestResult.DUPLICATE
+        elif is_first and sent and stated_report and sent.reported and stated_report < sent.reported:
+            return IngestResult.SUPERSEDED
+        result = self._upsert(row, now)
+        self._db.execute(
+            "UPDATE labs SET sent = ?, sent_reported = ?, replicates = NULL WHERE tag = ? AND sampled = ?",
+            (lab.value, stated_report, lab.tag, lab.sampled),
+        )
+        return result
 
     def enter(self, lab: LabResult, who: str, now: float) -> IngestResult:
         """Take a result from an operator: add or revise it, or withdraw it with a value of None."""

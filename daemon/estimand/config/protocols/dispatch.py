@@ -1,6 +1,6 @@
 """Reads each connection, tag and output into the class of its protocol.
 
-A connection's URL names its protocol, and a tag or an output has the protocol of its connection. Each entry is read
+A connection's keys name its protocol, and a tag or an output has the protocol of its connection. Each entry is read
 twice. The first reading, by a section with the keys of all protocols, finds misspelt keys and wrong values even where
 the protocol is not known; editors get the schema of that section. The second is by the protocol's own class.
 """
@@ -61,12 +61,16 @@ def _read_connection(entry: object, info: ValidationInfo) -> Connection:
     kinds = [protocol.connection for protocol in PROTOCOLS]
     kind = next((kind for kind in kinds if kind.accepts(keys)), None)
     if kind is None:
-        *examples, last = (kind.example for kind in kinds)
+        if "url" not in keys:
+            raise ConfigError("add the key 'url', or 'folder' for a folder of lab exports")
+        *examples, last = (kind.example for kind in kinds if kind.example)
         raise ConfigError(f"write {', '.join(examples)} or {last}", "url")
+    if "url" in keys and "folder" in keys:
+        raise ConfigError("give 'url' or 'folder', not both", "folder")
     for key in keys:
         if key not in kind.model_fields:
-            owners = " and ".join(other.label for other in kinds if key in other.model_fields)
-            raise ConfigError(f"this applies only to {owners}", key)
+            owners = [other.label for other in kinds if key in other.model_fields]
+            raise ConfigError(f"this applies only to {' and '.join(owners)}", key)
     return kind.model_validate(keys, context=info.context)
 
 

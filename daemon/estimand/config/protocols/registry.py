@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
-from estimand.config.connections import Connection, Output, TagAddress
+from estimand.config.connections import Connection, LabAddress, Output, TagAddress
+from estimand.config.protocols.folder import FolderConnection
 from estimand.config.protocols.mqtt import MqttAddress, MqttConnection, MqttOutput, MqttTlsConnection
 from estimand.config.protocols.opcua import OpcUaAddress, OpcUaConnection, OpcUaOutput
+from estimand.config.protocols.sql import SqlAddress, SqlConnection
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ PROTOCOLS = (
     ProtocolEntry(OpcUaConnection, OpcUaAddress, OpcUaOutput, "estimand.links.opcua.link:OpcUaLink"),
     ProtocolEntry(MqttTlsConnection, MqttAddress, MqttOutput, "estimand.links.mqtt.link:MqttLink"),
     ProtocolEntry(MqttConnection, MqttAddress, MqttOutput, "estimand.links.mqtt.link:MqttLink"),
+    ProtocolEntry(SqlConnection, SqlAddress, None, "estimand.links.sql.link:SqlLink"),
+    ProtocolEntry(FolderConnection, LabAddress, None, "estimand.links.folder.link:FolderLink"),
 )
 
 

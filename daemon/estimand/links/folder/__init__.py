@@ -1,0 +1,1 @@
+"""Lab results from a folder of exports."""

@@ -1,0 +1,1 @@
+"""Lab results from an SQL database."""
