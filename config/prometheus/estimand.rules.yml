@@ -41,6 +41,14 @@ groups:
           summary: '{{ $labels.instance }} keeps losing the connection {{ $labels.connection }}.'
           runbook_url: docs/metrics.md#estimandlinkflapping
 
+      # The other kinds are standing limits of a broker, and no event.
+      - alert: EstimandSessionLost
+        expr: estimand_link_warning_info{kind="session_lost"}
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} may have missed lab results: {{ $labels.connection }} had lost its session.'
+          runbook_url: docs/metrics.md#estimandsessionlost
+
       - record: sensor:estimand_state:code  # the status, or 3 for an idle batch unit
         expr: 3 * group without (reason) (estimand_reason_info{reason="no_batch"}) or estimand_status
 

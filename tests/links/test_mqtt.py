@@ -276,7 +276,7 @@ async def test_a_flood_of_rubbish_leaves_a_short_log_and_a_working_link(make, pe
         for number in range(10_000):
             peer.client.publish("in/unit", rubbish[number % 5].replace(b"%d", b"x%d" % number))
         peer.publish("in/unit", b'{"b": 1, "pad": "%s"}' % (b"x" * 300_000))
-        peer.publish("in/unit", b"1" * 5_000_000)  # the broker is told to keep this one
+        peer.publish("in/unit", b"1" * 17_000_000)  # the broker is told to keep this one
         peer.publish("in/lab", {"value": "pending", "sampled": NOON})
         peer.publish("in/unit", {"b": 7})
         await seen.sees("B", 7.0)

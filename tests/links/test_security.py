@@ -2,6 +2,7 @@ import asyncio
 import logging
 import re
 import shutil
+import ssl
 import stat
 
 import pytest
@@ -167,6 +168,36 @@ async def test_each_mqtt_refusal_names_its_cause(broker, folder):
 async def test_an_expired_broker_certificate_is_named(folder, ca):
     with Mosquitto(folder, tls=Certificate(folder, "old", signer=ca, days=-1)) as server:
         assert "has expired" in await refusal(folder, {"url": server.url, "ca_file": ca.file})
+
+
+@pytest.fixture(params=[0, ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN], ids=["3.11", "3.13"])
+def any_python(request, monkeypatch):
+    """The default flags of each version of Python."""
+    create = ssl.create_default_context
+
+    def with_flags(**arguments):
+        context = create(**arguments)
+        context.verify_flags = ssl.VERIFY_X509_TRUSTED_FIRST | request.param
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", with_flags)
+
+
+@pytest.mark.parametrize("kind", ["bare", "intermediate"])
+async def test_a_home_made_or_intermediate_ca_is_trusted(folder, ca, any_python, kind):
+    signer = Certificate(folder, kind, **{"bare": True} if kind == "bare" else {"signer": ca, "intermediate": True})
+    with Mosquitto(folder, tls=Certificate(folder, "leaf", signer=signer, bare=kind == "bare")) as server:
+        async with running(link := link_to(folder, {"url": server.url, "ca_file": signer.file}, TOPIC), up=False):
+            await until(lambda: link.health.up or link.health.fault)
+            assert link.health.fault == ""
+        if kind == "intermediate":
+            assert "does not send the intermediate CA" in await refusal(folder, {"url": server.url, "ca_file": ca.file})
+
+
+async def test_a_signer_that_is_no_ca_is_not_called_a_stranger(folder, ca):
+    signer = Certificate(folder, "no-ca", signer=ca, bare=True)
+    with Mosquitto(folder, tls=Certificate(folder, "leaf", signer=signer)) as server:
+        assert "is unfit (invalid CA" in await refusal(folder, {"url": server.url, "ca_file": signer.file})
 
 
 async def test_a_wrong_password_is_not_tried_in_quick_succession(broker, folder, monkeypatch):

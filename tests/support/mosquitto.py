@@ -16,9 +16,12 @@ PROGRAM = shutil.which("mosquitto", path=os.pathsep.join([os.environ.get("PATH",
 
 
 class Mosquitto(ServerProcess):
-    """`users` maps names to passwords, `acl` is the text of an ACL file, and `tls` and `client_ca` are Certificates."""
+    """`users` maps names to passwords, `acl` is the text of an ACL file, and `tls` and `client_ca` are Certificates.
 
-    def __init__(self, folder, *, users=None, acl=None, tls=None, client_ca=None):
+    Any other keyword is a line of mosquitto.conf.
+    """
+
+    def __init__(self, folder, *, users=None, acl=None, tls=None, client_ca=None, **more):
         if not PROGRAM:
             pytest.skip("needs Mosquitto: apt install mosquitto")
         super().__init__(folder)
@@ -29,7 +32,7 @@ class Mosquitto(ServerProcess):
             "allow_anonymous": str(not users).lower(),
             "set_tcp_nodelay": "true",
             "max_queued_messages": 100_000,
-        }
+        } | more
         if users:
             settings["password_file"] = passwords = self.folder / "passwords"
             passwords.write_text("".join(f"{name}:{password}\n" for name, password in users.items()))

@@ -12,6 +12,7 @@ DAY = 86400
 NAME = "R 1.titre"
 SENSOR, LINK = {"sensor": NAME}, {"connection": "dcs"}
 CERTIFICATE = LINK | {"certificate": "server"}
+SESSION_LOST = LINK | {"kind": "session_lost"}
 ONSET = 10  # minutes; every series has one value a minute
 HEALTHY = {
     "up": ({}, 1),
@@ -19,6 +20,7 @@ HEALTHY = {
     "estimand_ticks_total": ({}, lambda minute: 60 * minute),
     "estimand_link_up": (LINK, 1),
     "estimand_link_connects_total": (LINK, 1),
+    "estimand_link_warning_info": (SESSION_LOST, "stale"),
     "estimand_certificate_expiry_timestamp_seconds": (CERTIFICATE, 365 * DAY),
     "estimand_config_last_reload_successful": ({}, 1),
     "estimand_record_healthy": ({}, 1),
@@ -62,6 +64,9 @@ FAULTS = {
     "a flapping link": Fault(
         {"estimand_link_connects_total": lambda minute: minute - 8}, "good", "LinkFlapping", LINK,
         "east keeps losing the connection dcs.", clears=17),
+    "a session that the broker has lost": Fault(
+        {"estimand_link_warning_info": 1}, "good", "SessionLost", SESSION_LOST,
+        "east may have missed lab results: dcs had lost its session."),
     "a bad sensor whose reason changes": Fault(
         {"estimand_status": 0}, "bad", "SensorBad", SENSOR, f"{NAME} on east gives no estimate: inputs_lost.",
         reasons=("fault", "inputs_lost")),

@@ -45,7 +45,7 @@ def check(
         return await asyncio.gather(*(_inspect(config, name, wait, browse, under) for name in names))
 
     problems = 0
-    for name, (found, certificates) in zip(names, asyncio.run(inspect_all()), strict=True):
+    for name, (found, certificates, warnings) in zip(names, asyncio.run(inspect_all()), strict=True):
         print(f"{name}: {config.connections[name].location}")
         if isinstance(found, InputError):
             print(*(f"  {line}" for line in f"Problem: {found}".splitlines()), sep="\n")
@@ -54,6 +54,8 @@ def check(
             _print_listing(found, match, config.clock)
         else:
             problems += _print_probes([_within_range(row, config) for row in found.rows], config.clock)
+        for warning in warnings:
+            print(f"  Warning: {warning}")
         for whose, expiry in certificates.items():
             if expiry < time.time() + RENEW_WITHIN:
                 print(f"  Renew the {whose} certificate: it is valid until {time.strftime('%F', time.gmtime(expiry))}.")
@@ -63,8 +65,8 @@ def check(
     raise typer.Exit(1 if problems else 0)
 
 
-Inspection = tuple["Listing | InputError", dict[str, float]]
-"""What a connection showed, and when its certificates expire."""
+Inspection = tuple["Listing | InputError", dict[str, float], list[str]]
+"""What a connection showed, when its certificates expire, and its warnings."""
 
 
 async def _inspect(config: "Config", name: str, wait: float, browse: bool, under: str | None) -> Inspection:
@@ -79,8 +81,8 @@ async def _inspect(config: "Config", name: str, wait: float, browse: bool, under
         else:
             found = Listing(await link.probe(wait), complete=True)
     except InputError as error:
-        return error, {}
-    return found, link.health.certificates
+        return error, {}, []
+    return found, link.health.certificates, list(link.health.warnings.values())
 
 
 def _within_range(row: "Probe", config: "Config") -> "Probe":

@@ -27,6 +27,8 @@ class LinkHealth:
     """When the "client" and the "server" certificate expire."""
     missing: dict[str, str] = field(default_factory=dict)
     """For each tag that the server does not deliver, why."""
+    warnings: dict[str, str] = field(default_factory=dict)
+    """What the engineer should know although the link works, by its kind, which is a label in the metrics."""
 
     def __post_init__(self) -> None:
         self._log = RateLimitedLog(self.name)
@@ -43,6 +45,14 @@ class LinkHealth:
         if self.missing.get(tag) != why:
             self.missing[tag] = why
             self.log("tags", f"{tag}: {why}")
+
+    def warn(self, kind: str, text: str) -> None:
+        """An empty text ends the warning of this kind."""
+        if not text:
+            self.warnings.pop(kind, None)
+        elif self.warnings.get(kind) != text:
+            self.warnings[kind] = text
+            self.log("warnings", text)
 
     def record_write(self, sensor: str, refusal: str) -> None:
         """`refusal` is empty for a write that succeeded."""

@@ -69,6 +69,9 @@ METRICS: dict[tuple[str, ...], dict[str, str]] = {
         "link_refused_writes_total": "Writes that the server refused.",
         "link_missing_tags": "Tags that the server does not deliver.",
     },
+    ("connection", "kind"): {
+        "link_warning_info": "A warning about a link that works, such as a session that the broker has lost.",
+    },
     ("connection", "certificate"): {
         "certificate_expiry_timestamp_seconds": "When the client's or the server's certificate expires.",
     },
@@ -189,6 +192,8 @@ def _link_points(name: str, link: LinkStatus) -> Iterator[Point]:
     yield "link_rejected_messages_total", labels, link.rejected
     yield "link_refused_writes_total", labels, link.refusals
     yield "link_missing_tags", labels, len(link.missing)
+    for kind in link.warnings:
+        yield "link_warning_info", (name, kind), 1
     for certificate, expiry in link.certificates.items():
         yield "certificate_expiry_timestamp_seconds", (name, certificate), expiry
 

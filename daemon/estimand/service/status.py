@@ -77,4 +77,5 @@ def _link_status(health: LinkHealth) -> LinkStatus:
         refused=dict(health.refused),
         certificates=dict(health.certificates),
         missing=dict(health.missing),
+        warnings=dict(health.warnings),
     )

@@ -31,6 +31,8 @@ class LinkStatus:
     """When the "client" and the "server" certificate expire."""
     missing: dict[str, str]
     """For each tag that the server does not deliver, why."""
+    warnings: dict[str, str] = field(default_factory=dict)
+    """What the engineer should know although the link works, by its kind."""
 
 
 @dataclass(frozen=True)

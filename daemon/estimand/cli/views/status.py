@@ -102,6 +102,7 @@ def _link_problems(link: LinkStatus, now: float) -> list[str]:
         problems.append(link.fault or "connecting")
     if missing := list(link.missing):
         problems.append(f"{counted(len(missing), 'tag')} not delivered: {', '.join(missing[:MAX_NAMED_TAGS])}")
+    problems += link.warnings.values()
     for owner, expiry in link.certificates.items():
         if expiry < now + RENEW_WITHIN:
             problems.append(f"the {owner} certificate is valid until {stamp(expiry)}")

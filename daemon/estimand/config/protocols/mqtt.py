@@ -6,10 +6,11 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, model_validator
 
 from estimand.config.connections import CertificateConnection, Output, ServerConnection, TagAddress
-from estimand.config.fields import ConfigError, File, Name
+from estimand.config.fields import ConfigError, Duration, File, Name
 
 SPARKPLUG = "spBv1.0/"
 MAX_TOPIC_LENGTH = 1000
+REORDER_SECONDS = 2.0
 
 
 def _one_topic(topic: str) -> str:
@@ -34,6 +35,8 @@ class MqttConnection(ServerConnection):
     """The MQTT topic that holds 'online' or 'offline'."""
     rebirth: bool = False
     """Whether Sparkplug edge nodes may be asked to send all their metrics again."""
+    reorder_timeout: Duration = REORDER_SECONDS
+    """How long to wait for a Sparkplug message that a later one has overtaken."""
 
     @property
     def status_addresses(self) -> dict[str, str]:

@@ -8,13 +8,13 @@ from dataclasses import replace
 
 from estimand.config.protocols.mqtt import SPARKPLUG, MqttAddress
 from estimand.errors import InputError, suggestion
-from estimand.links.health import LinkHealth
 from estimand.links.mqtt.client import Message, MqttClient
 from estimand.links.mqtt.inputs import by_topic
 from estimand.links.mqtt.messages import Fields, read_fields, read_lab, read_samples
 from estimand.links.mqtt.spec import MqttSource, MqttSpec
-from estimand.links.sparkplug.edge import EdgeNodes, data_topic
+from estimand.links.sparkplug.edge import data_topic
 from estimand.links.sparkplug.payload import read_payload
+from estimand.links.sparkplug.survey import MetricSurvey
 from estimand.links.types import Listing, Probe
 from estimand.links.values import MAX_TEXT_LENGTH, as_number
 
@@ -52,8 +52,8 @@ class TagWatcher(Watcher):
     def __init__(self, spec: MqttSpec) -> None:
         self._spec = spec
         self._plain_topics = by_topic(spec.inputs | spec.labs)
-        self._edge_nodes = EdgeNodes(spec.inputs, LinkHealth(spec.name))
-        super().__init__([*self._plain_topics, *self._edge_nodes.filters])
+        self._metrics = MetricSurvey(spec)
+        super().__init__([*self._plain_topics, *self._metrics.filters])
         self._rows: dict[str, Probe] = {}
         self._awaited = {source.tag for source in spec.inputs}
         if not self._awaited:
@@ -63,10 +63,7 @@ class TagWatcher(Watcher):
         for source in self._plain_topics.get(message.topic, ()):
             self._inspect(source, message)
         if message.topic.startswith(SPARKPLUG) and not message.retain:
-            with suppress(ValueError):
-                for tag, value, stamp, *_ in self._edge_nodes.read(message.topic, message.payload):
-                    self._rows[tag] = Probe(tag, "", _type_name(value), value, stamp, "read", _value_problem(value))
-                    self._awaited.discard(tag)
+            self._awaited.difference_update(self._metrics.read(message.topic, message.payload))
         if not self._awaited:
             self.finished.set()
 
@@ -93,7 +90,8 @@ class TagWatcher(Watcher):
             self._rows[source.tag] = replace(row, problem=f"the message has no field '{source.address.key}'; {hint}")
 
     def rows(self) -> list[Probe]:
-        sources = self._plain_topics | self._edge_nodes.filters
+        self._rows |= self._metrics.rows()
+        sources = self._plain_topics | self._metrics.filters
         refused = {source.tag: why for topic, why in self.refused.items() for source in sources[topic]}
         rows = []
         for source in sorted(self._spec.inputs | self._spec.labs, key=lambda source: source.tag):

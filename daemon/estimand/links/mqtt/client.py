@@ -2,8 +2,9 @@
 
 aiomqtt opens the connection and subscribes. Messages pass directly through the paho client inside it, because aiomqtt
 would acknowledge a lab result before we have stored it, hide a refused publish, and take several times the CPU. That
-client is the only private name used here. It is driven by paho's interface for an external event loop: paho says when
-its socket opens, closes or has something to send, and we call `loop_read`, `loop_write` and `loop_misc`.
+client and its keep-alive are the only private names used here. It is driven by paho's interface for an external event
+loop: paho says when its socket opens, closes or has something to send, and we call `loop_read`, `loop_write` and
+`loop_misc`.
 """
 
 import asyncio
@@ -25,18 +26,19 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from estimand.config.protocols.mqtt import MqttConnection
 from estimand.links.health import LinkHealth
+from estimand.links.mqtt.limits import MAX_IN_FLIGHT, SESSION_EXPIRY_SECONDS, BrokerLimits
 from estimand.links.mqtt.security import tls_context
 from estimand.links.secrets import read_password
+from estimand.words import printable
 
 TIMEOUT_SECONDS = 3.0
 KEEPALIVE_SECONDS = 4  # a frozen broker is noticed after twice this
 KEEPALIVE_CHECK_SECONDS = 0.25
 DISCONNECT_TIMEOUT_SECONDS = 1.6
-SESSION_EXPIRY_SECONDS = 30 * 86400
-MAX_PACKET_BYTES = 4 << 20
-MAX_IN_FLIGHT = 100  # QoS 1 messages that await their acknowledgement, in each direction
-DEFAULT_IN_FLIGHT = 20  # for a broker that names no limit
-MAX_TOPICS_PER_REQUEST = 200
+# The broker silently drops what is larger. Even a Sparkplug birth that we do not use must arrive, for its number.
+MAX_PACKET_BYTES = 16 << 20
+MAX_REQUESTS_AT_ONCE = 25  # SUBSCRIBEs that await their answer
+MAX_STATED_LENGTH = 200  # of a broker's own words in our messages
 MAX_READS_AT_ONCE = 200  # then the event loop has its turn
 
 Version = aiomqtt.ProtocolVersion
@@ -51,6 +53,18 @@ class UnreadablePacketError(ConnectionError):
     """paho refused a packet from the broker, and closed the connection."""
 
 
+class ConnectRefusedError(ConnectionError):
+    """The broker's CONNACK refused the connection. The message holds all that it said."""
+
+    def __init__(self, reason: ReasonCode, properties: Properties) -> None:
+        super().__init__(_stated_reason(reason, properties))
+        self.code: int = reason.value
+
+
+class BrokerDisconnectError(ConnectionError):
+    """The broker ended the connection for a reason that it named, other than a second client with our id."""
+
+
 class MqttClient:
     """A client for one attempt to connect, and for the connection that follows. It is never used twice."""
 
@@ -63,10 +77,15 @@ class MqttClient:
         persistent: bool,
         will: aiomqtt.Will | None,
         version: Version,
+        limits: BrokerLimits,
     ) -> None:
         self.version = version
-        self.max_in_flight = DEFAULT_IN_FLIGHT
-        """How many publishes may await their acknowledgement."""
+        self.limits = limits
+        """Under MQTT 5, those of the CONNACK replace the ones given."""
+        self.session_present = False
+        """Whether the broker still had a session under our id."""
+        self.downgraded: set[str] = set()
+        """The topics that were granted at a lower QoS than we asked for."""
         self.read_delay = 0.0
         """For how many seconds messages may gather after each read."""
         self.lab_client: MqttClient | None = None
@@ -119,7 +138,7 @@ class MqttClient:
     # Opening and closing
 
     async def connect(self) -> None:
-        """Raises aiomqtt.MqttError, or ConnectionAbortedError if the broker hangs up before the login."""
+        """Raises aiomqtt.MqttError, ConnectRefusedError, or ConnectionAbortedError if the broker hangs up first."""
         opening = asyncio.create_task(self._aiomqtt.__aenter__())
 
         def close_when_opened(_: object) -> None:
@@ -179,21 +198,28 @@ class MqttClient:
 
     async def subscribe(self, topics: list[str], qos: int) -> dict[str, str]:
         """Returns the topics that were refused, each with the reason."""
-        refused = {}
-        for start in range(0, len(topics), MAX_TOPICS_PER_REQUEST):
-            chunk = topics[start : start + MAX_TOPICS_PER_REQUEST]
-            codes = await self._aiomqtt.subscribe([(topic, qos) for topic in chunk])
-            for topic, code in zip(chunk, codes, strict=True):
-                if isinstance(code, ReasonCode) and code.is_failure:
-                    refused[topic] = f"the broker refused the subscription to {topic} ({code})"
-        return refused
+        causes = {topic: cause for topic in topics if (cause := self.limits.why_no_subscription(topic))}
+
+        async def request(group: list[str]) -> None:
+            codes = await self._aiomqtt.subscribe([(topic, qos) for topic in group])
+            for topic, code in zip(group, codes, strict=True):
+                assert isinstance(code, ReasonCode)
+                if code.is_failure:
+                    causes[topic] = str(code)
+                elif code.value < qos:
+                    self.downgraded.add(topic)
+
+        groups = self.limits.subscribe_requests([topic for topic in topics if topic not in causes])
+        for start in range(0, len(groups), MAX_REQUESTS_AT_ONCE):
+            await asyncio.gather(*map(request, groups[start : start + MAX_REQUESTS_AT_ONCE]))
+        return {topic: f"the broker refused the subscription to {topic} ({cause})" for topic, cause in causes.items()}
 
     def unsubscribe(self, topic: str) -> None:
         self._paho.unsubscribe(topic)
 
-    def publish(self, topic: str, payload: bytes) -> None:
+    def publish(self, topic: str, payload: bytes, retain: bool = False) -> None:
         """At QoS 0."""
-        self._paho.publish(topic, payload)
+        self._paho.publish(topic, payload, 0, retain)
 
     def publish_confirmed(self, topic: str, payload: bytes, retain: bool) -> int:
         """At QoS 1. Returns the message id, by which `on_acknowledged` will name the answer."""
@@ -211,24 +237,30 @@ class MqttClient:
 
     def _on_connect(self, client: Any, data: Any, flags: Any, reason: ReasonCode, properties: Any) -> None:
         if reason.is_failure:
-            self.fail(aiomqtt.MqttCodeError(reason))
+            self.fail(ConnectRefusedError(reason, properties))
             return
         self._logged_in = True
-        self.max_in_flight = min(getattr(properties, "ReceiveMaximum", DEFAULT_IN_FLIGHT), MAX_IN_FLIGHT)
+        self.session_present = flags.session_present
+        if self.version == Version.V5:
+            self.limits = BrokerLimits.from_connack(properties)
+        # paho has adopted the Server Keep Alive, if any, and 0 is none at all. A client may ping more often than that.
+        self._paho._keepalive = min(self._paho.keepalive or KEEPALIVE_SECONDS, KEEPALIVE_SECONDS)
         self._tell_aiomqtt_of_login(client, data, flags, reason, properties)
 
-    def _on_disconnect(self, _client: Any, _data: Any, flags: Any, reason: ReasonCode, _properties: Any) -> None:
+    def _on_disconnect(self, _client: Any, _data: Any, flags: Any, reason: ReasonCode, properties: Any) -> None:
         if not self._logged_in:
             self.fail(ConnectionAbortedError())
-        elif reason == "Keep alive timeout":
-            self.fail(TimeoutError())
-        elif reason == "Protocol error" and not flags.is_disconnect_packet_from_server:
-            self.fail(UnreadablePacketError("the broker sent a packet that cannot be read"))
         elif reason == "Session taken over":
             self.fail(ConnectionError("another client has the same id; give each its own 'client_id'"))
+        elif flags.is_disconnect_packet_from_server:
+            kind = BrokerDisconnectError if reason.is_failure and reason != "Unspecified error" else ConnectionError
+            self.fail(kind(f"the broker closed the connection ({_stated_reason(reason, properties)})"))
+        elif reason == "Keep alive timeout":
+            self.fail(TimeoutError())
+        elif reason == "Protocol error":
+            self.fail(UnreadablePacketError("the broker sent a packet that cannot be read"))
         else:
-            cause = f" ({reason})" if flags.is_disconnect_packet_from_server else ""
-            self.fail(ConnectionError(f"the connection was closed{cause}"))
+            self.fail(ConnectionError("the connection was closed"))
 
     def _on_message(self, _client: Any, _data: Any, message: Message) -> None:
         self._handle_message(self, message)
@@ -317,6 +349,16 @@ class MqttClient:
         if self._socket:
             self._loop.remove_writer(self._socket.fileno())
             self._write()
+
+
+def _stated_reason(reason: ReasonCode, properties: Properties) -> str:
+    """We follow no Server Reference, since our password would go to a host that the config does not name."""
+    text = str(reason)
+    if detail := getattr(properties, "ReasonString", ""):
+        text += f": {detail[:MAX_STATED_LENGTH]}"
+    if other_server := getattr(properties, "ServerReference", ""):
+        text += f"; it refers us to {other_server[:MAX_STATED_LENGTH]}, so put that in 'url' if you trust it"
+    return printable(text)
 
 
 def _connect_properties(persistent: bool) -> Properties:

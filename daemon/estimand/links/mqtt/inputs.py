@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 
+from estimand.engine.types import Sample
 from estimand.links.health import LinkHealth
 from estimand.links.lab_inbox import LabInbox
 from estimand.links.mqtt.client import Message, MqttClient
@@ -35,7 +36,7 @@ class SampleRouter:
         self._receiver = receiver
         self._health = health
         self._plain_topics = by_topic(spec.inputs)
-        self.edge_nodes = EdgeNodes(spec.inputs, health)
+        self.edge_nodes = EdgeNodes(spec.inputs, health, spec.connection.reorder_timeout)
         self.topics = self._plain_topics | self.edge_nodes.filters
         self.silent = {source.tag: source for source in spec.inputs}
         """The inputs that have had no value yet, by tag."""
@@ -53,10 +54,20 @@ class SampleRouter:
         self._health.samples += len(samples)
         self._receiver.take_samples(samples)
         if self.silent:
-            for sample in samples:
-                if sample.value is not None and sample.tag in self.silent:
-                    del self.silent[sample.tag]
-                    self._health.missing.pop(sample.tag, None)
+            self._end_silence(samples)
+
+    def expire(self, now: float) -> None:
+        """Hand on what has waited in vain for a missing Sparkplug message. `now` is by the monotonic clock."""
+        if samples := self.edge_nodes.expire(now):
+            self._health.samples += len(samples)
+            self._receiver.take_samples(samples)
+            self._end_silence(samples)
+
+    def _end_silence(self, samples: list[Sample]) -> None:
+        for sample in samples:
+            if sample.value is not None and sample.tag in self.silent:
+                del self.silent[sample.tag]
+                self._health.missing.pop(sample.tag, None)
 
 
 class LabRouter:

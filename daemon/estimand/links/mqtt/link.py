@@ -10,7 +10,7 @@ import math
 import secrets
 import time
 from collections.abc import Collection
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import aiomqtt
 
@@ -18,14 +18,16 @@ from estimand.engine.types import Estimate, Sample
 from estimand.errors import InputError
 from estimand.links.link import STABLE_SESSION_SECONDS, BrowsingLink, WritingLink, until_one_ends
 from estimand.links.mqtt.browse import TagWatcher, TopicWatcher, Watcher, why_silent
-from estimand.links.mqtt.client import MqttClient, UnreadablePacketError
+from estimand.links.mqtt.client import BrokerDisconnectError, Message, MqttClient, UnreadablePacketError
 from estimand.links.mqtt.client_id import default_client_id
 from estimand.links.mqtt.connector import Connector
 from estimand.links.mqtt.inputs import LabRouter, Router, SampleRouter
 from estimand.links.mqtt.outputs import Publisher
 from estimand.links.mqtt.security import tls_context
 from estimand.links.mqtt.spec import MqttSpec
+from estimand.links.mqtt.warnings import BrokerWarnings
 from estimand.links.secrets import read_password
+from estimand.links.sparkplug.rebirth import RebirthRequester
 from estimand.links.types import Listing, Probe, Receiver
 
 MAINTENANCE_SECONDS = 0.25
@@ -48,6 +50,8 @@ class MqttLink(WritingLink, BrowsingLink):
         read_password(spec.connection)
         tls_context(spec.connection, self.health)
         self._connector = Connector(spec.connection, self.health)
+        self._warnings = BrokerWarnings(self.health)
+        self._rebirths = RebirthRequester(self.health, allowed=spec.connection.rebirth and not dry_run)
         self._status_topic = None if dry_run else spec.connection.status_topic
         self._publisher: Publisher | None = None
         self._client_id = spec.connection.client_id
@@ -93,6 +97,7 @@ class MqttLink(WritingLink, BrowsingLink):
         async with AsyncExitStack() as stack:
             client = await stack.enter_async_context(self._connector.connect(inputs.on_message, client_id, will=will))
             connected_at = time.monotonic()
+            self._warnings.check_retain(client.limits, self._status_topic)
             routers: dict[MqttClient, Router] = {client: inputs}
             if self.spec.labs:
                 labs = LabRouter(self.spec, self.lab_inbox, self.health)
@@ -101,6 +106,9 @@ class MqttLink(WritingLink, BrowsingLink):
                 )
                 client.lab_client = await stack.enter_async_context(lab_connection)
                 routers[client.lab_client] = labs
+                if not self.dry_run:
+                    self._warnings.check_session(client.lab_client.session_present, self.lab_inbox.heard_until)
+                    self._warnings.check_session_expiry(client.lab_client.limits)
             publisher = Publisher(client, self.spec, self.health)
             try:
                 losses = [each.until_lost() for each in routers]
@@ -110,8 +118,9 @@ class MqttLink(WritingLink, BrowsingLink):
                     publisher.publish_status(self._status_topic, b"offline")
                 await asyncio.gather(*(each.disconnect() for each in routers))
                 raise
-            except ConnectionError:
-                self._count_lost_session(time.monotonic() - connected_at)
+            except ConnectionError as error:
+                if not isinstance(error, BrokerDisconnectError):
+                    self._count_lost_session(time.monotonic() - connected_at)
                 raise
             finally:
                 self._publisher = None
@@ -120,7 +129,7 @@ class MqttLink(WritingLink, BrowsingLink):
     async def _serve(
         self, routers: dict[MqttClient, Router], client: MqttClient, inputs: SampleRouter, publisher: Publisher
     ) -> None:
-        """Subscribe; then ask for Sparkplug births, retry refused topics and report silent tags, for ever."""
+        """Subscribe; then keep Sparkplug's timers, retry refused topics and report silent tags, for ever."""
         refused = {each: await self._subscribe(each, router, router.topics) for each, router in routers.items()}
         if self._status_topic:
             publisher.publish_status(self._status_topic, b"online")
@@ -131,20 +140,25 @@ class MqttLink(WritingLink, BrowsingLink):
         self.on_connect()
         started_at = subscribed_at = time.monotonic()
         while True:
-            for topic, request in inputs.edge_nodes.rebirth_requests(self.spec.connection.rebirth and not self.dry_run):
+            for topic, request in self._rebirths.due(inputs.edge_nodes, time.monotonic()):
                 client.publish(topic, request)
             await asyncio.sleep(MAINTENANCE_SECONDS)
             now = time.monotonic()
+            inputs.expire(now)
+            self._warnings.expire(now)
             if now - subscribed_at > RESUBSCRIBE_SECONDS:
                 refused = {each: await self._subscribe(each, routers[each], refused[each]) for each in routers}
                 subscribed_at = now
             if now - started_at > MAX_SILENCE_SECONDS:
                 for tag in inputs.silent.keys() - self.health.missing.keys():
-                    self.health.mark_missing(tag, why_silent(inputs.silent[tag].address))
+                    source = inputs.silent[tag]
+                    self.health.mark_missing(tag, inputs.edge_nodes.why_bad(source) or why_silent(source.address))
 
     async def _subscribe(self, client: MqttClient, router: Router, topics: Collection[str]) -> Collection[str]:
         """Returns those that were refused."""
         refusals = await client.subscribe(list(topics), router.qos)
+        if isinstance(router, LabRouter):
+            self._warnings.check_lab_qos(client.downgraded)
         for topic in topics:
             for source in router.topics[topic]:
                 if topic in refusals:
@@ -164,7 +178,24 @@ class MqttLink(WritingLink, BrowsingLink):
     async def probe(self, listen_seconds: float) -> list[Probe]:
         watcher = TagWatcher(self.spec)
         await self._listen(watcher, listen_seconds)
+        with suppress(OSError, InputError):  # a broker that allows one connection at a time may be slow to free it
+            await self._probe_limits()
         return watcher.rows()
+
+    async def _probe_limits(self) -> None:
+        """Gives the warnings that the daemon would give on connecting."""
+        client_id = self._temporary_client_id()
+        lab_topics = sorted({source.address.topic for source in self.spec.labs})
+        if lab_topics:
+            # Only a client that asks for a lasting session learns how long it lasts. This one stays empty.
+            async with self._connector.connect(_ignore, client_id, persistent=True) as client:
+                self._warnings.check_session_expiry(client.limits)
+                await client.disconnect()
+        async with self._connector.connect(_ignore, client_id) as client:  # and a clean start removes it
+            await client.subscribe(lab_topics, LabRouter.qos)
+            self._warnings.check_lab_qos(client.downgraded)
+            self._warnings.check_retain(client.limits, self.spec.connection.status_topic)
+            await client.disconnect()
 
     async def browse(self, listen_seconds: float, under: str | None) -> Listing:
         watcher = TopicWatcher(under)
@@ -184,3 +215,7 @@ class MqttLink(WritingLink, BrowsingLink):
         async with self._connector.connect(watcher.on_message, self._temporary_client_id()) as client:
             await until_one_ends(client.until_lost(), watcher.watch(client, listen_seconds))
             await client.disconnect()
+
+
+def _ignore(_client: MqttClient, _message: Message) -> None:
+    pass

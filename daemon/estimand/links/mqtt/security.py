@@ -9,7 +9,16 @@ from estimand.errors import InputError
 from estimand.links.health import LinkHealth
 from estimand.links.secrets import read_file, secret_path
 
-EXPIRED, WRONG_NAME = (9, 10), (62, 64)  # OpenSSL's verification codes
+# Python's defaults differ by version. Any certificate in `ca_file` is a trust anchor, an intermediate CA too.
+# VERIFY_X509_STRICT is off: it refuses CAs without a key usage, such as those made as in mosquitto-tls(7).
+VERIFY_FLAGS = ssl.VERIFY_X509_TRUSTED_FIRST | ssl.VERIFY_X509_PARTIAL_CHAIN
+
+# OpenSSL's verification codes.
+EXPIRED = (9, 10)
+WRONG_NAME = 62
+WRONG_ADDRESS = 64
+UNTRUSTED = (7, 18, 19)  # another key's signature; self-signed; signed by an unknown root
+ISSUER_NOT_FOUND = (2, 20, 21)
 
 
 def tls_context(connection: MqttConnection, health: LinkHealth) -> ssl.SSLContext | None:
@@ -20,6 +29,7 @@ def tls_context(connection: MqttConnection, health: LinkHealth) -> ssl.SSLContex
     except OSError as error:
         cause = "it holds no certificate in PEM form" if isinstance(error, ssl.SSLError) else error.strerror
         raise InputError(f"cannot read the ca_file {connection.ca_file}: {cause}") from None
+    context.verify_flags = VERIFY_FLAGS
     if connection.certificate_file and connection.key_file:
         file = connection.certificate_file
         key_file = secret_path(connection.key_file)
@@ -34,12 +44,20 @@ def tls_context(connection: MqttConnection, health: LinkHealth) -> ssl.SSLContex
 
 
 def explain_tls(error: ssl.SSLError, connection: MqttConnection) -> str:
-    if isinstance(error, ssl.SSLCertVerificationError):
-        if error.verify_code in EXPIRED:
-            return "the broker's certificate has expired or is not valid yet; renew it, or set this machine's clock"
-        if error.verify_code in WRONG_NAME:
-            return f"the broker's certificate is not for '{connection.host}'; use the name that it bears"
+    if not isinstance(error, ssl.SSLCertVerificationError):
+        return f"TLS failed ({error.reason}); check that this port speaks TLS, and 'certificate_file' if it needs one"
+    code, cause = error.verify_code, error.verify_message
+    if code in EXPIRED:
+        return (
+            "the broker's certificate, or that of its CA, has expired or is not valid yet; "
+            "renew it, or set this machine's clock"
+        )
+    if code in (WRONG_NAME, WRONG_ADDRESS):
+        rule = " (an IP address counts only as a subjectAltName)" if code == WRONG_ADDRESS else ""
+        return f"the broker's certificate is not for '{connection.host}'{rule}; use the name that it bears"
+    if code in UNTRUSTED + ISSUER_NOT_FOUND:
         ca_file = connection.ca_file if isinstance(connection, MqttTlsConnection) else None
         signer = f"the CA in {ca_file}" if ca_file else "a CA that this machine trusts"
-        return f"the broker's certificate is not signed by {signer} ({error.verify_message}); check 'ca_file'"
-    return f"TLS failed ({error.reason}); check that this port speaks TLS, and 'certificate_file' if it needs one"
+        chain = ", or the broker does not send the intermediate CA between them" if code in ISSUER_NOT_FOUND else ""
+        return f"the broker's certificate is not signed by {signer}{chain} ({cause}); check 'ca_file'"
+    return f"the broker's certificate, or that of its CA, is unfit ({cause}); have it issued anew"

@@ -7,7 +7,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message, message_fa
 
 from estimand.links.values import MAX_UNIX_TIME
 
-MAX_PAYLOAD_BYTES = 2 << 20
+MAX_PAYLOAD_BYTES = 4 << 20  # of those whose metrics are decoded
 BOOLEAN = 11
 SIGNED_BITS = {1: 8, 2: 16, 3: 32, 4: 64}  # bits, by datatype
 UNSIGNED_BITS = {5: 8, 6: 16, 7: 32, 8: 64}
@@ -16,6 +16,7 @@ REBIRTH = b"Node Control/Rebirth"
 
 # Text is declared as bytes: protobuf's back ends differ on what they do with invalid UTF-8.
 _SCHEMA = {
+    "Header": {"timestamp": (1, "uint64"), "seq": (3, "uint64")},
     "Payload": {"timestamp": (1, "uint64"), "metrics": (2, "Metric*"), "seq": (3, "uint64"), "uuid": (4, "bytes")},
     "Metric": {
         "name": (1, "bytes"),
@@ -37,7 +38,7 @@ _SCHEMA = {
 }
 
 
-def _payload_class() -> Any:
+def _message_classes(*names: str) -> list[Any]:
     field = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="sparkplug_b.proto")
     for name, fields in _SCHEMA.items():
@@ -57,10 +58,10 @@ def _payload_class() -> Any:
             described.oneof_decl.add(name="value")
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Payload"))
+    return [message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in names]
 
 
-_Payload = _payload_class()
+_Header, _Payload = _message_classes("Header", "Payload")
 
 
 class Metric(NamedTuple):
@@ -78,6 +79,8 @@ class Metric(NamedTuple):
     def value(self, datatype: int) -> float | str | None:
         if type(self.raw) is not int:
             return self.raw
+        if not datatype:  # before a birth; only an integer whose top bit is set depends on its type
+            return None if self.raw.bit_length() in SIGNED_BITS.values() else self.raw
         # Integers travel unsigned, and encoders differ in how far they extend the sign.
         if bits := SIGNED_BITS.get(datatype):
             return (self.raw + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
@@ -85,10 +88,18 @@ class Metric(NamedTuple):
 
 
 class Payload(NamedTuple):
-    """A decoded message, with its sequence number."""
+    """A decoded message."""
 
-    seq: int | None
     metrics: list[Metric]
+
+
+def read_header(data: bytes | bytearray) -> tuple[int | None, int]:
+    """The sequence number and the time in milliseconds, or None and 0 for what the message lacks."""
+    try:
+        header = _Header.FromString(bytes(data))
+    except message.DecodeError:
+        return None, 0
+    return header.seq % 256 if header.HasField("seq") else None, header.timestamp
 
 
 def read_payload(data: bytes | bytearray) -> Payload:
@@ -101,8 +112,7 @@ def read_payload(data: bytes | bytearray) -> Payload:
         raise ValueError("the message is not a Sparkplug B payload") from None
     if payload.uuid == b"SPBV1.0_COMPRESSED":
         raise ValueError("the payload is compressed; turn compression off at the edge node")
-    metrics = [_metric(metric, payload.timestamp) for metric in payload.metrics]
-    return Payload(payload.seq if payload.HasField("seq") else None, metrics)
+    return Payload([_metric(metric, payload.timestamp) for metric in payload.metrics])
 
 
 def _metric(metric: Any, payload_time: int) -> Metric:
