@@ -14,6 +14,7 @@ from estimand.lazy_exports import lazy_exports
 if TYPE_CHECKING:
     from estimand.api.advising import AdviceError, AdviceSet, advise
     from estimand.api.batches import StartedBatch, set_batch_start
+    from estimand.api.fetching import Fetched, fetch
     from estimand.api.fitting import FitError, Fits, SensorFit, fit
     from estimand.api.labs import LabChange, LabImport, add_lab, add_labs, withdraw_lab
     from estimand.api.monitoring import SensorStatus, SiteStatus, status
@@ -27,6 +28,7 @@ else:
         {
             "api.advising": ["AdviceError", "AdviceSet", "advise"],
             "api.batches": ["StartedBatch", "set_batch_start"],
+            "api.fetching": ["Fetched", "fetch"],
             "api.fitting": ["FitError", "Fits", "SensorFit", "fit"],
             "api.labs": ["LabChange", "LabImport", "add_lab", "add_labs", "withdraw_lab"],
             "api.monitoring": ["SensorStatus", "SiteStatus", "status"],
@@ -40,6 +42,7 @@ else:
 __all__ = [
     "AdviceError",
     "AdviceSet",
+    "Fetched",
     "FitError",
     "Fits",
     "InputError",
@@ -58,6 +61,7 @@ __all__ = [
     "add_lab",
     "add_labs",
     "advise",
+    "fetch",
     "fit",
     "promote",
     "replay",

@@ -2,6 +2,8 @@
 
 import math
 
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
 
 def counted(count: int, noun: str) -> str:
     """1 scan, 2 scans, 2 batches."""
@@ -11,6 +13,16 @@ def counted(count: int, noun: str) -> str:
 def printable(text: str) -> str:
     """Escapes control characters: text from outside must not forge a line of the log or steer a terminal."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def as_cell(text: str) -> str:
+    """For a CSV file: a spreadsheet must not run a batch id or a tag name as a formula."""
+    return f"'{text}" if text.startswith(FORMULA_STARTS) else text
+
+
+def from_cell(cell: str) -> str:
+    """Undoes `as_cell`."""
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell
 
 
 def number(value: float | None, digits: int = 4) -> str:

@@ -11,13 +11,13 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.benchmarks import live, numerics, offline
+from tests.benchmarks import fetching, live, numerics, offline
 
 ROWS = {
     row.__name__.replace("_", "-"): row
     for row in (
         *(live.mqtt, live.node_red, live.opcua, live.auto, numerics.estimate, numerics.rvm_fit),
-        *(live.sensors, offline.history, live.uptime, offline.year, offline.parallel),
+        *(live.sensors, offline.history, live.uptime, offline.year, offline.parallel, fetching.fetch),
     )
 }
 

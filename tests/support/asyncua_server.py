@@ -65,6 +65,19 @@ class Plant:
         data = ua.DataValue(variant(self.kinds[name], value), ua.StatusCode(status), SourceTimestamp=moment)
         await self.server.write_attribute_value(self.nodes[name].nodeid, data)
 
+    async def keep_history(self, name, page):
+        """`page` values go in one answer."""
+        node, storage = self.nodes[name], self.server.iserver.history_manager.storage
+        storage.max_history_data_response_size = page
+        await node.set_attr_bit(ua.AttributeIds.AccessLevel, ua.AccessLevel.HistoryRead)
+        await storage.new_historized_node(node.nodeid, None)
+
+    async def store(self, name, samples):
+        for stamp, value, status in samples:
+            moment = datetime.fromtimestamp(stamp, UTC)
+            data = ua.DataValue(variant(self.kinds[name], value), ua.StatusCode(status), SourceTimestamp=moment)
+            await self.server.iserver.history_manager.storage.save_node_value(self.nodes[name].nodeid, data)
+
     async def get(self, name):
         return await self.nodes[name].read_value()
 

@@ -64,14 +64,17 @@ def wander(count, seed):
     return rows
 
 
-def _fit(folder, name, settings, scans):
+def fit_model(folder, name, settings, scans, dead_time=0):
     rng, bias, labs, rows = np.random.default_rng(2), 0.0, [], []
-    for scan, inputs in enumerate(wander(scans, 1)):
+    past = wander(scans, 1)
+    for scan, inputs in enumerate(past):
         stamp, (batch, age) = format_time(PAST + scan * EVERY), divmod(scan, round(BATCH_LENGTH / EVERY) + 10)
         rows.append([stamp, *inputs.values(), f"B{batch}" if age >= 10 else "0"])
         if scan % 25 == 24:
             bias = 0.95 * bias + 0.1 * rng.normal()
-            labs.append([stamp, stamp, quality(inputs) + bias + 0.05 * rng.normal()])
+            labs.append(
+                [stamp, stamp, quality(past[max(scan - round(dead_time / EVERY), 0)]) + bias + 0.05 * rng.normal()]
+            )
     tables = {"history": [["time", *STEADY, "BATCH"], *rows], "labs": [["sampled", "reported", "LAB"], *labs]}
     for table, content in tables.items():
         with (folder / f"{table}.csv").open("w", newline="") as file:
@@ -92,7 +95,7 @@ def models(tmp_path_factory):
         fcntl.flock(lock, fcntl.LOCK_EX)
         for name, settings, scans in ("continuous", SENSOR, 3000), ("batch", BATCH_SENSOR, 4880):
             if not (folder / "models" / name / "live").exists():
-                _fit(folder, name, settings, scans)
+                fit_model(folder, name, settings, scans)
     return folder / "models"
 
 

@@ -39,6 +39,34 @@ const plant = {
     const moment = stamp === null ? new Date() : new Date(1000 * stamp);
     nodes[name].setValueFromSource(variant(kinds[name], value), ua.StatusCodes[status], moment);
   },
+  keep_history(name) {
+    // A historian of its own, or the node's present value and each `set` would be stored too.
+    const historian = new ua.VariableHistorian(nodes[name], { maxOnlineValues: 1e7 });
+    const push = historian.push.bind(historian);
+    nodes[name].store = push;
+    historian.push = async () => {};
+    server.engine.addressSpace.installHistoricalDataNode(nodes[name], { historian });
+  },
+  generate_history(name, period, offset) {
+    const extractDataValues = (details, _count, _reversed, backwards, done) => {
+      const [start, end] = [details.startTime / 1000, details.endTime / 1000];
+      const values = [];
+      for (let second = Math.ceil(backwards ? end - 1 - offset : start - offset); second + offset <= end; second++) {
+        const value = Math.round(1e3 * (50 + 10 * Math.sin(second / period) + Math.sin((second % 997) ** 2))) / 1e3;
+        const sourceTimestamp = new Date(Math.round(1000 * (second + offset)));
+        values.push(new ua.DataValue({ value: variant("Double", value), sourceTimestamp }));
+      }
+      done(null, backwards ? values.reverse() : values);
+    };
+    server.engine.addressSpace.installHistoricalDataNode(nodes[name], { historian: { push() {}, extractDataValues } });
+  },
+  store(name, samples) {
+    for (const [stamp, value, status] of samples) {
+      const sourceTimestamp = new Date(Math.round(1000 * stamp));
+      const statusCode = ua.StatusCodes[status];
+      nodes[name].store(new ua.DataValue({ value: variant(kinds[name], value), statusCode, sourceTimestamp }));
+    }
+  },
   get: (name) => nodes[name].readValue().value.value,
   remove: (name) => server.engine.addressSpace.deleteNode(nodes[name]),
   protect(name, readOnly) {

@@ -64,6 +64,18 @@ class OpcUaServer(ServerProcess):
     def set(self, name, value, *, stamp=None, status="Good"):
         self._ask("set", name, value, stamp, status)
 
+    def keep_history(self, name, page=10_000):
+        """The history holds only what is given to `store`. node-opcua pages as the client asks."""
+        self._ask("keep_history", name, page)
+
+    def generate_history(self, name, period, offset=0):
+        """node-opcua only. A value each second for all time, `offset` after it: 50 + 10 sin(t / period), with noise."""
+        self._ask("generate_history", name, period, offset)
+
+    def store(self, name, samples):
+        """Each is a time, a value and perhaps a status, at rising times."""
+        self._ask("store", name, [(*sample, "Good")[:3] for sample in samples])
+
     def get(self, name):
         return self._ask("get", name)
 

@@ -9,10 +9,10 @@ from markupsafe import Markup
 
 from estimand.advice.batches import ExcludedBatch
 from estimand.advice.contract import Advice
-from estimand.offline.estimates_file import as_text
 from estimand.report.page import render
 from estimand.report.sensors import Part
 from estimand.report.summary import Rating
+from estimand.words import as_cell
 
 COLUMNS = ("advice", "tag", "start_s", "end_s", "old", "new")
 MAX_LISTED_BATCHES = 5
@@ -64,5 +64,5 @@ def refusal(why: str) -> Advice:
 
 def _cell(value: object) -> object:
     if isinstance(value, str):
-        return as_text(value)
+        return as_cell(value)
     return f"{value:.10g}" if isinstance(value, float) else value

@@ -13,6 +13,7 @@ from estimand.cli.check import check
 from estimand.cli.demo import demo
 from estimand.cli.examples import examples
 from estimand.cli.explain import explain
+from estimand.cli.fetch import fetch
 from estimand.cli.fit import fit
 from estimand.cli.furnace import furnace
 from estimand.cli.init import init
@@ -37,6 +38,7 @@ app = typer.Typer(
 
 for command in (
     init,
+    fetch,
     fit,
     replay,
     advise,

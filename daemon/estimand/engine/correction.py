@@ -107,7 +107,7 @@ class LabCorrector:
         """The last state that `trouble` saw, and what its entries said."""
 
     def apply(self, results: list[MatchedLab]) -> list[LabOutcome]:
-        """Taking a result again changes nothing."""
+        """Taking a result again changes nothing, unless its scan has other features by now."""
         state = self.state
         entries = list(state.entries)
         outcomes: dict[float, LabOutcome] = {}
@@ -116,7 +116,8 @@ class LabCorrector:
             at = bisect_left(entries, lab.sampled, key=_sampled)
             known = entries[at] if at < len(entries) and entries[at].lab.sampled == lab.sampled else None
             # An impossible result is looked at again, since the config may have changed.
-            if known and known.lab.value == lab.value and known.verdict is not Verdict.IMPOSSIBLE:
+            is_repeat = known and known.lab.value == lab.value and known.verdict is not Verdict.IMPOSSIBLE
+            if known and is_repeat and (features is None or _same_scan(features, known.features)):
                 outcomes[lab.sampled] = self._outcome(known)
                 continue
             if known:
@@ -281,6 +282,12 @@ def _revise_verdicts(entries: list[AppliedLab], at: int, result: UpdateResult) -
     for undone in range(bisect_right(entries, result.undone_after, key=lambda entry: entry.features.time), at):
         if entries[undone].verdict not in FAULTS:
             entries[undone] = replace(entries[undone], verdict=Verdict.HELD)
+
+
+def _same_scan(one: ScanFeatures, other: ScanFeatures) -> bool:
+    """But for the rounding by which features differ once they have been rebuilt from the record."""
+    same_context = one.batch_key == other.batch_key and one.unreliable == other.unreliable
+    return bool(same_context and np.allclose(one.row, other.row, rtol=1e-6, atol=1e-6))
 
 
 def _sampled(entry: AppliedLab) -> float:

@@ -11,7 +11,7 @@ is up to some hundreds, and ends where a lab comes due. Each block goes through 
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -98,6 +98,10 @@ class ModelRunner:
     def restore(self, state: RunnerState) -> None:
         self.pipeline.state, self._first_scan = state.pipeline, state.first_scan
         self.domain_check.unsupported = state.unsupported
+
+    def take_filters_of(self, other: "ModelRunner") -> None:
+        """Go on from a runner of the same model that has seen a more complete past."""
+        self.restore(replace(other.checkpoint(), first_scan=self._first_scan))
 
     def shift(self, step: float) -> None:
         """The clock has been stepped by `step` seconds; negative is backwards."""

@@ -122,6 +122,17 @@ class Scanner:
         for tracker, state in zip(self._trackers(), states, strict=True):
             tracker.state = state
 
+    def resume_batch(self, batch: BatchContext, time: float) -> None:
+        """Go on from a scan at that time, which knew its batch or was idle."""
+        for tracker in self._trackers():
+            tracker.state = BatchState(batch.id, time - batch.age, batch.key, time)
+
+    def correct_batch(self, key: float, batch: BatchContext, time: float) -> None:
+        """If the batch of that key still runs, it is the one that had the context `batch` at that time."""
+        tracker = self._age_tracker or self.id_tracker
+        if tracker and tracker.state.key == key:
+            tracker.state = BatchState(batch.id, time - batch.age, batch.key, tracker.state.known_until)
+
     def shift(self, step: float) -> None:
         """The clock has been stepped by `step` seconds; negative is backwards."""
         for buffer in self._buffers.values():

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from python_calamine import CellError
 
 from estimand.notation.shapes import NINES, PLAIN
+from estimand.words import from_cell
 
 Cells = NDArray[np.object_]
 """Text; an empty cell is the empty text."""
@@ -77,7 +78,7 @@ def as_text(column: ColumnData, *, verbatim: bool = False) -> Cells:
 
 
 def tidy(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").split())
+    return " ".join(unicodedata.normalize("NFC", from_cell(name)).replace("\ufeff", "").split())
 
 
 class TagNames:

@@ -32,6 +32,7 @@ from estimand.history.sheets import Sheet
 from estimand.history.time_columns import TimeColumn, stamp_cells
 from estimand.history.timestamps import Calendar
 from estimand.notation.quality import is_bad
+from estimand.words import from_cell
 
 MARKER = re.compile(r"\s*\$RT_\w+\$\s*")  # WinCC logs its own starts and stops among the tags
 
@@ -310,7 +311,7 @@ class _Table:
                 f"{self._origin.at(lines[(cells == text).argmax()])}: a spreadsheet has rounded the batch id "
                 f"{quoted(text)}; export it again, with that column as text"
             )
-        return None if is_bad(text) else batch_id(re.sub(r"^\s*(\d+),(?!000\b)0+\s*$", r"\1", text))
+        return None if is_bad(text) else batch_id(re.sub(r"^\s*(\d+),(?!000\b)0+\s*$", r"\1", from_cell(text)))
 
 
 def _rows_where(mask: Mask) -> Rows:

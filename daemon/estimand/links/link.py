@@ -8,6 +8,7 @@ import asyncio
 import logging
 import os
 import socket
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine
 from typing import Any
@@ -35,6 +36,8 @@ class Link(ABC):
         self.dry_run = dry_run
         self.health = LinkHealth(spec.name)
         self.lab_inbox = LabInbox(spec, self.health, dry_run)
+        self.down_since = time.monotonic()
+        """When the present or the last outage began."""
         self._samples_at_disconnect = -1
 
     @abstractmethod
@@ -89,6 +92,8 @@ class Link(ABC):
         fault = " ".join(self.explain(error).split())
         if fault != self.health.fault:
             self.health.log("the connection", fault)
+        if self.health.up:
+            self.down_since = time.monotonic()
         self.health.up = False
         self.health.fault = fault
         # With no sample since the last disconnect, the tags are bad already.

@@ -13,8 +13,8 @@ from estimand.engine.types import REASONS
 from estimand.models.basis import Array
 from estimand.offline.estimate_table import EstimateTable
 from estimand.times import MICROSECONDS
+from estimand.words import as_cell
 
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 ROWS_AT_ONCE = 20_000
 REASON_NAMES = np.array([reason.value for reason in REASONS], dtype=object)
 STATUS_NAMES = np.array([reason.status.value for reason in REASONS], dtype=object)
@@ -42,15 +42,10 @@ def write_estimates(path: Path, estimates: Mapping[str, EstimateTable]) -> None:
             for name in ("value", "lower", "upper", "mode"):
                 columns[name] = np.where(bad, "", columns[name].astype(object))
             for name in ("batch", "suspects"):
-                safe = {text: as_text(text) for text in set(columns[name].tolist())}
+                safe = {text: as_cell(text) for text in set(columns[name].tolist())}
                 columns[name] = np.array([safe[text] for text in columns[name].tolist()], dtype=object)
-            columns["time"] = _iso_times(columns["time"])
+            columns["time"] = iso_times(columns["time"])
             writer.writerows(zip(*(column.tolist() for column in columns.values()), strict=True))
-
-
-def as_text(cell: str) -> str:
-    """A spreadsheet must not run a batch id or a tag name as a formula."""
-    return f"'{cell}" if cell.startswith(FORMULA_STARTS) else cell
 
 
 def _in_parts(estimates: Mapping[str, EstimateTable]) -> Iterator[dict[str, EstimateTable]]:
@@ -70,7 +65,7 @@ def _columns(estimates: Mapping[str, EstimateTable]) -> Columns:
     order = table.times.argsort(kind="stable")
     table = table[order]
     return {
-        "time": _datetimes(table.times),
+        "time": datetimes(table.times),
         "sensor": sensors[order],
         "value": table.value,
         "lower": table.lower,
@@ -83,11 +78,11 @@ def _columns(estimates: Mapping[str, EstimateTable]) -> Columns:
     }
 
 
-def _datetimes(times: Array) -> NDArray[np.datetime64]:
+def datetimes(times: Array) -> NDArray[np.datetime64]:
     return np.round(times * MICROSECONDS).astype(np.int64).astype("datetime64[us]")
 
 
-def _iso_times(times: NDArray[np.datetime64]) -> NDArray[Any]:
+def iso_times(times: NDArray[np.datetime64]) -> NDArray[Any]:
     """As `format_time` writes them: with microseconds only where there are any."""
     texts = np.datetime_as_string(times, "s", "UTC")
     fractional = times != times.astype("datetime64[s]")

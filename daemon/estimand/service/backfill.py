@@ -1,7 +1,10 @@
 """Bring a model that starts late to where it would be had it run all along. This runs on a thread of its own."""
 
 import math
+from collections import deque
+from collections.abc import Collection
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from estimand.config.sensors import SensorConfig
@@ -10,6 +13,7 @@ from estimand.engine.scan_table import ScanTable
 from estimand.engine.scanner import Reading
 from estimand.engine.types import LabResult
 from estimand.models.per_scan import first
+from estimand.service.worker_thread import WorkerThread
 from estimand.store.feature_rebuild import ModelPast
 from estimand.store.ledger import VerdictRow
 from estimand.store.record import Record
@@ -31,14 +35,17 @@ class Backfill:
         self._folder = folder
         self._next_checkpoint = -math.inf
 
-    def from_record(self, labs: list[LabResult], end: float) -> None:
-        """From where its training or its last run ended, up to the scan at `end`. It has yet to take `labs`."""
+    def from_record(self, labs: list[LabResult], end: float, changed_after: float | None = None) -> None:
+        """From where its training or its last run ended, up to the scan at `end`. It has yet to take `labs`.
+
+        Where the record has been `changed_after` some time, it runs from there instead.
+        """
         runner, model = self.runner, self.runner.model
         limit = end - MAX_SCANS * self._settings.every
-        start = max(min(model.initial_state.time, end), limit)
+        start = max(min(model.initial_state.time, end), limit) if changed_after is None else changed_after
         with closing(Record(self._folder)) as record:
             past = ModelPast(record, runner.sensor, self._settings, model)
-            if checkpoint := past.last_checkpoint(start, end):
+            if checkpoint := past.last_checkpoint(start, end if changed_after is None else start):
                 start, runner.pipeline.state = checkpoint
                 earlier = [lab for lab in labs if lab.sampled <= start + model.lab_window.within]
                 features = past.features(lab.sampled for lab in earlier if runner.needs_features(lab))
@@ -65,3 +72,11 @@ class Backfill:
             self.verdicts += [VerdictRow(outcome, time, False) for outcome in block.outcomes]
             state = runner.pipeline.state
         self.scans += len(table)
+
+
+async def catch_up(backfills: Collection[Backfill], new: deque[Reading], end: float, thread: WorkerThread) -> None:
+    """Run them over the scans made since `end`, until they are level with the sensor."""
+    while readings := [reading for reading in new if reading.time > end]:
+        new.clear()
+        for backfill in backfills:
+            await thread.run(partial(backfill.from_memory, readings))

@@ -12,6 +12,7 @@ from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 
+from estimand.engine.correction import MAX_REVISABLE_LABS
 from estimand.engine.model_runner import ModelRunner
 from estimand.engine.types import LabResult
 from estimand.links.link import Link
@@ -85,6 +86,18 @@ class LabIntake:
 
         self._missed_labs[runner] = missed
 
+    def request_labs_since(self, runner: ModelRunner, sampled: float) -> None:
+        """The next poll gives this runner the results sampled since then, with the features that they have now."""
+        earlier_request = self._missed_labs.get(runner, list)
+
+        def again() -> list[LabResult]:
+            rows = self._ledger.entries(runner.model.lab, MAX_REVISABLE_LABS)
+            recent = [row.lab for row in rows if row.lab.sampled > sampled and row.time_source is not TimeSource.FUTURE]
+            return [*earlier_request(), *recent]
+
+        self._missed_labs[runner] = again
+        self.request_poll()
+
     def scans_must_wait(self, links: Iterable[Link]) -> bool:
         """Whether a scan would overtake a result that came before its samples. A disk that hangs is not waited for."""
         if not self._sensors.scheduler.waits_for_labs or not any(link.lab_inbox.unstored for link in links):
@@ -145,8 +158,9 @@ class LabIntake:
             if features is None:
                 return
             self._last_change = last_change
-            for runner in pending:
-                del self._missed_labs[runner]
+            for runner, query in pending.items():
+                if self._missed_labs[runner] is query:  # or another has come meanwhile
+                    del self._missed_labs[runner]
             for runner, own in labs.items():
                 latest = self._sensors.latest_time()
                 for lab in own:

@@ -3,7 +3,8 @@
 A sample goes from a link (`LinkManager`) to the sensors (`SensorSet`). The scan loop (`Daemon`) runs the scans that are
 due, and hands each estimate back to the links and on to the disk (`StoreWriter`). A lab result goes from a link through
 the ledger to the models (`LabIntake`). Whatever waits for the disk follows each tick on a task of its own
-(`Housekeeping`): reloads (`Reloader`), changes of model (`ModelManager`) and the writes themselves.
+(`Housekeeping`): reloads (`Reloader`), changes of model (`ModelManager`) and the writes themselves. Scans that
+were missed are made from a server's history (`GapFiller`).
 """
 
 import asyncio
@@ -24,6 +25,7 @@ from estimand.service import sensor_loader
 from estimand.service.clock import Clock
 from estimand.service.clock_keeper import ClockKeeper
 from estimand.service.daemon import Daemon
+from estimand.service.gap_filler import GapFiller
 from estimand.service.housekeeping import Housekeeping
 from estimand.service.http import HttpServer
 from estimand.service.lab_features import LabFeatures
@@ -138,6 +140,7 @@ async def _run(path: Path, config: Config, clock: Clock, writer: StoreWriter, ht
     log.info("started %s%s; metrics on %s port %d", "a dry run of " if dry_run else "", path, host, port)
     links.open()
     background = [first_poll, tasks.spawn(labs.run()), tasks.spawn(housekeeping.run()), tasks.spawn(models.run())]
+    background.append(tasks.spawn(GapFiller(sensors, links, labs, writer, clock).run()))
     notify("READY=1", "STATUS=Running")
     try:
         await daemon.scan_until_stopped()

@@ -19,7 +19,7 @@ from estimand.engine.model_runner import ModelRunner
 from estimand.engine.scanner import Reading
 from estimand.engine.types import LabResult
 from estimand.errors import InputError
-from estimand.service.backfill import MAX_SCANS, Backfill
+from estimand.service.backfill import Backfill, catch_up
 from estimand.service.clock import Clock
 from estimand.service.lab_intake import LabIntake
 from estimand.service.sensor_loader import RunningModels, promoted_model
@@ -116,12 +116,11 @@ class ModelManager:
                     continue
                 runtime, model = next_to_start
                 try:
-                    await self._start_shadow(runtime, model, thread)
+                    async with runtime.collecting_readings() as new_readings:
+                        await self._start_shadow(runtime, model, new_readings, thread)
                 except DISK_FAULTS as error:
                     log.error("%s: model %s cannot catch up: %s", runtime.sensor.name, model.id, error)
                     await asyncio.sleep(RETRY_SECONDS)
-                finally:
-                    runtime.backfill_readings = None
 
     def _is_in_service(self, runtime: SensorRuntime) -> bool:
         """False once a reload has replaced or removed the sensor."""
@@ -195,14 +194,14 @@ class ModelManager:
             if runner is sensor.live or model_id in desired.shadows
         }
 
-    async def _start_shadow(self, runtime: SensorRuntime, model: Model, thread: WorkerThread) -> None:
+    async def _start_shadow(
+        self, runtime: SensorRuntime, model: Model, new_readings: deque[Reading], thread: WorkerThread
+    ) -> None:
         """Run the model over the record, then over the scans made meanwhile, until it is level with the sensor."""
         sensor = runtime.sensor
         clock_steps = self._clock.steps
         runner = ModelRunner(sensor.name, self._sensors.config, model)
         backfill = Backfill(runner, sensor.settings, self._writer.record.path.parent)
-        new_readings: deque[Reading] = deque(maxlen=MAX_SCANS)
-        runtime.backfill_readings = new_readings
         last_scan = runtime.last_scan
         await self._writer.flush()
 
@@ -214,9 +213,7 @@ class ModelManager:
         if start.correction:
             runner.corrector.state = start.correction
         await self._writer.run_on_record(partial(backfill.from_record, start.labs, end), thread)
-        while readings := [reading for reading in new_readings if reading.time > end]:
-            new_readings.clear()
-            await thread.run(partial(backfill.from_memory, readings))
+        await catch_up([backfill], new_readings, end, thread)
         if self._clock.steps != clock_steps or not self._is_in_service(runtime):
             return  # the result is out of date, and `run` starts again
 

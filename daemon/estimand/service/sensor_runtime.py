@@ -1,14 +1,19 @@
 """A sensor in service: what the daemon keeps about it between scans."""
 
+import asyncio
 import logging
 import math
+import time
 from collections import Counter, deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from estimand.engine.correction import CorrectionState, Verdict
 from estimand.engine.scanner import Reading
 from estimand.engine.sensor import Scan, Sensor
 from estimand.engine.types import Estimate, Reason, Status
 from estimand.logs import RateLimitedLog
+from estimand.service.backfill import MAX_SCANS
 from estimand.service.store_writer import StoreWriter
 from estimand.store.checkpoints import SensorCheckpoint
 from estimand.store.ledger import VerdictRow
@@ -44,8 +49,8 @@ class SensorRuntime:
         """Why the promoted model is not live."""
         self.incompatible: dict[str, str] = {}
         """Why each model that should run in shadow cannot."""
-        self.backfill_readings: deque[Reading] | None = None
-        """While a model catches up, the readings that it has yet to see."""
+        self.series = SeriesKey(sensor.name, sensor.settings.inputs, sensor.settings.every)
+        self.started_at = time.monotonic()
         self.forgotten_labs: dict[str, float] = {}
         """By model id, the sample time of the newest result that it has lost with its correction."""
         self.last_scan: Scan | None = None
@@ -53,12 +58,23 @@ class SensorRuntime:
         self.verdict_counts: Counter[Verdict] = Counter()
         self.saved_at = -math.inf
         """When the last regular checkpoint was made, by the monotonic clock."""
-        self._series = SeriesKey(sensor.name, sensor.settings.inputs, sensor.settings.every)
+        self._backfill_readings: deque[Reading] | None = None
+        self._backfill_lock = asyncio.Lock()
         self._writer = writer
         self._log = log
         self._saved_corrections: dict[str, CorrectionState] = {}
         self._saved_checkpoint: SensorCheckpoint | None = None
         self._logged_reason = Reason.OK
+
+    @asynccontextmanager
+    async def collecting_readings(self) -> AsyncIterator[deque[Reading]]:
+        """For one backfill at a time: the readings that are made while it runs."""
+        async with self._backfill_lock:
+            self._backfill_readings = deque(maxlen=MAX_SCANS)
+            try:
+                yield self._backfill_readings
+            finally:
+                self._backfill_readings = None
 
     def has_forgotten_labs(self) -> bool:
         """True until the live model has used its newest lost result again, or a later one."""
@@ -74,9 +90,9 @@ class SensorRuntime:
     def record_scan(self, scan: Scan) -> None:
         previous, self.last_scan = self.last_scan, scan
         self.scan_count += 1
-        self._writer.add_scan(self._series, scan)
-        if self.backfill_readings is not None:
-            self.backfill_readings.append(scan.reading)
+        self._writer.add_scan(self.series, scan)
+        if self._backfill_readings is not None:
+            self._backfill_readings.append(scan.reading)
         for model_id, result in scan.results.items():
             if result.outcomes:
                 live = model_id == scan.estimate.model
@@ -90,11 +106,11 @@ class SensorRuntime:
 
     def record_status_change(self, estimate: Estimate) -> None:
         """Record a change of status between two scans."""
-        self._writer.add(ScanRow.of_change(self._series, estimate))
+        self._writer.add(ScanRow.of_change(self.series, estimate))
         self._log_status(estimate)
 
     def record_stop(self, time: float) -> None:
-        self._writer.add(ScanRow.of_change(self._series, Estimate(time, self.sensor.name, Reason.STOPPED)))
+        self._writer.add(ScanRow.of_change(self.series, Estimate(time, self.sensor.name, Reason.STOPPED)))
 
     def record_verdicts(self, model_id: str, verdicts: list[VerdictRow]) -> None:
         """They are saved in one transaction with the correction that they led to."""

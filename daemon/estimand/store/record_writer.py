@@ -146,6 +146,12 @@ class RecordWriter(Record):
         self._last_sequence += len(rows)
         self._appended += len(rows)
 
+    def drop_checkpoints(self, sensor: str, after: float, until: float) -> None:
+        """For a span whose scans have been replaced."""
+        with self._writing(), transaction(self._db):
+            query = "DELETE FROM checkpoints WHERE sensor = ? AND time > ? AND time <= ?"
+            self._db.execute(query, (sensor, after, until))
+
     def save_status(self, status: DaemonStatus) -> None:
         with self._writing(), transaction(self._db):
             self._db.execute("INSERT OR REPLACE INTO pulse VALUES (1, ?)", (status.to_json(),))

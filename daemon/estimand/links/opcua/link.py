@@ -2,27 +2,30 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from asyncua import ua
 
 from estimand.engine.types import Estimate
 from estimand.errors import InputError
+from estimand.links.history import HistoryLink, HistoryReader
 from estimand.links.link import BrowsingLink, WritingLink, until_one_ends
-from estimand.links.opcua import browse
+from estimand.links.opcua import browse, history
 from estimand.links.opcua.inputs import Subscription
 from estimand.links.opcua.labs import ValueAndTimeReader, ValueReader
+from estimand.links.opcua.missed_labs import recover_missed_labs
 from estimand.links.opcua.outputs import NodeWriter
 from estimand.links.opcua.security import ClientIdentity
-from estimand.links.opcua.session import OpcUaSession, open_session
+from estimand.links.opcua.session import TIMEOUT_SECONDS, OpcUaSession, open_session
 from estimand.links.opcua.spec import OpcUaSpec
 from estimand.links.secrets import read_password
 from estimand.links.types import Listing, Probe, Receiver
 
 MAINTENANCE_SECONDS = 1.0
+MAX_CONNECT_SECONDS = 20.0
 
 
-class OpcUaLink(WritingLink, BrowsingLink):
+class OpcUaLink(WritingLink, BrowsingLink, HistoryLink):
     """Subscribes to nodes, and writes estimates with their status."""
 
     spec: OpcUaSpec
@@ -46,8 +49,11 @@ class OpcUaLink(WritingLink, BrowsingLink):
             ]
             subscription = Subscription(session, self.spec, readers, receiver, self.health)
             try:
+                last_labs = {source.tag: self.lab_inbox.last(source.tag) for source in self.spec.labs}
                 await subscription.start()
+                self.tags_with_history = await history.tags_with_history(session, self.spec.inputs | self.spec.labs)
                 jobs = [session.until_lost(), self._maintain(session, subscription)]
+                jobs.append(recover_missed_labs(self, self.lab_inbox.heard_until, last_labs))
                 if self.spec.outputs and not self.dry_run:
                     self._writer = NodeWriter(session, self.spec, self.health)
                     jobs.append(self._writer.run())
@@ -89,9 +95,18 @@ class OpcUaLink(WritingLink, BrowsingLink):
             return await browse.browse(session, under)
 
     @asynccontextmanager
-    async def _connect_once(self) -> AsyncIterator[OpcUaSession]:
+    async def read_history(self, page_size: int) -> AsyncIterator[HistoryReader]:
+        async with self._connect_once(history.TIMEOUT_SECONDS) as session:
+            yield await history.open_reader(session, self.spec, page_size)
+
+    @asynccontextmanager
+    async def _connect_once(self, timeout_seconds: float = TIMEOUT_SECONDS) -> AsyncIterator[OpcUaSession]:
         try:
-            async with open_session(self.spec, self._identity, self.health) as session:
+            async with AsyncExitStack() as stack:
+                async with asyncio.timeout(MAX_CONNECT_SECONDS):
+                    session = await stack.enter_async_context(
+                        open_session(self.spec, self._identity, self.health, timeout_seconds)
+                    )
                 yield session
         except (OSError, ua.uaerrors.UaError, ValueError) as error:
             raise InputError(self.explain(error)) from None

@@ -153,14 +153,14 @@ class OpcUaSession:
 
 @asynccontextmanager
 async def open_session(
-    spec: OpcUaSpec, identity: ClientIdentity | None, health: LinkHealth
+    spec: OpcUaSpec, identity: ClientIdentity | None, health: LinkHealth, timeout_seconds: float = TIMEOUT_SECONDS
 ) -> AsyncIterator[OpcUaSession]:
     connection = spec.connection
     host, port = connection.host, connection.port
     url = urlsplit(connection.url)._replace(netloc=f"[{host}]:{port}" if ":" in host else f"{host}:{port}").geturl()
-    client = Client(url, timeout=TIMEOUT_SECONDS, watchdog_intervall=TIMEOUT_SECONDS)
+    client = Client(url, timeout=timeout_seconds, watchdog_intervall=timeout_seconds)
     client.name = client.description = "estimand"
-    client.session_timeout = 30_000
+    client.session_timeout = round(6000 * timeout_seconds)
     client.max_messagesize = MAX_MESSAGE_BYTES
     if connection.username:
         client.set_user(connection.username)

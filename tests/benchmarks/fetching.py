@@ -1,0 +1,62 @@
+"""The row that runs `fetch`."""
+
+import math
+import sqlite3
+from contextlib import closing
+
+import yaml
+
+from estimand.times import format_time
+from tests.benchmarks.figures import Figure
+from tests.benchmarks.live import scratch
+from tests.benchmarks.plant import command
+from tests.support.opcua import OpcUaServer, node
+
+START = 1_700_000_000
+PERIODS = {f"T{number}": 3000 + 1117 * number for number in range(20)}
+
+
+def fetch_and_fit(work, days, stagger):
+    """Each tag's stamps are `stagger` seconds after those of the one before."""
+    folder, end = scratch(work), START + days * 86400
+    rows = []
+    for sampled in range(START + 7200, end, 7200):
+        value = sum(math.sin(sampled / period) for period in list(PERIODS.values())[:5]) + 0.1 * math.sin(sampled**2)
+        rows.append((format_time(sampled), 20 + value))
+    with closing(sqlite3.connect(folder / "lims.db")) as lims, lims:
+        lims.execute("CREATE TABLE results (sampled, value)")
+        lims.executemany("INSERT INTO results VALUES (?, ?)", rows)
+    with OpcUaServer(folder, dict.fromkeys(PERIODS, ("Double", 0)), kind="node-opcua") as server:
+        for number, (tag, period) in enumerate(PERIODS.items()):
+            server.generate_history(tag, period, number * stagger)
+        config = {
+            "connections": {"dcs": {"url": server.url, "security": "none"}, "lims": {"url": "sqlite:///lims.db"}},
+            "tags": {tag: {"connection": "dcs", "node": node(tag)} for tag in PERIODS},
+            "sensors": {"q": {"inputs": list(PERIODS), "lab": "Q", "every": "1min"}},
+        }
+        config["tags"]["Q"] = {"connection": "lims", "query": "SELECT * FROM results"}
+        (folder / "plant.yaml").write_text(yaml.safe_dump(config))
+        period = "--from", format_time(START), "--until", format_time(end)
+        fetched = command("fetch", folder / "plant.yaml", *period, "--out", folder)
+    fitted = command("fit", folder / "plant.yaml", "--history", folder / "history.csv", "--labs", folder / "labs.csv")
+    size = (folder / "history.csv").stat().st_size / 1e6
+    (folder / "history.csv").unlink()
+    return fetched, fitted, size
+
+
+def fetch(work):
+    """A month of one-second history for 20 tags, from node-opcua into a fit"""
+    figures = []
+    for layout, stagger in ("shared stamps", 0), ("own stamps", 0.013):
+        (short, _, _), (fetched, fitted, size) = fetch_and_fit(work, 3, stagger), fetch_and_fit(work, 30, stagger)
+        figures += [
+            Figure(f"{layout}: fetch, elapsed", fetched.elapsed, "s"),
+            Figure(f"{layout}: fetch, CPU", fetched.cpu, "s"),
+            Figure(f"{layout}: fetch, peak memory", fetched.megabytes, "MB"),
+            Figure(f"{layout}: fetch, CPU over that of three days", fetched.cpu / short.cpu, most=12),
+            Figure(f"{layout}: fetch, memory over that of three days", fetched.megabytes / short.megabytes, most=1.2),
+            Figure(f"{layout}: the file", size, "MB"),
+            Figure(f"{layout}: fit, elapsed", fitted.elapsed, "s"),
+            Figure(f"{layout}: fit, peak memory", fitted.megabytes, "MB"),
+        ]
+    return figures
