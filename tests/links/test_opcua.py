@@ -6,8 +6,8 @@ from asyncua import ua
 from asyncua.client.ua_session import UaSession
 
 from estimand.engine.types import Reason, Sample
-from estimand.links.opcua import inputs, labs
-from estimand.links.opcua.outputs import as_node_type
+from estimand.links.opcua import labs, subscriptions
+from estimand.links.opcua.node_types import as_node_type
 from tests.support.links import estimate, link_to, running, until
 from tests.support.opcua import KINDS, OpcUaServer, node
 
@@ -90,7 +90,7 @@ async def test_the_data_clock_gets_every_write(server, tmp_path):
 
 
 async def test_an_overflow_is_reported_and_its_value_stays_good(server, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(inputs, "LONG_QUEUE_SIZE", 2)
+    monkeypatch.setattr(subscriptions, "LONG_QUEUE_SIZE", 2)
     name = add(server)
     async with running(link_for(tmp_path, server, {"A": name}, clock="data")) as seen:
         await seen.sees("A", 0)
@@ -211,8 +211,8 @@ async def test_a_lost_notification_starts_a_new_session(server, tmp_path, monkey
 
 
 async def test_a_silent_subscription_starts_a_new_session(server, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(inputs, "KEEP_ALIVE_SECONDS", 0.1)
-    monkeypatch.setattr(inputs, "TIMEOUT_SECONDS", 0.5)
+    monkeypatch.setattr(subscriptions, "KEEP_ALIVE_SECONDS", 0.1)
+    monkeypatch.setattr(subscriptions, "TIMEOUT_SECONDS", 0.5)
     monkeypatch.setattr(UaSession, "publish", lambda *_: asyncio.Future())
     async with running(link := link_for(tmp_path, server, {"A": add(server, value=1)})) as seen:
         await seen.sees("A", None)

@@ -1,93 +1,28 @@
-"""What `estimand check` sees of an OPC UA server."""
+"""What `estimand check --browse` finds on an OPC UA server."""
 
 import time
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
 
 from asyncua import ua
 
+from estimand.config.protocols.opcua import NodePart
 from estimand.errors import InputError
-from estimand.links.opcua.labs import sample_time
-from estimand.links.opcua.outputs import QUALITY, as_node_type, node_types
-from estimand.links.opcua.session import OpcUaSession, chunks, good_value, unix_time
-from estimand.links.opcua.spec import OpcUaSpec
+from estimand.links.opcua.probes import NodeState, inspect
+from estimand.links.opcua.references import references
+from estimand.links.opcua.session import OpcUaSession, chunks, good_value
+from estimand.links.opcua.values import MAX_LISTED_ELEMENTS, single_values
 from estimand.links.types import Listing, Probe
-from estimand.links.values import as_batch_id, as_number
 
 MAX_NODES = 20_000
+MAX_ROWS = 100_000
 MAX_BROWSE_SECONDS = 30.0
-READ, WRITE = 1, 2
-ACCESS = {0: "none", READ: "read", WRITE: "write", READ | WRITE: "read, write"}
-WRITTEN_ROLES = {"output", "status", "heartbeat"}
-
-
-async def probe(session: OpcUaSession, spec: OpcUaSpec) -> list[Probe]:
-    uses = [(source.tag, source.address.node, "text" if source.is_text else "number") for source in spec.inputs]
-    for source in spec.labs:
-        uses.append((source.tag, source.address.node, "lab"))
-        if source.address.sampled_node:
-            uses.append((f"{source.tag} sampled", source.address.sampled_node, "time"))
-    uses.sort()
-    for sensor, outputs in spec.outputs.items():
-        for output in outputs:
-            nodes = {"output": output.node, "status": output.status_node, "heartbeat": output.heartbeat_node}
-            uses += [(f"{sensor} {role}", node, role) for role, node in nodes.items() if node]
-    return await _inspect(session, uses, spec)
-
-
-async def _inspect(session: OpcUaSession, uses: list[tuple[str, str, str]], spec: OpcUaSpec | None) -> list[Probe]:
-    """`uses` has a name, a node and a role for each row."""
-    nodes = [node for _, node, _ in uses]
-    types = await node_types(session, nodes)
-    values = await session.read(nodes)
-    levels = await session.read(nodes, ua.AttributeIds.UserAccessLevel)
-    rows = []
-    for (name, node, role), data, level in zip(uses, values, map(good_value, levels), strict=True):
-        node_type = types[node]
-        if isinstance(node_type, str):
-            rows.append(Probe(name, node, problem=node_type))
-            continue
-        access = level & (READ | WRITE) if isinstance(level, int) else READ | WRITE
-        if role in WRITTEN_ROLES:
-            problem = _write_problem(role, node_type, data, access)
-        else:
-            problem = _read_problem(role, data, access, spec) if spec else ""
-        value = good_value(data)
-        shown = value if value is None or isinstance(value, (float, int)) else str(value)
-        rows.append(Probe(name, node, node_type.name, shown, unix_time(data.SourceTimestamp), ACCESS[access], problem))
-    return rows
-
-
-def _write_problem(role: str, node_type: ua.VariantType, data: ua.DataValue, access: int) -> str:
-    if not access & WRITE:
-        return "this login may not write to it"
-    if isinstance(good_value(data), list):
-        return "it is an array, not a number"
-    try:
-        as_node_type(max(QUALITY.values()) if role == "status" else 0, node_type, counter=role == "heartbeat")
-    except ValueError as error:
-        return f"it {error}"
-    return ""
-
-
-def _read_problem(role: str, data: ua.DataValue, access: int, spec: OpcUaSpec) -> str:
-    value = good_value(data)
-    if not access & READ:
-        return "this login may not read it"
-    if role in ("lab", "time") and value in (None, ""):
-        return ""  # no result yet
-    if data.StatusCode is not None and not data.StatusCode.is_good():
-        return f"its status is {data.StatusCode.name}"
-    if role == "time":
-        try:
-            sample_time(value, spec)
-        except ValueError as error:
-            return str(error)
-    elif (as_batch_id if role == "text" else as_number)(value) is None:
-        return f"it holds no {'batch id' if role == 'text' else 'number'}"
-    return ""
+NODES_PER_STEP = 20  # the limits above are looked at between steps
 
 
 async def browse(session: OpcUaSession, under: str | None) -> Listing:
-    """The variables below a node, breadth first."""
+    """A row for each single value in the variables at and below a node."""
     start = under or f"i={ua.ObjectIds.ObjectsFolder}"
     try:
         (found,) = await session.read([start], ua.AttributeIds.NodeClass)
@@ -95,52 +30,71 @@ async def browse(session: OpcUaSession, under: str | None) -> Listing:
         raise InputError(f"'{start}' is not a node id; if it is a topic, add --connection NAME") from None
     if good_value(found) is None:
         raise InputError(session.explain(start, found.StatusCode or ua.StatusCode()))
+    names, unlisted, complete = await _variables_below(session, start)
+    if good_value(found) == ua.NodeClass.Variable:
+        name = good_value(*await session.read([start], ua.AttributeIds.BrowseName))
+        names[start] = name.Name if isinstance(name, ua.QualifiedName) else start
+    states = await inspect(session, sorted(names, key=names.__getitem__))
+    rows = list(islice((row for node, state in states.items() for row in _rows(names[node], node, state)), MAX_ROWS))
+    return Listing(unlisted + rows, complete and len(rows) < MAX_ROWS)
+
+
+async def _variables_below(session: OpcUaSession, start: str) -> tuple[dict[str, str], list[Probe], bool]:
+    """Each variable's path, a row for each node that the server would not list, and whether the search finished."""
     deadline = time.monotonic() + MAX_BROWSE_SECONDS
     visited = {start, f"i={ua.ObjectIds.Server}"}
-    level, variables, complete = [("", start)], [], True
-    while level and complete:
+    level = [("", start)]
+    variables: dict[str, str] = {}
+    unlisted: list[Probe] = []
+    while level:
         parents, level = level, []
-        for chunk in chunks(parents, 20):
-            complete = len(visited) < MAX_NODES and time.monotonic() < deadline
-            if not complete:
-                break
-            children_by_parent = await _children(session, [node for _, node in chunk], deadline)
-            for (path, _), children in zip(chunk, children_by_parent, strict=True):
-                for child in children:
-                    node = _node_name(session, child.NodeId)
-                    name = f"{path}{child.BrowseName.Name}"
-                    if node in visited or child.NodeId.NamespaceIndex == 0:
+        for step in chunks(parents, NODES_PER_STEP):
+            node_ids = [session.node_id(node) or ua.NodeId() for _, node in step]
+            results = await references(
+                session, node_ids, ua.ObjectIds.HierarchicalReferences, ua.BrowseDirection.Forward, deadline
+            )
+            for (path, parent), result in zip(step, results, strict=True):
+                if not result.StatusCode.is_good():
+                    why = f"the server does not list all that is below it ({result.StatusCode.name})"
+                    unlisted.append(Probe(path or "/", parent, problem=why))
+                for child in filter(_is_of_the_plant, result.References):
+                    node, name = _node_name(session, child.NodeId), f"{path}{child.BrowseName.Name}"
+                    if node in visited:
                         continue
                     if len(visited) >= MAX_NODES:
-                        complete = False
-                        break
+                        return variables, unlisted, False
                     visited.add(node)
                     level.append((f"{name}/", node))
                     if child.NodeClass == ua.NodeClass.Variable:
-                        variables.append((name, node, ""))
-    return Listing(await _inspect(session, sorted(variables), None), complete)
+                        variables[node] = name
+            if time.monotonic() > deadline:
+                return variables, unlisted, False
+    return variables, unlisted, True
 
 
-async def _children(session: OpcUaSession, nodes: list[str], deadline: float) -> list[list[ua.ReferenceDescription]]:
-    wanted = [
-        ua.BrowseDescription(
-            NodeId=session.node_id(node) or ua.NodeId(),
-            BrowseDirection=ua.BrowseDirection.Forward,
-            ReferenceTypeId=ua.NodeId.from_string(f"i={ua.ObjectIds.HierarchicalReferences}"),
-            IncludeSubtypes=True,
-            NodeClassMask=ua.NodeClass.Object | ua.NodeClass.Variable,
-            ResultMask=ua.BrowseResultMask.All,
+def _is_of_the_plant(child: ua.ReferenceDescription) -> bool:
+    return child.NodeId.NamespaceIndex != 0 and child.NodeClass in (ua.NodeClass.Object, ua.NodeClass.Variable)
+
+
+def _rows(name: str, node: str, state: NodeState | str) -> Iterator[Probe]:
+    if isinstance(state, str):
+        yield Probe(name, node, problem=state)
+        return
+    for place, value in list(single_values(state.value)) or [(NodePart(node), ValueError("it is an empty array"))]:
+        part = place._replace(node=node)
+        label = name + "".join(f"[{index}]" for index in part.indices) + (f".{part.member}" if part.member else "")
+        if isinstance(value, ValueError):
+            yield state.row(label, part, None, str(value))
+            continue
+        index = part.indices[0] if len(part.indices) == 1 else list(part.indices)
+        keys = (
+            {"node": node}
+            | ({"index": index} if part.indices else {})
+            | ({"member": part.member} if part.member else {})
         )
-        for node in nodes
-    ]
-    children_by_parent = []
-    for result in await session.services.browse(ua.BrowseParameters(NodesToBrowse=wanted)):
-        children = list(result.References or ())
-        while result.ContinuationPoint and len(children) < MAX_NODES and time.monotonic() < deadline:
-            (result,) = await session.services.browse_next(ua.BrowseNextParameters(False, [result.ContinuationPoint]))
-            children += result.References or ()
-        children_by_parent.append(children)
-    return children_by_parent
+        is_cut = f"[{MAX_LISTED_ELEMENTS - 1}]" in label
+        note = f"only an array's first {MAX_LISTED_ELEMENTS} elements are listed" if is_cut else ""
+        yield replace(state.row(label, part, value), keys=keys, note=note)
 
 
 def _node_name(session: OpcUaSession, node_id: ua.NodeId) -> str:

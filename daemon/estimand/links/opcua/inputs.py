@@ -1,37 +1,32 @@
-"""The subscription: changes in, samples and lab results out.
+"""The nodes that are read: changes in, samples and lab results out.
 
-It rests on the Publish service itself, not on asyncua's Subscription, which hides the keep-alives and recreates
-itself behind our back.
+Nearly every change is a plain number for an input, and becomes a sample at once. The rest take a longer way: lab
+results, arrays and structures.
 """
 
 import math
-import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from asyncua import ua
 
+from estimand.config.protocols.opcua import NodePart
 from estimand.engine.types import Sample
 from estimand.links.health import LinkHealth
 from estimand.links.opcua.labs import LabReader
-from estimand.links.opcua.session import (
-    MONITOR_LIMIT,
-    TIMEOUT_SECONDS,
-    UNKNOWN_NODE,
-    OpcUaSession,
-    chunks,
-    good_value,
-    unix_time,
-)
+from estimand.links.opcua.session import UNKNOWN_NODE, OpcUaSession, good_value, unix_time
 from estimand.links.opcua.spec import OpcUaSource, OpcUaSpec
+from estimand.links.opcua.structures import OUTDATED, Structures
+from estimand.links.opcua.subscriptions import Changes, Subscriptions
+from estimand.links.opcua.values import select
 from estimand.links.types import Receiver
 from estimand.links.values import as_batch_id, as_number
+from estimand.times import format_duration
 
-KEEP_ALIVE_SECONDS = 2.0
-SHORT_QUEUE_SIZE, LONG_QUEUE_SIZE = 10, 1000
 OVERFLOW_BITS = 0x480
 NODE_GONE = {ua.StatusCodes.BadNodeIdUnknown, ua.StatusCodes.BadNodeIdInvalid}
+PLAIN_TYPES = {float, int, bool, str, type(None)}
 
 
 @dataclass(slots=True)
@@ -39,18 +34,19 @@ class MonitoredItem:
     """A node, and all that read it."""
 
     inputs: list[OpcUaSource] = field(default_factory=list)
-    labs: list[LabReader] = field(default_factory=list)
+    labs: list[tuple[LabReader, NodePart]] = field(default_factory=list)
     node: str = ""
     needs_stamps: bool = False
     """Whether each write and its stamp count. On the wall clock an input counts from its arrival."""
-    server_id: int | None = None
+    is_plain: bool = True
+    """Whether only inputs read it, and it has held nothing but single values."""
 
     @property
     def tags(self) -> list[str]:
-        return [source.tag for source in self.inputs] + [reader.source.tag for reader in self.labs]
+        return [source.tag for source in self.inputs] + [reader.source.tag for reader, _ in self.labs]
 
 
-class Subscription:
+class NodeReader:
     """Monitors all of a link's nodes, for the life of one session. A node's handle is its index in `_items`."""
 
     def __init__(
@@ -65,49 +61,36 @@ class Subscription:
         self._spec = spec
         self._receiver = receiver
         self._health = health
+        self._subscriptions = Subscriptions(session, spec.connection.publish_interval, self._take_changes)
+        self._structures = Structures(session)
         items: dict[str, MonitoredItem] = defaultdict(MonitoredItem)
         # In order, a unit's tags are subscribed together and lie together in memory.
         for source in sorted(spec.inputs, key=lambda source: source.tag):
             items[source.address.node].inputs.append(source)
         for reader in readers:
-            for node in reader.nodes:
-                items[node].labs.append(reader)
+            for part in reader.source.address.parts:
+                items[part.node].labs.append((reader, part))
         for node, item in items.items():
             item.node = node
             item.needs_stamps = bool(item.labs) or spec.data_clock
+            item.is_plain = not item.labs and all(source.address.parts[0].is_whole for source in item.inputs)
         self._items = list(items.values())
         self._absent = set(range(len(items)))
         """The handles of the nodes that the server does not monitor yet."""
-        self._id = 0
-        self._sequence = 0
-        self._last_publish_at = time.monotonic()
-        self._max_silence = math.inf
+        self._misfits: set[tuple[str, NodePart]] = set()
+        """The tags whose `index` or `member` does not fit what their node holds."""
         self._closed = False
 
     async def start(self) -> None:
-        if not self._items:
-            return
-        interval = max(self._spec.connection.publish_interval, 0.01)
-        count = math.ceil(KEEP_ALIVE_SECONDS / interval)
-        request = ua.CreateSubscriptionParameters(
-            RequestedPublishingInterval=1000 * interval,
-            RequestedMaxKeepAliveCount=count,
-            RequestedLifetimeCount=15 * count,
-            MaxNotificationsPerPublish=0,
-            PublishingEnabled=True,
-        )
-        granted = await self._session.services.create_subscription(request, self._on_publish)
-        self._id = granted.SubscriptionId
-        self._max_silence = (
-            granted.RevisedPublishingInterval / 1000 * (granted.RevisedMaxKeepAliveCount + 1) + TIMEOUT_SECONDS
-        )
         await self._monitor_absent()
-        self._last_publish_at = time.monotonic()
+        granted, wanted = self._subscriptions.slowest_interval, self._spec.connection.publish_interval
+        if granted > max(2 * wanted, 1):
+            slow = f"the server reports some changes only every {format_duration(granted)}"
+            self._health.log("the subscription", f"{slow}, although `publish_interval` is {format_duration(wanted)}")
 
     async def maintain(self) -> None:
-        """A PLC download removes nodes for a while, and a server can answer reads yet publish nothing."""
-        if time.monotonic() - self._last_publish_at > self._max_silence:
-            raise ConnectionError("the subscription fell silent")
+        """A PLC download removes nodes for a while."""
+        self._subscriptions.verify()
         await self._monitor_absent()
 
     def close(self) -> None:
@@ -115,51 +98,18 @@ class Subscription:
         self._closed = True
 
     async def _monitor_absent(self) -> None:
-        # A stamp is slow to decode, so it is asked for only where it counts.
-        for needs_stamps, stamps in (False, ua.TimestampsToReturn.Neither), (True, ua.TimestampsToReturn.Source):
-            await self._monitor(
-                sorted(handle for handle in self._absent if self._items[handle].needs_stamps == needs_stamps), stamps
-            )
-
-    async def _monitor(self, wanted: list[int], stamps: ua.TimestampsToReturn) -> None:
-        services = self._session.services
-        for handles in chunks(wanted, self._session.limits[MONITOR_LIMIT]):
-            server_ids = (self._items[handle].server_id for handle in handles)
-            if stale_ids := [server_id for server_id in server_ids if server_id is not None]:
-                await services.delete_monitored_items(ua.DeleteMonitoredItemsParameters(self._id, stale_ids))
+        for needs_stamps in False, True:
+            handles = sorted(handle for handle in self._absent if self._items[handle].needs_stamps == needs_stamps)
             self._absent.difference_update(handles)
-            requests = {}
-            for handle in handles:
-                self._items[handle].server_id = None
-                if (node_id := self._session.node_id(self._items[handle].node)) is None:
-                    self._mark_missing(handle, UNKNOWN_NODE)
-                else:
-                    requests[handle] = self._request(handle, node_id)
-            if not requests:
-                continue
-            results = await services.create_monitored_items(
-                ua.CreateMonitoredItemsParameters(self._id, stamps, list(requests.values()))
-            )
-            for handle, result in zip(requests, results, strict=True):
-                if not result.StatusCode.is_good():
-                    self._mark_missing(handle, result.StatusCode)
-                    continue
-                self._items[handle].server_id = result.MonitoredItemId
-                if handle not in self._absent:
-                    for tag in self._items[handle].tags:
-                        self._health.missing.pop(tag, None)
-
-    def _request(self, handle: int, node_id: ua.NodeId) -> ua.MonitoredItemCreateRequest:
-        parameters = ua.MonitoringParameters(ClientHandle=handle, DiscardOldest=True)
-        if self._items[handle].needs_stamps:
-            parameters.SamplingInterval = 0
-            parameters.QueueSize = LONG_QUEUE_SIZE
-            parameters.Filter = ua.DataChangeFilter(Trigger=ua.DataChangeTrigger.StatusValueTimestamp)
-        else:
-            parameters.SamplingInterval = 1000 * self._spec.connection.publish_interval
-            parameters.QueueSize = SHORT_QUEUE_SIZE
-        target = ua.ReadValueId(NodeId=node_id, AttributeId=ua.AttributeIds.Value)
-        return ua.MonitoredItemCreateRequest(target, ua.MonitoringMode.Reporting, parameters)
+            nodes = {handle: self._items[handle].node for handle in handles}
+            refusals = await self._subscriptions.monitor(nodes, every_write=needs_stamps)
+            for handle, status in refusals.items():
+                self._mark_missing(handle, status)
+            # A lab may have a second node, and is missing while either is.
+            found = {tag for handle in handles for tag in self._items[handle].tags}
+            found -= {tag for handle in self._absent for tag in self._items[handle].tags}
+            for tag in found - {tag for tag, _ in self._misfits}:
+                self._health.missing.pop(tag, None)
 
     def _mark_missing(self, handle: int, status: ua.StatusCode) -> None:
         item = self._items[handle]
@@ -170,45 +120,66 @@ class Subscription:
         for tag in item.tags:
             self._health.mark_missing(tag, why)
 
-    def _on_publish(self, result: ua.PublishResult) -> None:
+    async def _take_changes(self, changes: Changes) -> None:
         if self._closed:
             return
-        self._last_publish_at = time.monotonic()
-        message = result.NotificationMessage
-        try:
-            for notification in message.NotificationData or ():
-                if isinstance(notification, ua.StatusChangeNotification):
-                    raise ConnectionError(f"the server ended the subscription ({notification.Status.name})")
-                self._take_changes(notification.MonitoredItems or [])
-            # A keep-alive bears the next number. A lost change would leave its tag at an old value for good.
-            if self._sequence and message.SequenceNumber > self._sequence + 1:
-                raise ConnectionError("a notification was lost")
-            if message.NotificationData:
-                self._sequence = message.SequenceNumber
-        except Exception as error:  # asyncua would log it and go on
-            self._session.fail(error)
-
-    def _take_changes(self, changes: list[ua.MonitoredItemNotification]) -> None:
-        items, samples, results, statuses = self._items, [], [], []
+        items, samples, others, statuses = self._items, [], [], []
         self._health.samples += len(changes)
         for change in changes:
             item, data = items[change.ClientHandle], change.Value
             value = good_value(data)
-            stamp = unix_time(data.SourceTimestamp) if item.needs_stamps else None
-            for source in item.inputs:
-                converted = as_batch_id(value) if source.is_text else as_number(value)
-                samples.append(Sample(source.tag, converted, stamp, report_by_exception=True))
-            if item.labs:
-                results.append((item, value, stamp, data.StatusCode))
+            if item.is_plain and type(value) in PLAIN_TYPES:
+                stamp = unix_time(data.SourceTimestamp) if item.needs_stamps else None
+                for source in item.inputs:
+                    converted = as_batch_id(value) if source.is_text else as_number(value, source.files.decimal)
+                    samples.append(Sample(source.tag, converted, stamp, True))  # by position, which is quicker
+            else:
+                item.is_plain = False  # so that its later changes do not overtake this one
+                others.append(change)
             if data.StatusCode is not None and data.StatusCode.value:
                 statuses.append((change.ClientHandle, data.StatusCode))
         self._receiver.take_samples(samples)
+        if others:
+            await self._take_others(others)
         for handle, status in statuses:
             self._take_status(handle, status)
+
+    async def _take_others(self, changes: Changes) -> None:
+        held = [(self._items[change.ClientHandle].node, good_value(change.Value)) for change in changes]
+        values = await self._structures.decode_latest(held)
+        if self._closed:
+            return
+        samples, results = [], []
+        for change, value in zip(changes, values, strict=True):
+            item, data = self._items[change.ClientHandle], change.Value
+            stamp = unix_time(data.SourceTimestamp) if item.needs_stamps else None
+            if value is OUTDATED:
+                self._absent.add(change.ClientHandle)  # monitored afresh, it sends its value again
+            for source in item.inputs:
+                selected = self._select(source.tag, value, source.address.parts[0])
+                converted = as_batch_id(selected) if source.is_text else as_number(selected, source.files.decimal)
+                samples.append(Sample(source.tag, converted, stamp, report_by_exception=True))
+            if item.labs:
+                results.append((item, value, stamp, data.StatusCode.value if data.StatusCode else 0))
+        self._receiver.take_samples(samples)
         # A server lists its changes node by node, but a value and its time pair up in the order of writing.
-        for item, value, stamp, lab_status in sorted(results, key=lambda result: result[2] or math.inf):
-            for reader in item.labs:
-                reader.take(item.node, value, stamp, lab_status.value if lab_status else 0)
+        for item, value, stamp, status in sorted(results, key=lambda result: result[2] or math.inf):
+            for reader, part in item.labs:
+                selected = self._select(reader.source.tag, value, part)
+                is_out_of_reach = (reader.source.tag, part) in self._misfits and not status
+                reader.take(str(part), selected, stamp, UNKNOWN_NODE.value if is_out_of_reach else status)
+
+    def _select(self, tag: str, value: object, part: NodePart) -> object:
+        try:
+            selected = select(value, part)
+        except ValueError as error:
+            self._misfits.add((tag, part))
+            self._health.mark_missing(tag, f"{part.node}: {error}")
+            return None
+        if value is not None and self._misfits and (tag, part) in self._misfits:
+            self._misfits.remove((tag, part))
+            self._health.missing.pop(tag, None)
+        return selected
 
     def _take_status(self, handle: int, status: ua.StatusCode) -> None:
         item = self._items[handle]

@@ -41,11 +41,11 @@ DEVICE_UNREACHABLE = {
 """The statuses by which a server says that it has lost sight of a value, which may well be unchanged."""
 
 
-def sample_time(value: object, spec: OpcUaSpec) -> float | None:
+def sample_time(value: object, spec: OpcUaSpec, date_order: str | None = None) -> float | None:
     """None for an empty node. Raises ValueError."""
     if isinstance(value, datetime):
         return unix_time(value)
-    return as_time(value, spec.zone) if value else None
+    return as_time(value, spec.zone, date_order) if value else None
 
 
 class LabReader(ABC):
@@ -53,7 +53,8 @@ class LabReader(ABC):
 
     def __init__(self, source: OpcUaSource, spec: OpcUaSpec, inbox: LabInbox, health: LinkHealth) -> None:
         self.source = source
-        self.nodes = source.address.addresses
+        self._value_part = source.address.parts[0]
+        self._value_address = str(self._value_part)
         self._spec = spec
         self._inbox = inbox
         self._health = health
@@ -63,7 +64,7 @@ class LabReader(ABC):
 
     @abstractmethod
     def take(self, node: str, value: object, stamp: float | None, status: int) -> None:
-        """A change of one of `nodes`; the value is None if its status is not good."""
+        """A change of one of the tag's parts, which `node` names; the value is None if its status is not good."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -73,13 +74,15 @@ class LabReader(ABC):
 
     def _take_value(self, value: object, stamp: float | None) -> bool:
         """Whether this is another number than the last, or the same one written anew."""
-        number = as_result(value, self.source.below_limit)
+        number = as_result(value, self.source.below_limit, self.source.files.decimal)
         if number is None and value not in (None, ""):
             self._reject(f"the result {str(value)[:40]!r} is not a number")
         last = self._inbox.last(self.source.tag)
         if self._value is not None:
             stood_still = self._now(stamp) - self._value_heard_at >= MIN_REWRITE_SECONDS
-            is_new = number != self._value or (stamp != self._stamp and stood_still)
+            # An array or a structure has one stamp, which a write to any other part of it moves.
+            is_rewritten = stamp != self._stamp and stood_still and self._value_part.is_whole
+            is_new = number != self._value or is_rewritten
         else:
             is_new = last is None or number != last.value
         self._value = number
@@ -88,7 +91,7 @@ class LabReader(ABC):
         return number is not None and is_new
 
     def _reject(self, why: str) -> None:
-        self._health.reject(self.source.address.node, why, "labs")
+        self._health.reject(self._value_address, why, "labs")
 
 
 class ValueReader(LabReader):
@@ -205,7 +208,7 @@ class ValueAndTimeReader(LabReader):
 
     def take(self, node: str, value: object, stamp: float | None, status: int) -> None:
         before = self._message()
-        if node == self.source.address.node:
+        if node == self._value_address:
             has_changed = self._take_value_node(value, stamp)
         else:
             has_changed = self._take_time_node(node, value, stamp)
@@ -229,7 +232,7 @@ class ValueAndTimeReader(LabReader):
 
     def _take_time_node(self, node: str, value: object, stamp: float | None) -> bool:
         try:
-            sampled = sample_time(value, self._spec)
+            sampled = sample_time(value, self._spec, self.source.files.date_order)
         except ValueError as error:
             self._health.reject(node, str(error), "labs")
             sampled = None

@@ -10,10 +10,11 @@ from estimand.engine.types import Estimate
 from estimand.errors import InputError
 from estimand.links.history import HistoryLink, HistoryReader
 from estimand.links.link import BrowsingLink, WritingLink, until_one_ends
-from estimand.links.opcua import browse, history
-from estimand.links.opcua.inputs import Subscription
+from estimand.links.opcua import browse, history, probes
+from estimand.links.opcua.inputs import NodeReader
 from estimand.links.opcua.labs import ValueAndTimeReader, ValueReader
 from estimand.links.opcua.missed_labs import recover_missed_labs
+from estimand.links.opcua.namespaces import NamespaceMemory
 from estimand.links.opcua.outputs import NodeWriter
 from estimand.links.opcua.security import ClientIdentity
 from estimand.links.opcua.session import TIMEOUT_SECONDS, OpcUaSession, open_session
@@ -37,22 +38,23 @@ class OpcUaLink(WritingLink, BrowsingLink, HistoryLink):
         self._identity = ClientIdentity(spec) if spec.connection.security == "encrypted" else None
         if self._identity:
             self.health.certificates["client"] = self._identity.certificate.not_valid_after_utc.timestamp()
+        self._namespaces = NamespaceMemory(spec, self.health)
         self._writer: NodeWriter | None = None
 
     async def session(self, receiver: Receiver) -> None:
-        async with open_session(self.spec, self._identity, self.health) as session:
+        async with open_session(self.spec, self._identity, self._namespaces, self.health) as session:
             readers = [
-                (ValueAndTimeReader if source.address.sampled_node else ValueReader)(
+                (ValueAndTimeReader if source.address.parts[1:] else ValueReader)(
                     source, self.spec, self.lab_inbox, self.health
                 )
                 for source in self.spec.labs
             ]
-            subscription = Subscription(session, self.spec, readers, receiver, self.health)
+            inputs = NodeReader(session, self.spec, readers, receiver, self.health)
             try:
                 last_labs = {source.tag: self.lab_inbox.last(source.tag) for source in self.spec.labs}
-                await subscription.start()
+                await inputs.start()
                 self.tags_with_history = await history.tags_with_history(session, self.spec.inputs | self.spec.labs)
-                jobs = [session.until_lost(), self._maintain(session, subscription)]
+                jobs = [session.until_lost(), self._maintain(session, inputs)]
                 jobs.append(recover_missed_labs(self, self.lab_inbox.heard_until, last_labs))
                 if self.spec.outputs and not self.dry_run:
                     self._writer = NodeWriter(session, self.spec, self.health)
@@ -64,15 +66,17 @@ class OpcUaLink(WritingLink, BrowsingLink, HistoryLink):
                 raise
             finally:
                 self._writer = None
-                subscription.close()
+                inputs.close()
                 for reader in readers:
                     reader.close()
 
-    async def _maintain(self, session: OpcUaSession, subscription: Subscription) -> None:
+    async def _maintain(self, session: OpcUaSession, inputs: NodeReader) -> None:
         while True:
             await asyncio.sleep(MAINTENANCE_SECONDS)
             await session.verify()
-            await subscription.maintain()
+            await inputs.maintain()
+            if not self.dry_run:
+                await self._namespaces.save()
 
     def write(self, estimate: Estimate) -> None:
         if self._writer:
@@ -88,7 +92,7 @@ class OpcUaLink(WritingLink, BrowsingLink, HistoryLink):
 
     async def probe(self, listen_seconds: float) -> list[Probe]:
         async with self._connect_once() as session:
-            return await browse.probe(session, self.spec)
+            return await probes.probe(session, self.spec)
 
     async def browse(self, listen_seconds: float, under: str | None) -> Listing:
         async with self._connect_once() as session:
@@ -105,7 +109,7 @@ class OpcUaLink(WritingLink, BrowsingLink, HistoryLink):
             async with AsyncExitStack() as stack:
                 async with asyncio.timeout(MAX_CONNECT_SECONDS):
                     session = await stack.enter_async_context(
-                        open_session(self.spec, self._identity, self.health, timeout_seconds)
+                        open_session(self.spec, self._identity, self._namespaces, self.health, timeout_seconds)
                     )
                 yield session
         except (OSError, ua.uaerrors.UaError, ValueError) as error:

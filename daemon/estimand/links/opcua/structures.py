@@ -10,7 +10,7 @@ definitions stay data here, and belong to one session. asyncua still decodes the
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 
 from asyncua import ua
 from asyncua.common.utils import Buffer
@@ -35,6 +35,14 @@ STANDARD_STRUCTURES = {
 UNIONS = {ua.StructureType.Union, ua.StructureType.UnionWithSubtypedValues}
 WITH_SUBTYPES = {ua.StructureType.StructureWithSubtypedValues, ua.StructureType.UnionWithSubtypedValues}
 OWN_NODE_ADVICE = "give the member's own node, if `estimand check --browse` lists one"
+OUTDATED = ValueError("the server has changed the definition of a structure, which is being read again")
+"""In place of a value that may have been sent by the old definition or by the new."""
+
+
+def _may_hold_structures(value: object) -> bool:
+    if isinstance(value, list):
+        return bool(value) and _may_hold_structures(value[0])
+    return isinstance(value, (ua.ExtensionObject, ua.Variant, ua.DataValue))
 
 
 class Structures:
@@ -47,38 +55,54 @@ class Structures:
         """Of the types that are no structures, such as an enumeration or a PLC's WORD."""
         self._abstract: set[ua.NodeId] = set()
         self._types_by_encoding: dict[ua.NodeId, ua.NodeId] = {}
-        self._unknown_encodings: set[ua.NodeId] = set()
+        self._met_encodings: set[ua.NodeId] = set()
         """Those that `decode` has come across."""
 
-    async def load(self, values: Mapping[str, object]) -> None:
-        """Read the definitions of these nodes' data types, and of any other type that their values hold."""
-        declared = map(good_value, await self._session.read(list(values), ua.AttributeIds.DataType))
+    async def load(self, values: Sequence[tuple[str, object]]) -> None:
+        """Read the definitions of these nodes' data types, and of any other type in the value given with each."""
+        nodes = list({node for node, _ in values})
+        declared = map(good_value, await self._session.read(nodes, ua.AttributeIds.DataType))
         await self._load_types(data_type for data_type in declared if isinstance(data_type, ua.NodeId))
         asked: set[ua.NodeId] = set()
         for _ in range(MAX_NESTING_DEPTH):
-            self._unknown_encodings.clear()
-            for value in values.values():
-                self.decode(value)
-            if not (encodings := self._unknown_encodings - asked):
+            self._decode_all(values)
+            if not (encodings := self._met_encodings - self._types_by_encoding.keys() - asked):
                 break
             asked |= encodings
             data_types = await self._parents(list(encodings), ua.ObjectIds.HasEncoding)
             await self._load_types(data_types.values())
-            self._types_by_encoding |= data_types
+            self._types_by_encoding |= {
+                encoding: data_type for encoding, data_type in data_types.items() if data_type in self._definitions
+            }
 
-    async def have_changed(self) -> bool:
-        """Whether the server now defines a type otherwise, as after a PLC download. If so, all are forgotten."""
-        if await self._read_definitions(list(self._definitions)) == self._definitions:
-            return False
-        for known in self._definitions, self._supertypes, self._abstract, self._types_by_encoding:
-            known.clear()
-        return True
+    async def decode_latest(self, values: Sequence[tuple[str, object]]) -> list[object]:
+        """Decode what these nodes have just sent, and make sure that the definitions still hold.
+
+        A PLC download can swap two members and leave the ids and the length as they were. Only the definition shows it.
+        """
+        decoded = self._decode_all(values)
+        if not self._met_encodings:
+            return decoded
+        if await self._read_definitions(list(self._definitions)) != self._definitions:
+            for known in self._definitions, self._supertypes, self._abstract, self._types_by_encoding:
+                known.clear()
+            return [OUTDATED if _may_hold_structures(value) else self.decode(value) for _, value in values]
+        if self._met_encodings <= self._types_by_encoding.keys():
+            return decoded
+        await self.load([(node, value) for node, value in values if _may_hold_structures(value)])
+        return self._decode_all(values)
+
+    def _decode_all(self, values: Sequence[tuple[str, object]]) -> list[object]:
+        self._met_encodings.clear()
+        return [self.decode(value) for _, value in values]
 
     def decode(self, value: object, depth: int = 0) -> object:
         """The value with a dictionary for each structure in it, or a ValueError for one that cannot be decoded."""
         if depth > MAX_NESTING_DEPTH:
             return ValueError(f"it is nested more than {MAX_NESTING_DEPTH} deep")
         match value:
+            case float() | int() | str() | None:
+                return value
             case ua.ExtensionObject():
                 return self._decode_body(value, depth)
             case ua.Variant():
@@ -103,9 +127,8 @@ class Structures:
     def _decode_body(self, value: ua.ExtensionObject, depth: int) -> object:
         if value.TypeId.is_null():
             return None
-        data_type = self._types_by_encoding.get(value.TypeId)
-        if data_type is None or data_type not in self._definitions:
-            self._unknown_encodings.add(value.TypeId)
+        self._met_encodings.add(value.TypeId)
+        if (data_type := self._types_by_encoding.get(value.TypeId)) is None:
             return ValueError(f"the server does not give this structure's definition; {OWN_NODE_ADVICE}")
         body = Buffer(value.Body or b"")
         try:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from asyncua import ua
 
@@ -13,6 +13,7 @@ from estimand.links.opcua.spec import OpcUaSource
 from estimand.links.opcua.structures import Structures
 from estimand.links.values import as_batch_id, as_number
 
+MAX_LISTED_ELEMENTS = 100
 POSITION = re.compile(r"\[([0-9]{1,9})\]\.?|([0-9]{1,9})(?:\.|$|(?=\[))")
 """In a `member`: Zones[2].PV, or Zones.2.PV."""
 
@@ -21,7 +22,7 @@ async def load_structures(session: OpcUaSession, sources: Iterable[OpcUaSource])
     """What `tag_value` needs for these tags. It asks the server nothing unless one of them has a `member`."""
     nodes = sorted({part.node for source in sources for part in source.address.parts if part.member})
     structures = Structures(session)
-    await structures.load(dict(zip(nodes, map(good_value, await session.read(nodes)), strict=True)))
+    await structures.load(list(zip(nodes, map(good_value, await session.read(nodes)), strict=True)))
     return structures
 
 
@@ -30,7 +31,23 @@ def tag_value(data: ua.DataValue, source: OpcUaSource, structures: Structures) -
     value, address = good_value(data), source.address
     if type(value) is not float or address.index is not None or address.member:
         value = select(structures.decode(value), address.parts[0])
-    return as_batch_id(value) if source.is_text else as_number(value)
+    return as_batch_id(value) if source.is_text else as_number(value, source.files.decimal)
+
+
+def single_values(value: object, indices: tuple[int, ...] = (), member: str = "") -> Iterator[tuple[NodePart, object]]:
+    """Each single value in a decoded one, with the `index` and `member` that select it; its `node` is left empty."""
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            if name:
+                yield from single_values(inner, indices, f"{member}.{name}" if member else name)
+    elif isinstance(value, list):
+        for position, element in enumerate(value[:MAX_LISTED_ELEMENTS]):
+            if member:
+                yield from single_values(element, indices, f"{member}[{position}]")
+            else:
+                yield from single_values(element, (*indices, position))
+    else:
+        yield NodePart("", indices, member), value
 
 
 def select(value: object, part: NodePart) -> object:
