@@ -146,6 +146,24 @@ def test_two_daemons_that_share_a_client_id_are_not_good(site, live, tmp_path, m
     site.wait_for("ok")
 
 
+def test_a_session_that_was_lost_while_the_daemon_was_down_shows_and_spoils_no_estimate(site, live, broker):
+    site.start()
+    assert site.metric("link_warning_info", connection="broker", kind="session_lost") is None
+    wait_until(lambda: _heard_until(site))
+    site.stop()
+    broker.restart()
+    site.start()
+    wait_until(lambda: site.metric("link_warning_info", connection="broker", kind="session_lost"))
+    wait_until(lambda: site.status().links["broker"].warnings)
+    assert "broker: the broker no longer had our session" in site.command("status", ...).stdout
+    live.next(status="good")
+
+
+def _heard_until(site):
+    with site.stored() as state:
+        return state.lab_sources.heard_until()
+
+
 def test_on_the_data_clock_no_scan_overtakes_a_result(site, plant):
     site.config["clock"] = "data"
     site.start()

@@ -46,13 +46,13 @@ class LinkHealth:
             self.missing[tag] = why
             self.log("tags", f"{tag}: {why}")
 
-    def warn(self, kind: str, text: str) -> None:
+    def warn(self, kind: str, text: str, level: int = logging.WARNING) -> None:
         """An empty text ends the warning of this kind."""
         if not text:
             self.warnings.pop(kind, None)
         elif self.warnings.get(kind) != text:
             self.warnings[kind] = text
-            self.log("warnings", text)
+            self.log("warnings", text, level)
 
     def record_write(self, sensor: str, refusal: str) -> None:
         """`refusal` is empty for a write that succeeded."""

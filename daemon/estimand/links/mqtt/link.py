@@ -6,6 +6,7 @@ queue samples too, hand them over as if they were new, and drop lab results once
 """
 
 import asyncio
+import logging
 import math
 import secrets
 import time
@@ -184,17 +185,18 @@ class MqttLink(WritingLink, BrowsingLink):
 
     async def _probe_limits(self) -> None:
         """Gives the warnings that the daemon would give on connecting."""
+        warnings = BrokerWarnings(self.health, logging.DEBUG)  # `check` prints them itself
         client_id = self._temporary_client_id()
         lab_topics = sorted({source.address.topic for source in self.spec.labs})
         if lab_topics:
             # Only a client that asks for a lasting session learns how long it lasts. This one stays empty.
             async with self._connector.connect(_ignore, client_id, persistent=True) as client:
-                self._warnings.check_session_expiry(client.limits)
+                warnings.check_session_expiry(client.limits)
                 await client.disconnect()
         async with self._connector.connect(_ignore, client_id) as client:  # and a clean start removes it
             await client.subscribe(lab_topics, LabRouter.qos)
-            self._warnings.check_lab_qos(client.downgraded)
-            self._warnings.check_retain(client.limits, self.spec.connection.status_topic)
+            warnings.check_lab_qos(client.downgraded)
+            warnings.check_retain(client.limits, self.spec.connection.status_topic)
             await client.disconnect()
 
     async def browse(self, listen_seconds: float, under: str | None) -> Listing:
