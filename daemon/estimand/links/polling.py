@@ -22,8 +22,6 @@ from estimand.store.lab_sources import LabMessage
 from estimand.store.polled_labs import PolledLab
 from estimand.words import counted
 
-MAX_CONNECT_SECONDS = 10.0
-
 
 class PollingLink(Link):
     """Reads its source every `poll`. It has lab results only, and never writes."""

@@ -28,7 +28,7 @@ READ = "estimand.offline.lab_exports:read_export"
 MAX_LISTING_SECONDS = 30.0
 MAX_READING_SECONDS = 120.0
 STILL_SECONDS = 60.0  # a file that has not changed for so long is complete
-RETRY_SECONDS = 10.0
+MIN_REREAD_SECONDS, MAX_REREAD_SECONDS = 10.0, 900.0  # after a file could not be read
 MAX_NAMED_FILES = 3
 
 
@@ -117,7 +117,10 @@ class FolderLink(PollingLink):
             file.fault = str(error)
             # It may be locked, or its share may be back soon. The wait doubles, for a file that will never be read.
             now = time.monotonic()
-            file.due = now + max(RETRY_SECONDS, now - file.seen_at)
+            file.due = now + min(max(now - file.seen_at, MIN_REREAD_SECONDS), MAX_REREAD_SECONDS)
+        except OSError:
+            file.due = 0.0
+            raise
         else:
             file.fault = ""
             if name in self._retractions:

@@ -15,7 +15,7 @@ from estimand.links.sql.drivers import url_with_driver
 from estimand.links.sql.statement import only_select
 
 MAX_ROWS = 1_000_000
-MAX_SQLITE_LOCK_SECONDS = 8.0
+MAX_SQLITE_LOCK_SECONDS = 3600.0  # the link gives up sooner
 READ_ONLY_TRANSACTIONS = ("postgresql", "mysql", "mariadb", "oracle")
 TLS_MODES = ("require", "verify-ca", "verify-full")
 
@@ -26,10 +26,9 @@ Row = tuple[object, object, object]
 class Database:
     """Every query runs in a transaction of its own, which is rolled back."""
 
-    def __init__(self, settings: SqlConnection, password: str | None, max_query_seconds: float) -> None:
+    def __init__(self, settings: SqlConnection, password: str | None) -> None:
         self.settings = settings
         self.password = password
-        self._max_query_seconds = max_query_seconds
         self._connection: sqlalchemy.Connection | None = None
         try:
             self._engine = _engine(settings, password)
@@ -60,7 +59,7 @@ class Database:
         if connection:
             connection.close()
 
-    def rows(self, query: str) -> set[Row]:
+    def rows(self, query: str, max_seconds: float) -> set[Row]:
         """Raises ConnectionError if the connection is lost, and otherwise InputError."""
         connection, dialect = self._connection, self._engine.dialect.name
         if connection is None:
@@ -68,7 +67,7 @@ class Database:
         query = only_select(query, database_guards=dialect in (*READ_ONLY_TRANSACTIONS, "sqlite"))
         try:
             try:
-                return self._select(connection, query)
+                return self._select(connection, query, max_seconds)
             finally:
                 connection.rollback()
         except SQLAlchemyError as error:
@@ -76,12 +75,12 @@ class Database:
                 raise ConnectionError(self._explain(error)) from None
             raise InputError(f"the query fails: {self._explain(error)}") from None
 
-    def _select(self, connection: sqlalchemy.Connection, query: str) -> set[Row]:
+    def _select(self, connection: sqlalchemy.Connection, query: str, max_seconds: float) -> set[Row]:
         dialect = connection.dialect.name
         if dialect in READ_ONLY_TRANSACTIONS:
             connection.exec_driver_sql("SET TRANSACTION READ ONLY")
         if dialect == "postgresql":  # it would go on with a query whose client has given up
-            connection.exec_driver_sql(f"SET LOCAL statement_timeout = {round(1000 * self._max_query_seconds) + 1000}")
+            connection.exec_driver_sql(f"SET LOCAL statement_timeout = {round(1000 * (max_seconds + 1))}")
         # Without parameters, a driver leaves ':' and '%' alone.
         options = {"no_parameters": True, "stream_results": True}
         with connection.exec_driver_sql(query, execution_options=options) as result:

@@ -7,10 +7,9 @@ from datetime import tzinfo
 from pathlib import Path
 
 from estimand.config.files import Files
-from estimand.config.protocols.sql import SqlAddress, SqlConnection
+from estimand.config.protocols.sql import SqlConnection
 from estimand.errors import InputError
 from estimand.links.readings import Part, Remarks, parts
-from estimand.links.spec import TagSource
 from estimand.links.sql.database import Database, Row
 from estimand.links.sql.rows import is_empty, read_row, read_value
 from estimand.store.polled_labs import PolledLab, standing
@@ -21,6 +20,7 @@ MAX_CELL_LETTERS = 40
 @dataclass
 class _Memory:
     database: Database | None = None
+    new_rows: set[Row] = field(default_factory=set)
     rows: dict[str, set[Row]] = field(default_factory=dict)
     """By tag."""
 
@@ -28,9 +28,9 @@ class _Memory:
 _memory = _Memory()
 
 
-def connect(settings: SqlConnection, password: str | None, max_query_seconds: float) -> Iterator[None]:
+def connect(settings: SqlConnection, password: str | None) -> Iterator[None]:
     if _memory.database is None or _memory.database.password != password:
-        _memory.database = Database(settings, password, max_query_seconds)
+        _memory.database = Database(settings, password)
     _memory.database.connect()
     yield from ()
 
@@ -41,15 +41,18 @@ def disconnect() -> Iterator[None]:
     yield from ()
 
 
-def read(
-    source: TagSource[SqlAddress], zone: tzinfo | None, files: Files, state_file: Path | None, must_compare: bool
-) -> Iterator[float | Part]:
-    """The seconds that the query took, and then its parts, unless the rows are those of the last time."""
+def run(query: str, max_seconds: float) -> Iterator[float]:
+    """Keeps the rows for `read`, and gives the seconds that they took."""
     if _memory.database is None:
         raise ConnectionError("the connection was lost")
-    tag, started_at = source.tag, time.monotonic()
-    rows = _memory.database.rows(source.address.query)
+    started_at = time.monotonic()
+    _memory.new_rows = _memory.database.rows(query, max_seconds)
     yield time.monotonic() - started_at
+
+
+def read(tag: str, zone: tzinfo | None, files: Files, state_file: Path | None, must_compare: bool) -> Iterator[Part]:
+    """The parts of the rows that `run` has fetched, unless they are those of the last time."""
+    rows, _memory.new_rows = _memory.new_rows, set()
     known = _memory.rows.get(tag, set())
     if rows == known and not must_compare:
         return
