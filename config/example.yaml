@@ -10,6 +10,10 @@ connections:
     url: mqtts://broker.example
     username: estimand
     password_file: broker.secret        # beside this file, or a systemd credential of that name
+  lims:                                 # or a folder of exports: {folder: /srv/lab-exports}
+    url: postgresql://lims.example/lims # needs pip install 'estimand[postgresql]'
+    username: reader
+    password_file: lims.secret
 
 tags:                                   # "fit" and "replay" find a file's columns by these names
   FEED: {connection: dcs, node: "nsu=urn:plant;s=FIC101.PV", range: [0, 0.2]}
@@ -21,7 +25,10 @@ tags:                                   # "fit" and "replay" find a file's colum
   REFLUX: {connection: dcs, node: "nsu=urn:plant;s=FIC201.PV"}
   TRAY_6: {connection: dcs, node: "nsu=urn:plant;s=TI206.PV"}
   PRESSURE: {connection: dcs, node: "nsu=urn:plant;s=PIC201.PV"}
-  BUTANE: {connection: dcs, node: "nsu=urn:plant;s=LAB201.PV", lab_delay: 90min}
+  BUTANE:
+    connection: lims
+    query: SELECT drawn_at AS sampled, result AS value FROM results WHERE test = 'C4' AND status = 'approved'
+    lab_delay: 90min
 
 sensors:
   titre:                                # inputs, lab and every are all that a sensor needs

@@ -1,11 +1,14 @@
 """The real daemon on a real PostgreSQL, through a crash of each."""
 
 import psutil
+import pytest
 
 from estimand.times import to_datetime
 from tests.support.daemon import EVERY, PAST, STEADY, quality, seconds
 from tests.support.postgres import PASSWORD, postgres  # noqa: F401
 from tests.support.processes import wait_until
+
+pytestmark = pytest.mark.faults
 
 TRUTH = quality(STEADY)
 OLD_RESULTS = 3000
@@ -50,7 +53,7 @@ def test_no_result_is_lost_or_doubled(site, live, postgres):  # noqa: F811
     site.config["connections"]["lims"]["poll"] = "200ms"
     assert site.reload()
     postgres.execute("UPDATE results SET value = NULL WHERE sampled = %s", to_datetime(third))
-    wait_until(lambda: site.verdicts()[third] == "withdrawn")
+    wait_until(lambda: site.verdicts().get(third) == "withdrawn")
     assert site.stop() == 0
     counts = [len(site.audit(f"lab_{action}")) for action in ("added", "revised", "withdrawn")]
     assert counts == [OLD_RESULTS + 4, 1, 1]

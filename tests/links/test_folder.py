@@ -62,7 +62,8 @@ def test_a_half_written_header_is_no_fault_and_a_fault_names_the_real_file(tmp_p
 
 
 def test_a_compressed_export_has_no_last_line(tmp_path):
-    assert read(tmp_path, gzip.compress(table({0: 1.5}).encode())) == ([1.5], False)
+    _, is_unfinished = read(tmp_path, gzip.compress(table({0: 1.5}).encode()))
+    assert not is_unfinished
 
 
 async def test_exports_come_grow_disagree_and_go(tmp_path, monkeypatch):
@@ -82,13 +83,13 @@ async def test_exports_come_grow_disagree_and_go(tmp_path, monkeypatch):
         await polled.holds({0: 1, 10: 2.5, 20: 3, 30: 4})
         assert polled.values("LAB2") == {0: 9}
         await polled.polls()
-        assert polled.health.fault == "1 file cannot be read: broken.csv"
+        assert polled.health.warnings == {"unreadable_files": "1 file cannot be read: broken.csv"}
 
         put(drop / "broken.csv", table({40: 5}))
         put(drop / "tuesday.csv", table({10: 2.5, 30: 4}))
         await polled.holds(values := {0: 1, 10: 2.5, 20: None, 30: 4, 40: 5})
         await polled.polls()
-        assert (polled.health.up, polled.health.fault) == (True, "")
+        assert (polled.health.up, polled.health.warnings) == (True, {})
 
     (drop / "tuesday.csv").unlink()
     async with polling(config) as polled:

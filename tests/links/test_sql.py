@@ -133,6 +133,14 @@ def test_sqlite_is_not_changed_and_a_result_set_has_a_limit(tmp_path, lims, monk
     assert (tmp_path / "lims.db").read_bytes() == before
 
 
+def test_a_row_whose_status_says_cancelled_holds_no_result(tmp_path, lims):
+    reader = Database(SqlConnection(url=f"sqlite:///{tmp_path}/lims.db"), None)
+    reader.connect()
+    rows = reader.rows("SELECT 1 SAMPLED, 2 Value, 'Cancelled' status UNION SELECT 3, 4, 'A'", 60)
+    reader.disconnect()
+    assert rows == {(1, None, None), (3, None, 4)}
+
+
 def test_a_password_goes_in_clear_only_where_allowed_and_is_never_shown(postgres):  # noqa: F811
     with pytest.raises(InputError, match="password authentication failed") as refusal:
         Database(SqlConnection(url=postgres.url, username="reader"), "mistaken").connect()

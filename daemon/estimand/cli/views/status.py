@@ -98,7 +98,7 @@ def _print_running_daemon(reader: StateReader, status: DaemonStatus, now: float)
 
 def _link_problems(link: LinkStatus, now: float) -> list[str]:
     problems = []
-    if link.fault or not link.up:
+    if not link.up:
         problems.append(link.fault or "connecting")
     if missing := list(link.missing):
         problems.append(f"{counted(len(missing), 'tag')} not delivered: {', '.join(missing[:MAX_NAMED_TAGS])}")

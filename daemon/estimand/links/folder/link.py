@@ -61,8 +61,9 @@ class FolderLink(PollingLink):
         labs = across_files(lab for each in contents.values() for lab in each.labs)
         newest_files = {lab.tag: Path(lab.file).name for lab in sorted(labs, key=lambda lab: lab.sampled)}
         rows = [newest_result(tag, newest_files.get(tag, ""), labs) for tag in self._tags]
-        if not labs and (notes := [note for each in contents.values() for note in each.remarks.notes]):
-            rows = [replace(row, note=notes[-1]) for row in rows]
+        if contents:
+            note = "no file has a result for it; a heading or a test's name must be the tag's name"
+            rows = [replace(row, note=note) if row.value is None else row for row in rows]
         for name, each in contents.items():
             rows += [Probe(name, name, "file", note=line) for line in each.remarks.rejected]
         return rows + [Probe(name, name, "file", problem=fault) for name, fault in faults.items()]
@@ -103,7 +104,9 @@ class FolderLink(PollingLink):
                     await self._take_file(reader, name, receiver)
         faulty = sorted(name for name, file in self._files.items() if file.fault)
         names = ", ".join(faulty[:MAX_NAMED_FILES])
-        self.health.fault = f"{counted(len(faulty), 'file')} cannot be read: {names}" if faulty else ""
+        self.health.warn(
+            "unreadable_files", f"{counted(len(faulty), 'file')} cannot be read: {names}" if faulty else ""
+        )
 
     async def _take_file(self, reader: "_Reader", name: str, receiver: Receiver) -> None:
         file = self._files[name]

@@ -13,6 +13,7 @@ from estimand.config.protocols.sql import SqlConnection
 from estimand.errors import InputError
 from estimand.links.sql.drivers import url_with_driver
 from estimand.links.sql.statement import only_select
+from estimand.notation.quality import is_bad
 
 MAX_ROWS = 1_000_000
 MAX_SQLITE_LOCK_SECONDS = 3600.0  # the link gives up sooner
@@ -84,11 +85,18 @@ class Database:
         # Without parameters, a driver leaves ':' and '%' alone.
         options = {"no_parameters": True, "stream_results": True}
         with connection.exec_driver_sql(query, execution_options=options) as result:
-            sampled, reported, value = _positions(list(result.keys()))
+            sampled, reported, value, status = _positions(list(result.keys()))
             rows = result.fetchmany(MAX_ROWS + 1)
         if len(rows) > MAX_ROWS:
             raise InputError(f"the query gives more than {MAX_ROWS:,} rows; keep it to this test's recent results")
-        return {(row[sampled], None if reported is None else row[reported], row[value]) for row in rows}
+        return {
+            (
+                row[sampled],
+                None if reported is None else row[reported],
+                None if status is not None and _is_cancelled(row[status]) else row[value],
+            )
+            for row in rows
+        }
 
     def _explain(self, error: Exception) -> str:
         """The driver's first line; the others quote the query."""
@@ -118,12 +126,17 @@ def _open_sqlite(file: Path) -> sqlite3.Connection:
     return db
 
 
-def _positions(columns: Sequence[str]) -> tuple[int, int | None, int]:
-    """Other columns are allowed, and not read."""
+def _positions(columns: Sequence[str]) -> tuple[int, int | None, int, int | None]:
+    """Of sampled, reported, value and status. Other columns are allowed, and not read."""
     names = [name.casefold() for name in columns]
     if names.count("sampled") != 1 or names.count("value") != 1:
         raise InputError(
             f"the query gives the columns {', '.join(columns)}; it must give sampled, value and optionally reported, "
             "as in SELECT drawn_at AS sampled, result AS value"
         )
-    return names.index("sampled"), names.index("reported") if "reported" in names else None, names.index("value")
+    positions = {name: position for position, name in enumerate(names)}
+    return positions["sampled"], positions.get("reported"), positions["value"], positions.get("status")
+
+
+def _is_cancelled(status: object) -> bool:
+    return isinstance(status, str) and is_bad(status)
