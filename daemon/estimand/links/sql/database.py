@@ -15,6 +15,7 @@ from estimand.links.sql.drivers import url_with_driver
 from estimand.links.sql.statement import only_select
 from estimand.notation.quality import is_bad
 
+MAX_CAUSE_LETTERS = 300
 MAX_ROWS = 1_000_000
 MAX_SQLITE_LOCK_SECONDS = 3600.0  # the link gives up sooner
 READ_ONLY_TRANSACTIONS = ("postgresql", "mysql", "mariadb", "oracle")
@@ -28,7 +29,7 @@ class Database:
     """Every query runs in a transaction of its own, which is rolled back."""
 
     def __init__(self, settings: SqlConnection, password: str | None) -> None:
-        self.settings = settings
+        self._settings = settings
         self.password = password
         self._connection: sqlalchemy.Connection | None = None
         try:
@@ -52,7 +53,7 @@ class Database:
                     "add ?sslmode=verify-full to the URL, or allow it with 'security: none'"
                 )
             if re.search(r"(?i)password|login|logon|access denied", cause):
-                raise InputError(f"{self.settings.location}: {cause}") from None
+                raise InputError(f"{self._settings.location}: {cause}") from None
             raise ConnectionError(cause) from None
 
     def disconnect(self) -> None:
@@ -99,12 +100,13 @@ class Database:
         }
 
     def _explain(self, error: Exception) -> str:
-        """The driver's first line; the others quote the query."""
+        """The driver's words, without the query that it may quote, and the same at each attempt."""
         cause = error.orig if isinstance(error, DBAPIError) else error
         text = (cause.strerror if isinstance(cause, OSError) else None) or str(cause)
         if self.password:
             text = re.sub(rf"(?<!\w){re.escape(self.password)}(?!\w)", "***", text)
-        return text.strip().partition("\n")[0]
+        text = re.sub(r"(?ms)^(LINE \d+:|Help:).*| \(CONNECTION_ID=\S+\)", "", text.replace("\\n", " "))
+        return " ".join(text.split())[:MAX_CAUSE_LETTERS]
 
 
 def _engine(settings: SqlConnection, password: str | None) -> sqlalchemy.Engine:
