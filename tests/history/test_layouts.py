@@ -1,8 +1,6 @@
 """One small history, saved in many ways."""
 
-import io
 import os
-import zipfile
 from datetime import UTC
 from pathlib import Path
 
@@ -12,6 +10,7 @@ from estimand.errors import InputError
 from estimand.history import sheets
 from estimand.history.numbers import Notation
 from estimand.history.reading import read_tags
+from tests.support.workbooks import workbook
 
 T0, T1 = "2024-03-14T08:00:00Z", "2024-03-14T09:00:00Z"
 TAGS = ("FI1", "TI2")
@@ -46,6 +45,22 @@ FORMS = {
     "periods": f"Start,End,FI1,TI2\n2024-03-14T07:00:00Z,{T0},1.5,30\n{T0},{T1},2.5,Bad\n",
     "quality by name": f"time,FI1,FI1.Quality,TI2,TI2 status\n{T0},1.5,192,30,Good\n{T1},2.5,192,31,Bad\n",
     "quality by place": f"time,FI1,Quality,TI2,Quality\n{T0},1.5,192,30,192\n{T1},2.5,216,31,0\n",
+    "quality below the name": f"time,FI1,,TI2,\n,PV,Quality,PV,Quality\n{T0},1.5,OK,30,OK\n{T1},2.5,OK,1,Bad\n",
+    "long, after a preamble": f"Pens,FI1,TI2,,\nSaved,{T1},Rows,4\nA,B,C,D,E\n\nPen,When,Value\n" + LONG,
+    "an empty cell more": f"time,FI1,TI2\n{T0},1.5,,30\n{T1},2.5,,Bad\n",
+    "an empty cell first": f"time,FI1,TI2\n,{T0},1.5,30\n,{T1},2.5,Bad\n",
+    "an empty cell more, and a closing separator": f"time,FI1,TI2,\n{T0},,1.5,30,\n{T1},,2.5,Bad,\n",
+    "two tables": f"time,FI1\n{T0},1.5\n{T1},2.5\nSum,4\n\n[Top]\nTI2,time\n30,{T0}\nBad,{T1}\n",
+    "a wider table below": f"time,FI1\n{T0},1.5\ntime,TI2,FI1,,\n{T0},30,,,\n{T1},Bad,2.5,,\n",
+    "columns that change places": f"time,FI1,TI2\n{T0},1.5,30\ntime,TI2,FI1\n{T1},Bad,2.5\n",
+    "a table for each tag": f"FI1\nTime,Value\n{T0},1.5\n{T1},2.5\n\nTI2\nTime,Value\n{T0},30\n{T1},Bad\n",
+    "a labelled table for each tag": (
+        f"Tag,FI1\nTime,Value\n{T0},1.5\n{T1},2.5\nTag,TI2\nTime,Value\n{T0},30\n{T1},Bad\n"
+    ),
+    "pages": f"Page 1\ntime,FI1,TI2\n{T0},1.5,30\nPage 2\ntime,FI1,TI2\n{T1},2.5,Bad\n",
+    "a time of day on day zero": (
+        "Date,Time,FI1,TI2\n2024-03-14,1899-12-30 08:00:00,1.5,30\n2024-03-14,1899-12-30 09:00:00,2.5,Bad\n"
+    ),
     "WinCC": (
         '"VarName";"TimeString";"VarValue";"Validity";"Time_ms"\n"FI1";"14/03/2024 8:00:00";1,5;1;45365333333,3\n'
         '"TI2";"14/03/2024 8:00:00";30;1;45365333333,3\n"FI1";"14/03/2024 9:00:00";2,5;1;45365375000\n'
@@ -63,6 +78,43 @@ def test_every_form_gives_the_same_history(history, form):
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_its_tags_without_a_config(save, form):
     assert set(read_tags(save(FORMS[form]), UTC).history) == set(TAGS)
+
+
+@pytest.mark.parametrize(
+    ("header", "others"),
+    [
+        ("time,FI1,FI1,FI1,TI2\n,SP,PV,OP,PV", {"FI1.SP", "FI1.OP"}),
+        ("time,FI1,,,TI2\n,Sollwert,Istwert,Stellgrad,Istwert\n,t/h,t/h,%,K", {"FI1.Sollwert", "FI1.Stellgrad"}),
+        (",FI1,,,TI2\ntime,Set point,Actual (t/h),Output,Actual", {"FI1.Set point", "FI1.Output"}),
+        (",FI1,FI1,FI1,TI2\n,Alapjel,Value,Kimenet,Value", {"FI1.Alapjel", "FI1.Kimenet"}),
+    ],
+)
+def test_a_loop_is_its_measured_value(history, save, header, others):
+    text = f"{header}\n{T0},7,1.5,40,30\n{T1},7,2.5,41,Bad\n"
+    assert history(text, tags=TAGS, duplicates="first") == EXPECTED
+    assert set(read_tags(save(text), UTC).history) == {*TAGS, *others}
+
+
+def test_a_heading_over_repeated_names_is_part_of_them(history):
+    found = history(f",R1,,R2,\ntime,Temp,pH,Temp,pH\n{T0},30,6,31,7\n", tags=["R2/Temp", "R1/pH"])
+    assert found == {"R2/Temp": [(T0, 31)], "R1/pH": [(T0, 6)]}
+
+
+def test_a_title_over_one_loop_leaves_its_names(save):
+    assert list(read_tags(save(f"Unit 4\ntime,PV,SP\n,K,K\n{T0},1,2\n"), UTC).history) == ["PV", "SP"]
+
+
+def test_the_title_of_each_table_names_its_sample_point(labs):
+    text = f"Sample point: Inlet\nsampled,Y\n{T0},1\n\nSample point: Outlet\nsampled,Y\n{T1},2\n"
+    assert [lab.value for lab in labs(text, tag="Outlet/Y").labs] == [2]
+    with pytest.raises(InputError, match="choose from 'Inlet/Y', 'Outlet/Y'"):
+        labs(text)
+
+
+@pytest.mark.parametrize("day", ["1899-12-30", "30.12.1899", "12/31/1899", "1900-01-01", "1904-01-02", "1970-01-01"])
+def test_a_duration_saved_as_a_date_times_nothing(history, day):
+    text = f"time,Age,FI1,TI2\n{T0},{day} 01:00:00,1.5,30\n{T1},{day} 02:00:00,2.5,Bad\n"
+    assert history(text, tags=TAGS) == EXPECTED
 
 
 def test_a_long_table_is_known_by_its_tags_under_any_headings(history):
@@ -133,6 +185,9 @@ def test_what_is_not_read_is_noted(history, caplog):
     history(f"time,A\n{T0},1\nMean,1\n", f"time,B\n{T0},1\n")
     assert "1.csv, line 3: below the table" in caplog.text
     assert "2.csv: has none of the tags" in caplog.text
+    history(f"time,,A\n{T0},5,1\nAfternoon\n{T1},6,1\n")
+    assert "1.csv: column 2 has values but no name" in caplog.text
+    assert "1.csv, line 3: text among the rows" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -152,7 +207,11 @@ def test_what_is_not_read_is_noted(history, caplog):
         (f"FI1,,Date,TI2\n1,,{T0},2\n", "'FI1' has no times beside it"),
         ("time,FI1\nnoon,1\n", "line 2: 'noon' is not a time"),
         ("Date,Time,FI1\n2024-03-14,8:00,1\n2024-03-15,,2\n", "line 3: .* is not a time"),
-        (f"time,FI1,TI2\n{T0},1,2\ntime,TI2,FI1\n{T1},2,1\n", "line 3: 'time' is not a time"),
+        (f"time,FI1\n{T0},1\nnoon,Bad\n{T1},2\n", "line 3: 'noon' is not a time"),
+        (f"time,FI1\n{T0},1\n\ntime,TI2,FI1\n{T1},2,3\n2024-02-30,2,3\n", "line 6: '2024-02-30' is not a time"),
+        (f"time,A,FI1,\n{T0},1,,2\n", "line 2: the column 'FI1' is empty, and there are values past the last name"),
+        (f"time,A,FI1,B\n{T0},,1,,2\n", "the column 'A' is empty"),
+        (f"time,FI1,FI1\n,SP,OP\n{T0},1,2\n", "'FI1' could mean several series; choose from 'FI1.SP', 'FI1.OP'"),
     ],
 )
 def test_faults_say_where(history, text, message):
@@ -175,34 +234,6 @@ def test_what_the_last_chunk_shows_stale_limit_the_first(history, monkeypatch):
     rows = [f"01/02/2024 {n // 3600}:{n // 60 % 60:02}:{n % 60:02};1.234" for n in range(4500)]
     found = history("\n".join(["time;A", *rows, "01/13/2024 0:00:00;2.345,5"]))["A"]
     assert (len(found), found[0]) == (4501, ("2024-01-02T00:00:00Z", 1234.0))
-
-
-def workbook(**tables):
-    """A minimal .xlsx. A cell is text, a number, an error such as #N/A, or (number, "date" or "clock")."""
-
-    def cell(value):
-        if isinstance(value, tuple):
-            return f'<c s="{1 + (value[1] == "clock")}"><v>{value[0]}</v></c>'
-        if not isinstance(value, str):
-            return f"<c><v>{value}</v></c>"
-        return f'<c t="e"><v>{value}</v></c>' if value[0] == "#" else f'<c t="inlineStr"><is><t>{value}</t></is></c>'
-
-    relations = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
-    links = "".join(
-        f'<Relationship Id="{n}" Type="{relations}/worksheet" Target="worksheets/{n}.xml"/>' for n in tables
-    )
-    names = "".join(f'<sheet name="{name}" r:id="{name}"/>' for name in tables)
-    styles = "".join(f'<xf numFmtId="{style}"/>' for style in (0, 22, 21))
-    root = f'<Relationship Id="r" Type="{relations}/officeDocument" Target="xl/workbook.xml"/>'
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as book:
-        book.writestr("_rels/.rels", f"<Relationships>{root}</Relationships>")
-        book.writestr("xl/workbook.xml", f'<workbook xmlns:r="{relations}"><sheets>{names}</sheets></workbook>')
-        book.writestr("xl/_rels/workbook.xml.rels", f"<Relationships>{links}</Relationships>")
-        book.writestr("xl/styles.xml", f"<styleSheet><cellXfs>{styles}</cellXfs></styleSheet>")
-        for name, rows in tables.items():
-            data = "".join(f"<row>{''.join(map(cell, row))}</row>" for row in rows)
-            book.writestr(f"xl/worksheets/{name}.xml", f"<worksheet><sheetData>{data}</sheetData></worksheet>")
-    return buffer.getvalue()
 
 
 def test_a_workbook_is_read_sheet_by_sheet(history, caplog):

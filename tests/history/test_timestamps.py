@@ -37,10 +37,43 @@ def times(found):
         "45365,604166666664",
         "1710423000",
         "1710423000000",
+        "1710423000000.0",
+        "1710423000000000",
+        "1710423000000000000",
+        "1.710423e+09",
+        "1.710423E12",
+        "20240314143000",
+        "202403141430",
+        "638460198000000000",
+        "133548966000000000",
+        "/Date(1710423000000)/",
+        "Thu Mar 14 14:30:00 2024",
+        "Thu Mar 14 09:30:00 EDT 2024",
+        "Thu Mar 14 13:30:00 UTC 2024",
+        "Thu, 14 Mar 2024 13:30:00 GMT",
+        "Thu Mar 14 2024 15:30:00 GMT+0200 (Eastern European Standard Time)",
+        "Thursday, March 14th, 2024 at 2:30 p.m.",
+        "Donnerstag, 14. März 2024 14:30:00",
+        "2024-03-14 14:30:00 +0100 CET",
+        "2024-03-14 22:30:00 JST",
+        "2024-03-14T14:30+01:00[Europe/Berlin]",
+        "14/Mar/2024:13:30:00 +0000",
+        "Mar 14, 2024 @ 14:30:00.000",
+        "14:30:00 14.03.2024",
+        "2024-03-14_14-30-00",
+        "2024-03-14-14.30.00.000000",
+        "14-MAR-24 02.30.00.000000 PM",
+        "DT#2024-03-14-14:30:00",
     ],
 )
-def test_forms_of_one_instant(history, stamp):
-    assert times(history(table(stamp), zone=BERLIN)) == ["2024-03-14T13:30:00Z"]
+@pytest.mark.parametrize("heading", ["time", "logged_at"])
+def test_forms_of_one_instant(history, stamp, heading):
+    assert times(history(table(stamp, heading=heading), zone=BERLIN)) == ["2024-03-14T13:30:00Z"]
+
+
+def test_a_number_that_a_spreadsheet_has_rounded_is_no_time(history):
+    with pytest.raises(InputError, match=r"'1.71042E\+12' is not a time"):
+        history(table("1.71042E+12"))
 
 
 def test_the_ends_of_the_day(history):

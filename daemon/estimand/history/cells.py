@@ -61,6 +61,8 @@ def cell_text(cell: object, *, verbatim: bool = False) -> str:
         case float() | np.floating() | Decimal():
             text = "" if cell != cell else repr(float(cell)).removesuffix(".0")
             return text if verbatim else re.sub(r"(\.\d{3})$", r"\g<1>0", text)
+        case bytes() | bytearray():
+            return cell.decode(errors="replace").replace("\0", " ")
         case CellError():
             return cell.value
         case datetime() | time():
@@ -91,6 +93,19 @@ class TagNames:
         self._folded: dict[str, str | None] = {}
         for name, tag in self.exact.items():
             self._folded[name.casefold()] = None if name.casefold() in self._folded else tag
+        # In POINT/ANALYTE, a file names the two in different places.
+        pieces = [name.casefold().split("/") for name in self.exact]
+        self._last_parts = {"/".join(own[first:]) for own in pieces for first in range(len(own))}
+        self._parts = {
+            "/".join(own[:end])
+            for own in (name.split("/") for name in self._last_parts)
+            for end in range(1, len(own) + 1)
+        }
+        self._spellings: dict[str, str] = {}
+
+    def ends_wanted(self, name: str) -> bool:
+        """Whether it is a wanted name, or the ANALYTE of one."""
+        return tidy(name).casefold() in self._last_parts
 
     def wanted(self, name: str) -> str | None:
         return None if self.takes_all else self.exact.get(tidy(name)) or self._folded.get(tidy(name).casefold())
@@ -104,4 +119,8 @@ class TagNames:
         has_twin = any(other != name and other.casefold() == name.casefold() for other in header)
         if self.takes_all:
             return name if has_twin else self._folded.setdefault(name.casefold(), name)
-        return self.exact.get(name) if has_twin else self.wanted(name)
+        if has_twin:
+            return self.exact.get(name)
+        if (tag := self.wanted(name)) or name.casefold() not in self._parts or name.casefold() in self._folded:
+            return tag
+        return self._spellings.setdefault(name.casefold(), name)

@@ -1,6 +1,6 @@
 """A DataFrame as a sheet, so that it is read by the same rules as the file that `to_csv` would make of it."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 import pandas as pd
@@ -12,24 +12,40 @@ from estimand.history.sheets import HEAD_ROWS, Sheet, rows_per_chunk
 
 def frame_sheet(frame: pd.DataFrame, name: str) -> Sheet:
     """`name` stands for the frame in messages, which count its rows from 0 as `iloc` does."""
-    levels = _index_levels(frame.index)
-    columns = [*(level.to_series() for level in levels), *(column for _, column in frame.items())]
-    index_names = [_index_name(level) for level in levels]
-    header = [
-        [*index_names, *map(cell_text, frame.columns.get_level_values(level))] for level in range(frame.columns.nlevels)
-    ]
+    step = rows_per_chunk(frame.shape[1] + 1)
+    return sheet_of_frames(
+        lambda: (frame.iloc[first : first + step] for first in range(0, len(frame) or 1, step)), name
+    )
 
-    def rows(first: int, count: int) -> list[ColumnData]:
-        return [_column_data(column.iloc[first : first + count]) for column in columns]
+
+def sheet_of_frames(frames: Callable[[], Iterator[pd.DataFrame]], name: str) -> Sheet:
+    """`frames` gives the rows of one table in pieces, of which there is at least one."""
+    first = next(frames())
+    index_names = [_index_name(level) for level in _index_levels(first.index)]
+    header = [
+        [*index_names, *map(cell_text, first.columns.get_level_values(level))] for level in range(first.columns.nlevels)
+    ]
 
     def chunks(_text_columns: Collection[int], _decimal_mark: str | None) -> Iterator[list[ColumnData]]:
         yield [np.array(names, dtype=object) for names in zip(*header, strict=True)]
-        step = rows_per_chunk(len(columns))
-        for first in range(0, len(frame), step):
-            yield rows(first, step)
+        yield from (_columns(frame) for frame in frames() if len(frame))
 
-    head = header + [list(row) for row in zip(*map(as_text, rows(0, HEAD_ROWS)), strict=True)]
-    return Sheet(Origin(name, "row", first_line=len(header) + 1), head, None, chunks)
+    def rows() -> Iterator[list[str]]:
+        yield from header
+        for frame in frames():
+            yield from _text_rows(frame)
+
+    head = header + _text_rows(first.iloc[:HEAD_ROWS])
+    return Sheet(Origin(name, "row", first_line=len(header) + 1), head, None, chunks, rows)
+
+
+def _columns(frame: pd.DataFrame) -> list[ColumnData]:
+    levels = [level.to_series() for level in _index_levels(frame.index)]
+    return [_column_data(column) for column in (*levels, *(column for _, column in frame.items()))]
+
+
+def _text_rows(frame: pd.DataFrame) -> list[list[str]]:
+    return [list(row) for row in zip(*map(as_text, _columns(frame)), strict=True)]
 
 
 def _index_levels(index: pd.Index) -> list[pd.Index]:

@@ -12,7 +12,7 @@ _JOIN = r"[\W_]*"
 
 TIME = _any_of(
     rf"(?:(?:sampl(?:ed?|ing)|local|utc|unix|event){_JOIN})?(?:{_WHEN}{_JOIN})+(?:utc|gmt|local|ms)?[\W\d]*",
-    "sampled|reported|epoch|ts",
+    r"sampled|reported|epoch|ts|t_?stamp|[_@]+(?:time|timestamp)",
 )
 TAG = _any_of(
     rf"(?:tag|var|variable|point|item|signal|sensor|parameter|analysis|analyte|test|component){_JOIN}(?:name|id|path)?",
@@ -21,7 +21,7 @@ TAG = _any_of(
 VALUE = _any_of(rf"(?:var|tag|real|result)?{_JOIN}val(?:ue)?", "result|reading|wert|messwert|valeur|valor|значение|值")
 QUALITY = re.compile(
     rf"(?P<tag>.*?){_JOIN}(?P<word>(?:opc|data)?{_JOIN}quality|qualit.t|validity|valid|is{_JOIN}good|questionable|status"
-    rf"|(?<![a-z\d])q){_JOIN}(?:code|flag)?\W*",
+    rf"|(?<![a-z\d])q){_JOIN}(?:code|flag)?\W*(?:\.\d+)?",
     re.IGNORECASE,
 )
 
@@ -30,3 +30,65 @@ SAMPLED = _any_of("sampl|collect|taken|drawn|probe")
 REPORTED = _any_of("report|result|approv|authori|releas|complet")
 END = _any_of(r"(?<![a-z])end")
 OFFSET = _any_of(r"(?:utc|gmt) ?(?:(?P<sign>[+-])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?)?")
+
+# The columns that may stand beside a value.
+_NUMBERED = rf"{_JOIN}(?:name|id|no|nr|number|nummer|code|#)?\W*(?:\.\d+)?"
+RESULT = _any_of(
+    rf"(?:numeric|final|reported|measured|formatted|test|lab|float|double)?{_JOIN}(?:result|value|entry)(?:{_JOIN}value)?",
+    "ergebnis|istwert|r[eé]sultat|resultado|resultaat|risultato|valore|waarde|värde|wynik|результат|结果|检测值",
+)
+"""Weaker than VALUE: these name the values only in a long table."""
+COMPONENT = _any_of(
+    rf"(?:analysis|analyte|test|component|parameter|determinand|property|constituent|attribute|field|measurement|metric"
+    rf"|characteristic|variable|signal|tag){_JOIN}(?:name)?|result{_JOIN}name",
+    "analyse|analyt|prüfung|komponente|merkmal|messgr(?:öß|öss|oess)e|param[eè]tre|composant|par[aá]metro|componente",
+    "an[aá]lisis|analito|ensayo|показатель|компонент|параметр|分析项目|检测项目|项目|组分",
+)
+PLACE = _any_of(
+    rf"(?:(?:sampl(?:e|ing)|measur(?:ing|ement)|process|plant){_JOIN})?(?:point|pt|location|loc|place|site|port|station"
+    rf"|stream|vessel|tank|(?:bio)?reactor|ferment[eo]r|line|train|kiln|furnace|silo|asset|plant|area){_NUMBERED}",
+    rf"(?:process|plant|production){_JOIN}unit{_NUMBERED}|sampled{_JOIN}(?:from|at)",
+    rf"(?:(?:proben?(?:ent)?(?:nahme)?|entnahme|mess)(?:stelle|ort|punkt)|ort|behälter|reaktor|kessel|anlage|linie){_NUMBERED}",
+    r"(?:point|lieu) d.{1,2}(?:pr[eé]l[eè]vement|[eé]chantillonnage|mesure)|lieu|cuve|r[eé]acteur|ligne",
+    r"p(?:unto|onto)(?: d[ei] \w+)?|ubicaci[oó]n|tanque|l[ií]nea|serbatoio|monsterpunt",
+    "(?:точка|место)(?: отбора(?: пробы?)?)?|резервуар|реактор|[取采]样(?:点|地点|位置)|罐号",
+)
+UNIT = _any_of(
+    rf"(?:(?:eng(?:ineering)?|result|reported){_JOIN})?(?:units?(?:{_JOIN}of{_JOIN}measure(?:ment)?)?|uom|eu)(?:\.\d+)?",
+    r"(?:ma(?:ß|ss))?einheit|unit[eéà]s?|unidad(?:es?)?|eenheid|ед\W*изм\w*\W*|единиц\w*(?: измерения)?|单位",
+)
+QUALIFIER = _any_of(
+    rf"(?:(?:result|lab|value){_JOIN})?(?:qualifiers?|qual|flags?|sign|prefix|modifier|censor(?:ing)?|vorzeichen)(?:\.\d+)?"
+)
+# These two ask a question of each result.
+BELOW_LIMIT = _any_of(
+    rf"(?:<|below|under|less{_JOIN}than){_JOIN}(?:lo[dqr]|m?dl|rl|(?:detection{_JOIN})?limit)?\W*",
+    rf"(?:left{_JOIN})?censored\W*|non{_JOIN}detect\W*|bdl",
+)
+DETECTED = _any_of(rf"detect(?:ed)?{_JOIN}(?:flag)?")
+CONFIDENCE = re.compile(
+    rf"(?P<tag>.*?){_JOIN}(?P<word>confidence|(?<![a-z])conf|konfidenz|confiance|confianza|vertrauen|достоверность"
+    rf"|(?:percent(?:age)?|pct|%){_JOIN}good|good{_JOIN}(?:percent|pct|%)){_JOIN}(?:level|pct|percent)?\W*(?:\.\d+)?",
+    re.IGNORECASE,
+)
+DETAIL = _any_of(
+    rf"(?:(?:sample|lab|lims|result|test|row|record|order|job|proben?){_JOIN})?(?:id|no|nr|number|nummer|#|key|index)\W*",
+    r".*(?:operator|analyst|technician|chemist|sampler|user|initials|(?<![a-z])by|comments?|remarks?|notes?|annotat\w+"
+    rf"|description|shift|instrument|replicate|checksum|version|revision|limit|state|approval){_NUMBERED}",
+    rf"(?:rep|run|trial|injection|product|grade|recipe|phase|step|lo[dq]|[lu]sl|target|time{_JOIN}ms|substituted){_NUMBERED}",
+    "bemerkung(?:en)?|kommentar|beschreibung|prüfer|bearbeiter|bediener|laborant|probenehmer|schicht|produkt",
+    "commentaires?|remarques?|op[eé]rateur|analyste|comentarios?|observaciones|operador|analista|turno",
+    "примечание|комментарий|лаборант|оператор|смена|备注|分析人|化验员",
+)
+"""Says who, how or which sample, and so does not as a rule tell series apart."""
+
+# What a second row of headings may say of the columns of one loop.
+MEASURED = _any_of(
+    rf"(?:(?:process|present|measured|actual|current){_JOIN})?val(?:ue)?|process{_JOIN}variable|pv|actual|meas(?:ured|urement)?",
+    "ist(?:wert)?|(?:mess)?wert|x|mesure|valeur|valor|medida|значение|测量值|av(?:g|erage)|mean|mittelwert",
+)
+NOT_MEASURED = _any_of(
+    rf"set{_JOIN}(?:point|value)?|sp|sv|w|target|soll(?:wert)?|consigne|consigna|задание|уставка|设定值",
+    rf"(?:controller{_JOIN})?out(?:put)?|op|co|cv|mv|y|stell(?:wert|grad|größe)|ausgang|sortie|salida|выход|输出",
+    rf"mode|min(?:imum)?|max(?:imum)?|std{_JOIN}(?:dev)?|count",
+)

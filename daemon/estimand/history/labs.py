@@ -18,7 +18,8 @@ from estimand.errors import InputError
 from estimand.history.detection_limits import counted_as, split_sign
 from estimand.history.held_values import held_rows
 from estimand.history.notes import Notes, Origin, quoted
-from estimand.history.tables import ReadContext, TagRows
+from estimand.history.tables import ReadContext
+from estimand.history.tag_rows import TagRows
 from estimand.times import MICROSECONDS, format_time
 
 
@@ -39,11 +40,12 @@ class _Row(NamedTuple):
     assumed: bool
     origin: Origin
     line: int
+    rejected: bool
 
 
 def gather_labs(parts: Iterable[TagRows], context: ReadContext, delay: Callable[[str], float]) -> LabFile:
     rows = [row for part in parts for row in _rows(part, context, delay(part.tag))]
-    rows = _without_held_values(rows, context.notes)
+    rows = _without_held_values(_without_rejected(rows, context.notes), context.notes)
     rows = list(_distinct(rows, context.notes))
     return LabFile([row.lab for row in rows], {row.lab.tag for row in rows if row.assumed}, context.notes.written())
 
@@ -51,21 +53,31 @@ def gather_labs(parts: Iterable[TagRows], context: ReadContext, delay: Callable[
 def _rows(part: TagRows, context: ReadContext, delay: float) -> Iterator[_Row]:
     assert part.cells is not None
     reports = [math.nan] * len(part.times) if part.reported is None else part.reported.tolist()
-    columns = part.lines.tolist(), part.times.tolist(), reports, part.values.tolist(), part.cells
-    for line, sampled, reported, number, cell in zip(*columns, strict=True):
+    assert part.rejected is not None
+    columns = (
+        part.lines.tolist(),
+        part.times.tolist(),
+        reports,
+        part.values.tolist(),
+        part.cells,
+        part.rejected.tolist(),
+    )
+    for line, sampled, reported, number, cell, rejected in zip(*columns, strict=True):
         value, remark = _result(cell.strip(), number, context.settings.below_limit)
+        if rejected:
+            remark = "is rejected or cancelled; left out"
         if remark:
             context.notes.add(part.origin, f"{part.tag} {quoted(cell)} {remark}", [line])
         if value is None:
             continue
-        if reported < sampled:
+        if reported < sampled and not rejected:
             raise InputError(
                 f"{part.origin.at(line)}: reported at {format_time(reported)}, before it was sampled at "
                 f"{format_time(sampled)}; mend the wrong time, or empty the reported one"
             )
         if assumed := math.isnan(reported):
             reported = round((sampled + delay) * MICROSECONDS) / MICROSECONDS
-        yield _Row(LabResult(part.tag, sampled, reported, value), assumed, part.origin, line)
+        yield _Row(LabResult(part.tag, sampled, reported, value), assumed, part.origin, line, rejected)
 
 
 def _result(cell: str, number: float, below_limit: str) -> tuple[float | None, str]:
@@ -79,6 +91,28 @@ def _result(cell: str, number: float, below_limit: str) -> tuple[float | None, s
     if value != number:
         return value, f"is taken as {value:g}, half the limit; 'files.below_limit' decides"
     return value, f"is taken as the limit, {value:g}" if sign else ""
+
+
+def _without_rejected(rows: list[_Row], notes: Notes) -> list[_Row]:
+    """A rejection also withdraws the same result where an earlier report or an earlier file has it."""
+    files = {origin: number for number, origin in enumerate(dict.fromkeys(row.origin for row in rows))}
+
+    def result(row: _Row) -> tuple[str, float, float | None]:
+        return row.lab.tag, row.lab.sampled, row.lab.value
+
+    def withdraws(rejection: _Row, row: _Row) -> bool:
+        if rejection.assumed or row.assumed or rejection.lab.reported == row.lab.reported:
+            return files[rejection.origin] > files[row.origin]
+        return rejection.lab.reported > row.lab.reported
+
+    rejections = {result(row): row for row in rows if row.rejected}
+    kept = []
+    for row in (row for row in rows if not row.rejected):
+        if (rejection := rejections.get(result(row))) and withdraws(rejection, row):
+            notes.add(row.origin, f"{row.lab.tag} was rejected or cancelled later; left out", [row.line])
+        else:
+            kept.append(row)
+    return kept
 
 
 def _without_held_values(rows: list[_Row], notes: Notes) -> list[_Row]:

@@ -1,19 +1,27 @@
 """Which columns of a sheet hold times, tags, values and qualities."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import pandas as pd
 
 from estimand.errors import InputError
-from estimand.history.cells import TagNames
-from estimand.history.header import Column, find_columns, no_table
-from estimand.history.headings import END, OFFSET, QUALITY, REPORTED, SAMPLED, TAG, TIME, VALUE
-from estimand.history.sheets import Sheet
+from estimand.history.cells import TagNames, as_text, tidy
+from estimand.history.fields import Field, long_field, wide_fields
+from estimand.history.header import Column, Header, find_header, no_table
+from estimand.history.headings import END, OFFSET, REPORTED, SAMPLED, TIME
+from estimand.history.labels import MAX_LABELS
+from estimand.history.sheets import HEAD_ROWS, RaggedRowsError, Sheet
 from estimand.notation.numbers import is_number
-from estimand.notation.quality import is_verdict
 from estimand.notation.stamps import is_clock, is_stamp, states
 
 MIDNIGHT = re.compile(r"[T ]+(?:00?:00(?::00(?:\.0+)?)?|12:00(?::00)? AM)\s*$")
+# A duration or a time of day, saved as a date, counts from the day that its program calls zero.
+DAY_ZERO = re.compile(
+    r"\s*(?:(?:1899|190[04]|1970(?=.0?[1-3]\D)|0001)[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ]\w{1,3}[-/. ](?:1899|190[04]|0001)"
+    r"|\d\d?[-/.]0?1[-/.]1970|0?1/\d\d?/1970)(?:[T\s]+|$)"
+)
 
 
 @dataclass(frozen=True)
@@ -38,17 +46,6 @@ class Axis:
 
 
 @dataclass(frozen=True)
-class Field:
-    """A column of values."""
-
-    index: int
-    tag: str | None
-    """None where each row names its own."""
-    qualities: tuple[tuple[int, str], ...]
-    """Its quality columns, each with the word in its heading."""
-
-
-@dataclass(frozen=True)
 class Block:
     """Values that share their times. A wide or long table is one block; a side-by-side table has several."""
 
@@ -67,40 +64,77 @@ class Block:
 class Layout:
     """Where a sheet's table has its parts."""
 
-    header: list[list[str]]
-    """All rows above the data."""
+    header: Header
     blocks: list[Block]
+    first_times: int
+    """The first column of times, whether or not its values are wanted."""
+    unnamed: list[int]
+    """Columns whose values vary, and cannot be read for want of a name."""
 
 
 def find_layout(sheet: Sheet, names: TagNames, *, labs: bool) -> Layout:
-    start, columns = find_columns(sheet, names)
-    axes = _axes(columns, names)
+    header = find_header(sheet, names, labs=labs)
+    columns = header.columns
+    axes = _axes(columns, names, header.numeric_times)
     if not axes:
         raise no_table(sheet)
+    first = axes[0]
     timing = {column.index for axis in axes for column in axis.columns}
     others = [column for column in columns if column.index not in timing and (column.name or column.cells)]
+    if labs:
+        others = _with_later_words(sheet, header, others)
     reported = next((axis for axis in axes if REPORTED.search(axis.name)), None) if labs else None
     axes = [axis for axis in axes if axis is not reported]
     if not axes:
         raise InputError(f"{sheet.origin}: no column says when the samples were taken; add one named 'sampled'")
-    if long_table := _long_fields(sheet, others, names):
+    if long_table := long_field(sheet.origin, others, names, labs=labs):
         tags, values = long_table
-        return Layout(sheet.head[:start], [Block(_main_axis(sheet, axes, labs), [values], tags, reported)])
+        return Layout(header, [Block(_main_axis(sheet, axes, labs), [values], tags, reported)], first.date.index, [])
 
     _refuse_values_without_times(sheet, columns, axes[0], others)
-    header = [column.name for column in others]
-    blocks = []
+    headings = [column.name for column in others]
+    blocks, unnamed = [], []
     for candidates, value_columns in _side_by_side(axes, others, labs):
         axis = _main_axis(sheet, candidates, labs)
-        if fields := list(_wide_fields(value_columns, axis, header, names)):
+        if fields := list(wide_fields(sheet.origin, value_columns, axis.date, headings, names, labs=labs)):
             blocks.append(Block(axis, fields, None, reported))
-    return Layout(sheet.head[:start], blocks)
+        if len(value_columns) > 1:
+            unnamed += [column.index for column in value_columns if _lacks_name(column)]
+    return Layout(header, blocks, first.date.index, unnamed)
 
 
-def _axes(columns: list[Column], names: TagNames) -> list[Axis]:
+def _lacks_name(column: Column) -> bool:
+    numbers_rows = column.index == 0 and all(map(str.isdigit, column.cells))
+    return not column.name and len(set(filter(is_number, column.cells))) > 1 and not numbers_rows
+
+
+def _with_later_words(sheet: Sheet, header: Header, columns: list[Column]) -> list[Column]:
+    """A lab file's first '<' or 'Rejected' may come long after its first rows, so its text is read ahead."""
+    later: dict[int, dict[str, None]] = {c.index: {} for c in columns if not any(map(is_number, c.cells))}
+    if len(sheet.head) < HEAD_ROWS or not later:
+        return columns
+    with suppress(RaggedRowsError):  # the reading proper deals with that
+        for chunk in sheet.chunks(later, "."):
+            for index, words in later.items():
+                if len(words) < MAX_LABELS:
+                    words.update(dict.fromkeys(map(tidy, pd.unique(as_text(chunk[index], verbatim=True)))))
+    above = {tidy(cell) for row in header.rows for cell in row} | {""}
+    extended = []
+    for column in columns:
+        known = above | set(column.cells)
+        extended.append(
+            replace(column, cells=(*column.cells, *(w for w in later.get(column.index, ()) if w not in known)))
+        )
+    return extended
+
+
+def _axes(columns: list[Column], names: TagNames, numeric_times: int | None) -> list[Axis]:
     free = [column for column in columns if not names.wanted(column.name) or column.called(TIME)]
     clocks = [column for column in free if _mostly([is_clock(cell) and not is_stamp(cell) for cell in column.cells])]
-    dates = [column for column in free if _mostly([is_stamp(cell) for cell in column.cells])]
+    durations = [column for column in free if _mostly([bool(DAY_ZERO.match(cell)) for cell in column.cells])]
+    clocks += [column for column in durations if TIME.fullmatch(column.name)]
+    free = [column for column in free if column not in durations]
+    dates = [c for c in free if c.index == numeric_times or _mostly([is_stamp(cell) for cell in c.cells])]
     named = [column for column in free if TIME.fullmatch(column.name) and column not in dates + clocks]
     if not any(not REPORTED.search(column.name) for column in dates):
         dates += [column for column in named if _mostly([is_stamp(c, numbers=True) for c in column.cells])] or named[:1]
@@ -166,50 +200,3 @@ def _side_by_side(axes: list[Axis], others: list[Column], labs: bool) -> list[tu
         else:
             runs[-1][0].append(item)
     return [(candidates, sorted(own, key=lambda column: column.index)) for candidates, own in runs]
-
-
-def _long_fields(sheet: Sheet, others: list[Column], names: TagNames) -> tuple[int, Field] | None:
-    """The column of tags and that of values, if the table is long."""
-    if any(names.wanted(column.name) and not column.called(VALUE) for column in others):
-        return None
-    holding = [column for column in others if any(names.wanted(cell) for cell in column.cells)]
-    called = [column for column in others if TAG.fullmatch(column.name)]
-    textual = [column for column in called if not all(map(is_number, column.cells))]
-    tags = next(iter([column for column in holding if column in called] or textual or called or holding), None)
-    quality_columns = {column.index: found["word"] for column in others if (found := QUALITY.fullmatch(column.name))}
-    rest = [column for column in others if column is not tags and column.index not in quality_columns]
-    values = [column for column in rest if VALUE.fullmatch(column.name)] or (rest if len(rest) == 1 else [])
-    if not tags or not values:
-        return None
-    if len(values) > 1:
-        raise InputError(f"{sheet.origin}: {len(values)} columns could hold the values; keep one, named 'value'")
-    return tags.index, Field(values[0].index, None, tuple(quality_columns.items()))
-
-
-def _wide_fields(columns: list[Column], axis: Axis, header: list[str], names: TagNames) -> Iterator[Field]:
-    quality_columns = {column.index: found for column in columns if (found := _quality_heading(column, header, names))}
-    values = [column for column in columns if column.index not in quality_columns]
-    bare = [index for index, (tag, _) in quality_columns.items() if not tag]
-    for column in values:
-        name = column.name
-        if len(values) == 1 and (not name or VALUE.fullmatch(name)) and not names.wanted(name):
-            # Under "Time, Value" the tag stands in a row above.
-            titles = [title for title in column.headings[1:] + axis.date.headings if title]
-            titles = [title for title in titles if not TIME.fullmatch(title) and not VALUE.fullmatch(title)]
-            name = next(filter(names.wanted, titles), titles[0] if titles else name)
-        # One bare quality column judges its whole row; of several, each judges the column before it.
-        own = [index for index in bare if len(bare) == 1 or index == column.index + 1]
-        own += [index for index, (tag, _) in quality_columns.items() if tag and tag == name.casefold()]
-        if tag := names.take(name, header):
-            yield Field(column.index, tag, tuple((index, quality_columns[index][1]) for index in own))
-
-
-def _quality_heading(column: Column, header: list[str], names: TagNames) -> tuple[str, str] | None:
-    """For a quality column, the tag in its heading and the word. PUMP_STATUS, or a measured QUALITY, is a tag."""
-    found = QUALITY.fullmatch(column.name)
-    if not found or names.wanted(column.name) or any(re.search(r"\d[.,]\d*[1-9]", cell) for cell in column.cells):
-        return None
-    tag, word = found["tag"].casefold(), found["word"].lower()
-    if tag and tag not in map(str.casefold, header):
-        return None
-    return (tag, word) if word not in ("status", "q") or any(map(is_verdict, column.cells)) else None

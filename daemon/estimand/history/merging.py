@@ -11,7 +11,7 @@ from estimand.errors import InputError
 from estimand.history.batch_ids import one_spelling
 from estimand.history.cells import Mask
 from estimand.history.series import Series
-from estimand.history.tables import TagRows
+from estimand.history.tag_rows import TagRows
 from estimand.times import format_time
 
 ROUNDING = 1e-5  # two exports of one sample may differ in their sixth digit

@@ -46,5 +46,9 @@ class Notes:
     def add(self, origin: Origin, message: str, lines: Iterable[int] = ()) -> None:
         self._lines.setdefault((origin, message), []).extend(lines)
 
+    def extend(self, other: "Notes") -> None:
+        for (origin, message), lines in other._lines.items():
+            self.add(origin, message, lines)
+
     def written(self) -> list[str]:
         return [f"{origin.at(*lines)}: {message}" for (origin, message), lines in self._lines.items()]

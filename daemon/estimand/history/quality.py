@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -9,15 +10,45 @@ import pandas as pd
 from estimand.errors import InputError
 from estimand.history.cells import Cells, Integers, Mask
 from estimand.history.notes import Notes, Origin, quoted
-from estimand.notation.quality import ANSWERS, is_bad, is_good, quality_code
+from estimand.notation.quality import ANSWERS, is_bad, is_good, is_rejected, quality_code
+
+MIN_GOOD_SHARE = 0.8  # of a confidence, or of the time in which a tag was good
+
+
+@dataclass(frozen=True)
+class QualityColumn:
+    """A column that judges values."""
+
+    index: int
+    word: str
+    """In its heading."""
+    full_scale: int | None = None
+    """100 or 1, where its numbers are a share and no codes."""
+
+
+def percentage_scale(cells: Iterable[str], *, needs_full: bool = False) -> int | None:
+    """The full scale, if the cells can be a confidence. Historians write 0 or -1 where they have no value."""
+    shares = [share for cell in set(cells) if (share := _share(cell)) is not None]
+    best = max(shares, default=0)
+    if best > 100 or min(shares, default=0) < -1 or (needs_full and best != 100):
+        return None
+    if best <= 0 or best >= 100 * MIN_GOOD_SHARE:
+        return 100
+    return 1 if MIN_GOOD_SHARE <= best <= 1 else None
+
+
+def _share(cell: str) -> float | None:
+    found = re.fullmatch(r"\s*(-?\d+(?:[.,]\d+)?)\s*%?\s*", cell)
+    return float(found[1].replace(",", ".")) if found else None
 
 
 class QualityCodes:
     """Reads a sheet's quality columns of one kind. A code that is not known to be good is bad."""
 
-    def __init__(self, origin: Origin, word: str, also_good: Iterable[str]) -> None:
+    def __init__(self, origin: Origin, column: QualityColumn, also_good: Iterable[str]) -> None:
         self._origin = origin
-        good, self._bad = ANSWERS.get(re.sub(r"[\W_]", "", word.lower()), ((), ()))
+        self._full_scale = column.full_scale
+        good, self._bad = ANSWERS.get(re.sub(r"[\W_]", "", column.word.lower()), ((), ()))
         self._good = {*good, *map(quality_code, also_good)}
         self._saw_good = False
         self._unknown: dict[str, int] = {}
@@ -26,11 +57,14 @@ class QualityCodes:
         codes, texts = pd.factorize(cells)
         bad = np.zeros(len(texts), bool)
         for index, code in enumerate(map(quality_code, texts)):
-            if code in self._good or is_good(code):
+            if self._full_scale and code not in self._good and (share := _share(code)) is not None:
+                bad[index] = not MIN_GOOD_SHARE <= share / self._full_scale <= 1 and not is_good(code)
+                self._saw_good = True
+            elif code in self._good or is_good(code):
                 self._saw_good = True
             elif code:
                 bad[index] = True
-                if code not in self._bad and not is_bad(code) and len(self._unknown) < 10:
+                if code not in self._bad and not is_bad(code) and not is_rejected(code) and len(self._unknown) < 10:
                     self._unknown.setdefault(texts[index], lines[(codes == index).argmax()])
         return bad[codes]
 

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +15,14 @@ from estimand.config.files import Files
 from estimand.config.root import Config
 from estimand.errors import InputError, suggestion
 from estimand.history.cells import TagNames
+from estimand.history.containers import explaining_faults, open_sheets
 from estimand.history.frames import frame_sheet
 from estimand.history.labs import LabFile, gather_labs
 from estimand.history.merging import merge
 from estimand.history.series import History, Series
-from estimand.history.sheets import open_sheets
-from estimand.history.tables import ReadContext, TagRows, read_sheets
+from estimand.history.series_names import choices, name_series
+from estimand.history.tables import ReadContext, read_sheets
+from estimand.history.tag_rows import TagRows
 
 log = logging.getLogger(__name__)
 DEFAULTS = Files()
@@ -49,10 +52,10 @@ def read_history(sources: Sequence[Source], config: Config) -> History:
 def read_labs(sources: Sequence[Source], config: Config) -> LabFile:
     """The results for the config's lab tags."""
     context = ReadContext(TagNames(config.lab_tags), config.files, config.zone, labs=True)
-    parts = list(_read(sources, context))
+    series = _read(sources, context)
     if sources and not context.saw_empty_long_table:
         _require(config.lab_tags, sources, context)
-    return gather_labs(parts, context, lambda tag: config.tag(tag).lab_delay)
+    return gather_labs(chain(*series.values()), context, lambda tag: config.tag(tag).lab_delay)
 
 
 def read_tags(
@@ -65,10 +68,7 @@ def read_tags(
 ) -> HistoryFile:
     """The given tags, or all that have samples, under their first spelling. `text_tags` are read as batch ids."""
     context = ReadContext(TagNames(tags), settings, zone, text_tags)
-    parts: dict[str, list[TagRows]] = {}
-    for part in _read(sources, context):
-        if len(part.times):
-            parts.setdefault(part.tag, []).append(part)
+    parts = {tag: own for tag, own in _read(sources, context).items() if own}
     _require(tags or (), sources, context)
     for tag in tags or ():
         if tag not in parts:
@@ -90,7 +90,7 @@ def read_all_labs(
 ) -> LabFile:
     """The results of the given tags, or of every column or tag that has numbers, with the default `lab_delay`."""
     context = ReadContext(TagNames(tags), settings, zone, labs=True)
-    parts = list(_read(sources, context))
+    parts = list(chain(*_read(sources, context).values()))
     if tags and sources:
         _require(tags, sources, context)
     numeric = {part.tag for part in parts if not np.isnan(part.values).all()}
@@ -102,14 +102,21 @@ def read_lab_rows(
 ) -> tuple[LabFile, list[TagRows]]:
     """The results of those of the tags that it has, with no `lab_delay`, and all the rows behind them."""
     context = ReadContext(TagNames(tags), settings, zone, labs=True)
-    parts = list(_read([source], context))
+    parts = list(chain(*_read([source], context).values()))
     return gather_labs(parts, context, lambda _: 0.0), parts
 
 
-def _read(sources: Sequence[Source], context: ReadContext) -> Iterator[TagRows]:
+def _read(sources: Sequence[Source], context: ReadContext) -> dict[str, list[TagRows]]:
+    series = name_series(_rows(sources, context), context.names, context.notes, labs=context.labs)
+    context.declared.update(series)
+    return series
+
+
+def _rows(sources: Sequence[Source], context: ReadContext) -> Iterator[TagRows]:
     for source, name in zip(sources, _names(sources, context), strict=True):
         if isinstance(source, Path):
-            yield from read_sheets(open_sheets(source, context.settings.encoding), context)
+            with explaining_faults(name):
+                yield from read_sheets(open_sheets(source, context.settings.encoding), context)
         else:
             yield from read_sheets([frame_sheet(source, name)], context)
 
@@ -132,9 +139,7 @@ def _require(tags: Sequence[str], sources: Sequence[Source], context: ReadContex
         return
     names = context.names
     spare = [name for name in names.seen if not names.wanted(name)] or list(names.seen)
-    lines = [
-        f"{_listed(sources, context)}: no tag '{tag}'; {suggestion(tag, spare)}" for tag in missing[:MAX_LISTED_TAGS]
-    ]
+    lines = [f"{_listed(sources, context)}: {_no_tag(tag, spare)}" for tag in missing[:MAX_LISTED_TAGS]]
     if len(missing) > MAX_LISTED_TAGS:
         lines.append(f"and {len(missing) - MAX_LISTED_TAGS} more")
     from_files = all(isinstance(source, Path) for source in sources)
@@ -146,6 +151,12 @@ def _require(tags: Sequence[str], sources: Sequence[Source], context: ReadContex
     if from_files and not all(map(str.isascii, spare)):
         lines.append("if the file's names look garbled, set 'files.encoding' in the config, such as cp1251")
     raise InputError("\n".join(lines))
+
+
+def _no_tag(tag: str, spare: list[str]) -> str:
+    name = tag.casefold()
+    fuller = [one for one in spare if one.casefold().endswith(f"/{name}") or one.casefold().startswith(f"{name}.")]
+    return choices(tag, fuller) if len(fuller) > 1 else f"no tag '{tag}'; {suggestion(tag, spare)}"
 
 
 def _listed(sources: Sequence[Source], context: ReadContext) -> str:

@@ -6,18 +6,18 @@ import io
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
+from typing import IO
 
 import charset_normalizer
 import numpy as np
 import pandas as pd
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineWorkbook
 
 from estimand.errors import InputError
 from estimand.history.cells import ColumnData, cell_text
 from estimand.history.headings import TIME
 from estimand.history.notes import Origin
-from estimand.notation.stamps import is_stamp
+from estimand.notation.stamps import is_numeric_instant, is_stamp
 
 HEAD_ROWS = 300
 HEAD_BYTES = 1 << 20
@@ -27,7 +27,16 @@ MAX_COLUMNS = 16_384
 SEPARATORS = "\t;|,"  # a tie goes to the earlier one, since a comma may be a decimal mark
 WESTERN = "cp1252"
 UNICODE = ("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32")
-WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+Opener = Callable[[], IO[bytes]]
+
+
+class NoTableError(InputError):
+    """A sheet without a table, which is no fault if another sheet of its workbook or archive has one."""
+
+
+class RaggedRowsError(InputError):
+    """A row has more cells than its table, as it may where another table begins."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +50,15 @@ class Sheet:
     chunks: Callable[[Collection[int], str | None], Iterator[list[ColumnData]]]
     """All rows, some at a time, as columns. It is given the columns to keep as text, and a decimal mark by which a text
     file may parse the others; without a mark, all of the file stays text."""
+    rows: Callable[[], Iterator[list[str]]]
+    """All rows as text, one by one, which is slower."""
     assumed_western: bool = False
+    lines_above: int = 0
+    """Where the sheet is one of several tables in a file."""
+
+    @classmethod
+    def empty(cls, origin: Origin) -> "Sheet":
+        return sheet_of_rows(origin, [])
 
 
 class _WithoutNuls(io.TextIOWrapper):
@@ -55,27 +72,13 @@ def rows_per_chunk(width: int) -> int:
     return max(CHUNK_CELLS // width, MIN_CHUNK_ROWS)
 
 
-def open_sheets(path: Path, code_page: str | None) -> Iterator[Sheet]:
+def text_sheet(name: str, opener: Opener, code_page: str | None) -> Sheet:
     """`code_page` is for text that is not Unicode."""
-    try:
-        with path.open("rb") as file:
-            if not file.seekable():  # a second reading would go on where this one stopped
-                raise InputError(f"{path}: a pipe cannot be read twice; save it as a file, and name that")
-            start = file.read(HEAD_BYTES) + file.readline(HEAD_BYTES)
-            start += file.read(start.startswith(codecs.BOM_UTF16_LE))  # the second byte of that line end
-        if start.startswith(WORKBOOK_SIGNATURES):
-            yield from _workbook(path)
-        else:
-            yield _text(path, start, code_page)
-    except OSError as error:
-        raise InputError(f"{path}: cannot read it: {error.strerror or error}") from None
-    except (CalamineError, csv.Error) as error:
-        raise InputError(f"{path}: cannot read it ({error}); save it again as CSV or .xlsx") from None
-
-
-def _text(path: Path, start: bytes, code_page: str | None) -> Sheet:
+    with opener() as file:
+        start = file.read(HEAD_BYTES) + file.readline(HEAD_BYTES)
+        start += file.read(start.startswith(codecs.BOM_UTF16_LE))  # the second byte of that line end
     if not start.strip():
-        raise InputError(f"{path}: the file is empty; export it again")
+        raise NoTableError(f"{name}: the file is empty; export it again")
     # An export has too few letters for the library's ranking, and valid UTF-8 is hardly ever anything else.
     possible = charset_normalizer.from_bytes(start, threshold=1, cp_isolation=[*UNICODE, code_page or WESTERN])
     encoding = min((one.encoding for one in possible), key=lambda name: name != "utf_8", default=code_page or WESTERN)
@@ -87,14 +90,14 @@ def _text(path: Path, start: bytes, code_page: str | None) -> Sheet:
     separator = max(heads, key=lambda mark: sum(map(_has_time, heads[mark])))
     width = max(map(len, heads[separator]), default=0) + 1  # one spare column shows a row that is too long
     if width > MAX_COLUMNS + 1:
-        raise InputError(f"{path}: more than {MAX_COLUMNS} columns; export fewer tags a file")
+        raise InputError(f"{name}: more than {MAX_COLUMNS} columns; export fewer tags a file")
 
     def chunks(text_columns: Collection[int], decimal_mark: str | None) -> Iterator[list[ColumnData]]:
         names = [str(index) for index in range(width)]
         parsed = {name for index, name in enumerate(names) if decimal_mark and index not in text_columns}
         try:
             with (
-                _WithoutNuls(path.open("rb"), encoding, "replace") as file,
+                _WithoutNuls(opener(), encoding, "replace") as file,
                 pd.read_csv(
                     file,
                     sep=separator,
@@ -113,9 +116,14 @@ def _text(path: Path, start: bytes, code_page: str | None) -> Sheet:
                     yield [_parsed(cells) if name in parsed else cells.to_numpy() for name, cells in chunk.items()]
         except pd.errors.ParserError as error:
             cause = str(error).rpartition("error: ")[2].strip()
-            raise InputError(f"{path}: {cause}; look there for a stray quote or separator") from None
+            raise RaggedRowsError(f"{name}: {cause}; look there for a stray quote or separator") from None
 
-    return Sheet(Origin(str(path)), heads[separator], separator, chunks, encoding == WESTERN and not code_page)
+    def rows() -> Iterator[list[str]]:
+        with io.TextIOWrapper(opener(), encoding, "replace") as file:
+            clean = (line.removeprefix("\ufeff").replace("\0", " ") for line in file)
+            yield from csv.reader(clean, delimiter=separator, skipinitialspace=True)
+
+    return Sheet(Origin(name), heads[separator], separator, chunks, rows, encoding == WESTERN and not code_page)
 
 
 def _parsed(column: pd.Series) -> ColumnData:
@@ -131,24 +139,31 @@ def _separators(lines: list[str]) -> str:
 
 def _has_time(row: list[str]) -> bool:
     cells = row[:50] + row[-50:]
-    return len(row) > 1 and any(is_stamp(cell) or TIME.fullmatch(cell.strip()) for cell in cells)
+    return len(row) > 1 and any(
+        is_stamp(cell) or is_numeric_instant(cell) or TIME.fullmatch(cell.strip()) for cell in cells
+    )
 
 
-def _workbook(path: Path) -> Iterator[Sheet]:
-    with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+def workbook_sheets(name: str, opener: Opener) -> Iterator[Sheet]:
+    with opener() as file, CalamineWorkbook.from_filelike(file) as book:
         if not book.sheet_names:
-            raise InputError(f"{path}: the workbook has no sheets")
-        for name in book.sheet_names:
-            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+            raise InputError(f"{name}: the workbook has no sheets")
+        for title in book.sheet_names:
+            sheet = book.get_sheet_by_name(title, load_merged_cells=False)
             rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
-            yield _worksheet(Origin(f"{path}, sheet '{name}'" if len(book.sheet_names) > 1 else str(path)), rows)
+            yield sheet_of_rows(Origin(f"{name}, sheet '{title}'" if len(book.sheet_names) > 1 else name), rows)
 
 
-def _worksheet(origin: Origin, rows: Sequence[Sequence[object]]) -> Sheet:
+def sheet_of_rows(origin: Origin, rows: Sequence[Sequence[object]]) -> Sheet:
+    width = max(map(len, rows), default=1)
+
     def chunks(_text_columns: Collection[int], _decimal_mark: str | None) -> Iterator[list[ColumnData]]:
-        step = rows_per_chunk(len(rows[0]))
+        step = rows_per_chunk(width)
         for first in range(0, len(rows), step):
-            columns = zip(*rows[first : first + step], strict=True)
+            columns = zip(*([*row, *[""] * (width - len(row))] for row in rows[first : first + step]), strict=True)
             yield [np.array([cell_text(cell) for cell in column], dtype=object) for column in columns]
 
-    return Sheet(origin, [[cell_text(cell) for cell in row] for row in rows[:HEAD_ROWS]], None, chunks)
+    def as_texts() -> Iterator[list[str]]:
+        return ([cell_text(cell) for cell in row] for row in rows)
+
+    return Sheet(origin, list(islice(as_texts(), HEAD_ROWS)), None, chunks, as_texts)

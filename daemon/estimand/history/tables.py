@@ -10,7 +10,7 @@ sheet whose later rows put that mark in doubt, the first pass is made again on t
 
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import tzinfo
 from typing import Any, NamedTuple
 
@@ -23,22 +23,23 @@ from estimand.engine.types import batch_id
 from estimand.errors import InputError
 from estimand.history.cells import Cells, ColumnData, Floats, Integers, Mask, TagNames, as_text, filled, groups, tidy
 from estimand.history.detection_limits import split_sign
-from estimand.history.header import NoTableError
+from estimand.history.fields import Field
+from estimand.history.labels import Label, LabelCodes, Role, compact, title_label
 from estimand.history.layout import Block, Layout, find_layout
 from estimand.history.notes import Notes, Origin, quoted
 from estimand.history.numbers import Notation, Numbers
-from estimand.history.quality import QualityCodes
-from estimand.history.sheets import Sheet
+from estimand.history.qualifiers import REJECTED, rejected_rows, signs
+from estimand.history.quality import QualityCodes, QualityColumn
+from estimand.history.sections import sections
+from estimand.history.sheets import NoTableError, RaggedRowsError, Sheet
+from estimand.history.tag_rows import ALL_ROWS, Labels, Rows, TagRows
 from estimand.history.time_columns import TimeColumn, stamp_cells
 from estimand.history.timestamps import Calendar
+from estimand.notation.numbers import is_number
 from estimand.notation.quality import is_bad
 from estimand.words import from_cell
 
 MARKER = re.compile(r"\s*\$RT_\w+\$\s*")  # WinCC logs its own starts and stops among the tags
-
-# A slice selects without a copy, so the tags of a wide table can share one array of times.
-Rows = Integers | slice
-ALL_ROWS = slice(None)
 
 
 @dataclass
@@ -56,18 +57,11 @@ class ReadContext:
     declared: set[str] = field(default_factory=set)
     """The wanted tags that the sources name, with or without values."""
 
-
-class TagRows(NamedTuple):
-    """Consecutive rows of one tag."""
-
-    tag: str
-    origin: Origin
-    lines: Integers
-    times: Floats
-    values: NDArray[Any]
-    cells: Cells | None
-    """The values as written; for labs only."""
-    reported: Floats | None
+    def is_text(self, tag: str) -> bool:
+        """Whether it holds batch ids. For R1/Batch, a file has the tag Batch."""
+        if self.names.wanted(tag):
+            return tag in self.text_tags
+        return any(f"/{name}".casefold().endswith(f"/{tag}".casefold()) for name in self.text_tags)
 
 
 class _UnresolvedRows(NamedTuple):
@@ -76,7 +70,13 @@ class _UnresolvedRows(NamedTuple):
     tag: str
     rows: Rows
     values: Numbers | Cells
-    cells: Cells | None
+    cells: Cells | None = None
+    rejected: Mask | None = None
+    labels: Labels = ()
+
+
+class _AnotherTableError(InputError):
+    """A row of words stands among the data. It is this error, unless it begins another table."""
 
 
 def read_sheets(sheets: Iterable[Sheet], context: ReadContext) -> Iterator[TagRows]:
@@ -90,7 +90,8 @@ def read_sheets(sheets: Iterable[Sheet], context: ReadContext) -> Iterator[TagRo
             without_table.append((sheet.origin, error))
             continue
         has_table = True
-        yield from _read_table(sheet, layout, context)
+        for table in _read_tables(sheet, layout, context):
+            yield from table.resolve()
         if sheet.assumed_western and context.names.takes_all and not all(map(str.isascii, context.names.seen)):
             fix = "if names look garbled, set 'files.encoding' in the config, such as cp1251"
             context.notes.add(sheet.origin, f"is not Unicode, and was read as cp1252; {fix}")
@@ -100,29 +101,86 @@ def read_sheets(sheets: Iterable[Sheet], context: ReadContext) -> Iterator[TagRo
         context.notes.add(origin, "no table with a column of times; not read")
 
 
-def _read_table(sheet: Sheet, layout: Layout, context: ReadContext) -> Iterator[TagRows]:
-    table = _Table(sheet, layout, context)
+def _read_tables(sheet: Sheet, layout: Layout, context: ReadContext) -> list["_Table"]:
+    """The first pass: over the sheet as one table and, if that shows it to be several, over each."""
+    attempt = replace(context, notes=Notes())
+    try:
+        table = _read_table(sheet, layout, attempt) if layout.blocks else None
+    except (_AnotherTableError, RaggedRowsError):
+        if tables := _read_sections(sheet, layout, context):
+            return tables
+        raise
+    if (table is None or table.has_titles_among_rows) and (tables := _read_sections(sheet, layout, context)):
+        return tables
+    context.notes.extend(attempt.notes)
+    context.saw_empty_long_table = attempt.saw_empty_long_table
+    if table is None:
+        context.notes.add(sheet.origin, "has none of the tags; not read")
+        return []
+    if table.has_titles_among_rows:
+        context.notes.add(sheet.origin, "text among the rows, such as a title; not read", [table.first_title_line or 0])
+    table.context = context
+    return [table]
+
+
+def _read_table(sheet: Sheet, layout: Layout, context: ReadContext) -> "_Table":
+    def new_table() -> _Table:
+        return _Table(sheet, layout, context, Calendar(sheet.origin), Notation(sheet.origin, sheet.separator))
+
+    table = new_table()
     # A lab's notes quote its cells as they are written.
     mark = None if context.labs else table.notation.certain_decimal_mark()
-    table.read(mark)
+    table.read(sheet, mark)
     if mark and not table.notation.is_decimal(mark):
-        table = _Table(sheet, layout, context)
-        table.read(None)
-    return table.resolve()
+        table = new_table()
+        table.read(sheet, None)
+    return table
+
+
+def _read_sections(sheet: Sheet, layout: Layout, context: ReadContext) -> list["_Table"]:
+    """Nothing if the sheet is one table. Its tables share their order of day and month, and their decimal mark."""
+    calendar, notation = Calendar(sheet.origin), Notation(sheet.origin, sheet.separator)
+    tables = []
+    for section in sections(sheet, len(layout.header.rows), layout.first_times):
+        own = find_layout(section, context.names, labs=context.labs)
+        table = _Table(section, own, context, calendar, notation, titled=True)
+        table.read(section, None)
+        tables.append(table)
+    return tables
 
 
 class _Table:
-    def __init__(self, sheet: Sheet, layout: Layout, context: ReadContext) -> None:
-        self._sheet = sheet
+    def __init__(
+        self,
+        sheet: Sheet,
+        layout: Layout,
+        context: ReadContext,
+        calendar: Calendar,
+        notation: Notation,
+        *,
+        titled: bool = False,
+    ) -> None:
+        """A table that is `titled` is one of several, which their titles may tell apart."""
         self._origin = sheet.origin
+        self._layout = layout
         self._blocks = layout.blocks
-        self._header = [[tidy(cell) for cell in row] for row in layout.header]
-        self._context = context
-        self._calendar = Calendar(sheet.origin)
-        self.notation = Notation(sheet.origin, sheet.separator)
-        for row in sheet.head[len(layout.header) :]:
+        self._header = [[tidy(cell) for cell in row] for row in layout.header.rows]
+        self._first_line = sheet.lines_above + len(self._header) + 1
+        self.context = context
+        self._calendar = calendar
+        self.notation = notation
+        for row in sheet.head[len(self._header) :]:
             self.notation.observe(row)
-        self._qualities: dict[str, QualityCodes] = {}
+        self._qualities: dict[tuple[str, int | None], QualityCodes] = {}
+        self._labels = {
+            label: LabelCodes(sheet.origin, label)
+            for block in layout.blocks
+            for column in block.fields
+            for label in column.labels
+        }
+        self._title = title_label(sheet.origin, layout.header.titles) if titled else None
+        self.first_title_line: int | None = None
+        self.has_titles_among_rows = False
         self._tag_numbers: dict[str, int] = {}
         # By time column, the first row with values but no time: a footer, unless more data follows.
         self._footers: dict[int, tuple[int, str]] = {}
@@ -132,22 +190,25 @@ class _Table:
         ]
         self._chunks: list[list[list[_UnresolvedRows]]] = [[] for _ in layout.blocks]
 
-    def read(self, decimal_mark: str | None) -> None:
+    def read(self, sheet: Sheet, decimal_mark: str | None) -> None:
         """The first pass. Without a decimal mark, a file's numbers are read from their text."""
-        context = self._context
+        context = self.context
         if not self._blocks:
-            context.notes.add(self._origin, "has none of the tags; not read")
             return
+        for index in self._layout.unnamed:
+            context.notes.add(self._origin, f"column {index + 1} has values but no name; not read")
+        for index in self._layout.header.extra_empty:
+            context.notes.add(self._origin, f"column {index + 1} is empty and has no name; the names skip it")
         context.declared |= {column.tag for block in self._blocks for column in block.fields if column.tag}
         if any(block.tags is not None and not block.time.date.cells for block in self._blocks):
             context.saw_empty_long_table = True
-        for lines, columns in self._rows_below_header(decimal_mark):
+        for lines, columns in self._rows_below_header(sheet, decimal_mark):
             for block, time_columns, chunks in zip(self._blocks, self._time_columns, self._chunks, strict=True):
                 chunks.append(self._read_chunk(block, time_columns, lines, columns))
 
     def resolve(self) -> Iterator[TagRows]:
         """The second pass. It lets go of each chunk that it has given."""
-        settings, notes = self._context.settings, self._context.notes
+        settings, notes = self.context.settings, self.context.notes
         midnights = self._calendar.midnights(settings.date_order, notes)
         for quality in self._qualities.values():
             quality.report_unknown(notes)
@@ -162,22 +223,15 @@ class _Table:
     def _resolve_rows(
         self, unresolved: _UnresolvedRows, lines: Integers, times: Floats, reported: Floats | None
     ) -> TagRows:
-        tag, rows, raw_values, cells = unresolved
+        tag, rows, raw_values, cells, rejected, labels = unresolved
         values: NDArray[Any]
         if isinstance(raw_values, Numbers):
-            values = self.notation.resolve(raw_values, self._context.settings.decimal)
+            values = self.notation.resolve(raw_values, self.context.settings.decimal)
         else:
             values = raw_values
-        timed = _rows_where(~np.isnan(times[rows]))
-        return TagRows(
-            tag,
-            self._origin,
-            lines[rows][timed],
-            times[rows][timed],
-            values[timed],
-            None if cells is None else cells[timed],
-            None if reported is None else reported[rows][timed],
-        )
+        reported = None if reported is None else reported[rows]
+        found = TagRows(tag, self._origin, lines[rows], times[rows], values, cells, reported, rejected, labels)
+        return found.only(_rows_where(~np.isnan(found.times)))
 
     def _text_columns(self) -> set[int]:
         """The columns whose spelling matters, even where they look like numbers."""
@@ -187,56 +241,68 @@ class _Table:
             if block.tags is not None:
                 indices.add(block.tags)
             for column in block.fields:
-                indices.update(index for index, _ in column.qualities)
-                may_hold_ids = column.tag is None and self._context.text_tags
-                if may_hold_ids or column.tag in self._context.text_tags:
+                indices.update(column.text_columns)
+                indices.update(
+                    label.index for label in column.labels if not label.is_tag and label.role is not Role.UNKNOWN
+                )
+                may_hold_ids = column.tag is None and self.context.text_tags
+                if may_hold_ids or (column.tag and self.context.is_text(column.tag)):
                     indices.add(column.index)
         return indices
 
-    def _rows_below_header(self, decimal_mark: str | None) -> Iterator[tuple[Integers, list[ColumnData]]]:
+    def _rows_below_header(self, sheet: Sheet, decimal_mark: str | None) -> Iterator[tuple[Integers, list[ColumnData]]]:
         """In chunks, with their line numbers."""
-        width = max(map(len, self._header))
+        extra_empty = self._layout.header.extra_empty
+        width = max(map(len, self._header)) + len(extra_empty)
         done = 0
-        for chunk in self._sheet.chunks(self._text_columns(), decimal_mark):
+        for chunk in sheet.chunks(self._text_columns(), decimal_mark):
             skip = max(len(self._header) - done, 0)
-            lines = np.arange(done + 1, done + 1 + len(chunk[0]), dtype=np.int32)[skip:]
+            lines = np.arange(done + 1, done + 1 + len(chunk[0]), dtype=np.int32)[skip:] + sheet.lines_above
             done += len(chunk[0])
             columns = [column[skip:] for column in chunk]
-            for surplus in map(filled, columns[width:]):
+            for surplus in map(filled, [*columns[width:], *(columns[index] for index in extra_empty)]):
                 if surplus.any():
-                    raise InputError(
+                    raise RaggedRowsError(
                         f"{self._origin.at(lines[surplus.argmax()])}: more cells than the header has names; "
-                        f"look for a '{self._sheet.separator}' inside a value, and put that value in quotes"
+                        f"look for a '{sheet.separator}' inside a value, and put that value in quotes"
                     )
             yield lines, columns
 
     def _read_chunk(
         self, block: Block, time_columns: list[TimeColumn], lines: Integers, columns: list[ColumnData]
     ) -> list[_UnresolvedRows]:
-        notes = self._context.notes
+        notes = self.context.notes
         cells = stamp_cells(block.time, columns)
         stamps = self._calendar.read(cells, lines)
         tags = np.zeros(len(lines), np.int32) if block.tags is None else self._number_tags(columns[block.tags])
         timed = stamps.dates >= 0
+        if block is self._blocks[0]:
+            self._look_for_titles(block, lines, columns, timed)
         self._check_untimed(block, lines, columns, cells, timed, np.flatnonzero(~timed & (tags >= 0)))
         kept = np.flatnonzero(timed & (tags >= 0))
         lines, tags = lines[kept], tags[kept]
 
         found = []
+        codes = self._read_labels(block, columns, kept)
         for column in block.fields:
-            bad = np.zeros(len(kept), bool)
-            for index, heading in column.qualities:
-                bad |= self._quality(heading).bad(as_text(columns[index][kept]), lines)
-            values = columns[column.index][kept]
-            if column.tag:
-                found.append(self._read_values(column.tag, ALL_ROWS, values, bad, lines))
-                continue
+            values, bad, rejected = self._judged_values(column, columns, kept, lines)
+            labels = [(self._labels[label], codes[label]) for label in column.labels]
+            if self._title:
+                labels.append((self._title, np.broadcast_to(np.int16(1), len(kept))))
             names = list(self._tag_numbers)
-            for number, rows in groups(tags):
-                rows = rows.astype(np.int32)
-                found.append(self._read_values(names[number], rows, values[rows], bad[rows], lines[rows]))
+            by_tag: Iterable[tuple[str, Rows]] = (
+                [(column.tag, ALL_ROWS)]
+                if column.tag
+                else ((names[number], rows.astype(np.int32)) for number, rows in groups(tags))
+            )
+            for tag, rows in by_tag:
+                read = self._read_values(tag, rows, values[rows], bad[rows], lines[rows])
+                if labels or rejected is not None:
+                    own = tuple((texts, compact(numbers[read.rows])) for texts, numbers in labels)
+                    read = read._replace(labels=own, rejected=None if rejected is None else rejected[read.rows])
+                found.append(read)
 
-        time_columns[0].add(stamps[kept], cells[kept], lines, tags, notes if self._context.labs else None)
+        time_columns[0].add(stamps[kept], cells[kept], lines, tags, notes if self.context.labs else None)
         if block.reported:
             cells = stamp_cells(block.reported, columns)[kept]
             stamps = self._calendar.read(cells, lines)
@@ -249,17 +315,61 @@ class _Table:
             time_columns[1].add(stamps, cells, lines, tags, notes)
         return found
 
-    def _quality(self, heading: str) -> QualityCodes:
-        if heading not in self._qualities:
-            self._qualities[heading] = QualityCodes(self._origin, heading, self._context.settings.good_quality)
-        return self._qualities[heading]
+    def _read_labels(self, block: Block, columns: list[ColumnData], kept: Integers) -> dict[Label, Integers]:
+        labels = {label for column in block.fields for label in column.labels}
+        return {label: self._labels[label].read(columns[label.index][kept]) for label in labels}
+
+    def _judged_values(
+        self, column: Field, columns: list[ColumnData], kept: Integers, lines: Integers
+    ) -> tuple[ColumnData, Mask, Mask | None]:
+        """The values with any sign of a limit before them, which are bad and, for labs, which are rejected."""
+        values = columns[column.index][kept]
+        bad, rejected = np.zeros(len(kept), bool), np.zeros(len(kept), bool)
+        for quality in column.qualities:
+            bad |= self._quality(quality).bad(as_text(columns[quality.index][kept]), lines)
+        for status in column.rejections:
+            rejected |= rejected_rows(status.name, as_text(columns[status.index][kept]))
+        for qualifier in column.qualifiers:
+            cells = as_text(columns[qualifier.index][kept])
+            marks = signs(qualifier.name, cells, lines, self._origin, self.context.notes)
+            rejected |= marks == REJECTED
+            if len(rows := np.flatnonzero((marks != "") & (marks != REJECTED) & filled(values))):
+                values = as_text(values)
+                values[rows] = [
+                    cell if split_sign(cell)[0] else mark + cell
+                    for mark, cell in zip(marks[rows], values[rows], strict=True)
+                ]
+        # A rejected result keeps its number, by which it withdraws the same result in an earlier row.
+        return (values, bad & ~rejected, rejected) if self.context.labs else (values, bad | rejected, None)
+
+    def _quality(self, column: QualityColumn) -> QualityCodes:
+        kind = column.word, column.full_scale
+        if kind not in self._qualities:
+            self._qualities[kind] = QualityCodes(self._origin, column, self.context.settings.good_quality)
+        return self._qualities[kind]
 
     def _number_tags(self, column: ColumnData) -> Integers:
         """A number for each row's tag, or -1 if it is not wanted."""
         codes, names = pd.factorize(as_text(column, verbatim=True))
-        tags = [None if MARKER.fullmatch(name) else self._context.names.take(name) for name in names]
+        tags = [None if MARKER.fullmatch(name) else self.context.names.take(name) for name in names]
         numbers = [self._tag_numbers.setdefault(tag, len(self._tag_numbers)) if tag else -1 for tag in tags]
         return np.array(numbers, np.int32)[codes]
+
+    def _look_for_titles(self, block: Block, lines: Integers, columns: list[ColumnData], timed: Mask) -> None:
+        """Text among the rows that the header lacks may head another table, though its names are the same."""
+        if self.first_title_line is None and not timed.all():
+            untimed = np.flatnonzero(~timed)
+            first = 0 if block.time.date.index == self._layout.first_times else block.time.date.index
+            for row in untimed[filled(columns[first][untimed]) | filled(columns[block.time.date.index][untimed])]:
+                written = [tidy(as_text(column[row : row + 1], verbatim=True)[0]) for column in columns]
+                if not self._repeats_header(written) and not any(map(MARKER.fullmatch, written)):
+                    self.first_title_line = int(lines[row])
+                    break
+        if self.first_title_line and lines[timed].max(initial=0) > self.first_title_line:
+            self.has_titles_among_rows = True
+
+    def _repeats_header(self, written: list[str]) -> bool:
+        return any(written[: len(row)] == row and not any(written[len(row) :]) for row in self._header if any(row))
 
     def _check_untimed(
         self, block: Block, lines: Integers, columns: list[ColumnData], cells: Cells, timed: Mask, untimed: Integers
@@ -269,15 +379,20 @@ class _Table:
         has_value = np.any([filled(columns[column.index][untimed]) for column in block.fields], axis=0)
         for row in untimed[has_value]:
             written = [tidy(as_text(column[row : row + 1], verbatim=True)[0]) for column in columns]
-            if any(written[: len(heading)] == heading for heading in self._header if any(heading)):
+            if self._repeats_header(written):
                 continue
             labelled = any(re.match(r"[\W_]*[^\W\d]", cell) for cell in written)
-            if cells[row].strip()[:1].isdigit() or not labelled or lines[row] == len(self._header) + 1:
-                raise self._no_time(lines[row], cells[row])
+            if cells[row].strip()[:1].isdigit() or not labelled or lines[row] == self._first_line:
+                error = self._no_time(lines[row], cells[row])
+                raise (
+                    error
+                    if any(map(is_number, written)) and not self.first_title_line
+                    else _AnotherTableError(str(error))
+                )
             self._footers.setdefault(key, (lines[row], cells[row]))
-            self._context.notes.add(self._origin, "below the table and without a time; not read", [lines[row]])
+            self.context.notes.add(self._origin, "below the table and without a time; not read", [lines[row]])
         if key in self._footers and lines[timed].max(initial=0) > self._footers[key][0]:
-            raise self._no_time(*self._footers[key])
+            raise _AnotherTableError(str(self._no_time(*self._footers[key])))
 
     def _no_time(self, line: int, cell: str) -> InputError:
         fault = f"{quoted(cell)} is not a time" if cell.strip() else "the row has no time"
@@ -285,15 +400,15 @@ class _Table:
 
     def _read_values(self, tag: str, rows: Rows, column: ColumnData, bad: Mask, lines: Integers) -> _UnresolvedRows:
         """`column`, `bad` and `lines` are those of the tag's `rows`. An empty cell is no sample."""
-        self._context.declared.add(tag)
-        if tag in self._context.text_tags:
+        self.context.declared.add(tag)
+        if self.context.is_text(tag):
             cells = as_text(column, verbatim=True)
             present = _rows_where(filled(cells) | bad)
             codes, texts = pd.factorize(cells[present])
             ids = np.array([self._batch_id(text, cells, lines) for text in texts], dtype=object)[codes]
             ids[bad[present]] = None
-            return _UnresolvedRows(tag, _subset(rows, present), ids, None)
-        if self._context.labs:
+            return _UnresolvedRows(tag, _subset(rows, present), ids)
+        if self.context.labs:
             cells = as_text(column)
             unsigned = np.array([split_sign(cell)[1] for cell in cells], dtype=object)
             numbers, has_text = self.notation.read(unsigned, lines)
@@ -303,7 +418,7 @@ class _Table:
         numbers, has_text = self.notation.read(column, lines)
         numbers.values[bad] = np.nan
         present = _rows_where(has_text | bad)
-        return _UnresolvedRows(tag, _subset(rows, present), numbers[present], None)
+        return _UnresolvedRows(tag, _subset(rows, present), numbers[present])
 
     def _batch_id(self, text: str, cells: Cells, lines: Integers) -> str | None:
         if re.fullmatch(r"\s*\d[.,]\d{1,5}E\+1\d\s*", text):

@@ -9,7 +9,7 @@ import numpy as np
 from estimand.errors import InputError
 from estimand.history.cells import Cells, ColumnData, Floats, Integers, Mask, as_text, by_shape
 from estimand.history.headings import OFFSET
-from estimand.history.layout import MIDNIGHT, Axis
+from estimand.history.layout import DAY_ZERO, MIDNIGHT, Axis
 from estimand.history.notes import Notes, Origin, quoted
 from estimand.history.timestamps import DAY, Stamps
 from estimand.history.zones import SECOND, UNKNOWN, localise, repeated_hour_passes
@@ -25,7 +25,7 @@ def stamp_cells(axis: Axis, columns: list[ColumnData]) -> Cells:
     days = {date: MIDNIGHT.sub("", date).strip() for date in set(dates)}
     stamps = []
     for date, clock in zip(dates, as_text(columns[axis.clock.index]), strict=True):
-        time_of_day = clock.strip() or ("?" if days[date] else "")
+        time_of_day = (DAY_ZERO.sub("", clock).strip() or (clock.strip() and "0:00")) or ("?" if days[date] else "")
         stamps.append(f"{days[date]} {time_of_day}")
     return np.array(stamps, dtype=object)
 

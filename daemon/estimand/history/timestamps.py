@@ -1,5 +1,6 @@
 """Columns of time stamps, whose order of day and month the whole sheet decides."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
 
@@ -9,6 +10,7 @@ import pandas as pd
 from estimand.errors import InputError
 from estimand.history.cells import Cells, Integers, Mask, by_shape
 from estimand.history.notes import Notes, Origin, quoted
+from estimand.notation.printed_stamps import respelled
 from estimand.notation.stamps import EPOCH, ORDERS, StampFields, day_number, stamp_form, states
 from estimand.times import MICROSECONDS
 
@@ -53,7 +55,7 @@ class Calendar:
         first = np.empty(len(texts), dtype=lines.dtype)
         first[codes[::-1]] = lines[::-1]
         stamps = Stamps(np.full(len(texts), -1, np.int32), np.zeros(len(texts), np.int64), np.ones(len(texts), bool))
-        for shape, rows, alike in by_shape(texts):
+        for shape, rows, alike in _by_usual_shape(texts):
             if not (form := stamp_form(shape)):
                 continue
             order, fields = form[0], StampFields(form[1], alike.tolist())
@@ -118,3 +120,12 @@ class Calendar:
 
     def _error(self, entry: _Date, message: str) -> InputError:
         return InputError(f"{self._origin.at(entry.line)}: {quoted(entry.text)} {message}")
+
+
+def _by_usual_shape(texts: Cells) -> Iterator[tuple[str, Integers, Cells]]:
+    for shape, rows, alike in by_shape(texts):
+        if stamp_form(shape):
+            yield shape, rows, alike
+        else:
+            for usual, own, cells in by_shape(np.array([respelled(text) for text in alike], dtype=object)):
+                yield usual, rows[own], cells

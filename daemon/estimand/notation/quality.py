@@ -37,3 +37,12 @@ def is_bad(cell: str) -> bool:
 
 def is_verdict(cell: str) -> bool:
     return is_bad(cell) or is_good(cell)
+
+
+def is_rejected(cell: str) -> bool:
+    """Whether the lab has disowned a result. One that failed its specification is still a true result."""
+    words = (
+        r"reject(?:ed)?|cancell?ed|void(?:ed)?|invalid(?:ated)?|withdrawn|deleted|discarded|retracted"
+        r"|storniert|verworfen|abgelehnt|ungültig|annulée?|rejetée?|(?:anulad|rechazad|cancelad)[oa]|отмен[её]н[ао]?|作废"
+    )
+    return bool(re.fullmatch(words, quality_code(cell)))

@@ -8,6 +8,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
+from estimand.notation.printed_stamps import respelled
 from estimand.notation.shapes import PLAIN, shape_of
 from estimand.times import MICROSECONDS
 
@@ -38,6 +39,7 @@ _DATES = (
     ("epoch", r"(?P<a>9{10})(?:[.,]?(?P<part>(?:999){1,3}|(?<=[.,])9+))?(?=\s*$)"),
 )
 _FORMS = [(order, re.compile(rf"\s*{form}(?:[T\s,_:-]+{_CLOCK})?\s*", re.IGNORECASE)) for order, form in _DATES]
+_PLAIN_NUMBER = re.compile(r"\s*9+[.,]?9*(?:[eE]\+?99?)?\s*")
 
 
 @lru_cache(maxsize=4096)
@@ -46,15 +48,28 @@ def stamp_form(shape: str) -> tuple[str, re.Match[str]] | None:
     return next(((order, match) for order, match in matches if match), None)
 
 
+def usual_spelling(cell: str) -> str:
+    """A stamp in a spelling that `stamp_form` knows. Any other text stays no stamp."""
+    return cell if stamp_form(shape_of(cell)) else respelled(cell)
+
+
 def is_stamp(cell: str, *, numbers: bool = False) -> bool:
     """With `numbers`, also a stamp that could be a plain number: a serial day, Unix time or 20240131."""
-    shape = shape_of(cell)
-    return bool(stamp_form(shape)) and (numbers or not re.fullmatch(r"\s*9+[.,]?9*\s*", shape))
+    if not numbers and _PLAIN_NUMBER.fullmatch(shape_of(cell)):
+        return False
+    return bool(stamp_form(shape_of(usual_spelling(cell))))
+
+
+def is_numeric_instant(cell: str) -> bool:
+    """Whether a number lies where times of this century do, as Unix time or as 20240131143000."""
+    if not _PLAIN_NUMBER.fullmatch(shape_of(cell)):
+        return False
+    return bool(re.fullmatch(r"[12]\d{9}(?:(?:\d{3}){1,3}|[.,]\d+)?|20\d{6}T[\d.]+", usual_spelling(cell).strip()))
 
 
 def states(cell: str, part: str) -> bool:
     """Whether a stamp gives its "hour", or its "zone"."""
-    form = stamp_form(shape_of(cell))
+    form = stamp_form(shape_of(usual_spelling(cell)))
     return bool(form and (form[1][part] or form[0] == "epoch" or (part == "hour" and form[1].groupdict().get("part"))))
 
 
@@ -126,6 +141,7 @@ class StampFields:
 
 def read_stamp(text: str, date_order: str | None) -> list[datetime]:
     """What one stamp may mean when no others help: nothing if it is no stamp, two times if it could be either."""
+    text = usual_spelling(text)
     if not (form := stamp_form(shape_of(text))):
         return []
     order, fields = form[0], StampFields(form[1], [text.translate(PLAIN)])

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from estimand.config.files import Files
 from estimand.errors import InputError
-from estimand.history.header import NoTableError
 from estimand.history.reading import Source, read_lab_rows
+from estimand.history.sheets import NoTableError
 from estimand.links.folder.listing import FileVersion
 from estimand.links.readings import Contents, Part, Remarks, UnfinishedLine, parts
 from estimand.store.polled_labs import PolledLab, standing
@@ -27,9 +27,9 @@ def export_contents(
     stated_reports, rows = set(), []
     for part in tag_rows:
         reports = [math.nan] * len(part.times) if part.reported is None else part.reported.tolist()
-        for sampled, reported, value in zip(part.times.tolist(), reports, part.values.tolist(), strict=True):
+        for sampled, reported, unusable in zip(part.times.tolist(), reports, part.unusable.tolist(), strict=True):
             stated_reports.add((part.tag, sampled, reported))
-            if math.isnan(value):  # marked as cancelled, or no number
+            if unusable:  # marked as cancelled, or no number
                 rows.append(
                     PolledLab(part.tag, sampled, None if math.isnan(reported) else reported, None, file, written)
                 )

@@ -22,6 +22,7 @@ INTERVALS += " 1h 2h 3h 4h 6h 8h 12h 24h 7d"
 JUDGED_TIMES = 5000  # at which the tags are judged
 MAX_SCANS = 600_000  # a year of minutes; a fit's time grows with them
 MIN_VALID = 0.6  # a margin over what a fit demands, since only some times are judged
+TIME_UNITS = (0.001, 1, 60, 3600, 86_400)  # in seconds
 MAX_LABS_LOST = 0.2  # scans start once every input has a sample, so a late tag costs the labs before it
 
 
@@ -68,7 +69,7 @@ def suggest_config(
     found, results = ConfigSuggestion(), {}
     for tag in dict.fromkeys(lab.tag for lab in labs):
         own = _Results(*np.array([(lab.sampled, lab.reported, lab.value) for lab in current_results(labs, tag)]).T)
-        if why := _name_fault(tag) or _lab_fault(own.values, tag.casefold() in map(str.casefold, ids)):
+        if why := _name_fault(tag) or _lab_fault(own, tag.casefold() in map(str.casefold, ids)):
             found.leave_out(tag, why)
         else:
             results[tag] = own
@@ -93,15 +94,33 @@ def _name_fault(name: str) -> str:
     return "" if fits else f"its name has control characters or is over {MAX_NAME} long"
 
 
-def _lab_fault(values: Array, is_batch_id: bool) -> str:
+def _lab_fault(own: _Results, is_batch_id: bool) -> str:
+    values = own.values
     if len(values) < MIN_LABS:
         return f"a lab with fewer than {MIN_LABS} results"
     if not np.ptp(values):
         return "a lab whose results are all the same"
+    if _is_elapsed_time(own):
+        return "in the lab file, but is only the time since a start"
     steps = np.diff(values)
     if is_batch_id or ((values % 1 == 0).all() and np.mean(steps[steps != 0] > 0) > 0.95 and len(set(values)) > 10):
         return "in the lab file, but numbers the samples or batches"
     return ""
+
+
+def _is_elapsed_time(own: _Results) -> bool:
+    """Whether the values keep pace with the clock in some unit of time, though each batch may set them back."""
+    order = np.argsort(own.sampled)
+    for unit in TIME_UNITS:
+        clock, values = own.sampled[order] / unit, own.values[order]
+        pace = np.diff(values) / np.diff(clock)
+        pace = pace[pace >= 0]
+        if 2 * len(pace) >= len(values) and abs(np.median(pace) - 1) < 0.04 and np.mean(abs(pace - 1) < 0.1) >= 0.75:
+            return True
+        # Rounded to whole days, it moves in steps, but never strays.
+        if np.ptp(values - clock) <= min(1.0, np.ptp(clock) / 3) and (np.diff(values) >= 0).all():
+            return True
+    return False
 
 
 def _tag_fault(series: Series, results: dict[str, _Results]) -> str:

@@ -1,0 +1,71 @@
+"""Tells from the data whether a column under an unknown heading keeps several series apart.
+
+Two sample points take turns, each at its own level, or share their times. Two analysts take turns too, but at one
+level; and two grades have their own levels, but each lasts for many rows.
+"""
+
+import numpy as np
+
+from estimand.history.cells import Floats, Integers
+from estimand.history.labels import Label, Role
+from estimand.history.qualifiers import is_answer
+from estimand.history.tag_rows import TagRows
+from estimand.notation.quality import is_verdict
+
+MIN_ROWS = 6
+MIN_TURNS = 0.25  # the share of rows whose label differs from that of the row before
+MIN_TURNS_OF_A_DETAIL = 0.8
+MIN_SHARED_TIMES = 0.25  # of the rows
+MIN_JUMP = 4.0  # from one label to another, in steps within a label
+VERDICTS = ("pass", "passed", "in spec", "oos", "preliminary", "provisional")
+
+
+def keeps_apart(parts: list[TagRows], label: Label, *, labs: bool) -> bool:
+    codes, texts = _codes(parts, label.key)
+    if len(texts) < 2 or parts[0].values.dtype == object:
+        return False
+    times = np.concatenate([part.times for part in parts])
+    if np.count_nonzero(np.diff(codes)) < MIN_TURNS * len(codes) and (np.diff(times) > 0).all():
+        return False  # the usual case, which needs no sorting
+    values = np.concatenate([part.values for part in parts])
+    rows = np.flatnonzero(np.isfinite(values))
+    rows = rows[np.argsort(times[rows], kind="stable")]
+    codes, times, values = codes[rows], times[rows], values[rows]
+    if 2 * len(texts) > len(rows) + 1 and (labs or len(texts) > len(rows) / 2 + 1):
+        return False  # a text for each row, such as a sample's id
+    if any(is_verdict(text) or is_answer(text) or text in VERDICTS for text in texts if not text.isdigit()):
+        return False
+
+    turns = np.diff(codes) != 0
+    shared = turns & (np.diff(times) == 0) & (np.diff(values) != 0)
+    # A lab's replicates share their times too, and are numbered or lettered.
+    may_be_replicates = labs and (label.role is Role.DETAIL or all(len(text) < 2 for text in texts))
+    if not may_be_replicates and shared.sum() >= max(MIN_SHARED_TIMES * len(rows), 1):
+        return True
+    if len(rows) < MIN_ROWS or turns.mean() < (MIN_TURNS_OF_A_DETAIL if label.role is Role.DETAIL else MIN_TURNS):
+        return False
+    return label.role in (Role.PLACE, Role.NAME) or _levels_differ(codes, values)
+
+
+def _levels_differ(codes: Integers, values: Floats) -> bool:
+    across = np.abs(np.diff(values))[np.diff(codes) != 0]
+    by_label = np.argsort(codes, kind="stable")
+    within = np.abs(np.diff(values[by_label]))[np.diff(codes[by_label]) == 0]
+    # Where nothing moves within a label, the label only spells out the value, as a state's name does its number.
+    return bool(within.any() and np.median(across) > MIN_JUMP * within.mean())
+
+
+def _codes(parts: list[TagRows], key: str) -> tuple[Integers, list[str]]:
+    """A number for each row's label, alike in all files, and the labels that occur."""
+    numbers = {"": 0}
+    tables: dict[int, Integers] = {}
+    codes = []
+    for part in parts:
+        texts, own = part.label(key) or ([""], np.zeros(len(part.times), np.int16))
+        if id(texts) not in tables or len(texts) == 1:
+            tables[id(texts)] = np.array(
+                [numbers.setdefault(text.casefold(), len(numbers)) for text in texts], np.int32
+            )
+        codes.append(tables[id(texts)][own])
+    joined = np.concatenate(codes)
+    return joined, [text for text, count in zip(numbers, np.bincount(joined), strict=False) if count]

@@ -1,0 +1,176 @@
+"""Parts the rows of a tag or analyte into series, by their labels, and names each POINT/ANALYTE.
+
+This is done once all files are read, since each may hold one sample point. A column parts series if its heading says
+so, or else if the data show it (`interleaving.py`). Once it parts any, it is in the name of all. A config may leave out
+of a name what is not needed, and may add any label to it.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from estimand.errors import InputError
+from estimand.history.cells import TagNames, tidy
+from estimand.history.headings import VALUE
+from estimand.history.interleaving import keeps_apart
+from estimand.history.labels import Label, LabelCodes, Role
+from estimand.history.notes import Notes
+from estimand.history.tag_rows import TagRows, label_texts, with_label
+from estimand.history.units import in_one_unit
+from estimand.words import printable
+
+MAX_LISTED_CHOICES = 16
+MAX_LISTED_LABELS = 3
+MIN_ROWS_TO_RECUR = 8  # among fewer rows, each sample point may occur only once
+
+ByName = dict[str, list[TagRows]]
+Chosen = dict[Label, str]
+"""A text for each of some columns."""
+
+
+def name_series(parts: Iterable[TagRows], names: TagNames, notes: Notes, *, labs: bool) -> ByName:
+    """The wanted series that the rows name, possibly without a row; or all that have rows."""
+    by_tag: ByName = {}
+    for part in parts:
+        by_tag.setdefault(part.tag, []).append(part)
+    parting: dict[str, Label] = {}
+    for own in by_tag.values():
+        for key, column in _columns(own).items():
+            if key not in parting and _parts_series(own, column.label, labs):
+                parting[key] = column.label
+    labels = sorted(parting.values(), key=lambda label: label.index)
+    found = _all_series(by_tag, labels, notes, labs) if names.takes_all else _wanted_series(by_tag, labels, names)
+    for name, own in found.items():
+        own = [part if part.tag == name else part._replace(tag=name) for part in own if len(part.times)]
+        _note_unread_columns(own, notes)
+        found[name] = in_one_unit(own, notes)
+    return found
+
+
+def choices(name: str, options: Iterable[str]) -> str:
+    listed = [f"'{printable(option)}'" for option in options]
+    more = ", ..." if len(listed) > MAX_LISTED_CHOICES else ""
+    return f"'{name}' could mean several series; choose from {', '.join(listed[:MAX_LISTED_CHOICES])}{more}"
+
+
+def _columns(parts: list[TagRows]) -> dict[str, LabelCodes]:
+    return {column.label.key: column for part in parts for column, _ in part.labels}
+
+
+def _parts_series(parts: list[TagRows], label: Label, labs: bool) -> bool:
+    if label.role is Role.UNIT:
+        return False
+    texts = {text.casefold() for text in label_texts(parts, label.key)}
+    if label.role not in (Role.PLACE, Role.NAME) or label.is_tag:
+        return len(texts) > 1 and keeps_apart(parts, label, labs=labs)
+    rows = sum(len(part.times) for part in parts)
+    only_numbers_rows = len(texts) == rows >= MIN_ROWS_TO_RECUR and any(map(str.isdigit, texts))
+    return len(texts if label.role is Role.NAME else texts - {""}) > 1 and not only_numbers_rows
+
+
+def _split(parts: list[TagRows], labels: list[Label]) -> list[tuple[Chosen, list[TagRows]]]:
+    series: list[tuple[Chosen, list[TagRows]]] = [({}, [part for part in parts if len(part.times)])]
+    for label in labels:
+        series = [
+            (chosen | ({label: text} if text else {}), rows)
+            for chosen, own in series
+            for text, rows in with_label(own, label.key).items()
+        ]
+    return [(chosen, own) for chosen, own in series if own]
+
+
+def _name(tag: str | None, chosen: Chosen) -> str:
+    follows = [label for label in chosen if label.role is Role.NAME and label.after_name]
+    leading = [text for label, text in chosen.items() if label not in follows]
+    return "/".join([*leading, *([tag] if tag else []), *(chosen[label] for label in follows if chosen[label] != tag)])
+
+
+def _all_series(by_tag: ByName, labels: list[Label], notes: Notes, labs: bool) -> ByName:
+    series = [(tag, *one) for tag, parts in by_tag.items() for one in _labelled(tag, _split(parts, labels), notes)]
+    # Where each component belongs to one test, the name of the test adds nothing.
+    tests: dict[str, set[str]] = {}
+    for tag, chosen, _ in series:
+        component = next((text for label, text in chosen.items() if label.role is Role.NAME and label.after_name), "")
+        tests.setdefault(component.casefold(), set()).add(tag)
+    short = labs and all(name and len(own) == 1 and not VALUE.fullmatch(name) for name, own in tests.items())
+    found: ByName = {}
+    for tag, chosen, parts in series:
+        found.setdefault(_name(None if short else tag, chosen), []).extend(parts)
+    return found
+
+
+def _labelled(
+    tag: str, series: list[tuple[Chosen, list[TagRows]]], notes: Notes
+) -> Iterator[tuple[Chosen, list[TagRows]]]:
+    """Without the rows that lack a label, and so could belong to another series."""
+    most = max((len(chosen) for chosen, _ in series), default=0)
+    for chosen, parts in series:
+        fuller = (other for other, _ in series if chosen.items() < other.items())
+        if len(chosen) == most or not (other := next(fuller, None)):
+            yield chosen, parts
+            continue
+        lacking = next(label for label in other if label not in chosen)
+        for part in parts:
+            notes.add(part.origin, f"{tag} has no {lacking.heading!r}; left out", part.lines.tolist())
+
+
+def _wanted_series(by_tag: ByName, labels: list[Label], names: TagNames) -> ByName:
+    found: ByName = {}
+    for name, wanted in names.exact.items():
+        for tag in by_tag if "/" in name else [wanted] * (wanted in by_tag):
+            if (parts := by_tag[tag] if tag == wanted else _rows_named(name, tag, by_tag[tag])) is None:
+                continue
+            series = _split(parts, labels)
+            if len(series) > 1:
+                options = [_name(tag, chosen) for chosen, _ in _labelled(tag, series, Notes())]
+                columns = [label.heading for label in labels if len({chosen.get(label) for chosen, _ in series}) > 1]
+                if len(options) > 1:
+                    raise InputError(f"{parts[0].origin}: by the column {columns[0]!r}, {choices(wanted, options)}")
+            found.setdefault(wanted, []).extend(parts)
+    for tag, parts in by_tag.items():
+        if not names.wanted(tag):  # only a part of a name, so offer the whole names in its place
+            names.seen.pop(tag, None)
+            places = [column.label for column in _columns(parts).values() if column.label.role is Role.PLACE]
+            names.seen |= dict.fromkeys(_name(tag, chosen) for chosen, _ in _split(parts, labels or places))
+    return found
+
+
+def _rows_named(name: str, tag: str, parts: list[TagRows]) -> list[TagRows] | None:
+    """The tag's rows that have the labels in a name such as Tank 2/Haze; None if it is no name of this tag."""
+    before, has_tag, after = f"/{name.casefold()}/".rpartition(f"/{tidy(tag).casefold()}/")
+    if not has_tag or not (rest := f"{before}/{after}".strip("/")):
+        return None
+    columns = {id(column): column for part in parts for column, _ in part.labels if not column.too_many}
+    if not any(len(part.times) for part in parts) and columns:
+        return []
+    keys: dict[str, list[str]] = {}
+    for column in columns.values():
+        for text in column.texts[1:]:
+            keys.setdefault(text.casefold(), []).append(column.label.key)
+    while rest:
+        fitting = [text for text in keys if f"{rest}/".startswith(f"{text}/")]
+        if not fitting:
+            return None
+        text = max(fitting, key=len)
+        rest = rest[len(text) + 1 :]
+        # Files may head the same column differently.
+        parts = [
+            rows
+            for part in parts
+            for key in [key for key in keys[text] if part.label(key)][:1]
+            for label, own in with_label([part], key).items()
+            if label.casefold() == text
+            for rows in own
+        ]
+    return parts
+
+
+def _note_unread_columns(parts: list[TagRows], notes: Notes) -> None:
+    for key, column in _columns(parts).items():
+        label = column.label
+        if label.is_tag or label.role in (Role.DETAIL, Role.UNIT):
+            continue
+        if column.too_many or (label.role is Role.UNKNOWN and len(label_texts(parts, key)) > 1):
+            examples = [repr(text[:30]) for text in column.texts[1 : MAX_LISTED_LABELS + 1]]
+            examples += ["..."] * (len(column.texts) > MAX_LISTED_LABELS + 1)
+            fix = "if it tells sample points or vessels apart, head it 'Sample point'"
+            fault = f"the column {label.heading!r} varies ({', '.join(examples)}) and is not read"
+            notes.add(column.origin, f"{fault}; {fix}")
