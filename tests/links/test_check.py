@@ -85,7 +85,7 @@ def test_browsing_needs_no_tags(config, tmp_path):
     code, text = run(tmp_path, config, "--browse")
     assert code == 0
     assert all(node(name) in text for name in NODES)
-    assert "probe.o2 number 19 - read, retained r1/gas" in text
+    assert "probe.o2 number 19 2h read, retained r1/gas" in text
     assert "ServerStatus" not in text
     _, text = run(tmp_path, config, "--browse", "--match", "flow", "--connection", "dcs")
     assert [name for name in NODES if node(name) in text] == ["FLOW"]
@@ -104,3 +104,29 @@ def test_browsing_is_bounded(config, tmp_path, monkeypatch):
 def test_help_loads_no_protocol():
     program = "import sys, estimand.cli.check; sys.exit(bool({'asyncua', 'aiomqtt', 'pydantic'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_the_keys_that_were_taken_are_shown(config, tmp_path):
+    assert "CO2: no quality seen, stamp from 'time'" in run(tmp_path, config)[1]
+
+
+def test_the_listed_lines_work_as_they_stand(config, broker, tmp_path):
+    names = ["NO", "007", "a: b #c", 'it\'s "x", {y}', "null", "Tür\xa01", "a\\b", "*x", "<<", "line\nbreak", "🌡"]
+    with Peer(broker.port) as peer:
+        peer.publish("odd/[a], b: c", {"d": [{"id": name, "v": n} for n, name in enumerate(names)]}, retain=True)
+        peer.publish("odd/keys", {name: 20 + n for n, name in enumerate(names)}, retain=True)
+    config["connections"]["broker"] = {"url": broker.url}
+    file = tmp_path / "plant.yaml"
+    file.write_text(yaml.safe_dump({"connections": config["connections"], "sensors": config["sensors"]}))
+    output = CliRunner().invoke(app, ["check", str(file), "--browse", "--wait", "0.5"]).output
+    lines = "\n".join(line for line in output.splitlines() if ": {connection: " in line)
+    inputs = [name for name in yaml.safe_load(lines) if name != "ID"]
+    sensors = {"s": {"inputs": inputs, "lab": "LAB", "every": "1s"}}
+    text = yaml.safe_dump({"connections": config["connections"], "sensors": sensors})
+    file.write_text(f"{text}tags:\n{lines}\n  LAB: {{connection: broker, topic: lab}}\n")
+    result = CliRunner().invoke(app, ["check", str(file), "--wait", "0.5"])
+    assert result.output.endswith("No problems.\n"), result.output
+    values = sorted(
+        int(line.split(" number ")[1].split()[0]) for line in result.output.splitlines() if " number " in line
+    )
+    assert values == [*range(len(names)), *range(20, 20 + len(names))]

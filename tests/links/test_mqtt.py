@@ -92,7 +92,7 @@ async def test_an_estimate_that_is_not_finite_is_refused(make, peer):
 
 async def test_a_failure_sends_the_will(make, peer, monkeypatch):
     async with running(make()):
-        monkeypatch.setattr("estimand.links.mqtt.inputs.read_samples", lambda *_: 1 / 0)
+        monkeypatch.setattr("estimand.links.mqtt.inputs.read_content", lambda *_: 1 / 0)
         peer.publish("in/a", "1")
         await until(lambda: len(peer.heard("out/status")) == 3)
         assert peer.heard("out/status") == [b"online", b"offline", b"online"]
@@ -271,7 +271,7 @@ async def test_a_denied_publish_and_a_silent_tag_are_reported(tmp_path, caplog, 
 
 
 async def test_a_flood_of_rubbish_leaves_a_short_log_and_a_working_link(make, peer, caplog):
-    rubbish = [b"{", b"\xff\xfe", b"[1]", b"[" * 5000, b'{"b": 1, "time": "%d\\nERROR forged"}']
+    rubbish = [b"{", b"\xff\xfe", b"[1", b"[" * 5000, b'{"b": 1, "time": "2025 1:00 %d\\nERROR forged"}']
     async with running(link := make()) as seen:
         for number in range(10_000):
             peer.client.publish("in/unit", rubbish[number % 5].replace(b"%d", b"x%d" % number))

@@ -201,3 +201,21 @@ def test_a_bad_entry_is_refused_with_its_cause(site, words, message):
     site.write()
     done = site.command("lab", *words)
     assert (done.returncode, message in done.stderr, site.ledger()) == (1, True, [])
+
+
+def test_a_rejected_result_is_not_used_and_a_cancelled_one_is_withdrawn(site, live):
+    site.start()
+    first, second, third = (seconds(live.next(status="good")) for _ in range(3))
+
+    def send(*results):
+        keys = "sampled", "value", "status"
+        live.publish(
+            site.config["tags"]["LAB"]["topic"], [dict(zip(keys, each, strict=True)) for each in results], qos=1
+        )
+
+    send((first, TRUTH, "Approved"), (second, TRUTH + 0.1, "Approved"), (third, TRUTH + 0.2, "Rejected"))
+    wait_until(lambda: site.verdicts() == {first: "used", second: "used"})
+    send((first, TRUTH + 5, "Rejected"), (second, None, "Cancelled"))
+    wait_until(lambda: site.verdicts() == {first: "used", second: "withdrawn"})
+    send((second, TRUTH + 0.1, "Approved"))
+    wait_until(lambda: site.verdicts() == {first: "used", second: "used"})

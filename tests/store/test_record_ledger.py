@@ -1,3 +1,4 @@
+import math
 from contextlib import closing
 
 import pytest
@@ -25,6 +26,29 @@ def deliver(ledger, value, sampled=100.0, reported=200.0, dating=TimeSource.GIVE
 
 def values(ledger):
     return [entry.lab.value for entry in ledger.entries("L")]
+
+
+def cancel(ledger, value, sampled=100.0, reported=300.0, dating=TimeSource.GIVEN):
+    return ledger.cancel(LedgerRow(LabResult("L", sampled, reported, value), "broker", dating), reported, 0.0)
+
+
+def test_a_cancellation_withdraws_only_what_it_names(ledger):
+    assert (cancel(ledger, 1.0), values(ledger)) == ("duplicate", [])
+    for value in (1.0, 2.0):
+        deliver(ledger, value)
+    assert [cancel(ledger, 3.0), cancel(ledger, 1.0, reported=150)] == ["duplicate", "superseded"]
+    assert (cancel(ledger, 1.0), values(ledger)) == ("revised", [2.0])
+    assert (cancel(ledger, math.nan), values(ledger)) == ("withdrawn", [None])
+    assert (deliver(ledger, 2.0), values(ledger)) == ("superseded", [None])
+    assert (deliver(ledger, 2.0, reported=400), values(ledger)) == ("added", [2.0])
+    ledger.enter(LabResult("L", 100.0, 100.0, 2.5), "ann", 0.0)
+    assert (cancel(ledger, math.nan, reported=500), values(ledger)) == ("duplicate", [2.5])
+
+
+def test_an_undated_cancellation_must_repeat_the_last_value(ledger):
+    ledger.ingest(LedgerRow(LabResult("L", 100.0, 200.0, 1.0), "broker", TimeSource.ASSUMED), None, 0.0, sent_at=200.0)
+    receipts = [cancel(ledger, value, 170.0, dating=TimeSource.ASSUMED) for value in (2.0, math.nan, 1.0)]
+    assert (receipts, values(ledger)) == (["duplicate", "duplicate", "withdrawn"], [None])
 
 
 def test_the_same_value_is_a_duplicate_and_another_a_revision(state, ledger):

@@ -92,7 +92,7 @@ class Peer:
     def publish(self, topic, payload, *, qos=1, retain=False):
         """A dict goes as JSON. Returns once the broker has it."""
         wait_until(lambda: self.ready)
-        payload = json.dumps(payload) if isinstance(payload, dict) else payload
+        payload = json.dumps(payload) if isinstance(payload, (dict, list)) else payload
         self.client.publish(topic, payload, qos, retain).wait_for_publish(PATIENCE)
 
     def heard(self, topic):

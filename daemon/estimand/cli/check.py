@@ -1,7 +1,7 @@
 """estimand check"""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,15 +9,13 @@ import typer
 
 from estimand.cli.terminal import RENEW_WITHIN, ConfigFile
 from estimand.errors import InputError, suggestion
-from estimand.times import format_duration, format_time
-from estimand.words import counted
+from estimand.words import counted, printable
 
 if TYPE_CHECKING:
     from estimand.config.root import Config
     from estimand.links.types import Listing, Probe
 
 MAX_LISTED = 200
-MAX_VALUE = 32
 
 
 def check(
@@ -45,13 +43,14 @@ def check(
         return await asyncio.gather(*(_inspect(config, name, wait, browse, under) for name in names))
 
     problems = 0
+    tag_names = set(config.sensors)
     for name, (found, certificates, warnings) in zip(names, asyncio.run(inspect_all()), strict=True):
         print(f"{name}: {config.connections[name].location}")
         if isinstance(found, InputError):
             print(*(f"  {line}" for line in f"Problem: {found}".splitlines()), sep="\n")
             problems += 1
         elif browse:
-            _print_listing(found, match, config.clock)
+            _print_listing(found, match, config.clock, name, tag_names)
         else:
             problems += _print_probes([_within_range(row, config) for row in found.rows], config.clock)
         for warning in warnings:
@@ -94,40 +93,32 @@ def _within_range(row: "Probe", config: "Config") -> "Probe":
 
 def _print_probes(rows: Sequence["Probe"], clock: str) -> int:
     """Returns the number of problems."""
-    from estimand.words import printable
+    from estimand.cli.views.probes import note_lines, probe_table
 
-    _print_table(rows, "Connected; no sensor uses it.", clock)
+    _print_indented(probe_table(rows, clock) if rows else ["Connected; no sensor uses it."])
+    _print_indented(note_lines(rows))
     faulty = [row for row in rows if row.problem]
-    for row in faulty:
-        print(printable(f"  Problem with {row.name}: {row.problem}"))
+    _print_indented(printable(f"Problem with {row.name}: {row.problem}") for row in faulty)
     return len(faulty)
 
 
-def _print_listing(listing: "Listing", match: str, clock: str) -> None:
-    rows = [row for row in listing.rows if match.casefold() in f"{row.name} {row.address}".casefold()]
-    _print_table(rows[:MAX_LISTED], "Nothing found.", clock)
+def _print_listing(listing: "Listing", match: str, clock: str, connection: str, tag_names: set[str]) -> None:
+    from estimand.cli.views.probes import probe_table, tag_lines
+
+    def text(row: "Probe") -> str:
+        return " ".join([row.name, row.address, *map(str, row.keys.values())]).casefold()
+
+    rows = [row for row in listing.rows if match.casefold() in text(row)]
+    _print_indented(probe_table(rows[:MAX_LISTED], clock) if rows else ["Nothing found."])
     if len(rows) > MAX_LISTED:
         print(f"  And {len(rows) - MAX_LISTED} more; narrow the list with --match TEXT.")
     if not listing.complete:
         print("  The search stopped at its limit; start lower down with --connection NAME --under PLACE.")
+    if lines := list(tag_lines(rows[:MAX_LISTED], connection, tag_names)):
+        print("\n  # To read one, copy its line under 'tags', and name it as your history does.")
+        _print_indented(lines)
 
 
-def _print_table(rows: Sequence["Probe"], if_empty: str, clock: str) -> None:
-    """Never wrapped or cut, so that an address can be copied."""
-    from estimand.words import printable
-
-    if not rows:
-        print(f"  {if_empty}")
-        return
-    now = time.time()
-    lines = [["Name", "Type", "Value", "Age" if clock == "wall" else "Stamp", "Access", "Address"]]
-    for row in rows:
-        value = f"{row.value:.6g}" if isinstance(row.value, float) else "" if row.value is None else str(row.value)
-        age = ""
-        if row.stamp:  # the data clock's stamps need be nowhere near today
-            age = format_duration(round(now - row.stamp)) if clock == "wall" else format_time(round(row.stamp))
-        cells = row.name, row.type, value[:MAX_VALUE], age, row.access, row.address
-        lines.append([printable(cell) or "-" for cell in cells])
-    widths = [min(max(map(len, column)), 60) for column in zip(*lines, strict=True)]
+def _print_indented(lines: Iterable[str]) -> None:
     for line in lines:
-        print("", *(cell.ljust(width) for cell, width in zip(line[:-1], widths, strict=False)), line[-1], sep="  ")
+        print(f"  {line}")

@@ -116,6 +116,14 @@ class LabInbox:
         """Remember a value that is no new result."""
         self._enqueue_delivery(LabDelivery(source_key, message, time.monotonic(), is_result=False))
 
+    def cancel(self, message: LabMessage) -> None:
+        """Withdraw a result, if it was taken. The source's last stays, so that a redelivery cannot bring it back."""
+        if self.free_slots <= 0:
+            self._health.reject(message.tag, "dropped a cancellation: too many results wait for the disk", "labs")
+            return
+        self._unstored[message.tag] += 1
+        self._enqueue(LabDelivery(message.tag, message, time.monotonic(), is_cancelled=True))
+
     def ack_after_commit(self, acknowledge: Callable[[], object]) -> None:
         """Call this once every result queued so far is on disk."""
         self._enqueue(acknowledge)

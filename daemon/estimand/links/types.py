@@ -25,6 +25,8 @@ class LabDelivery(NamedTuple):
     """How many more results of its tag have arrived."""
     is_result: bool = True
     """If not, the value is only to be remembered."""
+    is_cancelled: bool = False
+    """Its lab has taken it back. The value is NaN if the message has none."""
 
 
 class Receiver(Protocol):

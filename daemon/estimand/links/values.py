@@ -67,8 +67,7 @@ def as_time(value: object, zone: tzinfo | None, date_order: str | None = None) -
         except ValueError:
             seconds = _written_time(text, zone, date_order)
     elif (count := as_number(value) or 0) >= MIN_UNIX_TIME:
-        seconds = next((count / unit for unit in COUNTS_PER_SECOND if count / unit < MAX_COUNTED_TIME), 0)
-        seconds = round(seconds, 6) if seconds >= MIN_UNIX_TIME else 0
+        seconds = counted_time(count)
     elif count > MAX_SERIAL and text is None:
         seconds = 0
     else:  # a spreadsheet's day, or 20250314
@@ -76,6 +75,14 @@ def as_time(value: object, zone: tzinfo | None, date_order: str | None = None) -
     if not 0 < seconds < MAX_UNIX_TIME:
         raise ValueError(f"'{str(value)[:40]}' is not a time; write it like 2025-03-01T14:30:00Z, or as Unix time")
     return seconds
+
+
+def counted_time(count: float) -> float:
+    """In the unit that puts it between 1973 and 2200; zero if none does."""
+    for unit in COUNTS_PER_SECOND:
+        if (seconds := count / unit) < MAX_COUNTED_TIME:
+            return seconds if seconds >= MIN_UNIX_TIME else 0
+    return 0
 
 
 @lru_cache(64)  # the values of a message share their stamp

@@ -13,6 +13,12 @@ _BAD = re.compile(
     r"|no (?:data|sample|result)|scan off|pt created|configure|not connect(?:ed)?|out of serv(?:ice)?"
     r"|(?:over|under) range"
 )
+_FAULT = re.compile(
+    r"(?<![a-z])(?<!no[ _-])(?:bad|uncertain|err|invalid|stale|timed?.?out|off.?line|disconnect|nok\b"
+    r"|not.?(?:conn|ok|valid)|unavailable|unknown|disabled|maint(?!ain)|calibrati|simulat|substitut|suspect"
+    r"|lost|broken|break|pending|prelim|provisional|in.?progress|un(?:approved|authori))"
+    r"|(?<!de)(?<!no)(?<!no[ _-])(?:fault|fail|error)"
+)
 # Headings that ask a question, and the answers that mean good.
 _YES, _NO = ("1", "true", "yes"), ("0", "false", "no")
 ANSWERS: dict[str, tuple[tuple[str, ...], ...]] = {
@@ -46,3 +52,8 @@ def is_rejected(cell: str) -> bool:
         r"|storniert|verworfen|abgelehnt|ungültig|annulée?|rejetée?|(?:anulad|rechazad|cancelad)[oa]|отмен[её]н[ао]?|作废"
     )
     return bool(re.fullmatch(words, quality_code(cell)))
+
+
+def is_fault(code: str) -> bool:
+    """Whether a quality speaks of trouble in words of its own. In place of a value, they could be a phase's name."""
+    return bool(_FAULT.search(code))

@@ -257,8 +257,10 @@ class LabIntake:
         """On the disk's thread."""
         state, message = self._writer.state, delivery.message
         with transaction(state.db, durable=True):
-            state.lab_sources.save_last(connection, delivery.source_key, message)
             row, sent_at = date_lab(delivery, connection, arrival, lab_delay, self._ledger.last_sent_at(message.tag))
+            if delivery.is_cancelled:
+                return row, self._ledger.cancel(row, message.reported, now)
+            state.lab_sources.save_last(connection, delivery.source_key, message)
             if not delivery.is_result:
                 return row, IngestResult.DUPLICATE
             return row, self._ledger.ingest(row, message.reported, now, sent_at, delivery.repeats)

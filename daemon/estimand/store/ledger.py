@@ -146,6 +146,8 @@ class Ledger:
         if sent_at is not None and self._count_repeat(lab, sent_at, repeats):
             return IngestResult.DUPLICATE
         sent = self._sent(lab.tag, lab.sampled)
+        if sent is None and stated_report is not None and self._cancelled_since(lab, stated_report):
+            return IngestResult.SUPERSEDED
         replicates = [lab.value]
         if sent:
             # A message that states no report time is later than the last, unless it is that one again.
@@ -192,6 +194,35 @@ class Ledger:
         self._db.execute(
             "UPDATE labs SET sent = ?, sent_reported = ?, replicates = NULL WHERE tag = ? AND sampled = ?",
             (lab.value, stated_report, lab.tag, lab.sampled),
+        )
+        return result
+
+    def cancel(self, row: LedgerRow, stated_report: float | None, now: float) -> IngestResult:
+        """Take a link's word that a result is void, within a durable transaction.
+
+        A value names the replicate that is meant, and NaN means all. An undated one must repeat the last value.
+        """
+        lab = row.lab
+        assert lab.value is not None
+        sampled = lab.sampled
+        if row.time_source is TimeSource.ASSUMED:
+            query = "SELECT sampled, sent FROM labs WHERE tag = ? AND seen IS NOT NULL ORDER BY rowid DESC LIMIT 1"
+            last = self._db.execute(query, (lab.tag,)).fetchone()
+            if last is None or last[1] != lab.value:
+                return IngestResult.DUPLICATE
+            sampled = last[0]
+        sent = self._sent(lab.tag, sampled)
+        if sent is None or sent.changed_by_hand or not (math.isnan(lab.value) or lab.value in sent.replicates):
+            return IngestResult.DUPLICATE
+        if stated_report is not None and sent.reported is not None and stated_report < sent.reported:
+            return IngestResult.SUPERSEDED
+        left = [] if math.isnan(lab.value) else [value for value in sent.replicates if value != lab.value]
+        mean = fmean(left) if left else None
+        result = self._upsert(row._replace(lab=lab._replace(sampled=sampled, value=mean)), now)
+        self._db.execute(
+            """UPDATE labs SET sent = ?, sent_reported = coalesce(?, sent_reported), replicates = ?
+            WHERE tag = ? AND sampled = ?""",
+            (mean, stated_report, json.dumps(left) if left else None, lab.tag, sampled),
         )
         return result
 
@@ -336,6 +367,10 @@ class Ledger:
             return None
         value, sent_value, reported, replicates = row
         return _Sent(reported, json.loads(replicates) if replicates else [sent_value], value != sent_value)
+
+    def _cancelled_since(self, lab: LabResult, reported: float) -> bool:
+        query = "SELECT 1 FROM labs WHERE tag = ? AND sampled = ? AND sent IS NULL AND sent_reported >= ?"
+        return self._db.execute(query, (lab.tag, lab.sampled, reported)).fetchone() is not None
 
     def _count_repeat(self, lab: LabResult, sent_at: float, repeats: Repeats) -> bool:
         """Says whether an undated result is only the last one again, as a gateway may send it over and over.

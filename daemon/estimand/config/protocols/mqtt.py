@@ -11,6 +11,8 @@ from estimand.config.fields import ConfigError, Duration, File, Name
 SPARKPLUG = "spBv1.0/"
 MAX_TOPIC_LENGTH = 1000
 REORDER_SECONDS = 2.0
+MAX_FIELD_STEPS = 50
+NO_KEY = "none"
 
 
 def _one_topic(topic: str) -> str:
@@ -20,6 +22,15 @@ def _one_topic(topic: str) -> str:
 
 
 Topic = Annotated[str, AfterValidator(_one_topic)]
+
+
+def _short_path(path: str) -> str:
+    if path.count(".") >= MAX_FIELD_STEPS:
+        raise ValueError(f"a path of keys has at most {MAX_FIELD_STEPS} parts")
+    return path
+
+
+KeyPath = Annotated[str, AfterValidator(_short_path)]
 
 
 class MqttConnection(ServerConnection):
@@ -66,10 +77,24 @@ class MqttAddress(TagAddress):
 
     topic: Topic
     """The MQTT topic."""
-    field: str = "value"
-    """The key of the value in a JSON message; a.b looks inside a."""
+    field: KeyPath = "value"
+    """The key of the value in a JSON message; a.b looks inside a, and a.0 at the start of the list a."""
+    match: dict[KeyPath, str] | None = None
+    """Keys and values, such as {id: FI101}, that an object on the way to the value must have."""
+    quality_field: KeyPath | None = None
+    """The key of the value's quality, or 'none'; by default, one with a usual name, such as q or quality."""
+    time_field: KeyPath | None = None
+    """The key of the value's stamp, or 'none'; by default, one with a usual name, such as time or ts."""
     metric: str | None = None
     """The name of the metric, where `topic` is a Sparkplug B data topic."""
+
+    def __hash__(self) -> int:
+        return hash((self.topic, self.key, frozenset((self.match or {}).items())))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it goes by its field alone, with the usual quality and stamp."""
+        return not (self.match or self.quality_field or self.time_field)
 
     @property
     def key(self) -> str:
@@ -91,6 +116,9 @@ class MqttAddress(TagAddress):
             raise ConfigError(f"a metric's topic is {forms}", "metric")
         if self.topic.startswith(SPARKPLUG) and not self.metric:
             raise ConfigError("this is a Sparkplug topic; add 'metric' to name the value", "topic")
+        for key in ("match", "quality_field", "time_field"):
+            if self.metric and getattr(self, key) is not None:
+                raise ConfigError("a Sparkplug metric has its own name, quality and stamp; remove this", key)
         return self
 
 

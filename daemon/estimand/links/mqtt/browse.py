@@ -5,27 +5,41 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain, islice
 
-from estimand.config.protocols.mqtt import SPARKPLUG, MqttAddress
-from estimand.errors import InputError, suggestion
+from pydantic import ValidationError
+
+from estimand.config.protocols.mqtt import MAX_TOPIC_LENGTH, SPARKPLUG, MqttAddress
+from estimand.errors import InputError
 from estimand.links.mqtt.client import Message, MqttClient
 from estimand.links.mqtt.inputs import by_topic
-from estimand.links.mqtt.messages import Fields, read_fields, read_lab, read_samples
-from estimand.links.mqtt.spec import MqttSource, MqttSpec
+from estimand.links.mqtt.messages import read_content
+from estimand.links.mqtt.spec import MqttSpec
+from estimand.links.mqtt.tag_survey import TagSurvey, type_name
+from estimand.links.mqtt.topic_survey import topic_rows
 from estimand.links.sparkplug.edge import data_topic
 from estimand.links.sparkplug.payload import read_payload
 from estimand.links.sparkplug.survey import MetricSurvey
 from estimand.links.types import Listing, Probe
-from estimand.links.values import MAX_TEXT_LENGTH, as_number
+from estimand.links.values import MAX_TEXT_LENGTH
 
 MAX_ROWS = 20_000
+# Of the messages that a listing is made from: those that are the first on their topic, and the later ones.
+MAX_FIRST_BYTES = 16 << 20
+MAX_LATER_BYTES = 2 << 20
 MIN_LISTEN_SECONDS = 0.3  # for retained messages, which follow the subscription at once
 
 
 def why_silent(address: MqttAddress) -> str:
     if address.metric:
         return f"no metric '{address.metric}' has arrived on {address.topic}; check its name, and see 'rebirth'"
+    if address.match:
+        return f"no field '{address.field}' with {_match_text(address)} has arrived on {address.topic}; check both"
     return f"no field '{address.field}' has arrived on {address.topic}; check the topic, and the right to read it"
+
+
+def _match_text(address: MqttAddress) -> str:
+    return " ".join(f"{key}={value}" for key, value in (address.match or {}).items())
 
 
 class Watcher(ABC):
@@ -55,41 +69,25 @@ class TagWatcher(Watcher):
         self._metrics = MetricSurvey(spec)
         super().__init__([*self._plain_topics, *self._metrics.filters])
         self._rows: dict[str, Probe] = {}
-        self._awaited = {source.tag for source in spec.inputs}
-        if not self._awaited:
+        self._surveys = {topic: TagSurvey(spec, sources) for topic, sources in self._plain_topics.items()}
+        self._awaited_topics = set(by_topic(spec.inputs))
+        self._awaited = {source.tag for source in spec.inputs if source.address.metric}
+        if not spec.inputs:
             self.finished.set()
 
     def on_message(self, client: MqttClient, message: Message) -> None:
-        for source in self._plain_topics.get(message.topic, ()):
-            self._inspect(source, message)
+        if survey := self._surveys.get(message.topic):
+            survey.read(message.payload, message.retain)
+            if survey.has_heard_enough:
+                self._awaited_topics.discard(message.topic)
         if message.topic.startswith(SPARKPLUG) and not message.retain:
             self._awaited.difference_update(self._metrics.read(message.topic, message.payload))
-        if not self._awaited:
+        if not self._awaited and not self._awaited_topics:
             self.finished.set()
 
-    def _inspect(self, source: MqttSource, message: Message) -> None:
-        row = Probe(source.tag, "", access="read, retained" if message.retain else "read")
-        try:
-            fields = read_fields(message.payload)
-            if source in self._spec.inputs:
-                samples = read_samples(fields, [source], self._spec.zone, False)
-                found = [(sample.value, sample.stamp) for sample in samples]
-            else:
-                lab = read_lab(fields, source, self._spec.zone)
-                found = [(lab.value, lab.sampled)] if lab else []
-        except ValueError as error:
-            self._rows[source.tag] = replace(row, problem=str(error))
-            return
-        for value, stamp in found:
-            self._rows[source.tag] = replace(
-                row, type=_type_name(value), value=value, stamp=stamp, problem=_value_problem(value)
-            )
-            self._awaited.discard(source.tag)
-        if not found and source.tag not in self._rows:
-            hint = suggestion(source.address.key, (key for key, _ in _leaves(fields)))
-            self._rows[source.tag] = replace(row, problem=f"the message has no field '{source.address.key}'; {hint}")
-
     def rows(self) -> list[Probe]:
+        for survey in self._surveys.values():
+            self._rows |= survey.rows()
         self._rows |= self._metrics.rows()
         sources = self._plain_topics | self._metrics.filters
         refused = {source.tag: why for topic, why in self.refused.items() for source in sources[topic]}
@@ -101,6 +99,7 @@ class TagWatcher(Watcher):
             row = Probe(source.tag, "", access="nothing heard", problem=refused.get(source.tag, silence))
             topic, key = source.address.topic, source.address.key
             address = topic if key == "value" else f"{topic} {key}"
+            address = f"{address} {_match_text(source.address)}".removesuffix(" ")
             rows.append(replace(self._rows.get(source.tag, row), address=address))
         for sensor, outputs in self._spec.outputs.items():
             rows += [Probe(f"{sensor} output", output.topic, "JSON", access="not tried") for output in outputs]
@@ -110,56 +109,62 @@ class TagWatcher(Watcher):
 class TopicWatcher(Watcher):
     """Lists every topic and field that it hears."""
 
-    def __init__(self, under: str | None) -> None:
+    def __init__(self, spec: MqttSpec, under: str | None) -> None:
         super().__init__([f"{under.rstrip('/#')}/#" if under and under != "#" else "#"])
-        self._rows: dict[tuple[str, str], Probe] = {}
+        self._spec = spec
+        self._metric_rows: dict[tuple[str, str], Probe] = {}
+        self._payloads: dict[str, list[bytes | bytearray]] = {}
+        self._access: dict[str, str] = {}
+        self._first_bytes = 0
+        self._later_bytes = 0
 
     def on_message(self, client: MqttClient, message: Message) -> None:
-        topic = message.topic
-        access = "read, retained" if message.retain else "read"
-        found: list[tuple[str, object]]
+        topic, access = message.topic, "read, retained" if message.retain else "read"
+        if len(self._metric_rows) + len(self._payloads) >= MAX_ROWS or self._first_bytes > MAX_FIRST_BYTES:
+            self.finished.set()
+        elif topic.startswith(SPARKPLUG):
+            self._list_metrics(data_topic(topic), message.payload, access)
+        elif topic not in self._payloads:
+            self._payloads[topic], self._access[topic] = [message.payload], access
+            self._first_bytes += len(message.payload)
+        elif self._later_bytes <= MAX_LATER_BYTES:
+            self._payloads[topic].append(message.payload)
+            self._access[topic] = access
+            self._later_bytes += len(message.payload)
+
+    def _list_metrics(self, topic: str, payload: bytes | bytearray, access: str) -> None:
         try:
-            if topic.startswith(SPARKPLUG):
-                topic = data_topic(topic)
-                metrics = read_payload(message.payload).metrics if topic else []
-                found = [(metric.name, metric.value(metric.datatype)) for metric in metrics if metric.name]
-            else:  # a bare number is text until a tag reads it
-                leaves = _leaves(read_fields(message.payload))
-                found = [(key, _number_if_possible(value)) for key, value in leaves]
+            metrics = read_payload(payload).metrics if topic else []
+            found = [(metric.name, metric.value(metric.datatype)) for metric in metrics if metric.name]
         except ValueError:
             found = [("", None)]
-        for key, value in found:
-            if len(self._rows) >= MAX_ROWS:
-                self.finished.set()
-                return
+        for name, value in found[:MAX_ROWS]:
             shown = value if value is None or isinstance(value, float) else str(value)[:MAX_TEXT_LENGTH]
-            name, address = key[:MAX_TEXT_LENGTH], topic[:1000]
-            self._rows[address, name] = Probe(name, address, _type_name(value), shown, access=access)
+            row = Probe(name[:MAX_TEXT_LENGTH], topic, type_name(value), shown, access=access)
+            self._metric_rows[topic, name] = replace(row, keys={"topic": topic, "metric": name})
+
+    def _plain_rows(self) -> Iterator[Probe]:
+        for topic, payloads in self._payloads.items():
+            contents = []
+            for payload in payloads:
+                with suppress(ValueError):
+                    contents.append(read_content(payload))
+            if not contents:
+                yield Probe("", topic, access=self._access[topic])
+            yield from topic_rows(self._spec, topic, contents, self._access[topic])
 
     def listing(self) -> Listing:
         for why in self.refused.values():
             raise InputError(f"{why}; narrow it with --under TOPIC")
-        return Listing([row for _, row in sorted(self._rows.items())], not self.finished.is_set())
+        rows = list(islice(chain(self._metric_rows.values(), self._plain_rows()), MAX_ROWS))
+        complete = not self.finished.is_set() and self._later_bytes <= MAX_LATER_BYTES and len(rows) < MAX_ROWS
+        return Listing(sorted(map(_as_listed, rows), key=lambda row: (row.address, row.name)), complete)
 
 
-def _leaves(fields: Fields, path: str = "") -> Iterator[tuple[str, object]]:
-    for key, value in fields.items():
-        if isinstance(value, dict):
-            yield from _leaves(value, f"{path}{key}.")
-        else:
-            yield f"{path}{key}", value
-
-
-def _number_if_possible(value: object) -> object:
-    number = as_number(value)
-    return value if number is None else number
-
-
-def _type_name(value: object) -> str:
-    if isinstance(value, str):
-        return "text"
-    return "number" if isinstance(value, (float, int)) else ""
-
-
-def _value_problem(value: object) -> str:
-    return "it holds no usable value" if value is None else ""
+def _as_listed(row: Probe) -> Probe:
+    """Without keys that no config may have."""
+    try:
+        MqttAddress.model_validate(row.keys)
+    except ValidationError:
+        return replace(row, address=row.address[:MAX_TOPIC_LENGTH], keys={})
+    return row

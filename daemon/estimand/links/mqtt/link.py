@@ -200,7 +200,7 @@ class MqttLink(WritingLink, BrowsingLink):
             await client.disconnect()
 
     async def browse(self, listen_seconds: float, under: str | None) -> Listing:
-        watcher = TopicWatcher(under)
+        watcher = TopicWatcher(self.spec, under)
         await self._listen(watcher, listen_seconds)
         return watcher.listing()
 

@@ -1,0 +1,78 @@
+"""Reads the messages of one topic into lab results."""
+
+import math
+from typing import NamedTuple
+
+from estimand.links.mqtt.context import FoundQuality, FoundStamp, names_among
+from estimand.links.mqtt.fields import FieldValue
+from estimand.links.mqtt.keys import LAB_NAME_KEYS, KeyKind
+from estimand.links.mqtt.mixing import Names, differing, may_be_serial, mixed_error
+from estimand.links.mqtt.spec import MqttSource
+from estimand.links.mqtt.topics import TagReader, TagValue, TopicReader
+from estimand.links.values import as_result
+from estimand.store.lab_sources import LabMessage
+
+
+class SentResult(NamedTuple):
+    """A lab result, and what its lab says of it."""
+
+    message: LabMessage
+    """Its value is NaN if the result is not good and has none."""
+    quality: FoundQuality
+
+
+class LabReader(TopicReader):
+    """Reads a topic's lab results. A result's stamp is its report time, unless `reported` gives that."""
+
+    def value(self, tag: TagReader, found: FieldValue) -> TagValue | None:
+        if not (value := super().value(tag, found)):
+            return None
+        try:
+            reported, sampled = self._stated(value, KeyKind.REPORTED), self._stated(value, KeyKind.SAMPLED)
+        except ValueError as error:
+            return value._replace(fault=str(error))
+        return value._replace(stamp=reported if reported.key else value.stamp, sampled=sampled.time)
+
+    def results(self, tag: TagReader, found: list[FieldValue]) -> tuple[list[SentResult], list[str]]:
+        """Oldest first; and why the others cannot be read."""
+        try:
+            values = self.values(tag, found)
+        except ValueError as error:
+            return [], [f"{tag.source.tag}: {error}"]
+        results, errors = [], []
+        for value in values:
+            try:
+                results.append(self.result(tag.source, value))
+            except ValueError as error:
+                errors.append(str(error))
+        return results, errors
+
+    def result(self, source: MqttSource, value: TagValue) -> SentResult:
+        """Raises ValueError."""
+        if value.fault or (value.stamp.doubt and value.stamp.key == "time"):
+            raise ValueError(value.fault or value.stamp.doubt)
+        number = as_result(value.found.value, source.below_limit, self._decimal)
+        if number is None and not value.quality.cause:
+            raise ValueError(f"the result {str(value.found.value)[:40]!r} of {source.tag} is not a number")
+        message = LabMessage(source.tag, math.nan if number is None else number, value.sampled, value.stamp.time)
+        return SentResult(message, value.quality)
+
+    def _stated(self, value: TagValue, kind: KeyKind) -> FoundStamp:
+        for role, key, _, time in value.companions:
+            if role.kind is kind and time is not None:
+                return FoundStamp(self.context.time(key, time), key)
+        return FoundStamp()
+
+    def _names(self, value: TagValue) -> Names:
+        return names_among([each for each in value.companions if each.role.name in LAB_NAME_KEYS])
+
+    def _refuse_mixed_twins(self, one: TagValue, other: TagValue, is_series: bool) -> None:
+        """With a sample time they are replicates or a revision, which may differ in their numbers and remarks."""
+        if one.fault or other.fault:
+            return
+        if one.sampled is None:
+            super()._refuse_mixed_twins(one, other, is_series)
+            return
+        names, other_names = names_among(one.companions), names_among(other.companions)
+        if not all(may_be_serial(*name) for name in differing(names, other_names)):
+            raise mixed_error(names, other_names)
