@@ -62,8 +62,7 @@ def test_a_half_written_header_is_no_fault_and_a_fault_names_the_real_file(tmp_p
 
 
 def test_a_compressed_export_has_no_last_line(tmp_path):
-    _, is_unfinished = read(tmp_path, gzip.compress(table({0: 1.5}).encode()))
-    assert not is_unfinished
+    assert read(tmp_path, gzip.compress(table({0: 1.5}).encode())) == ([1.5], False)
 
 
 async def test_exports_come_grow_disagree_and_go(tmp_path, monkeypatch):
