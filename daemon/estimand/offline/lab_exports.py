@@ -16,7 +16,7 @@ from estimand.links.readings import Contents, Part, Remarks, UnfinishedLine, par
 from estimand.store.polled_labs import PolledLab, standing
 
 MAX_FILE_BYTES = 200 * 10**6
-BINARY_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1")  # these cannot be read in part
+BINARY_SIGNATURES = (GZIP, ZIP, XLS, PARQUET)  # these cannot be read in part
 
 
 def export_contents(
