@@ -211,6 +211,7 @@ def test_what_is_not_read_is_noted(history, caplog):
         (f"time,FI1\n{T0},1\n\ntime,TI2,FI1\n{T1},2,3\n2024-02-30,2,3\n", "line 6: '2024-02-30' is not a time"),
         (f"time,A,FI1,\n{T0},1,,2\n", "line 2: the column 'FI1' is empty, and there are values past the last name"),
         (f"time,A,FI1,B\n{T0},,1,,2\n", "the column 'A' is empty"),
+        (f"time,FI1,FI1,FI1\n,K,K,%\n{T0},1,2,3\n", "columns 2 and 4 are both named 'FI1'"),
         (f"time,FI1,FI1\n,SP,OP\n{T0},1,2\n", "'FI1' could mean several series; choose from 'FI1.SP', 'FI1.OP'"),
     ],
 )

@@ -24,7 +24,14 @@ def table(header, *patterns, count=COUNT):
     """Each pattern gives a row for every hour."""
     rows = [
         pattern.format(
-            t=at(n), later=at(n, 7), n=n, low=LOW[n], high=HIGH[n], also=ALSO_LOW[n], who=("Ana", "Bo", "Cy")[n % 3]
+            t=at(n),
+            soon=at(n, 3),
+            later=at(n, 30),
+            n=n,
+            low=LOW[n],
+            high=HIGH[n],
+            also=ALSO_LOW[n],
+            who=("Ana", "Bo", "Cy")[n % 3],
         )
         for n in range(count)
         for pattern in patterns
@@ -62,6 +69,18 @@ SERIES = {
     "unknown, by shared times": (
         table("Hely,sampled,Test,Value", "East,{t},Y,{low}", "West,{t},Y,{also}"),
         {"East/Y": LOW, "West/Y": ALSO_LOW},
+    ),
+    "unknown, sampled in rounds": (
+        table("sampled,FV,Y", "{t},FV1,{low}", "{soon},FV2,{also}"),
+        {"FV1/Y": LOW, "FV2/Y": ALSO_LOW},
+    ),
+    "known by its cells": (
+        table("Sample,sampled,Y", "Tank 1,{t},{low}", "Tank 2,{later},{also}"),
+        {"Tank 1/Y": LOW, "Tank 2/Y": ALSO_LOW},
+    ),
+    "shifts that differ": (
+        table("sampled,Shift,Y", "{t},Day,{low}", "{later},Night,{high}"),
+        {"Y": [value for pair in zip(LOW, HIGH, strict=True) for value in pair]},
     ),
     "numbered vessels": (
         table("sampled,Reactor,Y", "{t},1,{low}", "{later},2,{also}"),
@@ -142,6 +161,11 @@ def test_an_unknown_column_that_shows_nothing_is_noted_and_can_be_named(labs):
 def test_replicates_stay_one_series(labs, heading, first, second):
     text = table(f"sampled,{heading},Y", f"{{t}},{first},{{low}}", f"{{t}},{second},{{also}}")
     assert by_tag(labs(text))["Y"] == pytest.approx(np.mean([LOW, ALSO_LOW], axis=0))
+
+
+def test_a_samples_own_name_parts_nothing(labs):
+    text = table("Minta,sampled,Y", "S{n},{t},{low}", "S{n},{t},{low}1")
+    assert by_tag(labs(text))["Y"] == pytest.approx(LOW, abs=0.01)
 
 
 def test_grades_that_last_stay_one_series(labs):

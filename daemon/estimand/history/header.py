@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from estimand.errors import InputError
 from estimand.history.cells import TagNames, tidy
-from estimand.history.headings import TAG, TIME
-from estimand.history.repeated_headings import distinct_names
+from estimand.history.headings import TAG, TIME, VALUE
+from estimand.history.repeated_headings import describes_a_value, distinct_names
 from estimand.history.sheets import NoTableError, Sheet
 from estimand.notation.numbers import is_number
 from estimand.notation.stamps import is_numeric_instant, is_stamp
@@ -15,7 +15,7 @@ MIN_SERIAL, MAX_SERIAL = 36_526, 55_000  # a spreadsheet's days of 2000 to 2050
 MIN_FILLED_SHARE = 0.9
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Column:
     """A column as the first rows of its sheet show it."""
 
@@ -81,6 +81,8 @@ def find_header(sheet: Sheet, names: TagNames, *, labs: bool) -> Header:
         Column(index, name, tuple(row[index] for row in header), tuple(row[index] for row in data if row[index]))
         for index, name in enumerate(distinct)
     ]
+    if not labs:
+        _refuse_shared_names(sheet, columns, runs, names)
     return Header(sheet.head[:start], columns, titles, numeric_times, extra_empty)
 
 
@@ -148,6 +150,7 @@ def _name_row(
         labelled_as_tags = has_several_cells and any(TAG.fullmatch(row[index]) for index in time_columns)
         has_time_heading = has_several_cells and any(map(TIME.fullmatch, row))
         labelled_as_tags &= number > last_gap
+        has_time_heading |= number == candidates[-1] and _heads_long_table(row, time_columns)
         return (
             len(wanted_tags),
             labelled_as_tags,
@@ -157,6 +160,24 @@ def _name_row(
         )
 
     return max(candidates, key=score)
+
+
+def _heads_long_table(row: list[str], time_columns: set[int]) -> bool:
+    return sum(map(bool, map(VALUE.fullmatch, row))) == 1 and all(row[index] for index in time_columns)
+
+
+def _refuse_shared_names(sheet: Sheet, columns: list[Column], runs: list[list[int]], names: TagNames) -> None:
+    """Columns with one name and different units or descriptions are different tags, whatever `duplicates` says."""
+    for run in runs:
+        first: dict[str, Column] = {}
+        for column in (columns[index] for index in run if columns[index].name):
+            twin = first.setdefault(column.name, column)
+            differs = twin.headings != column.headings and twin.cells != column.cells
+            if differs and not describes_a_value(column.name) and (names.takes_all or names.wanted(column.name)):
+                raise InputError(
+                    f"{sheet.origin}: columns {twin.index + 1} and {column.index + 1} are both named "
+                    f"{column.name!r}; give each a name of its own"
+                )
 
 
 def _extra_empty_columns(

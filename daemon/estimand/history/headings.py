@@ -39,7 +39,7 @@ RESULT = _any_of(
 )
 """Weaker than VALUE: these name the values only in a long table."""
 COMPONENT = _any_of(
-    rf"(?:analysis|analyte|test|component|parameter|determinand|property|constituent|attribute|field|measurement|metric"
+    rf"_?(?:analysis|analyte|test|component|parameter|determinand|property|constituent|attribute|field|measurement|metric"
     rf"|characteristic|variable|signal|tag){_JOIN}(?:name)?|result{_JOIN}name",
     "analyse|analyt|prüfung|komponente|merkmal|messgr(?:öß|öss|oess)e|param[eè]tre|composant|par[aá]metro|componente",
     "an[aá]lisis|analito|ensayo|показатель|компонент|параметр|分析项目|检测项目|项目|组分",
@@ -67,20 +67,23 @@ BELOW_LIMIT = _any_of(
 )
 DETECTED = _any_of(rf"detect(?:ed)?{_JOIN}(?:flag)?")
 CONFIDENCE = re.compile(
-    rf"(?P<tag>.*?){_JOIN}(?P<word>confidence|(?<![a-z])conf|konfidenz|confiance|confianza|vertrauen|достоверность"
+    rf"(?P<tag>.*?){_JOIN}(?P<word>confidence|(?<![a-z])conf|reliability|konfidenz|confiance|confianza|vertrauen|достоверность"
     rf"|(?:percent(?:age)?|pct|%){_JOIN}good|good{_JOIN}(?:percent|pct|%)){_JOIN}(?:level|pct|percent)?\W*(?:\.\d+)?",
     re.IGNORECASE,
 )
 DETAIL = _any_of(
     rf"(?:(?:sample|lab|lims|result|test|row|record|order|job|proben?){_JOIN})?(?:id|no|nr|number|nummer|#|key|index)\W*",
     r".*(?:operator|analyst|technician|chemist|sampler|user|initials|(?<![a-z])by|comments?|remarks?|notes?|annotat\w+"
-    rf"|description|shift|instrument|replicate|checksum|version|revision|limit|state|approval){_NUMBERED}",
-    rf"(?:rep|run|trial|injection|product|grade|recipe|phase|step|lo[dq]|[lu]sl|target|time{_JOIN}ms|substituted){_NUMBERED}",
+    rf"|substituted|description|shift|instrument|replicate|checksum|version|revision|limit|state|approval){_NUMBERED}",
+    rf"(?:rep|run|trial|injection|product|grade|recipe|phase|step|lo[dq]|[lu]sl|target|time{_JOIN}ms|server|host){_NUMBERED}",
     "bemerkung(?:en)?|kommentar|beschreibung|prüfer|bearbeiter|bediener|laborant|probenehmer|schicht|produkt",
     "commentaires?|remarques?|op[eé]rateur|analyste|comentarios?|observaciones|operador|analista|turno",
     "примечание|комментарий|лаборант|оператор|смена|备注|分析人|化验员",
 )
 """Says who, how or which sample, and so does not as a rule tell series apart."""
+IDENTITY = _any_of(r"(?<![a-z])(?:id|no|nr)(?![a-z])|id$|number|product|produkt|description|beschreibung|server|host")
+"""Looked for in the heading of a DETAIL that may yet name a series, as a refinery's products do."""
+BATCH = _any_of(r"(?<![a-z])(?:batch|charge|(?:lot|lote|heat)(?:id|no|nr)?(?![a-z]))|партия|批")
 
 # What a second row of headings may say of the columns of one loop.
 MEASURED = _any_of(

@@ -1,6 +1,6 @@
 """Tells from the data whether a column under an unknown heading keeps several series apart.
 
-Two sample points take turns, each at its own level, or share their times. Two analysts take turns too, but at one
+Two sample points take turns, each at its own level, or are sampled together. Two analysts take turns too, but at one
 level; and two grades have their own levels, but each lasts for many rows.
 """
 
@@ -16,6 +16,7 @@ MIN_ROWS = 6
 MIN_TURNS = 0.25  # the share of rows whose label differs from that of the row before
 MIN_TURNS_OF_A_DETAIL = 0.8
 MIN_SHARED_TIMES = 0.25  # of the rows
+MAX_ROUND_SHARE = 1 / 6  # of the time between rows, were they evenly spread
 MIN_JUMP = 4.0  # from one label to another, in steps within a label
 VERDICTS = ("pass", "passed", "in spec", "oos", "preliminary", "provisional")
 
@@ -31,17 +32,22 @@ def keeps_apart(parts: list[TagRows], label: Label, *, labs: bool) -> bool:
     rows = np.flatnonzero(np.isfinite(values))
     rows = rows[np.argsort(times[rows], kind="stable")]
     codes, times, values = codes[rows], times[rows], values[rows]
-    if 2 * len(texts) > len(rows) + 1 and (labs or len(texts) > len(rows) / 2 + 1):
+    if 2 * len(texts) > len(rows) + 2:
         return False  # a text for each row, such as a sample's id
     if any(is_verdict(text) or is_answer(text) or text in VERDICTS for text in texts if not text.isdigit()):
         return False
 
     turns = np.diff(codes) != 0
-    shared = turns & (np.diff(times) == 0) & (np.diff(values) != 0)
+    # The samples of one round may be stamped minutes apart.
+    steps = _steps_within(codes, times)
+    together = np.median(steps) / len(texts) * MAX_ROUND_SHARE if len(steps) and label.role is not Role.DETAIL else 0
+    shared = turns & (np.diff(times) <= together) & (np.diff(values) != 0)
     # A lab's replicates share their times too, and are numbered or lettered.
     may_be_replicates = labs and (label.role is Role.DETAIL or all(len(text) < 2 for text in texts))
-    if not may_be_replicates and shared.sum() >= max(MIN_SHARED_TIMES * len(rows), 1):
+    if not may_be_replicates and shared.sum() >= max(MIN_SHARED_TIMES * len(rows), min(MIN_ROWS, len(rows) // 2), 1):
         return True
+    if turns.sum() < 2 * len(texts):
+        return False  # the labels do not come back, as with a sample's replicates
     if len(rows) < MIN_ROWS or turns.mean() < (MIN_TURNS_OF_A_DETAIL if label.role is Role.DETAIL else MIN_TURNS):
         return False
     return label.role in (Role.PLACE, Role.NAME) or _levels_differ(codes, values)
@@ -49,10 +55,15 @@ def keeps_apart(parts: list[TagRows], label: Label, *, labs: bool) -> bool:
 
 def _levels_differ(codes: Integers, values: Floats) -> bool:
     across = np.abs(np.diff(values))[np.diff(codes) != 0]
-    by_label = np.argsort(codes, kind="stable")
-    within = np.abs(np.diff(values[by_label]))[np.diff(codes[by_label]) == 0]
+    within = _steps_within(codes, values)
     # Where nothing moves within a label, the label only spells out the value, as a state's name does its number.
     return bool(within.any() and np.median(across) > MIN_JUMP * within.mean())
+
+
+def _steps_within(codes: Integers, numbers: Floats) -> Floats:
+    """From each row to the next with the same label."""
+    by_label = np.argsort(codes, kind="stable")
+    return np.asarray(np.abs(np.diff(numbers[by_label]))[np.diff(codes[by_label]) == 0])
 
 
 def _codes(parts: list[TagRows], key: str) -> tuple[Integers, list[str]]:

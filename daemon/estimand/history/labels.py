@@ -67,6 +67,8 @@ class LabelCodes:
         return none if self.too_many else numbers[codes]
 
     def _code(self, cell: str) -> int:
+        if (known := self._codes.get(cell.casefold())) is not None:
+            return known
         text = "" if is_bad(cell) else tidy(cell)
         code = self._codes.setdefault(text.casefold(), len(self.texts))
         if code == len(self.texts):

@@ -21,7 +21,8 @@ from estimand.history.labs import LabFile, gather_labs
 from estimand.history.merging import merge
 from estimand.history.series import History, Series
 from estimand.history.series_names import choices, name_series
-from estimand.history.tables import ReadContext, read_sheets
+from estimand.history.sheet_reading import read_sheets
+from estimand.history.tables import ReadContext
 from estimand.history.tag_rows import TagRows
 
 log = logging.getLogger(__name__)

@@ -27,7 +27,7 @@ def distinct_names(header: list[Row], name_row: int, runs: list[list[int]], *, l
                 for index, name in zip(columns, _with_roles(loop, [roles[index] for index in columns]), strict=True):
                     names[index] = name
         for name, columns in _by_heading(names, run).items():
-            if len(columns) == 1 or _describes_a_value(name):
+            if len(columns) == 1 or describes_a_value(name):
                 continue
             for number in others:
                 row = _spread(header[number], run) if number < name_row else header[number]
@@ -61,7 +61,7 @@ def _loops_and_roles(header: list[Row], name_row: int, others: list[int], run: l
 
 
 def _with_roles(loop: str, roles: list[str]) -> list[str]:
-    values = [role for role in roles if not _describes_a_value(role) or VALUE.fullmatch(role)]
+    values = [role for role in roles if not describes_a_value(role) or VALUE.fullmatch(role)]
     measured = [role for role in roles if MEASURED.fullmatch(_bare(role))]
     if not measured and len(values) == 1 < len(roles):
         measured = values
@@ -74,10 +74,10 @@ def _bare(role: str) -> str:
 
 
 def _is_role(word: str) -> bool:
-    return _describes_a_value(word) or any(pattern.fullmatch(_bare(word)) for pattern in (MEASURED, NOT_MEASURED))
+    return describes_a_value(word) or any(pattern.fullmatch(_bare(word)) for pattern in (MEASURED, NOT_MEASURED))
 
 
-def _describes_a_value(name: str) -> bool:
+def describes_a_value(name: str) -> bool:
     judges = QUALITY.fullmatch(name) or CONFIDENCE.fullmatch(name)
     return bool(judges and not judges["tag"]) or any(pattern.fullmatch(name) for pattern in (VALUE, UNIT, QUALIFIER))
 

@@ -36,7 +36,7 @@ def _starts(sheet: Sheet, header_rows: int, time_column: int) -> Iterator[int]:
         if column is None:
             between.append(row)
             continue
-        if between and (heading := _heading(list(between))) and not _repeats(heading, header):
+        if between and (heading := _heading(list(between), header)) and not _repeats(heading, header):
             header = heading
             yield number - len(heading)
         between.clear()
@@ -57,20 +57,20 @@ def _time_column(row: Row, last: int, between: deque[Row]) -> int | None:
     return None
 
 
-def _heading(between: list[Row]) -> list[Row]:
+def _heading(between: list[Row], last: list[Row]) -> list[Row]:
     """The titles and names of another table, below any totals of the last; nothing if there are no names."""
-    names = next((number for number in range(len(between)) if _names_columns(between, number)), None)
+    names = next((number for number in range(len(between)) if _names_columns(between, number, last)), None)
     if names is None:
         return []
     totals = [number for number in range(names) if any(map(is_number, between[number]))]
     return between[totals[-1] + 1 :] if totals else between
 
 
-def _names_columns(between: list[Row], number: int) -> bool:
+def _names_columns(between: list[Row], number: int, last: list[Row]) -> bool:
     cells = [cell.strip() for cell in between[number] if cell.strip()]
     if len(between[number]) < 2 or not cells or any(map(is_bad, cells)):
         return False
-    if any(map(TIME.fullmatch, cells)):
+    if any(map(TIME.fullmatch, cells)) or any(row[:1] == cells[:1] for row in last[-1:]):
         return len(cells) > 1
     # Without a heading for times, a row of words could be a mistyped row of data.
     set_apart = number > 0 or not between[number][0].strip()

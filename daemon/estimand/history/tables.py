@@ -1,16 +1,13 @@
-"""From a source's sheets to each tag's rows.
+"""From one table to each tag's rows.
 
-A sheet is read in two passes. The first goes through it in chunks and keeps compact arrays, since only the last row may
+A table is read in two passes. The first goes through it in chunks and keeps compact arrays, since only the last row may
 show whether 01/02 is in January or whether 1.234 is over a thousand. The second resolves those doubts and gives the
 rows their times and values.
-
-Where the first rows show the decimal mark, pandas parses the plain numbers, which is several times quicker. In the rare
-sheet whose later rows put that mark in doubt, the first pass is made again on the text.
 """
 
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import Any, NamedTuple
 
@@ -25,13 +22,12 @@ from estimand.history.cells import Cells, ColumnData, Floats, Integers, Mask, Ta
 from estimand.history.detection_limits import split_sign
 from estimand.history.fields import Field
 from estimand.history.labels import Label, LabelCodes, Role, compact, title_label
-from estimand.history.layout import Block, Layout, find_layout
-from estimand.history.notes import Notes, Origin, quoted
+from estimand.history.layout import Block, Layout
+from estimand.history.notes import Notes, quoted
 from estimand.history.numbers import Notation, Numbers
 from estimand.history.qualifiers import REJECTED, rejected_rows, signs
 from estimand.history.quality import QualityCodes, QualityColumn
-from estimand.history.sections import sections
-from estimand.history.sheets import NoTableError, RaggedRowsError, Sheet
+from estimand.history.sheets import RaggedRowsError, Sheet
 from estimand.history.tag_rows import ALL_ROWS, Labels, Rows, TagRows
 from estimand.history.time_columns import TimeColumn, stamp_cells
 from estimand.history.timestamps import Calendar
@@ -75,81 +71,13 @@ class _UnresolvedRows(NamedTuple):
     labels: Labels = ()
 
 
-class _AnotherTableError(InputError):
+class AnotherTableError(InputError):
     """A row of words stands among the data. It is this error, unless it begins another table."""
 
 
-def read_sheets(sheets: Iterable[Sheet], context: ReadContext) -> Iterator[TagRows]:
-    """The sheets of one source, of which at least one must hold a table."""
-    without_table: list[tuple[Origin, NoTableError]] = []
-    has_table = False
-    for sheet in sheets:
-        try:
-            layout = find_layout(sheet, context.names, labs=context.labs)
-        except NoTableError as error:
-            without_table.append((sheet.origin, error))
-            continue
-        has_table = True
-        for table in _read_tables(sheet, layout, context):
-            yield from table.resolve()
-        if sheet.assumed_western and context.names.takes_all and not all(map(str.isascii, context.names.seen)):
-            fix = "if names look garbled, set 'files.encoding' in the config, such as cp1251"
-            context.notes.add(sheet.origin, f"is not Unicode, and was read as cp1252; {fix}")
-    if not has_table:
-        raise without_table[0][1]
-    for origin, _ in without_table:
-        context.notes.add(origin, "no table with a column of times; not read")
+class TableReader:
+    """Reads one table: `read` is the first pass, and `resolve` the second."""
 
-
-def _read_tables(sheet: Sheet, layout: Layout, context: ReadContext) -> list["_Table"]:
-    """The first pass: over the sheet as one table and, if that shows it to be several, over each."""
-    attempt = replace(context, notes=Notes())
-    try:
-        table = _read_table(sheet, layout, attempt) if layout.blocks else None
-    except (_AnotherTableError, RaggedRowsError):
-        if tables := _read_sections(sheet, layout, context):
-            return tables
-        raise
-    if (table is None or table.has_titles_among_rows) and (tables := _read_sections(sheet, layout, context)):
-        return tables
-    context.notes.extend(attempt.notes)
-    context.saw_empty_long_table = attempt.saw_empty_long_table
-    if table is None:
-        context.notes.add(sheet.origin, "has none of the tags; not read")
-        return []
-    if table.has_titles_among_rows:
-        context.notes.add(sheet.origin, "text among the rows, such as a title; not read", [table.first_title_line or 0])
-    table.context = context
-    return [table]
-
-
-def _read_table(sheet: Sheet, layout: Layout, context: ReadContext) -> "_Table":
-    def new_table() -> _Table:
-        return _Table(sheet, layout, context, Calendar(sheet.origin), Notation(sheet.origin, sheet.separator))
-
-    table = new_table()
-    # A lab's notes quote its cells as they are written.
-    mark = None if context.labs else table.notation.certain_decimal_mark()
-    table.read(sheet, mark)
-    if mark and not table.notation.is_decimal(mark):
-        table = new_table()
-        table.read(sheet, None)
-    return table
-
-
-def _read_sections(sheet: Sheet, layout: Layout, context: ReadContext) -> list["_Table"]:
-    """Nothing if the sheet is one table. Its tables share their order of day and month, and their decimal mark."""
-    calendar, notation = Calendar(sheet.origin), Notation(sheet.origin, sheet.separator)
-    tables = []
-    for section in sections(sheet, len(layout.header.rows), layout.first_times):
-        own = find_layout(section, context.names, labs=context.labs)
-        table = _Table(section, own, context, calendar, notation, titled=True)
-        table.read(section, None)
-        tables.append(table)
-    return tables
-
-
-class _Table:
     def __init__(
         self,
         sheet: Sheet,
@@ -387,12 +315,12 @@ class _Table:
                 raise (
                     error
                     if any(map(is_number, written)) and not self.first_title_line
-                    else _AnotherTableError(str(error))
+                    else AnotherTableError(str(error))
                 )
             self._footers.setdefault(key, (lines[row], cells[row]))
             self.context.notes.add(self._origin, "below the table and without a time; not read", [lines[row]])
         if key in self._footers and lines[timed].max(initial=0) > self._footers[key][0]:
-            raise _AnotherTableError(str(self._no_time(*self._footers[key])))
+            raise AnotherTableError(str(self._no_time(*self._footers[key])))
 
     def _no_time(self, line: int, cell: str) -> InputError:
         fault = f"{quoted(cell)} is not a time" if cell.strip() else "the row has no time"

@@ -39,6 +39,7 @@ _DATES = (
     ("epoch", r"(?P<a>9{10})(?:[.,]?(?P<part>(?:999){1,3}|(?<=[.,])9+))?(?=\s*$)"),
 )
 _FORMS = [(order, re.compile(rf"\s*{form}(?:[T\s,_:-]+{_CLOCK})?\s*", re.IGNORECASE)) for order, form in _DATES]
+_CLOCK_ALONE = re.compile(rf"(?=99?:|99?\.99\.99){_CLOCK}", re.IGNORECASE)
 _PLAIN_NUMBER = re.compile(r"\s*9+[.,]?9*(?:[eE]\+?99?)?\s*")
 
 
@@ -74,7 +75,7 @@ def states(cell: str, part: str) -> bool:
 
 
 def is_clock(cell: str) -> bool:
-    return bool(re.fullmatch(rf"(?=99?:|99?\.99\.99){_CLOCK}", shape_of(cell).strip(), re.IGNORECASE))
+    return bool(_CLOCK_ALONE.fullmatch(shape_of(cell).strip()))
 
 
 def day_number(order: str, key: int) -> int | None:
