@@ -109,9 +109,11 @@ def _run_job(name: str, arguments: tuple[object, ...], answers: IO[bytes]) -> No
         answers.write(len(data).to_bytes(LENGTH_BYTES) + data)
         answers.flush()
 
-    job = resolve_name(name)
-    send("imported")
     try:
+        try:
+            job = resolve_name(name)
+        finally:
+            send("imported")  # the job's own time limit starts here
         for item in job(*arguments):
             send(item)
     except (InputError, ConnectionError) as error:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from estimand.config.files import Files
 from estimand.errors import InputError
+from estimand.history.containers import GZIP, PARQUET, XLS, ZIP
 from estimand.history.reading import Source, read_lab_rows
 from estimand.history.sheets import NoTableError
 from estimand.links.folder.listing import FileVersion
