@@ -98,6 +98,10 @@ SERIES = {
         table("sampled,Test,Component,Value", "{t},D86,T50,{low}", "{t},D86,T90,{high}", "{t},Sim,T50,{also}"),
         {"D86/T50": LOW, "D86/T90": HIGH, "Sim/T50": ALSO_LOW},
     ),
+    "a result beside a component": (
+        table("sampled,Test,Component,Value", "{t},pH,,{low}", "{t},pH,Temp,{high}"),
+        {"pH": LOW, "pH/Temp": HIGH},
+    ),
     "points and components": (
         table("Tank,sampled,Test,Component,Value", "A,{t},GC,C3,{low}", "A,{t},GC,C4,{high}", "B,{t},GC,C3,{also}"),
         {"A/C3": LOW, "A/C4": HIGH, "B/C3": ALSO_LOW},
@@ -311,3 +315,8 @@ def test_a_low_confidence_makes_a_bad_sample(source, header, row, good, bad):
     found = read_tags(source(f"time,{header}\n{at(0)},{row.format(good)}\n{at(1)},{row.format(bad)}\n"), UTC)
     np.testing.assert_equal(found.history["A"].values, [5, np.nan])
     assert (set(found.history) - {"B"}, found.notes) == ({"A"}, [])
+
+
+def test_a_total_leaves_a_confidence_what_it_is(history):
+    found = history(f"time,A,Confidence\n{at(0)},1,100\n{at(1)},2,50\nTotal,3,150\n")
+    assert found == {"A": [(at(0), 1), (at(1), None)]}

@@ -68,6 +68,8 @@ def find_header(sheet: Sheet, names: TagNames, *, labs: bool) -> Header:
     header_rows = [number for number in header_rows if number < start]
     header = [rows[number] for number in header_rows]
     data = [row for row in rows[start:] if row not in header]
+    # A total, or the names of another table, would make a column seem to hold what it does not.
+    data = [row for row in data if any(re.search(r"\d", row[index]) for index in time_columns)] or data
     titles = [" ".join(filter(None, row)) for row in rows[:name_row] if any(row)]
 
     extra_empty = _extra_empty_columns(sheet, name_row, start, rows[name_row], data, names)

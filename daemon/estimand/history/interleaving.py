@@ -34,13 +34,16 @@ def keeps_apart(parts: list[TagRows], label: Label, *, labs: bool) -> bool:
     codes, times, values = codes[rows], times[rows], values[rows]
     if 2 * len(texts) > len(rows) + 2:
         return False  # a text for each row, such as a sample's id
-    if any(is_verdict(text) or is_answer(text) or text in VERDICTS for text in texts if not text.isdigit()):
+    words = [text for text in texts if text and not text.isdigit()]
+    if words and 2 * sum(is_verdict(text) or is_answer(text) or text in VERDICTS for text in words) >= len(words):
         return False
 
     turns = np.diff(codes) != 0
     # The samples of one round may be stamped minutes apart.
     steps = _steps_within(codes, times)
-    together = np.median(steps) / len(texts) * MAX_ROUND_SHARE if len(steps) and label.role is not Role.DETAIL else 0
+    round_size = len(rows) / np.bincount(codes).max(initial=1)
+    in_rounds = len(steps) and label.role is not Role.DETAIL
+    together = np.median(steps) / round_size * MAX_ROUND_SHARE if in_rounds else 0
     shared = turns & (np.diff(times) <= together) & (np.diff(values) != 0)
     # A lab's replicates share their times too, and are numbered or lettered.
     may_be_replicates = labs and (label.role is Role.DETAIL or all(len(text) < 2 for text in texts))

@@ -104,10 +104,10 @@ def _labelled(
     most = max((len(chosen) for chosen, _ in series), default=0)
     for chosen, parts in series:
         fuller = (other for other, _ in series if chosen.items() < other.items())
-        if len(chosen) == most or not (other := next(fuller, None)):
+        missing = (label for other in fuller for label in other if label not in chosen and label.role is not Role.NAME)
+        if len(chosen) == most or not (lacking := next(missing, None)):
             yield chosen, parts
             continue
-        lacking = next(label for label in other if label not in chosen)
         for part in parts:
             notes.add(part.origin, f"{tag} has no {lacking.heading!r}; left out", part.lines.tolist())
 
@@ -119,6 +119,10 @@ def _wanted_series(by_tag: ByName, labels: list[Label], names: TagNames) -> ByNa
             if (parts := by_tag[tag] if tag == wanted else _rows_named(name, tag, by_tag[tag])) is None:
                 continue
             series = _split(parts, labels)
+            # A test's name alone means its results without a component, if it has any.
+            plain = [one for one in series if all(label.role is not Role.NAME for label in one[0])]
+            if 0 < len(plain) < len(series):
+                series, parts = plain, [part for _, own in plain for part in own]
             if len(series) > 1:
                 options = [_name(tag, chosen) for chosen, _ in _labelled(tag, series, Notes())]
                 columns = [label.heading for label in labels if len({chosen.get(label) for chosen, _ in series}) > 1]
