@@ -120,6 +120,7 @@ def test_the_listed_lines_work_as_they_stand(config, broker, tmp_path):
     file.write_text(yaml.safe_dump({"connections": config["connections"], "sensors": config["sensors"]}))
     output = CliRunner().invoke(app, ["check", str(file), "--browse", "--wait", "0.5"]).output
     lines = "\n".join(line for line in output.splitlines() if ": {connection: " in line)
+    assert yaml.safe_load(lines)["FLOW"] == {"connection": "dcs", "node": node("FLOW")}
     inputs = [name for name in yaml.safe_load(lines) if name != "ID"]
     sensors = {"s": {"inputs": inputs, "lab": "LAB", "every": "1s"}}
     text = yaml.safe_dump({"connections": config["connections"], "sensors": sensors})

@@ -15,6 +15,7 @@ from estimand.links.values import MAX_TEXT_LENGTH, MIN_UNIX_TIME, as_number, as_
 from estimand.notation.numbers import TRUTHS
 from estimand.times import AmbiguousTimeError
 
+MAX_COMPANIONS = 24  # in one object; each is looked at for every value inside it
 MIN_GUESSED_TIME = 1e9  # 2001; under a key such as `ts`, an earlier one is more likely an uptime in milliseconds
 UA_TYPE_KEYS = ("Type", "UaType")
 UA_STATUS_CODE_TYPE = 19  # PubSub sends a Variant of this type in place of a bad value
@@ -170,6 +171,7 @@ def companions_by_owner(content: dict[str, object], prefix: str) -> dict[str | N
             by_owner.setdefault(role.owner, []).append(Companion(role, key, prefix + key, value))
     for companions in by_owner.values():
         companions.sort(key=lambda companion: companion.role.rank)
+        del companions[MAX_COMPANIONS:]
     return by_owner
 
 

@@ -7,6 +7,7 @@ by a key's name alone, it also heeds any other text whose values go with differe
 import math
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice, pairwise
 
 from estimand.links.mqtt.context import as_name, labelled_keys
@@ -30,11 +31,15 @@ def labels_of(found: FieldValue) -> dict[str, str]:
             if role and role.kind is KeyKind.NAME:
                 label = as_name(role, value)
             else:
-                is_text = not role and isinstance(value, str) and as_number(value) is None and not is_stamp(value)
-                label = str(value) if is_text else None
+                label = value if not role and isinstance(value, str) and _is_label(value[:MAX_TEXT_LENGTH]) else None
             if label is not None and key != own_key and len(label) <= MAX_TEXT_LENGTH:
                 labels.setdefault(key, label)
     return labels
+
+
+@lru_cache(1024)
+def _is_label(text: str) -> bool:
+    return as_number(text) is None and not is_stamp(text)
 
 
 def name_rank(key: str) -> float:

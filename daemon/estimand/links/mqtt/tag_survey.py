@@ -1,6 +1,7 @@
 """What `estimand check` sees of the tags on one plain topic. It reads them as the daemon does."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
@@ -20,6 +21,7 @@ from estimand.links.types import Probe
 from estimand.links.values import MAX_TEXT_LENGTH
 
 MAX_HINTS = 2000  # fields or labels, among which to find the one that was meant
+MAX_HINTED_TAGS = 20  # on one topic, since the search is slow
 MAX_KEPT_MESSAGES = 50
 
 
@@ -47,6 +49,10 @@ class TagSurvey:
         self._kept: list[object] = []
         self._access = "read"
         self._unreadable = ""
+        # What the kept messages hold, worked out at the end for the tags that were not heard.
+        self._values: dict[str, list[FieldValue]] | None = None
+        self._labels: dict[tuple[str, str], dict[str, None]] = {}
+        self._hints = 0
 
     @property
     def has_heard_enough(self) -> bool:
@@ -133,21 +139,37 @@ class TagSurvey:
         row, address = Probe(source.tag, "", access=self._access), source.address
         if not self._kept:
             return replace(row, problem=self._unreadable) if self._unreadable else None
-        finder = FieldFinder([address.field])
-        found = [each for content in self._kept for each in finder.find(content).get(address.field, ())]
-        if not (found := [each for each in found if each.value is not ABSENT]):
-            fields = (leaf.field for content in reversed(self._kept) for leaf in leaves(content))
-            hint = suggestion(address.field, islice(fields, MAX_HINTS))
-            return replace(row, problem=f"the message has no field '{address.field}'; {hint}")
+        if not (found := self._kept_values(address.field)):
+            hint = self._hint(address.field, (leaf.field for content in self._kept[::-1] for leaf in leaves(content)))
+            return replace(row, problem=f"the message has no field '{address.field}'{hint}")
         for key, wanted in (address.match or {}).items():
-            heard = [label for each in found if (label := as_label(each.nearest(key))) is not None]
-            if not heard:
-                hint = suggestion(key, sorted(labels_of(found[-1]), key=name_rank))
-                return replace(row, problem=f"no object on the way to '{address.field}' has the key '{key}'; {hint}")
+            if not (heard := self._kept_labels(address.field, key)):
+                hint = self._hint(key, sorted(labels_of(found[-1]), key=name_rank))
+                return replace(row, problem=f"no object on the way to '{address.field}' has the key '{key}'{hint}")
             if as_label(wanted) not in heard and source not in self._labs:  # it may be the turn of another analysis
-                hint = suggestion(wanted, heard[-MAX_HINTS:])
-                return replace(row, problem=f"no value with the {key} '{wanted}' has arrived; {hint}")
+                return replace(
+                    row, problem=f"no value with the {key} '{wanted}' has arrived{self._hint(wanted, heard)}"
+                )
         return None
+
+    def _kept_values(self, field: str) -> list[FieldValue]:
+        if self._values is None:
+            finder = FieldFinder(source.address.field for source in self._inputs + self._labs)
+            self._values = {}
+            for content in self._kept:
+                for name, found in finder.find(content).items():
+                    self._values.setdefault(name, []).extend(each for each in found if each.value is not ABSENT)
+        return self._values.get(field, [])
+
+    def _kept_labels(self, field: str, key: str) -> dict[str, None]:
+        if (field, key) not in self._labels:
+            labels = (as_label(each.nearest(key)) for each in self._kept_values(field))
+            self._labels[field, key] = dict.fromkeys(label for label in labels if label is not None)
+        return self._labels[field, key]
+
+    def _hint(self, wrong: str, names: Iterable[str]) -> str:
+        self._hints += 1
+        return f"; {suggestion(wrong, islice(names, MAX_HINTS))}" if self._hints <= MAX_HINTED_TAGS else ""
 
 
 def type_name(value: object) -> str:
