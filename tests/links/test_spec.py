@@ -31,6 +31,7 @@ def test_a_link_is_rebuilt_only_for_what_concerns_it(tmp_path):
     [
         (DCS, {"A": {"node": "FIC101.PV"}}, None, "write a node id"),
         (DCS, {"LAB": {"node": "i=1", "sampled_node": "i=1"}}, None, "in different places"),
+        (DCS, {"A": {"node": "i=1", "index": -1}}, None, "a position counted from 0"),
         (DCS, {"A": {"node": "i=1"}}, {"node": "i=2", "status_node": None}, "add 'status_node'"),
         (
             DCS,

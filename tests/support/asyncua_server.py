@@ -3,16 +3,20 @@
 import asyncio
 import json
 import sys
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 from asyncua import Server, ua
+from asyncua.common.structures104 import load_data_type_definitions, new_struct, new_struct_field
 from asyncua.common.utils import ServiceError
 from asyncua.crypto.permission_rules import User, UserRole
 from cryptography.hazmat.primitives.serialization import Encoding
 
 SETTINGS = json.loads(Path("settings.json").read_text())
 LIMITS = (11705, 11707, 11714)
+STRUCTURES = {}
 
 
 class Users:
@@ -30,9 +34,31 @@ def trusted():
     return [path.read_bytes() for path in Path("trusted").iterdir()]
 
 
-def variant(kind, value):
+def element(kind):
+    return kind.rstrip("[]?")
+
+
+def converted(kind, value):
+    kind = element(kind)
+    if isinstance(value, list):
+        return [converted(kind, each) for each in value]
+    if isinstance(value, dict):
+        structure = getattr(ua, kind)()
+        for name, inner in value.items():
+            setattr(structure, name, converted(STRUCTURES[kind].members[name], inner))
+        return structure
     convert = {"DateTime": lambda seconds: datetime.fromtimestamp(seconds, UTC), "Double": float, "Float": float}
-    return ua.Variant(convert[kind](value) if kind in convert else value, ua.VariantType[kind])
+    return (convert | {"LocalizedText": ua.LocalizedText}).get(kind, lambda same: same)(value)
+
+
+def variant(kind, value):
+    built_in = "ExtensionObject" if element(kind) in STRUCTURES else element(kind)
+    return ua.Variant(converted(kind, value), ua.VariantType[built_in])
+
+
+def data_type(kind):
+    kind = element(kind)
+    return STRUCTURES[kind].node.nodeid if kind in STRUCTURES else ua.NodeId(getattr(ua.ObjectIds, kind))
 
 
 class Plant:
@@ -55,10 +81,24 @@ class Plant:
     async def add(self, name, kind, value, namespace=SETTINGS["namespace"]):
         index = await self.server.get_namespace_index(namespace)
         node = await self.server.nodes.objects.add_variable(
-            ua.NodeId(name, index), ua.QualifiedName(name, index), variant(kind, value)
+            ua.NodeId(name, index), ua.QualifiedName(name, index), variant(kind, value), datatype=data_type(kind)
         )
         await node.set_writable()
         self.nodes[name], self.kinds[name] = node, kind
+
+    async def define(self, kind, members, layout):
+        fields = [
+            new_struct_field(name, data_type(member), array="[]" in member, optional=member.endswith("?"))
+            for name, member in members.items()
+        ]
+        if kind in STRUCTURES:  # as after a PLC download, its ids stay
+            node = STRUCTURES[kind].node
+            await node.write_data_type_definition(replace(await node.read_data_type_definition(), Fields=fields))
+        else:
+            index = await self.server.get_namespace_index(SETTINGS["namespace"])
+            node, _ = await new_struct(self.server, index, kind, fields, is_union=layout == "Union")
+        STRUCTURES[kind] = SimpleNamespace(node=node, members=members)
+        await load_data_type_definitions(self.server, overwrite_existing=True)
 
     async def set(self, name, value, stamp, status):
         moment = datetime.now(UTC) if stamp is None else datetime.fromtimestamp(stamp, UTC)

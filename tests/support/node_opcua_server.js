@@ -3,41 +3,118 @@ const fs = require("fs");
 const readline = require("readline");
 
 console.log = console.error; // standard output carries the answers alone
+const settings = JSON.parse(fs.readFileSync("settings.json"));
 const ua = require("node-opcua");
 
-const settings = JSON.parse(fs.readFileSync("settings.json"));
+if (settings.clock_lag) {
+  // Only the stamp that the client gets is set back, for node-opcua itself goes on judging by the true time.
+  const encode = ua.ChannelSecurityToken.prototype.encode;
+  ua.ChannelSecurityToken.prototype.encode = function (stream) {
+    encode.call(new ua.ChannelSecurityToken({ ...this, createdAt: new Date(this.createdAt - settings.clock_lag) }), stream);
+  };
+}
+
+const structures = {};
+const delays = {};
 const nodes = {};
 const kinds = {};
 const written = [];
 let server;
 
 function variant(kind, value) {
+  const element = kind.replace("[]", "");
+  const arrayType = kind.endsWith("[]") ? ua.VariantArrayType.Array : ua.VariantArrayType.Scalar;
+  if (structures[element]) {
+    const construct = (members) => server.engine.addressSpace.constructExtensionObject(structures[element], lowerFirst(members));
+    return new ua.Variant({ dataType: "ExtensionObject", arrayType, value: arrayType ? value.map(construct) : construct(value) });
+  }
+  if (arrayType && Array.isArray(value[0])) {
+    const dimensions = [value.length, value[0].length];
+    return new ua.Variant({ dataType: element, arrayType: ua.VariantArrayType.Matrix, dimensions, value: value.flat() });
+  }
+  if (arrayType) return new ua.Variant({ dataType: element, arrayType, value });
   return new ua.Variant({ dataType: ua.DataType[kind], value: kind === "DateTime" ? new Date(1000 * value) : value });
 }
 
+// node-opcua spells the members of a structure in its own way.
+function lowerFirst(value) {
+  if (Array.isArray(value)) return value.map(lowerFirst);
+  if (value === null || typeof value !== "object") return value;
+  return Object.fromEntries(Object.entries(value).map(([name, inner]) => [ua.lowerFirstLetter(name), lowerFirst(inner)]));
+}
+
+function dataType(kind) {
+  const element = kind.replace(/\[\]|\?/g, "");
+  return structures[element] ? structures[element].nodeId : ua.resolveNodeId(element);
+}
+
 const plant = {
+  async define(kind, members, layout) {
+    const space = server.engine.addressSpace;
+    const namespace = space.getNamespace(settings.namespace);
+    const partialDefinition = Object.entries(members).map(([name, member]) => ({
+      name,
+      dataType: dataType(member),
+      valueRank: member.includes("[]") ? 1 : -1,
+      isOptional: member.endsWith("?"),
+    }));
+    const subtypeOf = layout === "Union" ? "Union" : "Structure";
+    structures[kind] = namespace.createDataType({ browseName: kind, isAbstract: false, subtypeOf, partialDefinition });
+    namespace.addObject({ browseName: { name: "Default Binary", namespaceIndex: 0 }, encodingOf: structures[kind] });
+    space.$$extraDataTypeManager = undefined;
+    await ua.ensureDatatypeExtracted(space);
+  },
+  delay(name, seconds, status) {
+    delays[name] = seconds ? { seconds, status } : undefined;
+  },
+  add_folder(name, variables) {
+    const space = server.engine.addressSpace;
+    const namespace = space.getNamespace(settings.namespace);
+    const organizedBy = namespace.addFolder(space.rootFolder.objects, name);
+    for (const browseName of variables) namespace.addVariable({ organizedBy, browseName, dataType: "Double" });
+  },
+  add_polled(name) {
+    const space = server.engine.addressSpace;
+    const value = { get: () => variant("Double", 1) };
+    const names = { nodeId: `s=${name}`, browseName: name };
+    nodes[name] = space.getNamespace(settings.namespace).addVariable({ ...names, dataType: "Double", minimumSamplingInterval: 10, value });
+  },
+  sampling_intervals: (name) =>
+    Object.values(server.engine._sessions)
+      .flatMap((session) => session.publishEngine.subscriptions)
+      .flatMap((subscription) => [...subscription.getMonitoredItems().serverHandles].map((id) => subscription.getMonitoredItem(id)))
+      .filter((item) => item.node === nodes[name])
+      .map((item) => item.samplingInterval),
   add(name, kind, value, uri = settings.namespace) {
     const space = server.engine.addressSpace;
     const node = space.getNamespace(uri).addVariable({
       organizedBy: space.rootFolder.objects,
       nodeId: `s=${name}`,
       browseName: name,
-      dataType: kind,
+      dataType: dataType(kind),
+      valueRank: kind.endsWith("[]") ? (Array.isArray(value[0]) ? 2 : 1) : -1,
       minimumSamplingInterval: 0,
     });
     node.setValueFromSource(variant(kind, value));
     const write = node.writeValue.bind(node);
-    node.writeValue = (context, data, range, done) =>
+    const writeNow = (context, data, range, done) =>
       write(context, data, range, (error, status) => {
         if (status && status.isGood()) written.push([name, data.value.value]);
         done(error, status);
       });
+    node.writeValue = (context, data, range, done) => {
+      if (!delays[name]) return writeNow(context, data, range, done);
+      const { seconds, status } = delays[name];
+      const finish = () => (status === "Good" ? writeNow(context, data, range, done) : done(null, ua.StatusCodes[status]));
+      setTimeout(finish, 1000 * seconds);
+    };
     nodes[name] = node;
     kinds[name] = kind;
   },
   set(name, value, stamp, status) {
     const moment = stamp === null ? new Date() : new Date(1000 * stamp);
     nodes[name].setValueFromSource(variant(kinds[name], value), ua.StatusCodes[status], moment);
+    if (structures[kinds[name]]) nodes[name].touchValue(); // or node-opcua raises no event for it
   },
   keep_history(name) {
     // A historian of its own, or the node's present value and each `set` would be stored too.
@@ -92,8 +169,10 @@ async function main() {
     securityPolicies: certificate ? [ua.SecurityPolicy.Aes256_Sha256_RsaPss] : [ua.SecurityPolicy.None],
     ...(certificate && { certificateFile: certificate[0], privateKeyFile: certificate[1] }),
     ...(users && { allowAnonymous: false, userManager: { isValidUser: (name, password) => users[name] === password } }),
+    defaultSecureTokenLifetime: settings.token_lifetime,
     serverCapabilities: {
       operationLimits: limit ? { maxNodesPerRead: limit, maxNodesPerWrite: limit, maxMonitoredItemsPerCall: limit } : {},
+      ...settings.capabilities,
     },
   });
   await server.initialize();
@@ -106,7 +185,7 @@ async function main() {
   await server.start();
   for await (const line of readline.createInterface({ input: process.stdin })) {
     const [verb, ...parts] = JSON.parse(line);
-    process.stdout.write(`${JSON.stringify(plant[verb](...parts) ?? null)}\n`);
+    process.stdout.write(`${JSON.stringify((await plant[verb](...parts)) ?? null)}\n`);
   }
   process.exit();
 }

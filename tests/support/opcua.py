@@ -32,10 +32,11 @@ class OpcUaServer(ServerProcess):
     """`nodes` maps names to (type, first value); a DateTime is in Unix seconds. A restart brings those values back.
 
     With a `certificate` it insists on encryption, and admits only the DER certificates in the folder `trusted`.
-    `limit` is the most nodes in a request. Change `settings` before a restart to get another server.
+    `limit` is the most nodes in a request. Change `settings` before a restart to get another server. A type such as
+    "Float[]" is an array. node-opcua also takes the settings `capabilities`, `token_lifetime` and `clock_lag`, in ms.
     """
 
-    def __init__(self, folder, nodes, *, kind="asyncua", certificate=None, users=None, limit=None):
+    def __init__(self, folder, nodes, *, kind="asyncua", certificate=None, users=None, limit=None, **settings):
         if kind == "node-opcua":
             need_npm_package(kind)
         super().__init__(folder)
@@ -49,7 +50,7 @@ class OpcUaServer(ServerProcess):
             "certificate": certificate and [str(certificate.file), str(certificate.key_file)],
             "users": users,
             "limit": limit,
-        }
+        } | settings
         self._lock = threading.Lock()
 
     def command(self):
@@ -87,6 +88,29 @@ class OpcUaServer(ServerProcess):
 
     def protect(self, name, read_only=True):
         self._ask("protect", name, read_only)
+
+    def define(self, kind, members, layout="Structure"):
+        """A structure's type, which `add` then takes with a dict as the value. asyncua's can be defined again.
+
+        `members` maps names to types. "Float[]" is an array, and "Float?" is optional.
+        """
+        self._ask("define", kind, members, layout)
+
+    def delay(self, name, seconds, status="BadTimeout"):
+        """Like a gateway that retries its device, node-opcua answers a write to this node late, with this status."""
+        self._ask("delay", name, seconds, status)
+
+    def add_folder(self, name, variables):
+        """In node-opcua."""
+        self._ask("add_folder", name, variables)
+
+    def add_polled(self, name):
+        """A node that node-opcua must poll."""
+        self._ask("add_polled", name)
+
+    def sampling_intervals(self, name):
+        """In milliseconds, of node-opcua's monitored items on this node."""
+        return self._ask("sampling_intervals", name)
 
     def writes(self):
         """The clients' accepted writes so far, in order, each as [name, value]."""

@@ -103,13 +103,14 @@ def _print_probes(rows: Sequence["Probe"], clock: str) -> int:
 
 
 def _print_listing(listing: "Listing", match: str, clock: str, connection: str, tag_names: set[str]) -> None:
-    from estimand.cli.views.probes import probe_table, tag_lines
+    from estimand.cli.views.probes import note_lines, probe_table, tag_lines
 
     def text(row: "Probe") -> str:
         return " ".join([row.name, row.address, *map(str, row.keys.values())]).casefold()
 
     rows = [row for row in listing.rows if match.casefold() in text(row)]
     _print_indented(probe_table(rows[:MAX_LISTED], clock) if rows else ["Nothing found."])
+    _print_indented(note_lines(rows[:MAX_LISTED]))
     if len(rows) > MAX_LISTED:
         print(f"  And {len(rows) - MAX_LISTED} more; narrow the list with --match TEXT.")
     if not listing.complete:

@@ -3,7 +3,15 @@
 import re
 from typing import Annotated, NamedTuple, Self
 
-from pydantic import AfterValidator, Field, NonNegativeInt, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeInt,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
 from estimand.config.connections import CertificateConnection, Output, TagAddress
 from estimand.config.fields import ConfigError, Duration
@@ -30,9 +38,16 @@ def _sha256_digits(given: str) -> str:
     return digits
 
 
+def _index(given: object, validate: ValidatorFunctionWrapHandler) -> object:
+    try:
+        return validate(given)
+    except ValidationError:
+        raise ValueError("write a position counted from 0, such as 2, or [1, 0] for a row and a column") from None
+
+
 NodeId = Annotated[str, AfterValidator(_node_id)]
 Fingerprint = Annotated[str, AfterValidator(_sha256_digits)]
-Index = NonNegativeInt | tuple[NonNegativeInt, ...]
+Index = Annotated[NonNegativeInt | tuple[NonNegativeInt, ...], WrapValidator(_index)]
 Member = Annotated[str, Field(min_length=1, max_length=MAX_MEMBER_LENGTH)]
 
 

@@ -56,7 +56,7 @@ async def _variables_below(session: OpcUaSession, start: str) -> tuple[dict[str,
             for (path, parent), result in zip(step, results, strict=True):
                 if not result.StatusCode.is_good():
                     why = f"the server does not list all that is below it ({result.StatusCode.name})"
-                    unlisted.append(Probe(path or "/", parent, problem=why))
+                    unlisted.append(Probe(path or "/", parent, note=why))
                 for child in filter(_is_of_the_plant, result.References):
                     node, name = _node_name(session, child.NodeId), f"{path}{child.BrowseName.Name}"
                     if node in visited:
@@ -78,13 +78,13 @@ def _is_of_the_plant(child: ua.ReferenceDescription) -> bool:
 
 def _rows(name: str, node: str, state: NodeState | str) -> Iterator[Probe]:
     if isinstance(state, str):
-        yield Probe(name, node, problem=state)
+        yield Probe(name, node, note=state)
         return
     for place, value in list(single_values(state.value)) or [(NodePart(node), ValueError("it is an empty array"))]:
         part = place._replace(node=node)
         label = name + "".join(f"[{index}]" for index in part.indices) + (f".{part.member}" if part.member else "")
         if isinstance(value, ValueError):
-            yield state.row(label, part, None, str(value))
+            yield replace(state.row(label, part, None), note=str(value))
             continue
         index = part.indices[0] if len(part.indices) == 1 else list(part.indices)
         keys = (

@@ -99,7 +99,10 @@ class OpcUaHistory:
                 for stamp, data in stretch:
                     try:
                         value = select(self._structures.decode(good_value(data)), part)
-                        number = sample_time(value, self._spec) if is_time else as_result(value, source.below_limit)
+                        if is_time:
+                            number = sample_time(value, self._spec, source.files.date_order)
+                        else:
+                            number = as_result(value, source.below_limit, source.files.decimal)
                     except ValueError as error:
                         raise NoHistoryError(f"{part.node} at {format_time(stamp)}: {error}") from None
                     if number is not None:

@@ -39,17 +39,9 @@ class OutputWriter:
         """Of the value that the node holds."""
         self._shown_quality = GOOD
         """The best that the status node may be showing; at first, whatever an earlier session left."""
-        self._status_is_due = True
+        self._status_is_due = False
         self._status_is_on_its_way = False
-
-    @property
-    def status_too_high(self) -> bool:
-        return self._status_node is not None and self._shown_quality > self._due_quality
-
-    @property
-    def _due_quality(self) -> int:
-        quality = min(self._value_quality, self._newest_quality)
-        return quality if self._sent_quality is None else min(quality, self._sent_quality)
+        self.status_too_high = self._status_node is not None
 
     def take(self, estimate: Estimate) -> None:
         """Behind a slow node, the newest estimate wins."""
@@ -57,21 +49,21 @@ class OutputWriter:
         self._newest_quality = QUALITY[estimate.status]
         if estimate.value is None:
             self._value_quality = self._newest_quality = BAD
+            self._sent_quality = None if self._sent_quality is None else BAD
             self._status_is_due = True
-        self.lower_status()
+        self.advance(lower_status=True)
 
-    def lower_status(self) -> None:
-        """If it is too high. A status node that refuses is tried again only so often as this is called."""
-        self._status_is_due |= self.status_too_high and not self._status_is_on_its_way
-        self.advance()
-
-    def advance(self) -> None:
-        """Queue whatever may be written now."""
+    def advance(self, *, lower_status: bool) -> None:
+        """Queue what may be written now. A status that has just been refused is not lowered again at once."""
+        quality = min(
+            self._value_quality, self._newest_quality, GOOD if self._sent_quality is None else self._sent_quality
+        )
+        self.status_too_high = self._status_node is not None and self._shown_quality > quality
         if self._next_value is not None and self._sent_quality is None and not self.status_too_high:
             self._queue.put(Write(self._node, self._next_value, self._on_value_result))
             self._next_value, self._sent_quality = None, self._newest_quality
-        if self._status_node and self._status_is_due and not self._status_is_on_its_way:
-            quality = self._due_quality
+        must_write = self._status_is_due or (lower_status and self.status_too_high)
+        if must_write and self._status_node and not self._status_is_on_its_way:
             self._queue.put(Write(self._status_node, quality, self._on_status_result))
             self._shown_quality = max(self._shown_quality, quality)
             self._status_is_due, self._status_is_on_its_way = False, True
@@ -83,17 +75,17 @@ class OutputWriter:
             self._sent_quality = None
         self._status_is_due = True
         self._on_result(write)
-        self.advance()
+        self.advance(lower_status=True)
 
     def _on_status_result(self, write: Write) -> None:
         self._status_is_on_its_way = not write.is_answered
         if not write.refusal:
             self._shown_quality = int(write.value)
-            self._status_is_due |= self.status_too_high
         elif self.status_too_high:  # the value stops, and the one in the node grows old
             self._next_value, self._value_quality = None, BAD
         self._on_result(write)
-        self.advance()
+        if write.refusal or self.status_too_high or self._status_is_due:
+            self.advance(lower_status=not write.refusal)
 
 
 class NodeWriter:
@@ -113,7 +105,7 @@ class NodeWriter:
         for sensor, outputs in spec.outputs.items():
             for output in outputs:
                 writer = OutputWriter(output, self._queue, self._record)
-                writer.advance()
+                writer.advance(lower_status=True)
                 self._by_sensor[sensor].append(writer)
                 for node in output.heartbeat_addresses:
                     self._by_heartbeat[node].append(writer)
@@ -133,7 +125,7 @@ class NodeWriter:
         self._due_heartbeats = dict.fromkeys(self._by_heartbeat, ticks)
         for sensor in self._health.refused:
             for writer in self._by_sensor.get(sensor, ()):
-                writer.lower_status()
+                writer.advance(lower_status=True)
         self._wake()
 
     def _wake(self) -> None:
@@ -165,14 +157,15 @@ class NodeWriter:
             self._has_work.set()
 
     def _record(self, write: Write) -> None:
+        if not (write.refusal or self._refusals or self._health.refused):
+            return
         if not write.refusal:
             self._refusals.pop(write.node, None)
         elif write.is_answered or write.node not in self._refusals:
             self._refusals[write.node] = write.refusal
         else:  # overdue again: the server's last answer says more
             return
-        if write.refusal or self._health.refused:
-            for sensor in self._sensors[write.node]:
-                refusal = next((self._refusals[node] for node in self._nodes[sensor] if node in self._refusals), "")
-                if write.refusal or not refusal:
-                    self._health.record_write(sensor, refusal)
+        for sensor in self._sensors[write.node]:
+            refusal = next((self._refusals[node] for node in self._nodes[sensor] if node in self._refusals), "")
+            if write.refusal or not refusal:
+                self._health.record_write(sensor, refusal)

@@ -28,9 +28,9 @@ BUILT_IN_TYPES = {ua.NodeId.from_string(f"i={kind.value}"): kind for kind in ua.
     ua.NodeId.from_string(f"i={ua.ObjectIds.Enumeration}"): ua.VariantType.Int32,
 }
 STANDARD_STRUCTURES = {
-    data_type: structure
-    for data_type, structure in ua.extension_objects_by_datatype.items()
-    if data_type.NamespaceIndex == 0 and data_type not in BUILT_IN_TYPES
+    structure.data_type: structure  # type: ignore[attr-defined]
+    for encoding, structure in ua.extension_objects_by_typeid.items()
+    if encoding.NamespaceIndex == 0
 }
 UNIONS = {ua.StructureType.Union, ua.StructureType.UnionWithSubtypedValues}
 WITH_SUBTYPES = {ua.StructureType.StructureWithSubtypedValues, ua.StructureType.UnionWithSubtypedValues}

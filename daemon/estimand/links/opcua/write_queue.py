@@ -10,7 +10,7 @@ A write that was sent twice may reach its node late, after a newer one. Then the
 
 import asyncio
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -47,7 +47,7 @@ class WriteQueue:
         self._on_progress = on_progress
         self._waiting: dict[str, Write] = {}
         self._last_sent: dict[str, Write] = {}
-        self._in_flight: Counter[str] = Counter()
+        self._in_flight: dict[str, int] = defaultdict(int)
         """For each node, how many unanswered requests name it."""
         self._apart: set[str] = set()
         """The nodes that stay out of the shared request."""
@@ -66,7 +66,9 @@ class WriteQueue:
         self._waiting[write.node] = write
 
     def send(self) -> None:
-        ready = [write for node, write in self._waiting.items() if not self._is_busy(node)]
+        ready = [
+            write for node, write in self._waiting.items() if not self._in_flight.get(node) or self._may_overtake(node)
+        ]
         if self._shared_request is None and (quick := [write for write in ready if write.node not in self._apart]):
             self._shared_request = self._start(quick[: self._session.limits[WRITE_LIMIT]])
         if self._apart:
@@ -86,8 +88,9 @@ class WriteQueue:
         for request in self._requests:
             request.cancel()
 
-    def _is_busy(self, node: str) -> bool:
-        return bool(self._in_flight.get(node)) and (node in self._apart or not self._last_sent[node].is_answered)
+    def _may_overtake(self, node: str) -> bool:
+        """Whether the node is only caught in a slow request, and has answered another since."""
+        return node not in self._apart and self._last_sent[node].is_answered
 
     @property
     def _free_requests(self) -> int:
@@ -104,7 +107,7 @@ class WriteQueue:
             if self._waiting.get(write.node) is write:
                 del self._waiting[write.node]
             self._last_sent[write.node] = write
-        self._in_flight.update(write.node for write in writes)
+            self._in_flight[write.node] += 1
         request = asyncio.create_task(self._request(writes))
         self._requests[request] = writes
         return request
