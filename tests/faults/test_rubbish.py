@@ -13,15 +13,8 @@ pytestmark = pytest.mark.faults
 COUNT = 10_000
 EDGE = "spBv1.0/plant/NDATA/edge"
 NOT_NUMBERS = ["NaN", "Infinity", "-1e999", "null", '"bad"', '"5,000"', "[5]", '{"a":5}', '""', "9" * 5000]
-NOT_TIMES = [
-    '"yesterday"',
-    '"2024-13-01T00:00Z"',
-    '"2024-01-01T00:00"',
-    "-1",
-    "1e400",
-    "[]",
-    '"9999-12-31T23:59-23:00"',
-]
+WRONG_TIMES = ['"2024-13-01T00:00Z"', '"2024-01-01T00:00"', '"9999-12-31T23:59-23:00"']
+NOT_TIMES = ['"yesterday"', "-1", "1e400", "[]"]  # beside an input, such a key is taken for no stamp at all
 
 
 def rubbish(rng, topic):
@@ -39,7 +32,7 @@ def rubbish(rng, topic):
         case 3:
             return f'{{"{key}": {rng.choice(NOT_NUMBERS)}}}'.encode()
         case 4:
-            return f'{{"{key}": 9, "{time_key}": {rng.choice(NOT_TIMES)}}}'.encode()
+            return f'{{"{key}": 9, "{time_key}": {rng.choice(WRONG_TIMES + NOT_TIMES if topic == "lab" else WRONG_TIMES)}}}'.encode()
         case 5:
             depth = rng.choice([17, 200, 5000])
             return f'{{"{key}": 9, "x": {"[" * depth}{"]" * depth}}}'.encode()

@@ -42,7 +42,7 @@ def published(peer, topic="out/s"):
         ({"retain_available": "false", "max_qos": 0}, {"no_retain", "labs_at_qos_0"}),
         ({"max_inflight_messages": 1}, set()),
     ],
-    ids=str,
+    ids=lambda value: str(sorted(value)),
 )
 async def test_status_estimates_and_labs_keep_to_the_brokers_limits(tmp_path, limits, warnings):
     with Mosquitto(tmp_path, **limits) as broker, Peer(broker.port, "out/#") as peer:
