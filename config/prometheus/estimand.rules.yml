@@ -50,7 +50,7 @@ groups:
           runbook_url: docs/metrics.md#estimandsessionlost
 
       - record: sensor:estimand_state:code  # the status, or 3 for an idle batch unit
-        expr: 3 * group without (reason) (estimand_reason_info{reason="no_batch"}) or estimand_status
+        expr: 3 * group without (reason) (estimand_reason_info{reason=~"no_batch|not_running"}) or estimand_status
 
       # The reason is no label of the alert: a change of reason would start the wait again.
       - alert: EstimandSensorBad

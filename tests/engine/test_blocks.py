@@ -23,6 +23,17 @@ from tests.support.units import INPUTS, MINUTE, Unit, batch_config, column, conf
 CASES = {
     "continuous": (column, config_of(model="auto", limits=[8, 12])),
     "dead times": (column, config_of(scale="log", dynamics={"A": {"dead_time": "7min", "filter": "4min"}})),
+    "knowledge": (
+        column,
+        config_of(
+            {"R": {"formula": "B / (D - 40)"}},
+            inputs=["A", "B", "C", "D", "R"],
+            running='D > 47.5 and GRADE != "off"',
+            grade="GRADE",
+            base="log(A) + C",
+            gains={"B": "negative"},
+        ),
+    ),
     "modes": (reactor, batch_config(model="rvm")),
     "rates": (reactor, batch_config(model="auto", modes="auto")),
     "age tag": (reactor, batch_config(batch={"id": "BATCH", "age": "AGE"})),
@@ -35,6 +46,8 @@ def fitted(case):
     make, config = CASES[case]
     unit = make()
     unit.history["AGE"] = Series(unit.times, np.maximum(np.arange(len(unit.times)) % 65 - 5, 0) // 2 * 2 * MINUTE)
+    grades = np.repeat(np.array(["a", "b"] * 6 + ["off", None, "c", "a"] * 3, dtype=object), 90)
+    unit.history["GRADE"] = Series(unit.times, grades[: len(unit.times)])
     return unit, config, fit(unit, config)
 
 
@@ -94,7 +107,7 @@ def test_blocks_give_the_estimates_and_verdicts_of_single_scans(case, monkeypatc
     assert {Reason.OK, Reason.INPUT_REPLACED, Reason.INPUT_UNCERTAIN, Reason.OUTSIDE_DOMAIN} < reasons
 
 
-@pytest.mark.parametrize("case", ["continuous", "age tag"])
+@pytest.mark.parametrize("case", ["continuous", "age tag", "knowledge"])
 @pytest.mark.parametrize("seed", range(8))
 def test_a_history_gives_the_readings_of_the_live_scanner(case, seed):
     unit, config, result = fitted(case)
@@ -109,14 +122,19 @@ def test_a_labs_features_follow_from_a_checkpoint_and_the_readings_since():
     unit, config, result = fitted("rates")
     scans = scans_of(with_faults(unit, 0), config, result.model)
     readings = [scan.reading for scan in scans_of(with_faults(unit, 0), config, result.model, [])]
-    pipeline, later = FeaturePipeline(result.model, INPUTS), [scan for scan in scans[100:] if scan.results[""].features]
+    pipeline, later = (
+        FeaturePipeline(result.model, config.sensors["q"]),
+        [scan for scan in scans[100:] if scan.results[""].features],
+    )
     features_at(pipeline, [ScanTable.of(readings[:100])], [])
-    restored = FeaturePipeline(result.model, INPUTS)
+    restored = FeaturePipeline(result.model, config.sensors["q"])
     restored.state = pipeline.state
     found = features_at(restored, [ScanTable.of(readings[100:])], [scan.reading.time + 1 for scan in later])
     assert len(found) > 100
     for features, scan in zip(found, later, strict=True):
-        np.testing.assert_allclose(np.hstack(features), np.hstack(scan.results[""].features), rtol=1e-12, atol=1e-9)
+        np.testing.assert_allclose(
+            np.hstack(features[:-1]), np.hstack(scan.results[""].features[:-1]), rtol=1e-12, atol=1e-9
+        )
 
 
 def test_a_replay_feeds_one_sensor_to_the_next_as_the_daemon_does():

@@ -9,6 +9,7 @@ import pytest
 
 from estimand.engine.data_clock import DataClockScheduler
 from estimand.engine.model_runner import ModelRunner
+from estimand.engine.scan_table import ScanTable
 from estimand.engine.sensor import Sensor
 from estimand.engine.types import Reason, Status
 from estimand.errors import InputError
@@ -39,7 +40,9 @@ def scanned(unit, config):
 def recorded(folder, config, scans, labs=()):
     settings = config.sensors["q"]
     with closing(State(folder)) as state, closing(RecordWriter(folder)) as record:
-        record.append([ScanRow.of_scan(SeriesKey("q", settings.inputs, settings.every), scan) for scan in scans])
+        record.append(
+            [ScanRow.of_scan(SeriesKey("q", settings.signals.columns, settings.every), scan) for scan in scans]
+        )
         for lab in labs:
             state.ledger.enter(lab, "ann", 0.0)
     return config.model_copy(update={"state": folder})
@@ -207,3 +210,20 @@ def test_catching_up_reads_a_bounded_part_of_the_record(tmp_path, monkeypatch):
     job.from_record(unit.labs, unit.times[-1])
     assert job.scans <= 101
     assert 9 <= len(job.runner.corrector.state.entries) <= 10
+
+
+def test_the_record_serves_other_formulas_than_it_was_made_with(tmp_path):
+    unit = column(scans=300)
+    unit.history["G"] = Samples(unit.times, np.repeat(np.array(["x", None, "y"], dtype=object), 100))
+    settings = {"inputs": ["R", "C", "D"], "grade": "G", "running": "D > 49"}
+    old, new = (config_of({"R": {"formula": formula}}, **settings) for formula in ("A / B", "A - B"))
+    recorded(tmp_path, old, scanned(unit, old))
+    expected = ScanTable.of([scan.reading for scan in scanned(unit, new)])
+    assert 0 < expected.running.mean() < 1
+
+    with closing(Record(tmp_path)) as record:
+        adapted = [one.scans for one in adapt_tables(record.tables("q"), new.sensors["q"], ["R"])]
+    history, _, _ = with_record(new.model_copy(update={"state": tmp_path}), {}, [], math.inf)
+    rescanned = list(HistoryScanner("q", new, history, {}, unit.times[-1]).tables())
+    for tables in adapted, rescanned:
+        np.testing.assert_equal(vars(ScanTable.concatenate(tables)), vars(expected))

@@ -177,7 +177,7 @@ class FitJob:
             raise ArgumentError("give `history` and `labs`, or `recorded` for the daemon's own record")
         whole_config = as_config(config)
         self.sensors = chosen_names(sensors, whole_config.sensors)
-        self.config = whole_config.with_upstream(self.sensors)
+        self.config = whole_config.for_fitting().with_upstream(self.sensors)
         self.context = FitContext(self.config, source_names(config, self._history, self._labs), recorded)
         self._end = math.inf if until is None else as_time("until", until, self.config.zone)
 

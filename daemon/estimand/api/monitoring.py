@@ -7,7 +7,7 @@ from enum import IntEnum, auto
 from estimand.api.arguments import ConfigLike, as_config
 from estimand.engine.correction import Verdict
 from estimand.engine.online_scores import OnlineScore, score
-from estimand.engine.types import Estimate, LabResult, Reason, Status
+from estimand.engine.types import IDLE, Estimate, LabResult, Reason, Status
 from estimand.errors import InputError
 from estimand.store.model_store import ModelStore
 from estimand.store.reader import StateReader, has_run, read_state
@@ -51,7 +51,7 @@ class SensorStatus:
         """good, uncertain or bad; idle between batches; none without an estimate."""
         if self.estimate is None:
             return "none"
-        return "idle" if self.estimate.reason is Reason.NO_BATCH else self.estimate.status.value
+        return "idle" if self.estimate.reason in IDLE else self.estimate.status.value
 
     @property
     def warnings(self) -> list[str]:
@@ -108,7 +108,7 @@ def sensor_status(reader: StateReader, name: str) -> SensorStatus:
     sensor = SensorStatus(name, scan.estimate if scan else None, lab)
     if not sensor.estimate:
         sensor.notes.append((Urgency.BAD, _why_no_estimate(reader, name)))
-    elif sensor.estimate.reason not in (Reason.OK, Reason.NO_BATCH):
+    elif sensor.estimate.reason not in (Reason.OK, *IDLE):
         urgency = Urgency.BAD if sensor.estimate.status is Status.BAD else Urgency.UNCERTAIN
         sensor.notes.append((urgency, _reason_and_suspects(sensor.estimate)))
     if reader.status:

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import SerializeAsAny, SerializerFunctionWrapHandler, field_validator, model_serializer, model_validator
 
 from estimand.config.fields import Bounds, ConfigError, Duration, File, Name, PositiveDuration, Section
+from estimand.config.formula import FormulaText
 
 MIN_POLL_SECONDS = 0.1
 
@@ -148,6 +149,8 @@ class Tag(Section):
     """The name of the connection that has this tag."""
     address: SerializeAsAny[TagAddress] | None = None
     """In the file, its keys stand among the tag's own."""
+    formula: FormulaText | None = None
+    """Calculates the tag from others, such as REFLUX / DRAW."""
     range: Bounds | None = None
     """[low, high]; a value outside is a bad sample."""
     stale_after: PositiveDuration | None = None
@@ -158,6 +161,15 @@ class Tag(Section):
     """How far the source's clock may be behind; by default, the least lag that its stamps have shown."""
     lab_delay: Duration = 4 * 3600.0
     """The time from sampling to report, for a lab result that gives only one of them."""
+
+    @model_validator(mode="after")
+    def _calculated_or_measured(self) -> Self:
+        if self.formula and self.connection:
+            raise ConfigError("a tag has either a formula or a connection; remove one", "formula")
+        for key in ("stale_after", "frozen_after", "max_clock_lag") if self.formula else ():
+            if getattr(self, key) is not None:
+                raise ConfigError("give this to the tags that the formula reads", key)
+        return self
 
     @model_serializer(mode="wrap")
     def _with_keys_as_in_the_file(self, serialize: SerializerFunctionWrapHandler) -> dict[str, object]:

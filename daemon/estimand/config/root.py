@@ -14,6 +14,7 @@ from estimand.config.connections import ServerConnection, Tag
 from estimand.config.fields import ConfigError, File, Name, Place, PositiveDuration, Section
 from estimand.config.files import Files
 from estimand.config.for_each import ForEach
+from estimand.config.formula_checks import resolve_formulas
 from estimand.config.protocols.dispatch import AnyConnection, AnyTag
 from estimand.config.sensors import SensorConfig
 from estimand.errors import suggestion
@@ -108,7 +109,7 @@ class Config(ForEach):
 
     @property
     def process_tags(self) -> list[str]:
-        """The inputs and batch tags that come from the plant, not from another sensor."""
+        """What the scans read from the plant, not from another sensor."""
         return list({tag: None for sensor in self.sensors.values() for tag in sensor.tags if tag not in self.sensors})
 
     @property
@@ -117,8 +118,9 @@ class Config(ForEach):
 
     @property
     def text_tags(self) -> set[str]:
-        """The batch ids: names, not numbers."""
-        return {sensor.batch.id for sensor in self.sensors.values() if sensor.batch and sensor.batch.id}
+        """Batch ids, grades, and what a formula compares with text: names, not numbers."""
+        ids = {sensor.batch.id for sensor in self.sensors.values() if sensor.batch and sensor.batch.id}
+        return ids.union(*(sensor.signals.texts for sensor in self.sensors.values()))
 
     def tag(self, name: str) -> Tag:
         return self.tags.get(name, DEFAULT_TAG)
@@ -136,8 +138,13 @@ class Config(ForEach):
         """With these sensors alone, so that the files need not hold the others' tags."""
         return self.model_copy(update={"sensors": {name: each for name, each in self.sensors.items() if name in names}})
 
+    def for_fitting(self) -> Self:
+        """`correct_when` says nothing of the process, so an export need not hold its tags."""
+        sensors = {name: each.model_copy(update={"correct_when": None}) for name, each in self.sensors.items()}
+        return self.model_copy(update={"sensors": sensors})
+
     def upstream(self, name: str) -> list[str]:
-        return [tag for tag in self.sensors[name].inputs if tag in self.sensors]
+        return [tag for tag in self.sensors[name].signals.measured if tag in self.sensors]
 
     def all_upstream(self, name: str) -> list[str]:
         """The sensors that feed this one, however indirectly."""
@@ -175,6 +182,7 @@ class Config(ForEach):
         if not self.sensors and not self.advice:
             given = "sensors" in self.model_fields_set
             raise ConfigError("add at least one sensor" if given else "add the key 'sensors'", "sensors")
+        resolve_formulas(self.tags, self.sensors)
         self._check_tags()
         self._check_sensors()
         for name, entry in self.advice.items():
@@ -186,6 +194,7 @@ class Config(ForEach):
     def _check_tags(self) -> None:
         sources = [entry.source for entry in self.advice.values() if entry.source]
         used = {*self.process_tags, *self.lab_tags}
+        used.update(name for sensor in self.sensors.values() for name in sensor.signals.formulas)
         for source in sources:
             used.update(source.process_tags, source.labs)
         by_folded_name = {_fold_case_and_spaces(name): name for name in used if name not in self.tags or self.for_each}
@@ -197,7 +206,7 @@ class Config(ForEach):
             # Under for_each, such an entry is an override that has missed its copy.
             if name not in used and self.for_each and not tag.connection:
                 raise ConfigError(f"nothing uses this tag; {suggestion(name, sorted(used))}", "tags", name)
-            if name in self.sensors and any(name in sensor.inputs for sensor in self.sensors.values()):
+            if name in self.sensors and any(name in sensor.signals.columns for sensor in self.sensors.values()):
                 raise ConfigError(f"the input '{name}' is both a tag and a sensor; rename one", "tags", name)
             if tag.connection:
                 self._check_connection_exists(tag.connection, "tags", name)
@@ -228,7 +237,7 @@ class Config(ForEach):
                     raise ConfigError(f"'{tag}' is both a batch tag and a sensor; rename one", *place, "batch")
         for key, name in numeric.items():
             if name in batch_ids:
-                message = f"'{name}' is a batch id, which is read as a name; give a tag that holds a number"
+                message = f"'{name}' is a batch id, a grade or other text; give a tag that holds a number"
                 raise ConfigError(message, *place, *key)
 
     def _check_connection_exists(self, name: str, *place: str | int) -> None:

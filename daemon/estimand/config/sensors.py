@@ -1,21 +1,51 @@
 """The `sensors` section."""
 
+import math
+from collections.abc import Collection, Mapping
 from itertools import pairwise
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, TypeAdapter, ValidatorFunctionWrapHandler, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    TypeAdapter,
+    ValidatorFunctionWrapHandler,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 
+from estimand.config.connections import Tag
 from estimand.config.fields import Bounds, ConfigError, Duration, Name, PositiveDuration, ScanInterval, Section
+from estimand.config.formula import FormulaText, parse_formula
 from estimand.config.protocols.dispatch import AnyOutput
+from estimand.config.signals import BASE, CORRECT_WHEN, RUNNING, Signals, signals_for
 from estimand.errors import suggestion
 
 MAX_INPUTS = 500
 MAX_MODES = 12
 MAX_LAG = 20_000  # scans; each is a row that the sensor keeps in memory
 
-ModelKind = Literal["auto", "rvm", "gpr", "rbf-wpls", "pls"]
+ModelKind = Literal["auto", "rvm", "gpr", "rbf-wpls", "pls", "none"]
 CorrectionKind = Literal["auto", "adaptive", "arma", "bias", "none"]
 ModeRule = Literal["auto", "none", "idpc"]
+FORMULA_KEYS = {"base": BASE, "running": RUNNING, "correct_when": CORRECT_WHEN}
+"""Each with the name of its column in a scan."""
+SIGNS = {"positive": (0.0, math.inf), "negative": (-math.inf, 0.0)}
+
+
+def _sign_as_bounds(given: object) -> object:
+    if isinstance(given, str) and given.lower() not in SIGNS:
+        raise ValueError("write positive, negative, or [low, high] in lab units for each unit of the input")
+    return SIGNS[given.lower()] if isinstance(given, str) else given
+
+
+GainBounds = Annotated[
+    Bounds,
+    BeforeValidator(_sign_as_bounds),
+    WithJsonSchema({"anyOf": [{"enum": list(SIGNS)}, TypeAdapter(Bounds).json_schema()]}),
+]
 
 
 class Batch(Section):
@@ -60,13 +90,23 @@ class SensorConfig(Section):
     batch: Batch | None = None
     """The tags that tell of the batch; leave it out for a continuous unit."""
     model: ModelKind = "auto"
-    """The kind of regression; auto blends several."""
+    """The kind of regression; auto blends several, and none leaves `base` as it is."""
     modes: ModeRule | tuple[Duration, ...] = "auto"
     """auto, none, idpc, or the batch ages between the modes."""
     correction: CorrectionKind = "auto"
     """How lab results correct the estimate; adaptive is ARMA, and updates the weights too."""
     quality: Literal["auto", "running", "final"] = "auto"
     """Whether to estimate the quality now, or at the end of the batch."""
+    running: FormulaText | None = None
+    """A formula, such as FEED > 20. While it is false, the estimate is bad and nothing is learnt."""
+    grade: Name | None = None
+    """The tag with the product, feedstock or recipe, as text or a code."""
+    base: FormulaText | None = None
+    """A formula for the quality; the model learns what it misses."""
+    gains: dict[Name, GainBounds] = Field(default_factory=dict)
+    """For an input: positive, negative, or [low, high] in lab units for each unit of it, in the steady state."""
+    correct_when: FormulaText | None = None
+    """A formula. While it is false, lab results are recorded and the correction stands still."""
     dynamics: dict[Name, Dynamics] = Field(default_factory=dict)
     """What is known of an input's response."""
     best_inputs: Annotated[int, Field(ge=1)] | None = None
@@ -82,10 +122,51 @@ class SensorConfig(Section):
     outputs: tuple[AnyOutput, ...] = ()
     """Where the estimates go; nothing else is ever written."""
 
+    _calculated_tags: dict[str, Tag] = PrivateAttr(default_factory=dict)
+    _text_tags: frozenset[str] = PrivateAttr(frozenset())
+
+    def resolve(self, calculated_tags: Mapping[str, Tag], text_tags: Collection[str]) -> None:
+        """The whole config calls this, since it knows which of the sensor's tags have a formula or hold text."""
+        self._calculated_tags = dict(sorted(calculated_tags.items()))
+        self._text_tags = frozenset(text_tags)
+
+    @property
+    def formulas(self) -> dict[str, str]:
+        """Its own, by the names of their columns."""
+        return {column: text for key, column in FORMULA_KEYS.items() if (text := getattr(self, key))}
+
+    @property
+    def signals(self) -> Signals:
+        own = self.formulas
+        wanted = (*self.inputs, *own, *([self.grade] if self.grade else []))
+        of_tags = ((name, str(tag.formula)) for name, tag in self._calculated_tags.items())
+        return signals_for(wanted, (*of_tags, *own.items()), self._text_tags)
+
+    @property
+    def calculated_ranges(self) -> dict[str, tuple[float, float]]:
+        return {name: tag.range for name, tag in self._calculated_tags.items() if tag.range}
+
+    @property
+    def model_inputs(self) -> tuple[str, ...]:
+        """The base is one of them, so that it is held to the domain, and inferred from the others while it is lost."""
+        return (*self.inputs, BASE) if self.base else self.inputs
+
     @property
     def tags(self) -> list[str]:
-        """Everything that a scan reads."""
-        return list(dict.fromkeys([*self.inputs, *(self.batch.tags if self.batch else ())]))
+        """Everything that a scan reads from the plant or from other sensors."""
+        return list(dict.fromkeys([*self.signals.measured, *(self.batch.tags if self.batch else ())]))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _inputs_default_to_those_of_the_base(cls, keys: object) -> object:
+        if isinstance(keys, dict) and "inputs" not in keys and isinstance(keys.get("base"), str):
+            try:
+                formula = parse_formula(keys["base"])
+            except ValueError as error:
+                raise ConfigError(str(error), "base") from None
+            not_numbers = {*formula.text_names, keys.get("grade")}
+            return keys | {"inputs": [name for name in formula.names if name not in not_numbers]}
+        return keys
 
     @field_validator("modes", mode="wrap")
     @classmethod
@@ -116,4 +197,25 @@ class SensorConfig(Section):
             raise ConfigError("a final quality belongs to a batch; add 'batch', or remove 'quality'", "quality")
         if self.model == "rbf-wpls" and self.correction == "adaptive":
             raise ConfigError("rbf-wpls has no fixed weights for labs to update; use 'arma'", "correction")
+        self._check_base()
+        self._check_gains()
         return self
+
+    def _check_base(self) -> None:
+        if self.model == "none" and not self.base:
+            raise ConfigError("without a model, the sensor needs a formula; add 'base'", "model")
+        if self.base and not parse_formula(self.base).names:
+            raise ConfigError("the formula reads no tag, so it says nothing of the quality", "base")
+        for key in ("base", "gains"):
+            if getattr(self, key) and self.quality == "final":
+                raise ConfigError("this is for the quality as it is now; remove it, or 'quality: final'", key)
+
+    def _check_gains(self) -> None:
+        if self.gains and self.model in ("rvm", "rbf-wpls"):
+            raise ConfigError(f"{self.model} cannot keep to 'gains'; use auto, gpr or pls", "model")
+        for name, bounds in self.gains.items():
+            if name not in self.inputs:
+                raise ConfigError(f"'{name}' is not an input; {suggestion(name, self.inputs)}", "gains", name)
+            if self.scale == "log" and bounds not in SIGNS.values():
+                message = "on a log scale, a gain grows with the quality; write positive or negative"
+                raise ConfigError(message, "gains", name)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from estimand.config.connections import LabAddress
 from estimand.config.fields import ConfigError, Place
 from estimand.config.root import Config
+from estimand.config.sensors import FORMULA_KEYS
 from estimand.errors import suggestion
 
 MAX_TAGS_NAMED = 20
@@ -33,7 +34,12 @@ def check_wiring(config: Config) -> None:
 def _check_tags_are_connected(config: Config, name: str, connected: set[str]) -> None:
     sensor = config.sensors[name]
     needed: dict[Place, str] = {("lab",): sensor.lab}
-    needed |= {("inputs", index): tag for index, tag in enumerate(sensor.inputs) if tag not in config.sensors}
+    places: dict[str, Place] = {tag: ("inputs", index) for index, tag in enumerate(sensor.inputs)}
+    places |= {column: (key,) for key, column in FORMULA_KEYS.items()} | {sensor.grade or "": ("grade",)}
+    signals = sensor.signals
+    for column, place in places.items():
+        behind = [column] if column in signals.measured else signals.behind(column)
+        needed |= {(*place, tag): tag for tag in behind if tag not in signals.formulas and tag not in config.sensors}
     needed |= {("batch", index): tag for index, tag in enumerate(sensor.batch.tags if sensor.batch else ())}
     for place, tag in needed.items():
         if place != ("lab",) and isinstance(config.tag(tag).address, LabAddress):
@@ -43,7 +49,7 @@ def _check_tags_are_connected(config: Config, name: str, connected: set[str]) ->
             continue
         message = f"'{tag}' needs an entry with its connection under 'tags'"
         unused = sorted(connected - {*config.process_tags, *config.lab_tags})
-        others = [other for other in needed.values() if other not in connected and other != tag]
+        others = [other for other in dict.fromkeys(needed.values()) if other not in connected and other != tag]
         if unused:
             message += f"; {suggestion(tag, unused)}"
         elif others:

@@ -223,11 +223,13 @@ class LabCorrector:
             elif stuck[at]:
                 verdict = Verdict.STUCK
             else:
+                # A grade's first result sets its offset, whatever it is, and so tells nothing of the model.
+                is_a_test = features.grade is None or features.grade in state.grades
                 state = result.state
                 # Where the sample time is a guess, a result may be far off without telling against the model.
-                if abs(level - result.forecast.value) <= SURPRISING * result.forecast.std:
+                if is_a_test and abs(level - result.forecast.value) <= SURPRISING * result.forecast.std:
                     evidence = evidence.borne_out(model, features, lab.value)
-                elif surprising:
+                elif is_a_test and surprising:
                     evidence = evidence.contradicted()
                 verdict = Verdict.HELD if state.outlier else Verdict.USED
                 _revise_verdicts(entries, at, result)
@@ -264,13 +266,17 @@ class ComparedLab(NamedTuple):
 
 
 def beside_last_lab(entries: Sequence[AppliedLab], *, across_batches: bool) -> list[ComparedLab]:
-    """Nobody holds a running quality over from the last batch, so such a pair counts only `across_batches`."""
+    """Nobody holds a running quality over from the last batch, so such a pair counts only `across_batches`.
+
+    Nor does anybody hold a result over from another grade.
+    """
     used = [entry for entry in entries if entry.verdict is Verdict.USED]
     return [
         ComparedLab(entry.lab.value, before.lab.value, *entry.expected)
         for before, entry in pairwise(used)
         if entry.expected and entry.lab.value is not None and before.lab.value is not None
         if across_batches or before.features.batch_key == entry.features.batch_key
+        if before.features.grade == entry.features.grade
     ]
 
 
@@ -286,7 +292,7 @@ def _revise_verdicts(entries: list[AppliedLab], at: int, result: UpdateResult) -
 
 def _same_scan(one: ScanFeatures, other: ScanFeatures) -> bool:
     """But for the rounding by which features differ once they have been rebuilt from the record."""
-    same_context = one.batch_key == other.batch_key and one.unreliable == other.unreliable
+    same_context = (one.batch_key, one.unreliable, one.grade) == (other.batch_key, other.unreliable, other.grade)
     return bool(same_context and np.allclose(one.row, other.row, rtol=1e-6, atol=1e-6))
 
 

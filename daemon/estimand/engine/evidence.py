@@ -1,6 +1,7 @@
 """Where labs have borne a model out. An estimate is good only there.
 
-The training labs vouch for the model's domain and for the batch ages at which they were drawn. A later lab that is
+The training labs vouch for the model's domain, and for the grades and batch ages at which they were drawn. A
+later lab that is
 near its forecast vouches for its own surroundings too, so a plant that moves on is good again after one result.
 """
 
@@ -31,10 +32,14 @@ class Evidence(NamedTuple):
     contradictions: int = 0
     """Recent labs that did not bear it out, less the later ones that did. Any at all suspends `inputs` and `ages`."""
     negative_seen: bool = False
+    grades: tuple[str, ...] = ()
+    """Those that training had not borne out."""
 
     def borne_out(self, model: Model, features: ScanFeatures, value: float) -> "Evidence":
         """With one more result that was near its forecast."""
-        inputs, ages, domain = self.inputs, self.ages, model.domain
+        inputs, ages, grades, domain = self.inputs, self.ages, self.grades, model.domain
+        if features.grade is not None and not self.covers_grade(model, features.grade):
+            grades = (*grades, features.grade)
         if (
             len(features.inputs)
             and domain.out_of_domain_inputs(features.inputs, domain.region(features.age)) is not None
@@ -42,7 +47,9 @@ class Evidence(NamedTuple):
             inputs = (*inputs, features.inputs)[-MAX_POINTS:]
         if domain.unsampled(features.age):
             ages = (*ages, features.age)[-MAX_POINTS:]
-        return Evidence(inputs, ages, features.time, max(self.contradictions - 1, 0), self.negative_seen or value < 0)
+        return Evidence(
+            inputs, ages, features.time, max(self.contradictions - 1, 0), self.negative_seen or value < 0, grades
+        )
 
     def contradicted(self) -> "Evidence":
         return self._replace(contradictions=min(self.contradictions + 1, MAX_CONTRADICTIONS))
@@ -52,6 +59,9 @@ class Evidence(NamedTuple):
         if self.contradictions or not self.inputs or not x.shape[-1]:
             return False
         return model.domain.near(x, np.array(self.inputs), model.domain.region(age))
+
+    def covers_grade(self, model: Model, grade: str) -> bool:
+        return grade in self.grades or (model.ensemble.grades is not None and grade in model.ensemble.grades.borne_out)
 
     def covers_age(self, model: Model, age: PerScan) -> PerScan:
         if self.contradictions or not self.ages:

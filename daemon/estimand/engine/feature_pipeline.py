@@ -7,17 +7,19 @@ difference between the two estimates is the carry-over error: how much the past 
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from estimand.config.sensors import SensorConfig
+from estimand.config.signals import RUNNING
 from estimand.engine.features import FilterBank, FilterState
 from estimand.engine.input_checks import InputHealth, max_lost_inputs
 from estimand.engine.model import Model
 from estimand.engine.scan_table import ScanBlock, ScanTable
-from estimand.engine.types import Reason, Status
+from estimand.engine.types import Reason, Status, text_key
 from estimand.models.basis import Array, Indices
 from estimand.models.domain import Domain
 from estimand.models.ensemble import ScanFeatures
@@ -59,6 +61,9 @@ class PipelineState(NamedTuple):
     """The inputs in which the two pasts differ, the latest first."""
     last_inputs: Array | None = None
     """A lost input goes on from here."""
+    grade: str | None = None
+    grade_settled_at: float = 0.0
+    """When the last change of grade has passed through the unit."""
 
 
 class PipelineOutput(NamedTuple):
@@ -80,12 +85,16 @@ class PipelineOutput(NamedTuple):
 class FeaturePipeline:
     """One model's features, scan after scan."""
 
-    def __init__(self, model: Model, inputs: Sequence[str]) -> None:
-        """`inputs` names the columns of the readings, among which are the model's own."""
+    def __init__(self, model: Model, settings: SensorConfig) -> None:
+        columns = settings.signals.columns
         self.model = model
         self.state = PipelineState(FilterAndRateState(FilterState(), model.ensemble.zero_totals()))
         self._filters = FilterBank(model.features)
-        self._columns = np.array([inputs.index(tag) for tag in model.inputs])
+        self._columns = np.array([columns.index(tag) for tag in model.inputs])
+        self._grade_tag = model.grade_tag
+        context = filter(None, [self._grade_tag, settings.running and RUNNING])
+        self._context_columns = {name: columns.index(name) for name in context}
+        """While one of these is lost, its last value stands."""
         self._longest_lag = max(term.lag for term in model.features.terms)
 
     def input_trouble(self, health: bytes, age: float) -> tuple[Reason, tuple[str, ...]]:
@@ -101,6 +110,7 @@ class FeaturePipeline:
             if np.linalg.norm(errors * model.sensitivities) > MINOR_LOSS * model.usual_error:
                 return Reason.INPUT_REPLACED, self._names(np.flatnonzero(lost))
         doubtful = self._names(np.flatnonzero((own > 0) & ~lost))
+        doubtful += tuple(name for name, column in self._context_columns.items() if health[column] >= InputHealth.BAD)
         return Reason.INPUT_UNCERTAIN if doubtful else OK, doubtful
 
     def blocks(self, table: ScanTable, starts: Indices | None = None) -> Iterator[ScanBlock]:
@@ -131,6 +141,9 @@ class FeaturePipeline:
         reason, suspects = self.input_trouble(block.health, batch.age)
         if batch.reason.status is BAD:
             reason = batch.reason
+        grade = self._grade_of(block) if self._grade_tag else None
+        if self._grade_tag and grade is None and reason.status is not BAD:
+            reason, suspects = Reason.INPUTS_LOST, (self._grade_tag,)
         if reason.status is BAD:
             return PipelineOutput(None, reason.code, suspects)
 
@@ -151,14 +164,16 @@ class FeaturePipeline:
             alternative_x[..., outliers] = np.nan
             alternative_x, _ = model.domain.impute(alternative_x, region)
 
-        features, carryover_error, carried = self._advance_both(block, x, alternative_x, substituted)
+        features, carryover_error, carried = self._advance_both(block, x, alternative_x, substituted, grade)
         trouble = self._reason_code(block)
         unreliable = (trouble != OK.code) | (carryover_error > model.usual_error)
         if reason is not OK or outliers is not None:
             unreliable = True
-        time, key, age, row, totals, _, no_inputs = features
+        time, key, age, row, totals, _, no_inputs, _ = features
         return PipelineOutput(
-            ScanFeatures(time, key, age, row, totals, unreliable, no_inputs if reason is Reason.INPUT_REPLACED else x),
+            ScanFeatures(
+                time, key, age, row, totals, unreliable, no_inputs if reason is Reason.INPUT_REPLACED else x, grade
+            ),
             trouble if reason is OK else reason.code,
             suspects or substituted or carried[:MAX_NAMED],
             outliers is not None,
@@ -177,15 +192,20 @@ class FeaturePipeline:
         state = self.state
         alternative = shifted(state.alternative) if state.alternative else None
         self.state = state._replace(
-            actual=shifted(state.actual), alternative=alternative, substituted_at=state.substituted_at + step
+            actual=shifted(state.actual),
+            alternative=alternative,
+            substituted_at=state.substituted_at + step,
+            grade_settled_at=state.grade_settled_at + step,
         )
 
     def _advance_both(
-        self, block: ScanBlock, x: Array, alternative_x: Array | None, substituted: tuple[str, ...]
+        self, block: ScanBlock, x: Array, alternative_x: Array | None, substituted: tuple[str, ...], grade: str | None
     ) -> tuple[ScanFeatures, PerScan, tuple[str, ...]]:
         """The actual features, their carry-over error, and the inputs behind that error."""
-        actual, alternative, substituted_at, suspects, _ = self.state
+        actual, alternative, substituted_at, suspects, _, last_grade, grade_settled_at = self.state
         continuous = not self.model.kind.batched
+        if grade != last_grade and last_grade is not None and continuous:
+            grade_settled_at = first(block.time) + self.model.features.warm_up
         forgotten_at = substituted_at + self.model.features.forgotten_after if continuous else math.inf
         if block.batch.key != actual.filters.batch_key or first(block.time) > forgotten_at:
             alternative, suspects = None, ()
@@ -206,7 +226,7 @@ class FeaturePipeline:
             error = where((previous(negligible_so_far, 0) > 0) | (block.time > forgotten_at), 0.0, error)
             if last(negligible_so_far) or last(block.time) > forgotten_at:
                 alternative, suspects = None, ()
-        self.state = PipelineState(actual, alternative, substituted_at, suspects, last_row(x))
+        self.state = PipelineState(actual, alternative, substituted_at, suspects, last_row(x), grade, grade_settled_at)
         return features, error, carried
 
     def _advance_one(
@@ -230,9 +250,15 @@ class FeaturePipeline:
         return first_reason(
             OK.code,
             (Reason.BATCH_OVERRUN, block.age > OVERRUN * self.model.longest_batch),
+            (Reason.GRADE_CHANGE, self._grade_tag is not None and block.time < self.state.grade_settled_at),
             (Reason.GAP_BRIDGED, self._filters.bridging(filters, block.time, block.age)),
             (Reason.WARMING_UP, block.time < filters.warm_at),
         )
+
+    def _grade_of(self, block: ScanBlock) -> str | None:
+        """After a restart, the last grade stands until the tag is heard."""
+        text = next((text for tag, text in block.texts if tag == self._grade_tag), None)
+        return self.state.grade if text is None else text_key(text)
 
     def _has_estimate(self, block: ScanBlock) -> bool:
         return (

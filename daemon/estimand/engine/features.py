@@ -63,6 +63,15 @@ class FeatureSpec:
     def integrates(self) -> bool:
         return any(term.window for term in self.terms)
 
+    def follows(self, ages: Array) -> Array:
+        """Ages × entries of a row: how far each has followed a lasting unit rise of its scaled input.
+
+        A filter follows in full, and an integral for as long as it has run.
+        """
+        opens, closes = np.array([term.window or (0.0, 0.0) for term in self.terms]).T
+        follows = np.where(closes > 0, np.maximum(np.minimum(ages[:, None], closes) - opens, 0.0), 1.0)
+        return np.pad(follows, ((0, 0), (0, 1)))
+
 
 class FilterState(NamedTuple):
     """The filters just after a scan. Nothing in it is ever changed in place."""

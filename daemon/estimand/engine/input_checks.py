@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from estimand.config.connections import Tag
-from estimand.engine.types import ABSURD
+from estimand.engine.types import ABSURD, batch_id
 from estimand.models.basis import Array
 from estimand.models.per_scan import PerScan, anywhere, as_column, last_row, latest_where, previous, running_sum
 
@@ -99,9 +99,30 @@ class TagBuffer:
             self.value, self.time, self.uncertain = value, time, uncertain
             self.fresh_at = math.inf if report_by_exception else time
 
-    def last(self) -> tuple[float | None, float, bool, bool]:
+    def last(self) -> tuple[float | str | None, float, bool, bool]:
         """The newest sample, as `take` takes it."""
         return None if math.isnan(self.value) else self.value, self.time, self.fresh_at == math.inf, self.uncertain
+
+
+class TextBuffer(TagBuffer):
+    """A text tag's newest sample. Its number is 0 while it is good, so that it has the checks of any other tag."""
+
+    __slots__ = ("text",)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.text: str | None = None
+        """The last good one."""
+
+    def take(
+        self, value: float | str | None, time: float, report_by_exception: bool = False, uncertain: bool = False
+    ) -> None:
+        super().take(None if value is None else 0.0, time, report_by_exception, uncertain)
+        if value is not None and self.time == time:
+            self.text = value if isinstance(value, str) else batch_id(value)
+
+    def last(self) -> tuple[float | str | None, float, bool, bool]:
+        return None if math.isnan(self.value) else self.text, self.time, self.fresh_at == math.inf, self.uncertain
 
 
 def newest_samples(buffers: Sequence[TagBuffer]) -> Samples:

@@ -1,7 +1,7 @@
 """A fitted model: everything that a sensor needs besides its config. It never changes."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 import numpy as np
@@ -112,6 +112,12 @@ class Model:
     """The sample times of the labs that the fit saw, in order."""
     trained_from: float
     trained_until: float
+    formulas: dict[str, str] = field(default_factory=dict)
+    """Those behind its inputs, by column."""
+
+    @property
+    def grade_tag(self) -> str | None:
+        return self.ensemble.grades.tag if self.ensemble.grades else None
 
     def was_fitted_on(self, sampled: float) -> bool:
         at = int(self.fitted_labs.searchsorted(sampled))
@@ -119,7 +125,13 @@ class Model:
 
     def incompatibility(self, sensor: SensorConfig) -> str:
         """Why this model cannot serve that sensor; empty where it can."""
-        if missing := [tag for tag in self.inputs if tag not in sensor.inputs]:
+        formulas = {name: "".join(formula.text.split()) for name, formula in sensor.signals.formulas.items()}
+        for name, text in self.formulas.items():
+            if formulas.get(name) != "".join(text.split()):
+                return f"it was fitted with {name.strip('()')} = {text}"
+        if self.grade_tag and self.grade_tag != sensor.grade:
+            return f"it was fitted with 'grade: {self.grade_tag}'"
+        if missing := [tag for tag in self.inputs if tag not in sensor.model_inputs]:
             return f"it needs the input {', '.join(missing)}"
         if self.lab != sensor.lab:
             return f"it was fitted on the lab {self.lab}"

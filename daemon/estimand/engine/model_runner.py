@@ -28,7 +28,7 @@ from estimand.engine.scan_table import ScanBlock, ScanTable
 from estimand.engine.scanner import Reading
 from estimand.engine.types import NAMES_INPUTS, REASONS, Estimate, LabResult, Reason, Status
 from estimand.models.basis import Array
-from estimand.models.ensemble import NORMAL_QUANTILE, ScanFeatures
+from estimand.models.ensemble import NORMAL_QUANTILE, SURPRISING, ScanFeatures
 from estimand.models.per_scan import PerScan, anywhere, first, last, plain, where
 
 OK, BAD = Reason.OK.code, Status.BAD  # an enum's member is slow to look up, and each scan needs these often
@@ -84,7 +84,7 @@ class ModelRunner:
         settings = config.sensors[sensor]
         self.sensor = sensor
         self.model = model
-        self.pipeline = FeaturePipeline(model, settings.inputs)
+        self.pipeline = FeaturePipeline(model, settings)
         self.labs = LabQueue(model.lab_window)
         self.corrector = LabCorrector(sensor, model, LabChecks(model, settings, config.tag(settings.lab)))
         self.domain_check = DomainCheck(model)
@@ -117,7 +117,7 @@ class ModelRunner:
     def scan(self, reading: Reading) -> ModelResult:
         """The live scan: a block of one."""
         time, batch, state_before = reading.time, reading.batch, self.pipeline.state
-        block = self.advance(ScanBlock(time, reading.values, reading.health, batch, batch.age))
+        block = self.advance(ScanBlock(time, reading.values, reading.health, batch, batch.age, reading.texts))
         reason = REASONS[block.reason]
         suspects = block.suspects if reason in NAMES_INPUTS else ()
         if reason.status is BAD:
@@ -180,10 +180,13 @@ class ModelRunner:
         half_width = NORMAL_QUANTILE * (std * std + input_error * input_error) ** 0.5
         levels = np.array([value, value - half_width, value + half_width, uncorrected]).T
         numbers, implausible = self._bounded(model.scale.inverse_transform(levels))
+        is_new_campaign = features.grade != self.corrector.state.current.grade
         reason = first_reason(
             reason,
             (Reason.FAULT, where(abs(value + half_width) < math.inf, False, True)),
             (Reason.BELOW_ZERO, implausible),
+            # The level has shifted under another grade, and no lab has shown yet whether it has for this one.
+            (Reason.CORRECTION_UNCONFIRMED, is_new_campaign and std > SURPRISING * model.usual_error),
             (self.corrector.trouble(features.batch_key), True),
             (Reason.LAB_OVERDUE, self.lab_overdue(features)),
         )
@@ -206,6 +209,7 @@ class ModelRunner:
             unsampled = where(state.evidence.covers_age(model, features.age), False, unsampled)
         reason = first_reason(
             reason,
+            (Reason.NEW_GRADE, features.grade is not None and not state.evidence.covers_grade(model, features.grade)),
             (Reason.UNSAMPLED_AGE, unsampled),
             (Reason.FAULT_LINGERS, carryover_error > model.usual_error),
             # What labs taught beyond the training domain holds there, but may not hold back inside it.

@@ -1,7 +1,7 @@
 """Many scans of one sensor as columns: the form in which a fit, a replay, a backfill and advice read the past."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from estimand.engine.batch_tracking import BatchContext
+from estimand.engine.calculations import Calculations, Texts
 from estimand.engine.scanner import Reading
 from estimand.engine.types import REASONS, Reason, Status
 from estimand.models.basis import Array, Indices
@@ -19,7 +20,7 @@ MAX_BLOCK_SCANS = 256  # so that a block's basis columns stay in the processor's
 
 
 class ScanBlock(NamedTuple):
-    """Scans in a row, of one batch and with the same health; or a single scan, without the time axis."""
+    """Scans in a row, of one batch and with the same health and texts; or a single scan, without the time axis."""
 
     time: PerScan
     values: Array
@@ -27,6 +28,7 @@ class ScanBlock(NamedTuple):
     batch: BatchContext
     """At the first scan."""
     age: PerScan
+    texts: Texts = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,20 +45,36 @@ class ScanTable:
     batch_ids: NDArray[np.object_]
     batch_keys: Array
     ages: Array
+    texts: NDArray[np.object_]
+    """Each scan's `Texts`."""
 
     @classmethod
     def build(
-        cls, times: Array, values: Array, health: NDArray[np.uint8], batches: Sequence[BatchContext] | None = None
+        cls,
+        times: Array,
+        values: Array,
+        health: NDArray[np.uint8],
+        batches: Sequence[BatchContext] | None = None,
+        texts: NDArray[np.object_] | None = None,
     ) -> Self:
         """Without `batches`, the unit is continuous."""
+        if texts is None:
+            texts = boxed([()]).repeat(len(times))
         if not batches:
             count = len(times)
             running, no_id = np.full(count, Reason.OK.code, np.uint8), np.full(count, "", dtype=object)
-            return cls(times, values, health, running, no_id, np.zeros(count), np.zeros(count))
+            return cls(times, values, health, running, no_id, np.zeros(count), np.zeros(count), texts)
         reasons, ids, keys, ages = zip(*batches, strict=True)
         codes = np.array([reason.code for reason in reasons], np.uint8)
         return cls(
-            times, values, health, codes, np.array(ids, dtype=object), np.array(keys, float), np.array(ages, float)
+            times,
+            values,
+            health,
+            codes,
+            np.array(ids, dtype=object),
+            np.array(keys, float),
+            np.array(ages, float),
+            texts,
         )
 
     @classmethod
@@ -65,7 +83,13 @@ class ScanTable:
         times = np.array([reading.time for reading in readings], float)
         values = np.array([reading.values for reading in readings])
         health = np.frombuffer(b"".join(reading.health for reading in readings), np.uint8).reshape(values.shape)
-        return cls.build(times, values, health, [reading.batch for reading in readings])
+        return cls.build(
+            times,
+            values,
+            health,
+            [reading.batch for reading in readings],
+            boxed([reading.texts for reading in readings]),
+        )
 
     @classmethod
     def concatenate(cls, tables: Sequence["ScanTable"]) -> Self:
@@ -81,7 +105,7 @@ class ScanTable:
 
     @property
     def running(self) -> NDArray[np.bool_]:
-        """Marks the scans of a continuous unit, or of a batch whose age is known."""
+        """Marks the scans of a continuous unit that runs, or of a batch whose age is known."""
         return ~IS_BAD[self.batch_reasons]
 
     def batch(self, row: int) -> BatchContext:
@@ -89,9 +113,9 @@ class ScanTable:
         return BatchContext(reason, self.batch_ids[row], self.batch_keys.item(row), self.ages.item(row))
 
     def block_rows(self, breaks: NDArray[np.bool_]) -> Iterator[slice]:
-        """Cut where the health or the batch changes, and between each two scans that `breaks` marks."""
+        """Cut where the health, the batch or a text changes, and between each two scans that `breaks` marks."""
         breaks = breaks | (self.health[1:] != self.health[:-1]).any(axis=1)
-        for column in (self.batch_reasons, self.batch_ids, self.batch_keys):
+        for column in (self.batch_reasons, self.batch_ids, self.batch_keys, self.texts):
             breaks |= column[1:] != column[:-1]
         for first, end in pairwise([0, *(np.flatnonzero(breaks) + 1).tolist(), len(self)]):
             for start in range(first, end, MAX_BLOCK_SCANS):
@@ -102,10 +126,29 @@ class ScanTable:
         start = rows.start
         health, batch = self.health[start].tobytes(), self.batch(start)
         if rows.stop - start == 1:
-            return ScanBlock(self.times.item(start), self.values[start], health, batch, batch.age)
-        return ScanBlock(self.times[rows], self.values[rows], health, batch, self.ages[rows])
+            return ScanBlock(self.times.item(start), self.values[start], health, batch, batch.age, self.texts[start])
+        return ScanBlock(self.times[rows], self.values[rows], health, batch, self.ages[rows], self.texts[start])
+
+    def calculated(self, calculations: Calculations) -> Self:
+        """From a table of the measured columns alone."""
+        parts = [
+            calculations.extend(self.values[rows], self.health[rows], self.texts[rows.start])
+            for rows in runs(self.texts)
+        ]
+        values, health = (np.concatenate(part) for part in zip(*parts, strict=True))
+        return replace(self, values=values, health=health)
 
     def batch_rows(self) -> list[slice]:
         """Each batch's rows; one slice for a continuous unit."""
-        edges = [0, *(np.flatnonzero(np.diff(self.batch_keys)) + 1).tolist(), len(self)]
-        return [slice(start, stop) for start, stop in pairwise(edges)]
+        return runs(self.batch_keys)
+
+
+def runs(column: NDArray[Any]) -> list[slice]:
+    """The stretches in which it has one value."""
+    edges = [0, *(np.flatnonzero(column[1:] != column[:-1]) + 1).tolist(), len(column)]
+    return [slice(start, stop) for start, stop in pairwise(edges)]
+
+
+def boxed(items: Sequence[object]) -> NDArray[np.object_]:
+    """numpy would take tuples for rows of values."""
+    return np.fromiter(items, object, len(items))

@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from estimand.config.root import Config
+from estimand.config.signals import RUNNING
 from estimand.engine.batch_tracking import BatchAgeTracker, BatchContext, BatchIdTracker, BatchState
+from estimand.engine.calculations import Calculations, Texts
 from estimand.engine.input_checks import (
     HealthCodes,
     InputChecks,
@@ -15,12 +17,13 @@ from estimand.engine.input_checks import (
     Samples,
     TagBuffer,
     TagLimits,
+    TextBuffer,
     max_lost_inputs,
     newest_samples,
 )
-from estimand.engine.types import Status
+from estimand.engine.types import Reason, Status
 from estimand.models.basis import Array
-from estimand.models.per_scan import PerScan
+from estimand.models.per_scan import PerScan, last_row, latest_where
 
 CONTINUOUS = BatchContext()
 MAX_SILENT_SCANS = 100_000
@@ -34,12 +37,13 @@ class Reading(NamedTuple):
 
     time: float
     values: Array
-    """In the order of the config's inputs; NaN where one is lost."""
+    """In the order of the sensor's `Signals.columns`; NaN where one is lost."""
     health: bytes
     """An `InputHealth` for each input."""
     taken: tuple[float, ...]
     """When each input's sample was taken."""
     batch: BatchContext
+    texts: Texts = ()
 
 
 class Scanner:
@@ -49,9 +53,14 @@ class Scanner:
         settings = config.sensors[name]
         batch = settings.batch
         self._settings = settings
-        self._buffers = {tag: TagBuffer() for tag in settings.tags if not batch or tag != batch.id}
-        self._inputs = [self._buffers[tag] for tag in settings.inputs]
-        self.checks = InputChecks([config.tag(tag) for tag in settings.inputs], settings.every)
+        self.signals = signals = settings.signals
+        self._text_buffers = {tag: TextBuffer() for tag in signals.texts}
+        self._buffers = {tag: TagBuffer() for tag in settings.tags if not batch or tag != batch.id} | self._text_buffers
+        self._inputs = [self._buffers[tag] for tag in signals.measured]
+        self.checks = InputChecks([config.tag(tag) for tag in signals.measured], settings.every)
+        self._calculations = Calculations(settings) if signals.formulas else None
+        self._running_column = signals.columns.index(RUNNING) if settings.running else None
+        self._was_running = np.ones(1)
         self.sinks: dict[str, SampleSink] = dict(self._buffers)
         self.id_tracker: BatchIdTracker | None = None
         self._age_tracker: BatchAgeTracker | None = None
@@ -66,7 +75,7 @@ class Scanner:
 
     def set_limits(self, limits: Mapping[str, TagLimits]) -> None:
         batch, every = self._settings.batch, self._settings.every
-        self.checks.set_limits([limits.get(tag, TagLimits()) for tag in self._settings.inputs])
+        self.checks.set_limits([limits.get(tag, TagLimits()) for tag in self.signals.measured])
         if batch and batch.id and self.id_tracker:
             self.id_tracker.set_limits(limits.get(batch.id, TagLimits()))
         if batch and batch.age and self._age_tracker:
@@ -85,8 +94,25 @@ class Scanner:
         batch = CONTINUOUS
         if self._settings.batch:
             batch = self.track_batch(now, any_input_not_stale(losses), self._newest_age(now))
+        texts = self._texts() if self._text_buffers else ()
+        if self._running_column is not None and not self.is_running(samples, losses, texts):
+            batch = batch if batch.reason.status is Status.BAD else batch._replace(reason=Reason.NOT_RUNNING)
         values, health = self.checks.scan(samples, losses, batch is CONTINUOUS or batch.reason.status is not Status.BAD)
-        return Reading(now, values, health.tobytes(), tuple([buffer.time for buffer in self._inputs]), batch)
+        taken = tuple([buffer.time for buffer in self._inputs])
+        if self._calculations:
+            values, health = self._calculations.extend(values, health, texts)
+            taken += (now,) * len(self.signals.formulas)
+        return Reading(now, values, health.tobytes(), taken, batch, texts)
+
+    def is_running(self, samples: Samples, losses: HealthCodes, texts: Texts) -> PerScan:
+        """By the formula `running`, whose last answer stands while it is lost.
+
+        It reads the samples as they are, since a trip looks like a spike, and a unit that is down like frozen tags.
+        """
+        answers = self._unchecked(samples, losses, texts)[0][..., self._running_column, None]
+        answers = latest_where(~np.isnan(answers), answers, self._was_running)
+        self._was_running = last_row(answers)
+        return answers[..., 0] != 0
 
     def track_batch(self, now: float, heard: bool, dcs_batch_age: float) -> BatchContext:
         """A batch unit's context at a scan, from `any_input_not_stale` and `dcs_batch_age`."""
@@ -106,7 +132,17 @@ class Scanner:
 
     def losses(self, now: float) -> bytes:
         """Between scans: the `InputHealth` of each input, as far as that needs no scan."""
-        return self.checks.losses(now, newest_samples(self._inputs)).tobytes()
+        samples = newest_samples(self._inputs)
+        losses = self.checks.losses(now, samples)
+        return (self._unchecked(samples, losses, self._texts())[1] if self._calculations else losses).tobytes()
+
+    def is_down(self, now: float) -> bool:
+        """Between scans: whether the formula `running` is false."""
+        if self._running_column is None:
+            return False
+        samples = newest_samples(self._inputs)
+        values, _ = self._unchecked(samples, self.checks.losses(now, samples), self._texts())
+        return bool(values[self._running_column] == 0)
 
     def batch_tag_lost(self, now: float) -> bool:
         if self._age_tracker:
@@ -140,6 +176,14 @@ class Scanner:
             buffer.fresh_at += step
         for tracker in self._trackers():
             tracker.shift(step)
+
+    def _unchecked(self, samples: Samples, losses: HealthCodes, texts: Texts) -> tuple[Array, HealthCodes]:
+        """All columns, from samples that have not been through a scan's checks."""
+        assert self._calculations
+        return self._calculations.extend(np.where(losses, np.nan, samples.values), losses, texts)
+
+    def _texts(self) -> Texts:
+        return tuple((tag, buffer.text) for tag, buffer in self._text_buffers.items() if buffer.text is not None)
 
     def _trackers(self) -> list[BatchIdTracker | BatchAgeTracker]:
         return [tracker for tracker in (self.id_tracker, self._age_tracker) if tracker]

@@ -77,7 +77,7 @@ class Sensor:
         self._age = 0.0
         self.labs_blocked = False
         """Set by the daemon while it cannot store or read lab results."""
-        configured = {tag: config.source_of(tag) for tag in self.settings.inputs}
+        configured = {tag: config.source_of(tag) for tag in self.scanner.signals.measured}
         self._sources = Sources(configured, configured)
 
     def promote(self, runner: ModelRunner) -> None:
@@ -102,7 +102,7 @@ class Sensor:
         return Scan(self.estimate, reading, results, self._handover_offset, error)
 
     def recheck_status(self, now: float) -> Estimate | None:
-        """Between scans: lower the status while inputs are lost, and restore it when they return. None if unchanged."""
+        """Between scans: lower the status while inputs are lost or the unit is down. None if unchanged."""
         # After a reload, the only estimate so far is the one that the replaced sensor left.
         scanned = self._last_scan_estimate = self._last_scan_estimate or self.estimate
         if not scanned or not self.estimate or scanned.value is None:
@@ -112,6 +112,8 @@ class Sensor:
         reason, suspects = self.live.pipeline.input_trouble(losses, self._age) if self.live else (without_model, ())
         if reason is Reason.OK and self.scanner.batch_tag_lost(now):
             reason = Reason.BATCH_TAG_LOST
+        if self.scanner.is_down(now):
+            reason, suspects = Reason.NOT_RUNNING, ()
         if SEVERITY[reason.status] <= SEVERITY[scanned.status]:
             reason, suspects = scanned.reason, scanned.suspects
         if reason.status is self.estimate.status:
@@ -124,7 +126,7 @@ class Sensor:
     def checkpoint(self, now: float) -> SensorState:
         runners = {model: runner.checkpoint() for model, runner in self.runners.items()}
         live = self.live.model.id if self.live else ""
-        rests = dict(zip(self.settings.inputs, self.scanner.checks.checkpoint(), strict=True))
+        rests = dict(zip(self.scanner.signals.measured, self.scanner.checks.checkpoint(), strict=True))
         return SensorState(
             self.scanner.checkpoint(now),
             runners,
@@ -137,7 +139,7 @@ class Sensor:
 
     def restore(self, state: SensorState) -> None:
         self.scanner.restore(state.batches)
-        self.scanner.checks.restore([state.rests.get(tag, Rest()) for tag in self.settings.inputs])
+        self.scanner.checks.restore([state.rests.get(tag, Rest()) for tag in self.scanner.signals.measured])
         configured, stored = self._sources.configured, state.sources
         changed_at = stored.changed_at if stored.configured == configured else math.inf
         self._sources = Sources(configured, configured | stored.confirmed, changed_at)
@@ -162,7 +164,8 @@ class Sensor:
             borne_out_at = max(live.corrector.state.evidence.borne_out_at, *live.model.fitted_labs[-1:], -math.inf)
             if sources.moved and borne_out_at < changed_at:
                 self._sources = sources._replace(changed_at=changed_at)
-                moved = tuple(tag for tag in sources.moved if tag in live.model.inputs)
+                used = self.scanner.signals.behind(*live.model.inputs)
+                moved = tuple(tag for tag in sources.moved if tag in used)
             else:
                 self._sources = Sources(sources.configured, sources.configured)
         if estimate.reason is not Reason.OK:

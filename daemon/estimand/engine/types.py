@@ -52,14 +52,17 @@ class Reason(StrEnum):
     NO_MODEL = "no_model"
     NO_BATCH = "no_batch"
     BATCH_START_UNKNOWN = "batch_start_unknown"
+    NOT_RUNNING = "not_running"
     INPUTS_LOST = "inputs_lost"
     INPUT_REPLACED = "input_replaced"
     INPUT_UNCERTAIN = "input_uncertain"
     BATCH_TAG_LOST = "batch_tag_lost"
     BATCH_OVERRUN = "batch_overrun"
+    NEW_GRADE = "new_grade"
     UNSAMPLED_AGE = "unsampled_age"
     OUTSIDE_DOMAIN = "outside_domain"
     FAULT_LINGERS = "fault_lingers"
+    GRADE_CHANGE = "grade_change"
     GAP_BRIDGED = "gap_bridged"
     WARMING_UP = "warming_up"
     BELOW_ZERO = "below_zero"
@@ -88,8 +91,18 @@ NAMES_INPUTS = frozenset(
     {Reason.INPUTS_LOST, Reason.INPUT_REPLACED, Reason.INPUT_UNCERTAIN, Reason.OUTSIDE_DOMAIN, Reason.FAULT_LINGERS}
 )
 """The reasons that come with `Estimate.suspects`."""
+IDLE = frozenset({Reason.NO_BATCH, Reason.NOT_RUNNING})
+"""The reasons for which there is no estimate, and no fault either."""
 _BAD = frozenset(
-    {Reason.STOPPED, Reason.FAULT, Reason.NO_MODEL, Reason.NO_BATCH, Reason.BATCH_START_UNKNOWN, Reason.INPUTS_LOST}
+    {
+        Reason.STOPPED,
+        Reason.FAULT,
+        Reason.NO_MODEL,
+        Reason.NOT_RUNNING,
+        Reason.NO_BATCH,
+        Reason.BATCH_START_UNKNOWN,
+        Reason.INPUTS_LOST,
+    }
 )
 
 
@@ -135,3 +148,8 @@ def batch_id(value: float | str) -> str:
     """One spelling for an id, whether it came as 7, 7.0 or " 7". Idle is the empty text."""
     text = re.sub(r"^(\d+)\.0+$", r"\1", str(value).strip())
     return "" if not text.strip("0") else text
+
+
+def text_key(value: float | str) -> str:
+    """One spelling for a grade or other text, whatever its letter case. Empty text is the code 0."""
+    return batch_id(value).upper() or "0"

@@ -39,15 +39,18 @@ class Kernel:
 
 
 def fit_kernel(
-    z: Array, y: Array, families: Array, others: list[KernelTerm], steps: int = 50
+    z: Array, y: Array, families: Array, others: list[KernelTerm], steps: int = 50, curved: Array | float = 1.0
 ) -> tuple[Kernel, list[Array], MarginalLikelihood]:
-    """Fit the kernel together with other terms, such as noise and drift; also gives their parameters."""
-    linear, radial = Linear(z, families), Radial(Linear(z, families, usual=0.1))
+    """Fit the kernel together with other terms, such as noise and drift; also gives their parameters.
+
+    The kernel is linear in each feature for which `curved` is 0.
+    """
+    linear, radial = Linear(z, families), Radial(Linear(z * curved, families, usual=0.1))
     likelihood = MarginalLikelihood([linear, radial, *others], y).maximise(steps)
     of_linear, of_radial, *rest = likelihood.parameters
     kernel = Kernel(
         linear.inverse_lengthscale(of_linear),
-        radial.features.inverse_lengthscale(of_radial[1:]),
+        radial.features.inverse_lengthscale(of_radial[1:]) * curved,
         math.exp(of_radial[0]),
     )
     return kernel, rest, likelihood

@@ -207,6 +207,11 @@ class MarginalLikelihood:
         alpha, precisions = dpotrs(factor, self._y, lower=True)[0], dpotri(factor, lower=True)[0].diagonal()
         return alpha / precisions, precisions**-0.5
 
+    def dual_weights(self) -> Array:
+        """α. Any term's posterior mean at the data is its covariance times these."""
+        residuals, deviations = self.leave_one_out()
+        return np.asarray(residuals / deviations**2)
+
     def _factorise(self, theta: Array) -> tuple[Array | None, list[Gradient]]:
         """K's Cholesky factor, or None where rounding has left it none. To LAPACK, our upper triangle is the lower."""
         K = self._K

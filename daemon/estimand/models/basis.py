@@ -22,6 +22,8 @@ class Scaling:
     mean: Array
     inverse_std: Array
     """Zero for a constant column."""
+    limit: Array | None = None
+    """Where each column is clipped, if that is not `CLIP` for all."""
 
     @classmethod
     def of(cls, x: Array) -> "Scaling":
@@ -31,8 +33,17 @@ class Scaling:
 
     def __call__(self, x: Array) -> Array:
         scaled: Array = (x - self.mean) * self.inverse_std
-        np.minimum(np.maximum(scaled, _LOWEST, out=scaled), _HIGHEST, out=scaled)
+        lowest, highest = (_LOWEST, _HIGHEST) if self.limit is None else (-self.limit, self.limit)
+        np.minimum(np.maximum(scaled, lowest, out=scaled), highest, out=scaled)
         return scaled
+
+    def linear_in(self, columns: NDArray[np.bool_]) -> "Scaling":
+        """These columns are never clipped, and count even if they were constant."""
+        if not columns.any():
+            return self
+        of_constants = 1 / np.maximum(0.01 * np.abs(self.mean), 1e-2)
+        inverse_std = np.where(columns & (self.inverse_std == 0), of_constants, self.inverse_std)
+        return Scaling(self.mean, inverse_std, np.where(columns, np.inf, CLIP))
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,9 @@ A lab far outside the interval is held back as an outlier. If the next one is of
 jumped, and both are used. The state from before the jump is kept as a fallback until a third lab has decided. A
 smaller shift shows as a run of errors on one side. That, like a long pause, puts the level in doubt, so that the next
 labs move it quickly.
+
+The members learn only what a `base` formula and the grade's own effects leave unexplained. Both are added to each
+member's output.
 """
 
 import math
@@ -19,9 +22,10 @@ from typing import NamedTuple
 import numpy as np
 
 from estimand.models.basis import Array
+from estimand.models.grades import GradeEffects
 from estimand.models.kalman import KalmanState
 from estimand.models.member import MAX_INNOVATION, BasisOutput, Measurement, Member, TimeSinceLab
-from estimand.models.per_scan import PerScan, as_column, clip, is_block, running_sum
+from estimand.models.per_scan import PerScan, as_column, clip, is_block, plain, running_sum
 
 COVERAGE = 0.9
 NORMAL_QUANTILE = 1.6448536269514722  # half the interval, in standard deviations
@@ -35,6 +39,8 @@ OUTLIER = 6.0  # standard deviations, beyond which a lab waits for the next one 
 CUSUM_SLACK, CUSUM_LIMIT = 0.5, 4.0  # the usual pair, which finds a shift of two standard deviations in three labs
 CUSUM_CLIP = 2.0  # so that it takes three labs: two large errors are more often a passing upset than a shift
 PAUSE_WAITS = 5, 100  # usual waits for a lab, between which the doubt about the level grows to its full size
+CAMPAIGN_DOUBT = 1 / 16  # of the level's variance: how far a grade's offset may have moved since its last campaign
+MAX_GRADES = 100  # that the state has room for
 
 
 class ScanFeatures(NamedTuple):
@@ -51,6 +57,7 @@ class ScanFeatures(NamedTuple):
     """Its inputs or filters may be wrong, and then so is what a lab teaches."""
     inputs: Array = np.zeros(0)
     """The scan's own, before any filter; empty where one that matters is lost."""
+    grade: str | None = None
 
     def at(self, index: int) -> "ScanFeatures":
         """One scan of a block."""
@@ -60,7 +67,7 @@ class ScanFeatures(NamedTuple):
         row, rate_totals = self.row[index].copy(), self.rate_totals[index].copy()
         inputs = self.inputs[index].copy() if self.inputs.ndim > 1 else self.inputs
         time, age = self.time.item(index), self.age.item(index)
-        return ScanFeatures(time, self.batch_key, age, row, rate_totals, bool(unreliable), inputs)
+        return ScanFeatures(time, self.batch_key, age, row, rate_totals, bool(unreliable), inputs, self.grade)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +98,26 @@ class EnsembleState:
     """How far the latest labs have run to one side of their forecasts, in standard deviations."""
     recent_scale: float = math.inf
     """The root mean square of the latest errors, each over the members' own standard deviation."""
+    grades: tuple[str, ...] = ()
+    """Those that have a block in the members' states, in that order."""
+    grade: str | None = None
+    """Of the last lab."""
+    single_lab_grades: tuple[str, ...] = ()
+    """Those whose offset rests on one lab. If the next is far off, that is most likely why."""
+
+
+@dataclass(frozen=True)
+class BaseTerm:
+    """The `base` formula's part of a forecast."""
+
+    column: int
+    """Of a feature row, where its value stands as it is."""
+    lab_std: float
+    log: bool
+
+    def __call__(self, row: Array) -> PerScan:
+        value = plain(row[..., self.column][()])
+        return (np.log(clip(value, 1e-300, math.inf)) if self.log else value) / self.lab_std
 
 
 class Forecast(NamedTuple):
@@ -99,6 +126,7 @@ class Forecast(NamedTuple):
     value: PerScan
     std: PerScan
     uncorrected: PerScan
+    """What the fit alone says."""
     member_values: list[PerScan]
 
 
@@ -135,6 +163,13 @@ class Ensemble:
     """How far the level may have moved after a long pause, or when a run of labs is off to one side."""
     lab_step_variance: float = 1.0
     """How far the quality moves from one lab to the next."""
+    base: BaseTerm | None = None
+    grades: GradeEffects | None = None
+
+    @cached_property
+    def weights_without_labs(self) -> list[float]:
+        merits = self.priors / (self.errors_without_labs + 1e-30) ** SHARPNESS
+        return list((merits / merits.sum()).tolist())
 
     @cached_property
     def _rate_columns(self) -> list[slice]:
@@ -159,10 +194,17 @@ class Ensemble:
 
     def outputs(self, features: ScanFeatures) -> list[BasisOutput]:
         """The half of a forecast that does not depend on the labs."""
-        return [
+        outputs = [
             member.output(features.row, features.age, features.rate_totals[..., columns])
             for member, columns in zip(self.members, self._rate_columns, strict=True)
         ]
+        if not (self.base or self.grades):
+            return outputs
+        known, columns = self.base(features.row) if self.base else 0.0, None
+        if self.grades:
+            columns = self.grades.columns(features.row)
+            known = known + self.grades.effect(features.grade, columns)
+        return [one._replace(uncorrected=one.uncorrected + known, grade_columns=columns) for one in outputs]
 
     def time_since_lab(self, state: EnsembleState, features: ScanFeatures) -> TimeSinceLab:
         if self.resets_per_batch and features.batch_key != state.batch_key:
@@ -195,11 +237,16 @@ class Ensemble:
         since_lab = self.time_since_lab(state, features)
         weights, interval_scale = self.weights_and_scale(state, since_lab.elapsed)
         means, value, uncorrected, variance = [], 0.0, 0.0, 0.0
-        for member, own_state, output, weight in zip(self.members, state.kalman_states, outputs, weights, strict=True):
+        if features.grade in state.grades:
+            outputs = _of_grade(outputs, state, features)
+        elif self.grades:
+            variance = plain(np.square(outputs[0].grade_columns).dot(self.grades.prior))
+        parts = zip(self.members, state.kalman_states, outputs, weights, self.weights_without_labs, strict=True)
+        for member, own_state, output, weight, frozen_weight in parts:
             mean, own_variance = member.forecast(own_state, output, since_lab)
             means.append(mean)
             value += weight * mean
-            uncorrected += weight * output.uncorrected
+            uncorrected += frozen_weight * output.uncorrected
             variance += weight * own_variance
         variance += self._doubt_after_pause(since_lab)
         for mean, weight in zip(means, weights, strict=True):
@@ -231,6 +278,10 @@ class Ensemble:
         corrects, outlier = self.members[0].corrects, state.outlier
         # A jump is real when the next lab is off to the same side, and within a factor of two as far.
         confirmed = corrects and outlier is not None and 0.5 < error / outlier.error < 2
+        if self.grades and features.grade not in state.grades:
+            # It can only set the grade's offset, and so says nothing of the members or the interval.
+            updated = self._with_new_grade(state, features, outputs, lab)
+            return UpdateResult(updated, prior_forecast, abs(z_score), False, undone_after)
         if abs(z_score) > OUTLIER and not confirmed:
             updated = replace(state, outlier=HeldOutlier(features, value, error))
         else:
@@ -254,6 +305,19 @@ class Ensemble:
         updated = _recalibrated(updated, abs(z_score), scale_used, share)
         return UpdateResult(updated, prior_forecast, abs(z_score), confirmed, undone_after)
 
+    def _with_new_grade(
+        self, state: EnsembleState, features: ScanFeatures, outputs: list[BasisOutput], lab: Measurement
+    ) -> EnsembleState:
+        if not (self.grades and features.grade and self.members[0].corrects) or len(state.grades) >= MAX_GRADES:
+            return state
+        prior = np.diag(self.grades.prior)
+        grown = tuple(
+            member.with_grade(own, prior) for member, own in zip(self.members, state.kalman_states, strict=True)
+        )
+        state = replace(state, kalman_states=grown, grades=(*state.grades, features.grade))
+        state = self._update_members(state, features, outputs, lab._replace(first_of_grade=True))
+        return replace(state, single_lab_grades=(*state.single_lab_grades, features.grade))
+
     def _doubt_after_pause(self, since_lab: TimeSinceLab) -> PerScan:
         """The variance that the level has gained."""
         if not self.level_variance or self.resets_per_batch:
@@ -266,13 +330,31 @@ class Ensemble:
     ) -> EnsembleState:
         since_lab = self.time_since_lab(state, features)
         lab = lab._replace(level_doubt=max(lab.level_doubt, self._doubt_after_pause(since_lab)))
+        if features.grade in state.grades:
+            outputs = _of_grade(outputs, state, features)
+            if features.grade != state.grade:
+                lab = lab._replace(grade_doubt=CAMPAIGN_DOUBT * self.level_variance)
+            if features.grade in state.single_lab_grades:
+                lab = lab._replace(shared=0.0)
+                others = tuple(grade for grade in state.single_lab_grades if grade != features.grade)
+                state = replace(state, single_lab_grades=others)
         kalman_states = tuple(
             member.update(own_state, output, since_lab, lab, state.interval_scale)
             for member, own_state, output in zip(self.members, state.kalman_states, outputs, strict=True)
         )
         return replace(
-            state, time=features.time, batch_key=features.batch_key, kalman_states=kalman_states, outlier=None
+            state,
+            time=features.time,
+            batch_key=features.batch_key,
+            kalman_states=kalman_states,
+            outlier=None,
+            grade=features.grade,
         )
+
+
+def _of_grade(outputs: list[BasisOutput], state: EnsembleState, features: ScanFeatures) -> list[BasisOutput]:
+    place = state.grades.index(features.grade)
+    return [output._replace(grade_place=place) for output in outputs]
 
 
 def _recalibrated(state: EnsembleState, z_score: float, scale_used: float, share: float) -> EnsembleState:

@@ -13,6 +13,9 @@ uncorrected value. The rest is the Kalman filter's state, (bias, r, δw):
 
 So F = diag(1, F of the residual, I) and H = (1, s·H of the residual, φ), and the filter measures y − φ·w. A new batch
 sets the bias and r back to zero.
+
+With grades, the state ends in a block for each grade: what the labs have added to its `GradeEffects`. H has that
+grade's columns under its own block, so each grade remembers its own correction.
 """
 
 import math
@@ -26,6 +29,7 @@ import numpy as np
 from estimand.models import kalman
 from estimand.models.arma import Arma, Matrix, block_diagonal
 from estimand.models.basis import Array, Basis, Indices
+from estimand.models.gain_limits import GainLimits
 from estimand.models.kalman import KalmanState
 from estimand.models.local_pls import LocalPredictor
 from estimand.models.mode_map import ModeMap
@@ -44,10 +48,13 @@ class BasisOutput(NamedTuple):
     """Of the part of a Gaussian process that the basis cannot express."""
     residual_scale: PerScan
     """s(age)."""
+    grade_columns: PerScan = None
+    grade_place: int | None = None
+    """Of the scan's grade among the state's blocks; None where it has none."""
 
     def at(self, row: int) -> "BasisOutput":
         """One scan of a block."""
-        return BasisOutput(*(part[row] if np.ndim(part) else part for part in self))
+        return BasisOutput._make(part[row] if isinstance(part, np.ndarray) else part for part in self)
 
 
 class TimeSinceLab(NamedTuple):
@@ -68,6 +75,12 @@ class Measurement(NamedTuple):
     """A variance by which the level may have moved since the last lab."""
     jump: bool = False
     """The next lab has confirmed it, so it counts in full however far off it is."""
+    grade_doubt: float = 0.0
+    """A variance by which the grade's own offset may have moved."""
+    shared: float = 0.5
+    """The part of `level_doubt`, or of a jump, that is taken to hold for all grades."""
+    first_of_grade: bool = False
+    """It sets the grade's offset."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +108,7 @@ class Member:
     """The variance of lab noise that grows with the value's distance from `zero`."""
     zero: float = 0.0
     """A lab result of zero, in standardised units."""
+    gain_limits: GainLimits | None = None
 
     @cached_property
     def offsets(self) -> list[int]:
@@ -145,6 +159,18 @@ class Member:
         )
         return KalmanState(np.zeros(self._size), covariance)
 
+    def with_grade(self, state: KalmanState, covariance: Array) -> KalmanState:
+        """With a block for one more grade, whose effects have that covariance."""
+        size, more = len(state.mean), len(covariance)
+        grown = np.pad(state.covariance, (0, more))
+        if self.corrects and not self.bias_gain:
+            grown[size:, size:] = covariance
+        return KalmanState(np.pad(state.mean, (0, more)), grown)
+
+    def learnt_weights(self, state: KalmanState) -> Array:
+        """w + δw"""
+        return self.weights + state.mean[self._bias_and_residual_size : self._size] if self.adaptive else self.weights
+
     def transitions(self, since_lab: TimeSinceLab) -> list[tuple[Matrix, Matrix]]:
         """F and Q of each component of the residual."""
         if since_lab.new_batch:
@@ -163,7 +189,7 @@ class Member:
             for entry in F[0]:
                 leading.append(scale * entry)
             HQHt += scale * scale * Q[0][0]
-        correction, state_variance = kalman.project(state, self._state_row(leading, output))
+        correction, state_variance = kalman.project(state, self._state_row(leading, output, len(state.mean)))
         mean = output.uncorrected + correction
         return mean, state_variance + HQHt + self.R(output, mean)
 
@@ -181,20 +207,30 @@ class Member:
         Q = block_diagonal([((0.0,),), *(Q for _, Q in transitions)])
         state = kalman.predict(state, F, Q)
 
-        H = self._state_row([1.0, *(output.residual_scale * self.residual.H)], output)
+        H = self._state_row([1.0, *(output.residual_scale * self.residual.H)], output, len(state.mean))
         expected = output.uncorrected + H.dot(state.mean)
         innovation = float(lab.value - expected)
+        own_offset = 0 if output.grade_place is None else self._grade_start(output)
         if self.corrects and not self.bias_gain:
-            # Doubt about the bias, as large as a jump, makes the bias take nearly all of it.
-            state.covariance[0, 0] += innovation**2 if lab.jump else lab.level_doubt
+            # Doubt about the level, as large as a jump, makes the level take nearly all of it. The next grade's labs
+            # will show whether it has moved for all grades or for this one.
+            level_doubt = innovation**2 if lab.jump else lab.level_doubt
+            state.covariance[0, 0] += lab.shared * level_doubt
+            state.covariance[own_offset, own_offset] += (1 - lab.shared) * level_doubt + lab.grade_doubt
+            if lab.first_of_grade:
+                state.covariance[own_offset, own_offset] += innovation**2
         gain = kalman.gain(state, H, float(self.R(output, expected)) + lab.extra_noise)
-        if not lab.jump:
+        if not (lab.jump or lab.first_of_grade):
             limit = MAX_INNOVATION * math.sqrt(gain.S) * max(interval_scale, 1.0)
             innovation = min(max(innovation, -limit), limit)
         if self.bias_gain:
-            state.mean[0] += self.bias_gain * innovation * (1 - lab.extra_noise / gain.S)
+            bias_gain = 1.0 if lab.first_of_grade else self.bias_gain
+            state.mean[own_offset] += bias_gain * innovation * (1 - lab.extra_noise / gain.S)
             return state
-        return kalman.update(state, gain, innovation)
+        state = kalman.update(state, gain, innovation)
+        if self.gain_limits and self.adaptive:
+            return self.gain_limits.enforce(state, self._bias_and_residual_size, self.weights)
+        return state
 
     def R(self, output: BasisOutput, level: PerScan) -> PerScan:
         """The variance of the measurement noise, for a lab result near that level."""
@@ -206,12 +242,18 @@ class Member:
             variance = variance + self.relative_noise * (level - self.zero) ** 2
         return variance
 
-    def _state_row(self, leading: list[PerScan], output: BasisOutput) -> Array:
+    def _grade_start(self, output: BasisOutput) -> int:
+        return self._size + (output.grade_place or 0) * int(output.grade_columns.shape[-1])
+
+    def _state_row(self, leading: list[PerScan], output: BasisOutput, size: int) -> Array:
         """A row as long as the state: the entries for the bias and the residual, and then φ where there is δw."""
-        row = np.empty((*output.columns.shape[:-1], self._size))
+        row = np.zeros((*output.columns.shape[:-1], size))
         entries = row.T
         for index, entry in enumerate(leading):
             entries[index] = entry
         if self.adaptive:
-            row[..., self._bias_and_residual_size :] = output.columns
+            row[..., self._bias_and_residual_size : self._size] = output.columns
+        if output.grade_place is not None:
+            start = self._grade_start(output)
+            row[..., start : start + output.grade_columns.shape[-1]] = output.grade_columns
         return row

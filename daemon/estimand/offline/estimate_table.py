@@ -12,7 +12,7 @@ from estimand.config.root import Config
 from estimand.engine.correction import LabOutcome
 from estimand.engine.model import Model
 from estimand.engine.model_runner import EstimateBlock, ModelRunner
-from estimand.engine.scan_table import IS_BAD, ScanTable
+from estimand.engine.scan_table import IS_BAD, ScanTable, boxed
 from estimand.engine.types import NAMES_INPUTS, REASONS, LabResult, Reason
 from estimand.models.basis import Array, Indices
 from estimand.models.per_scan import first
@@ -50,7 +50,7 @@ class EstimateTable:
             rows = slice(start, start + np.size(block.time))
             reasons[rows], modes[rows], numbers[rows] = block.reason, block.mode, block.numbers
             if block.suspects:
-                suspects[rows][NAMING[reasons[rows]]] = _boxed(block.suspects)
+                suspects[rows][NAMING[reasons[rows]]] = boxed([block.suspects])
             start = rows.stop
         bad = IS_BAD[reasons]
         numbers[bad], modes[bad] = np.nan, 0
@@ -102,10 +102,3 @@ def run_models(
                 own_pieces.append(EstimateTable.collect(table, blocks))
                 own_outcomes += [(first(block.time), outcome) for block in blocks for outcome in block.outcomes]
     return [ModelHistory(EstimateTable.concatenate(pieces.pop(0)), own_outcomes) for own_outcomes in outcomes]
-
-
-def _boxed(names: tuple[str, ...]) -> NDArray[np.object_]:
-    """numpy would take a bare tuple for a row of values."""
-    box = np.empty((), dtype=object)
-    box[()] = names
-    return box

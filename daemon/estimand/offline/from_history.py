@@ -6,7 +6,7 @@ of scans at once, and goes through the same checks and batch trackers.
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from estimand.config.root import Config
 from estimand.config.sensors import Batch
 from estimand.engine.batch_tracking import BatchContext
+from estimand.engine.calculations import Calculations, Texts
 from estimand.engine.input_checks import HealthCodes, Samples, TagLimits
-from estimand.engine.scan_table import IS_BAD, ScanTable
+from estimand.engine.scan_table import ScanTable, boxed, runs
 from estimand.engine.scanner import Scanner, any_input_not_stale
 from estimand.engine.types import Reason
 from estimand.errors import InputError
@@ -40,7 +41,7 @@ class FlaggedSeries(Series):
 
 
 class RunningScans(NamedTuple):
-    """A whole history's scans, less those in which no batch of known age was running."""
+    """A whole history's scans, less those in which the unit, or a batch of known age, was not running."""
 
     table: ScanTable
     unknown_starts: list[str]
@@ -61,6 +62,8 @@ class HistoryScanner:
         self._history = history
         self._scanner = Scanner(name, config, limits)
         self._ids_taken = 0
+        texts = {tag: history[tag] for tag in self._scanner.signals.texts if tag in history}
+        self._good_texts = {tag: series[_is_good(series.values)] for tag, series in texts.items()}
         self._starts, self._counts = self._periods(end)
 
     def __len__(self) -> int:
@@ -69,7 +72,7 @@ class HistoryScanner:
     def tables(self, progress: Callable[[float], None] | None = None) -> Iterator[ScanTable]:
         """All the scans, in pieces. The checks keep their state from piece to piece, so this runs once."""
         step, ends, total = round(self._settings.every * MICROSECONDS), self._counts.cumsum(), len(self)
-        rows = max(TABLE_CELLS // len(self._settings.inputs), 1000)
+        rows = max(TABLE_CELLS // len(self._scanner.signals.columns), 1000)
         for start in range(0, total, rows):
             scans = np.arange(start, min(start + rows, total))
             periods = ends.searchsorted(scans, "right")
@@ -79,7 +82,7 @@ class HistoryScanner:
                 progress((start + len(scans)) / total)
 
     def running_scans(self, progress: Callable[[float], None] | None = None) -> RunningScans:
-        width = len(self._settings.inputs)
+        width = len(self._scanner.signals.columns)
         tables = [ScanTable.build(np.zeros(0), np.zeros((0, width)), np.zeros((0, width), np.uint8))]
         unknown: dict[float, str] = {}
         first_time, last_time = math.inf, -math.inf
@@ -112,14 +115,30 @@ class HistoryScanner:
         return firsts, np.maximum(lasts - firsts + 1, 0)
 
     def _scan(self, times: Array) -> ScanTable:
-        checks = self._scanner.checks
-        samples = _newest_samples([self._history[tag] for tag in self._settings.inputs], times)
-        losses = checks.losses(times, samples)
-        if not self._settings.batch:
-            return ScanTable.build(times, *checks.scan(samples, losses, running=True))
-        batches = self._track_batches(self._settings.batch, times, losses)
-        running = ~IS_BAD[[batch.reason.code for batch in batches]]
-        return ScanTable.build(times, *checks.scan(samples, losses, running), batches)
+        scanner, settings = self._scanner, self._settings
+        samples = _newest_samples([self._history[tag] for tag in scanner.signals.measured], times)
+        losses = scanner.checks.losses(times, samples)
+        batches = self._track_batches(settings.batch, times, losses) if settings.batch else None
+        table = ScanTable.build(times, samples.values, losses, batches, self._texts(times))
+        for rows in runs(table.texts) if settings.running else ():
+            some = Samples._make(part[rows] for part in samples)
+            is_down = ~scanner.is_running(some, losses[rows], table.texts[rows.start])
+            table.batch_reasons[rows][is_down & table[rows].running] = Reason.NOT_RUNNING.code
+        values, health = scanner.checks.scan(samples, losses, table.running if batches or settings.running else True)
+        table = replace(table, values=values, health=health)
+        return table.calculated(Calculations(settings)) if scanner.signals.formulas else table
+
+    def _texts(self, times: Array) -> NDArray[np.object_] | None:
+        """Each text tag's last good sample at these scans."""
+        if not self._good_texts:
+            return None
+        by_tag = []
+        for tag, series in self._good_texts.items():
+            latest = (series.times.searchsorted(times, "right") - 1).tolist()
+            by_tag.append([(tag, series.values[place]) if place >= 0 else None for place in latest])
+        distinct: dict[Texts, Texts] = {}  # equal ones share their memory
+        at_scans = (tuple(filter(None, pairs)) for pairs in zip(*by_tag, strict=True))
+        return boxed([distinct.setdefault(texts, texts) for texts in at_scans])
 
     def _track_batches(self, batch: Batch, times: Array, losses: HealthCodes) -> list[BatchContext]:
         scanner = self._scanner
@@ -151,6 +170,10 @@ def check_age_pace(batch: Batch | None, scans: ScanTable) -> None:
             raise InputError(f"{batch.age} does not keep time; set 'age_unit' to about {unit}")
 
 
+def _is_good(texts: NDArray[np.object_]) -> NDArray[np.bool_]:
+    return np.array([text is not None for text in texts.tolist()], bool)
+
+
 def _newest_samples(tags: list[Series], times: Array) -> Samples:
     """At each of these scans. Every tag has a sample by the first."""
     shape = len(times), len(tags)
@@ -159,7 +182,9 @@ def _newest_samples(tags: list[Series], times: Array) -> Samples:
         start, stop = series.times.searchsorted(times[[0, -1]], "right")
         near = series[start - 1 : stop]
         newest = near[near.times.searchsorted(times, "right") - 1]
-        samples.values[:, column], samples.fresh_at[:, column] = newest.values, newest.times
+        is_text = newest.values.dtype == object
+        samples.values[:, column] = np.where(_is_good(newest.values), 0.0, np.nan) if is_text else newest.values
+        samples.fresh_at[:, column] = newest.times
         if isinstance(newest, FlaggedSeries):
             samples.fresh_at[newest.report_by_exception, column] = math.inf
             samples.uncertain[:, column] = newest.uncertain

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from estimand.config.sensors import Batch, SensorConfig
 from estimand.engine.batch_tracking import DEBOUNCE_SCANS
-from estimand.engine.scan_table import ScanTable
-from estimand.engine.types import Reason
+from estimand.engine.scan_table import ScanTable, boxed
+from estimand.engine.types import IDLE, Reason, batch_id
 from estimand.history.series import Series
 from estimand.models.basis import Array
 from estimand.offline.from_history import FlaggedSeries
@@ -132,24 +132,32 @@ class RecordedBatchId(RecordedTag):
 
 def recorded_tags(settings: SensorConfig, pieces: Iterable[RecordedTable]) -> dict[str, RecordedTag]:
     """For each of the sensor's tags that the record has."""
-    batch = settings.batch
+    batch, text_tags = settings.batch, settings.signals.texts
     ids = RecordedBatchId(settings.every)
     tags = {tag: ids if batch and tag == batch.id else RecordedTag() for tag in settings.tags}
     for inputs, every, table, taken in pieces:
         for column, tag in enumerate(inputs):
             if tag in tags and tags[tag] is not ids:
-                tags[tag].add(table.times, every, table.values[:, column], taken[:, column])
-        of_batches = table[(table.batch_reasons != Reason.OK.code) | (table.batch_keys != 0)]
+                values = _texts_of(tag, table, column) if tag in text_tags else table.values[:, column]
+                tags[tag].add(table.times, every, values, taken[:, column])
+        continuous = np.isin(table.batch_reasons, [Reason.OK.code, Reason.NOT_RUNNING.code]) & (table.batch_keys == 0)
+        of_batches = table[~continuous]
         if batch and len(of_batches):
             _add_batches(tags, ids, batch, every, of_batches)
     return {tag: recorded for tag, recorded in tags.items() if recorded}
+
+
+def _texts_of(tag: str, table: ScanTable, column: int) -> NDArray[np.object_]:
+    """A grade's code may have been recorded as a number, before the tag became the grade."""
+    pairs = zip(table.texts.tolist(), table.values[:, column].tolist(), strict=True)
+    return boxed([None if math.isnan(number) else dict(texts).get(tag, batch_id(number)) for texts, number in pairs])
 
 
 def _add_batches(
     tags: dict[str, RecordedTag], ids: RecordedBatchId, batch: Batch, every: float, table: ScanTable
 ) -> None:
     if batch.age:
-        known = table.running | (table.batch_reasons == Reason.NO_BATCH.code)
+        known = table.running | np.isin(table.batch_reasons, [why.code for why in IDLE])
         tags[batch.age].add(table.times, every, np.where(known, table.ages / batch.age_unit, np.nan))
     if batch.id:
         names = table.batch_ids.copy()

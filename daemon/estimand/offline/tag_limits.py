@@ -25,7 +25,7 @@ def limits_from_samples(history: History, tags: list[str], batch: Batch | None =
     """What the samples alone show: the gaps between them, and the values that are no measurement."""
     known = {tag: history[tag] for tag in tags if len(history.get(tag, ()))}
     busiest = max(known.values(), key=len).times if known else np.zeros(0)
-    ids = {tag: series for tag, series in known.items() if series.values.dtype == object}
+    ids = {tag: series for tag, series in known.items() if batch and tag == batch.id}
     changes = np.sort(np.concatenate([np.zeros(0), *(series.times[_changes(series)] for series in ids.values())]))
     limits = {}
     for tag, series in known.items():

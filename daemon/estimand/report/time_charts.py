@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from estimand.engine.correction import Verdict
-from estimand.engine.types import REASONS, LabResult, Reason, Status
+from estimand.engine.types import IDLE, REASONS, LabResult, Status
 from estimand.models.basis import Array
 from estimand.offline.replay import SensorReplay
 from estimand.report import figures
@@ -19,7 +19,7 @@ if TYPE_CHECKING:  # a replay need not wait for scikit-learn
     from estimand.training.fit import Fit
 
 MAX_BATCH_NAMES = 16
-COLOURS = {"good": GREEN, "uncertain": AMBER, "bad": RED, "no batch": FAINT}
+COLOURS = {"good": GREEN, "uncertain": AMBER, "bad": RED, "idle": FAINT}
 
 
 @chart
@@ -116,10 +116,10 @@ def _batch_names(axes: Axes, replay: SensorReplay) -> None:
 
 def _status(axes: Axes, times: Array, reasons: NDArray[np.uint8], every: float) -> None:
     """A lane each, so that a short spell is not hidden by its neighbours, and print needs no colour."""
-    lanes = np.array(["no batch" if why is Reason.NO_BATCH else why.status.value for why in REASONS])
+    lanes = np.array(["idle" if why in IDLE else why.status.value for why in REASONS])
     shown = [status.value for status in Status]
-    if (reasons == Reason.NO_BATCH.code).any():
-        shown.append("no batch")
+    if np.isin(reasons, [why.code for why in IDLE]).any():
+        shown.append("idle")
     min_width = (times[-1] - times[0]) / COLUMNS
     for row, lane in enumerate(shown):
         starts, ends = periods(times, np.isin(reasons, np.flatnonzero(lanes == lane)), every).T

@@ -164,7 +164,8 @@ class GapFill:
     async def _checked_source(self, reader: HistoryReader, tags: list[str]) -> HistorySource:
         """History is of use only if its stamps follow the server's clock, and it reaches the end of the gap."""
         lead, started = reader.clock
-        inputs = [tag for tag in tags if tag in self._model.inputs]
+        used = self._sensor.scanner.signals.behind(*self._model.inputs)
+        inputs = [tag for tag in tags if tag in used]
         usual_silence = min((self._model.tag_limits[tag].stale_after for tag in inputs), default=np.inf)
         max_silence = max(usual_silence, DEBOUNCE_SCANS * self._every, NETWORK_JITTER)
         age = time.time() - (await reader.newest_stamp(tags) - lead)
@@ -205,7 +206,11 @@ class GapFill:
     async def _correct_batch(self, live: BatchContext, last_filled: Reading) -> None:
         """`live` is what the sensor itself made of the gap's last scan."""
         filled = last_filled.batch
-        if filled.reason is not Reason.OK or filled.key == live.key or not is_same_batch(live, filled, self._every):
+        if (
+            filled.reason not in (Reason.OK, Reason.NOT_RUNNING)
+            or filled.key == live.key
+            or not is_same_batch(live, filled, self._every)
+        ):
             return
         batch, start = self._sensor.settings.batch, last_filled.time - filled.age
         self._sensor.scanner.correct_batch(live.key, filled, last_filled.time)

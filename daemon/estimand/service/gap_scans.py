@@ -19,13 +19,13 @@ import numpy as np
 from estimand.engine.batch_tracking import BatchContext
 from estimand.engine.input_checks import InputHealth
 from estimand.engine.scanner import Reading, Scanner
-from estimand.engine.types import Estimate, Reason
+from estimand.engine.types import IDLE, Estimate, Reason
 from estimand.history.series import History
 from estimand.store.record_chunks import RecordedScan
 from estimand.store.record_rows import ScanRow, SeriesKey
 from estimand.times import scan_after
 
-KNOWN_BATCH = (Reason.OK, Reason.NO_BATCH)
+KNOWN_BATCH = (Reason.OK, *IDLE)
 ABSENT = (InputHealth.BAD, InputHealth.STALE)
 
 
@@ -134,4 +134,5 @@ def _merged(recorded: Reading, filled: Reading) -> Reading:
         np.where(supplied, new_health, old_health).tobytes(),
         tuple(np.where(supplied, filled.taken, recorded.taken).tolist()),
         filled.batch if batch_is_known else recorded.batch,
+        tuple((dict(recorded.texts) | dict(filled.texts)).items()),
     )

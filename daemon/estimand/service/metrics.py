@@ -219,7 +219,7 @@ def _sensor_points(runtime: SensorRuntime) -> Iterator[Point]:
         batch = scan.reading.batch
         if batch.id and batch.reason.status is not Status.BAD:
             yield "batch_age_seconds", labels, batch.age
-        for tag, health in zip(sensor.settings.inputs, scan.reading.health, strict=True):
+        for tag, health in zip(sensor.scanner.signals.columns, scan.reading.health, strict=True):
             yield "input_health", (name, tag), health
     if live:
         yield "model_info", (name, live.model.id), 1

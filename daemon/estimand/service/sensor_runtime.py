@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 from estimand.engine.correction import CorrectionState, Verdict
 from estimand.engine.scanner import Reading
 from estimand.engine.sensor import Scan, Sensor
-from estimand.engine.types import Estimate, Reason, Status
+from estimand.engine.types import IDLE, Estimate, Reason, Status
 from estimand.logs import RateLimitedLog
 from estimand.service.backfill import MAX_SCANS
 from estimand.service.store_writer import StoreWriter
@@ -49,7 +49,7 @@ class SensorRuntime:
         """Why the promoted model is not live."""
         self.incompatible: dict[str, str] = {}
         """Why each model that should run in shadow cannot."""
-        self.series = SeriesKey(sensor.name, sensor.settings.inputs, sensor.settings.every)
+        self.series = SeriesKey(sensor.name, sensor.scanner.signals.columns, sensor.settings.every)
         self.started_at = time.monotonic()
         self.forgotten_labs: dict[str, float] = {}
         """By model id, the sample time of the newest result that it has lost with its correction."""
@@ -144,5 +144,5 @@ class SensorRuntime:
         text = f"{estimate.sensor} is {estimate.status} ({cause})"
         if reason is Reason.BATCH_START_UNKNOWN:
             text += f"; say when batch {estimate.batch} began with `estimand batch`"
-        is_fault = estimate.status is Status.BAD and reason is not Reason.NO_BATCH
+        is_fault = estimate.status is Status.BAD and reason not in IDLE
         self._log.log("statuses", text, logging.WARNING if is_fault else logging.INFO)

@@ -128,7 +128,7 @@ class ModelPast:
 
     def _run(self, start: float, sample_times: list[float]) -> dict[float, ScanFeatures]:
         """Each checkpoint on the way replaces the state, as a restart or a step of the clock may have done live."""
-        pipeline, within = FeaturePipeline(self._model, self._settings.inputs), self._model.lab_window.within
+        pipeline, within = FeaturePipeline(self._model, self._settings), self._model.lab_window.within
         checkpoints = [time for time in self._checkpoint_times(start, sample_times[-1]) if time > start]
         found = {}
         for first, stop in pairwise([start, *checkpoints, math.inf]):

@@ -39,7 +39,7 @@ def _model(model: Stored, _: ReadArray) -> Stored:
     elif mean > 5 * std:
         low = max(low, (mean - 3 * std) / 10)
     limits = {"low": low, "high": high, "noise": 0.0, "max_repeats": 5, "never_negative": False}
-    return model | {"kind": kind, "lab_limits": limits, "held_out_errors": np.zeros((0, 2))}
+    return model | {"kind": kind, "lab_limits": limits, "held_out_errors": np.zeros((0, 2)), "formulas": {}}
 
 
 def _filters(filters: Stored, read_array: ReadArray) -> Stored:
@@ -55,18 +55,28 @@ def _runner(runner: Stored, _: ReadArray) -> Stored:
     return runner | {"trail": trail | {"inputs": runner["inputs"]}, "unsupported": unsupported}
 
 
-_NO_EVIDENCE = {"inputs": [], "ages": [], "borne_out_at": -math.inf, "contradictions": 0, "negative_seen": False}
+_NO_EVIDENCE = {
+    "inputs": [],
+    "ages": [],
+    "borne_out_at": -math.inf,
+    "contradictions": 0,
+    "negative_seen": False,
+    "grades": [],
+}
 
 MIGRATIONS: dict[int, dict[str, Migration]] = {
     1: {
         "Model": _model,
         "Habits": _adding(noise=0.0, longest_rest=0.0),
         "Domain": _adding(codes=[], unsampled_ages=[], age_tolerance=0.0),
-        "Ensemble": _adding(level_variance=0.0, lab_step_variance=1.0),
-        "Belief": _adding(cusum=0.0, recent_scale=math.inf),
+        "Ensemble": _adding(level_variance=0.0, lab_step_variance=1.0, base=None, grades=None),
+        "Member": _adding(gain_limits=None),
+        "Scaling": _adding(limit=None),
+        "TrailState": _adding(grade=None, grade_settled_at=0.0),
+        "Belief": _adding(cusum=0.0, recent_scale=math.inf, grades=[], grade=None, single_lab_grades=[]),
         "CorrectionState": _adding(evidence=_NO_EVIDENCE, evidence_at_horizon=_NO_EVIDENCE),
         "Lab": _adding(time_error=0.0),
-        "Moment": _adding(inputs=np.zeros(0)),
+        "Moment": _adding(inputs=np.zeros(0), grade=None),
         "SensorState": _adding(rests={}, sources={"configured": {}, "confirmed": {}, "changed_at": math.inf}),
         "RunState": _runner,
         "FeatureState": _filters,

@@ -1,4 +1,4 @@
-"""The record's scans, as the sensor would have made them with today's `inputs`, `every` and `batch`."""
+"""The record's scans, as the sensor would have made them with today's `inputs`, formulas, `every` and `batch`."""
 
 import math
 from collections.abc import Collection, Iterable, Iterator
@@ -6,8 +6,11 @@ from dataclasses import replace
 from itertools import chain, pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from estimand.config.sensors import SensorConfig
+from estimand.config.signals import RUNNING
+from estimand.engine.calculations import Calculations
 from estimand.engine.input_checks import InputHealth
 from estimand.engine.scan_table import ScanTable
 from estimand.engine.types import Reason
@@ -19,22 +22,48 @@ def adapt_tables(
     tables: Iterable[RecordedTable], settings: SensorConfig, needed: Collection[str]
 ) -> Iterator[RecordedTable]:
     """Scans that lack a `needed` input, or the batch, are left out, like those that the daemon never made."""
+    signals = settings.signals
+    needed = set(signals.behind(*needed)).difference(signals.formulas)
     for table, following in pairwise(chain(tables, [None])):
         assert table is not None
-        if not set(needed).issubset(table.inputs):
+        if not needed.issubset(table.inputs):
             continue
-        if table.inputs != settings.inputs:
-            table = _rearranged(table, settings.inputs)
+        if table.inputs != signals.measured:
+            table = _rearranged(table, signals.measured)
+        if signals.formulas:
+            table = _calculated(table, settings)
         if table.every != settings.every:
             table = _resampled(table, settings.every, following.scans.times[0] if following else None)
         scans = table.scans
         if settings.batch:
-            continuous = (scans.batch_reasons == Reason.OK.code) & (scans.batch_keys == 0) & (scans.batch_ids == "")
+            continuous = (
+                np.isin(scans.batch_reasons, [Reason.OK.code, Reason.NOT_RUNNING.code])
+                & (scans.batch_keys == 0)
+                & (scans.batch_ids == "")
+            )
             table = table._replace(scans=scans[~continuous], input_times=table.input_times[~continuous])
         else:
-            table = table._replace(scans=ScanTable.build(scans.times, scans.values, scans.health))
+            table = table._replace(scans=ScanTable.build(scans.times, scans.values, scans.health, texts=scans.texts))
+        if settings.running and len(table.scans):
+            table.scans.batch_reasons[_was_down(scans, table.scans, signals.columns.index(RUNNING))] = (
+                Reason.NOT_RUNNING.code
+            )
         if len(table.scans):
             yield table
+
+
+def _was_down(recorded: ScanTable, adapted: ScanTable, running_column: int) -> NDArray[np.bool_]:
+    """By what the daemon found then, or else by today's formula."""
+    recorded_as_down = recorded.times[recorded.batch_reasons == Reason.NOT_RUNNING.code]
+    was_down = np.isin(adapted.times, recorded_as_down) | (adapted.values[:, running_column] == 0)
+    return np.asarray(was_down & adapted.running)
+
+
+def _calculated(table: RecordedTable, settings: SensorConfig) -> RecordedTable:
+    """By today's formulas, which may not be those that were recorded."""
+    scans, signals = table.scans.calculated(Calculations(settings)), settings.signals
+    input_times = np.column_stack([table.input_times, *[scans.times] * len(signals.formulas)])
+    return RecordedTable(signals.columns, table.every, scans, input_times)
 
 
 def _rearranged(table: RecordedTable, inputs: tuple[str, ...]) -> RecordedTable:

@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from estimand.engine.batch_tracking import BatchContext
-from estimand.engine.scan_table import ScanTable
+from estimand.engine.scan_table import ScanTable, boxed
 from estimand.engine.scanner import Reading
 from estimand.engine.types import Estimate, Reason
 from estimand.models.basis import Array, Indices
@@ -197,6 +197,7 @@ class RecordChunk:
             batch_ids=np.array([one.batch for one in labels], dtype=object)[indices],
             batch_keys=self.numbers[:, BATCH_KEY].copy(),
             ages=self.numbers[:, BATCH_AGE].copy(),
+            texts=boxed([one.text_pairs for one in labels])[indices],
         )
         return RecordedTable(self.series.inputs, self.series.every, scans, self.input_times)
 
@@ -227,7 +228,9 @@ class RecordChunk:
                 first = FIRST_INPUT + 2 * len(inputs) + 3 * position
                 models[model] = ModelEstimate(*row[first : first + 3])
             batch = BatchContext(Reason(labels.batch_reason), labels.batch, row[BATCH_KEY], row[BATCH_AGE])
-            reading = Reading(time, values.copy(), bytes.fromhex(labels.health), tuple(input_times.tolist()), batch)
+            reading = Reading(
+                time, values.copy(), bytes.fromhex(labels.health), tuple(input_times.tolist()), batch, labels.text_pairs
+            )
             yield RecordedScan(estimate, inputs, every, reading, row[OFFSET], models)
 
 

@@ -14,6 +14,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
 
+from estimand.engine.calculations import Texts
 from estimand.engine.scanner import Reading
 from estimand.engine.sensor import Scan
 from estimand.engine.types import Estimate, Reason
@@ -24,6 +25,7 @@ class SeriesKey(NamedTuple):
 
     sensor: str
     inputs: tuple[str, ...]
+    """Its `Signals.columns`."""
     every: float
 
 
@@ -41,6 +43,12 @@ class RowLabels(NamedTuple):
     """In hexadecimal, a byte for each input."""
     models: Sequence[str]
     """The shadows that had a value, and the live model while its own estimate differs from the one published."""
+    texts: Sequence[Sequence[str]] = ()
+    """Pairs of a tag and its text."""
+
+    @property
+    def text_pairs(self) -> Texts:
+        return tuple((tag, text) for tag, text in self.texts)
 
 
 class ScanRow(NamedTuple):
@@ -79,8 +87,8 @@ class ScanRow(NamedTuple):
         if reading is None:
             labels = _labels_text(reason, mode, batch_id, suspects, model, "", b"", ())
             return cls(time, series, labels, _doubles(5).pack(time, value, lower, upper, uncorrected))
-        _, values, health, input_times, (batch_reason, _, batch_key, age) = reading
-        labels = _labels_text(reason, mode, batch_id, suspects, model, batch_reason, health, tuple(models))
+        _, values, health, input_times, (batch_reason, _, batch_key, age), texts = reading
+        labels = _labels_text(reason, mode, batch_id, suspects, model, batch_reason, health, tuple(models), texts)
         numbers = _doubles(8).pack(time, value, lower, upper, uncorrected, offset, batch_key, age)
         numbers += values.tobytes() + _doubles(len(input_times)).pack(*input_times)
         for own in models.values():

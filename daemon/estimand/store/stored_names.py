@@ -27,7 +27,7 @@ STORED_TYPES = {
         "Model",
         """id kind inputs lab habits=tag_limits lab_limits domain recipe=features scale ensemble belief=initial_state
         gains=sensitivities usual_error held_out_errors schedule=modes longest_batch reach=lab_window lab_overdue
-        fitted_labs trained_from trained_until""",
+        fitted_labs trained_from trained_until formulas""",
     ),
     "Baselines": _stored("Yardsticks", "linear last_lab"),
     "TagLimits": _stored(
@@ -42,20 +42,23 @@ STORED_TYPES = {
     "Region": _stored("Region", "mean covariance index"),
     "FeatureSpec": _stored("Recipe", "every scaling terms settling"),
     "Feature": _stored("Term", "input lag tau window"),
-    "Scaling": _stored("Scaling", "centre=mean gain=inverse_std"),
+    "Scaling": _stored("Scaling", "centre=mean gain=inverse_std limit"),
     "LabScale": _stored("LabScale", "centre=mean spread=std log"),
     "LabMatchWindow": _stored("LabReach", "within least_age=min_age"),
     "ModeMap": _stored("Schedule", "boundaries end"),
     "Ensemble": _stored(
         "Ensemble",
         """members priors usual_wait unaided_errors=errors_without_labs unaided_stretch=interval_scale_without_labs
-        restarts=resets_per_batch least_deviation=min_std level_variance lab_step_variance""",
+        restarts=resets_per_batch least_deviation=min_std level_variance lab_step_variance base grades""",
     ),
     "Member": _stored(
         "Member",
         """name features=feature_columns schedule=modes parts=bases weights spreads=residual_scales residual corrects
-        adaptive bias_gain rate_span relative_noise zero""",
+        adaptive bias_gain rate_span relative_noise zero gain_limits""",
     ),
+    "BaseTerm": _stored("BaseTerm", "column lab_std log"),
+    "GradeEffects": _stored("GradeEffects", "tag names lab_counts feature_columns directions centres effects prior"),
+    "GainLimits": _stored("GainLimits", "A low high"),
     "Basis": _stored("Basis", "scaling linear stretch=inverse_lengthscale centres whitening amplitude"),
     "LocalPredictor": _stored("LocalPredictor", "scaling samples targets gamma neighbours components noise"),
     "Arma": _stored("Arma", "components noise"),
@@ -64,14 +67,16 @@ STORED_TYPES = {
     "CorrectionState": _stored(
         "CorrectionState", "horizon checkpoint=at_horizon entries belief=current evidence evidence_at_horizon"
     ),
-    "Evidence": _stored("Evidence", "inputs ages borne_out_at contradictions negative_seen"),
+    "Evidence": _stored("Evidence", "inputs ages borne_out_at contradictions negative_seen grades"),
     "AppliedLab": _stored("Entry", "lab moment=features verdict expected"),
     "LabResult": _stored("Lab", "tag sampled reported value time_error"),
-    "ScanFeatures": _stored("Moment", "time batch=batch_key age row totals=rate_totals doubtful=unreliable inputs"),
+    "ScanFeatures": _stored(
+        "Moment", "time batch=batch_key age row totals=rate_totals doubtful=unreliable inputs grade"
+    ),
     "EnsembleState": _stored(
         "Belief",
         """time batch=batch_key tracks=kalman_states errors=recent_mse stretch=interval_scale suspect=outlier fallback
-        cusum recent_scale""",
+        cusum recent_scale grades grade single_lab_grades""",
     ),
     "KalmanState": _stored("Track", "mean covariance"),
     "HeldOutlier": _stored("Suspect", "moment=features value surprise=error"),
@@ -85,7 +90,8 @@ STORED_TYPES = {
     "BatchState": _stored("BatchState", "id start serial=key known_until"),
     "RunnerState": _stored("RunState", "trail=pipeline since=first_scan unsupported"),
     "PipelineState": _stored(
-        "TrailState", "taken=actual other=alternative doubted_at=substituted_at suspects inputs=last_inputs"
+        "TrailState",
+        "taken=actual other=alternative doubted_at=substituted_at suspects inputs=last_inputs grade grade_settled_at",
     ),
     "FilterAndRateState": _stored("Strand", "features=filters totals=rate_totals"),
     "FilterState": _stored(

@@ -2,21 +2,23 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
 from estimand.config.sensors import SensorConfig
-from estimand.engine.features import FeatureSpec
+from estimand.config.signals import BASE
 from estimand.engine.model import LabScale, Model
 from estimand.models.basis import Array, Indices, evenly
 from estimand.models.domain import Domain
-from estimand.models.ensemble import NORMAL_QUANTILE
+from estimand.models.ensemble import NORMAL_QUANTILE, Ensemble
 from estimand.models.mode_map import ModeMap
 from estimand.offline.tag_limits import limits_from_labs
 from estimand.training.cross_validation import CrossValidation, CVResult
 from estimand.training.dataset import Dataset
 from estimand.training.prepare import TrainingData
 from estimand.training.selection import Blend
+from estimand.training.targets import Targets
 
 OVERDUE = 3.0  # times the longest usual wait for a lab
 NUDGE = 0.5  # standard deviations, either way, by which an input is moved to find its gain
@@ -29,29 +31,42 @@ class ModelBuilder:
 
     settings: SensorConfig
     data: TrainingData
-    labs: Dataset
+    targets: Targets
     domain: Domain
-    spec: FeatureSpec
-    scale: LabScale
-    bad_labs: Indices
-    """Those that the screening dropped."""
+
+    @property
+    def labs(self) -> Dataset:
+        return self.targets.labs
+
+    @property
+    def scale(self) -> LabScale:
+        return self.targets.scale
+
+    def with_known_parts(self, blend: Blend) -> Blend:
+        """For members that have learnt the labs less the base and the grades' effects."""
+        ensemble, state, grades = replace(blend.ensemble, base=self.targets.base), blend.state, self.targets.grades
+        if grades:
+            states = tuple(
+                reduce(member.with_grade, grades.covariances, own)
+                for member, own in zip(ensemble.members, state.kalman_states, strict=True)
+            )
+            last_grade = self.data.grades_at(self.data.lab_rows[self.labs.numbers[-1:]])[0]
+            ensemble = replace(ensemble, grades=grades.effects)
+            state = replace(state, kalman_states=states, grades=grades.effects.names, grade=last_grade)
+            single = tuple(name for name in state.grades if name not in grades.effects.borne_out)
+            state = replace(state, single_lab_grades=single)
+        return replace(blend, ensemble=ensemble, state=state)
 
     def model(self, blend: Blend, modes: ModeMap) -> tuple[Model, dict[str, float]]:
         """Also gives the mean change of the estimate for a lasting unit rise of each input."""
-        data, members, terms = self.data, blend.ensemble.members, self.spec.terms
-        # Only the features that the members use are computed live.
-        used = np.union1d(
-            [0], np.concatenate([member.feature_columns[member.feature_columns >= 0] for member in members])
-        )
-        members = tuple(
-            replace(one, feature_columns=np.where(one.feature_columns < 0, -1, used.searchsorted(one.feature_columns)))
-            for one in members
-        )
+        data, spec, signals = self.data, self.targets.spec, self.settings.signals
+        ensemble, used = _with_used_features(blend.ensemble)
+        members = ensemble.members
         sensitivities, slopes = self._gains(blend)
         # Labs that were left out count as fitted too, unless they came after the training data.
         end = max(data.last_time, data.labs[-1].sampled)
         seen = [lab.sampled for lab in data.labs] + [one.lab.sampled for one in data.excluded]
-        used_values = np.delete(data.values, self.bad_labs)
+        used_values = np.delete(data.values, self.targets.dropped)
         model = Model(
             id="",
             kind=data.kind,
@@ -60,9 +75,9 @@ class ModelBuilder:
             tag_limits=data.tag_limits,
             lab_limits=limits_from_labs(used_values, log=self.scale.log),
             domain=self.domain,
-            features=replace(self.spec, terms=tuple(terms[column] for column in used)),
+            features=replace(spec, terms=tuple(spec.terms[column] for column in used)),
             scale=self.scale,
-            ensemble=replace(blend.ensemble, members=members),
+            ensemble=ensemble,
             initial_state=blend.state,
             sensitivities=sensitivities,
             usual_error=float(np.median(blend.held_out.std)),
@@ -74,15 +89,24 @@ class ModelBuilder:
             fitted_labs=np.array(sorted(time for time in seen if time <= end)),
             trained_from=data.first_time,
             trained_until=data.last_time,
+            formulas={
+                name: signals.formulas[name].text for name in signals.behind(*data.inputs) if name in signals.formulas
+            },
         )
-        return model, dict(zip(data.inputs, slopes.tolist(), strict=True))
+        return model, self._with_base_slopes(dict(zip(data.inputs, slopes.tolist(), strict=True)))
+
+    def _with_base_slopes(self, slopes: dict[str, float]) -> dict[str, float]:
+        """An input also moves the estimate through the base."""
+        in_units = float(self.data.values.mean()) if self.scale.log else 1.0
+        of_base = {tag: in_units * (least + most) / 2 for tag, (least, most) in self.data.base_slopes.items()}
+        return {tag: slope + of_base.get(tag, 0.0) for tag, slope in slopes.items() if tag != BASE}
 
     def in_lab_units(self, levels: Array) -> Array:
         values = self.scale.inverse_transform(levels)
         return np.asarray(np.clip(values, *(self.settings.limits or (None, None))))
 
     def rmse(self, labs: Dataset, levels: Array) -> float:
-        return float(np.sqrt(np.mean((self.in_lab_units(levels) - self.data.values[labs.numbers]) ** 2)))
+        return float(np.sqrt(np.mean((self.in_lab_units(levels + labs.known) - self.data.values[labs.numbers]) ** 2)))
 
     def narrowing(
         self, validation: CrossValidation, results: list[CVResult], blend: Blend, stages: ModeMap
@@ -92,7 +116,8 @@ class ModelBuilder:
         for age in (0.0, *(np.array(stages.boundaries) + stages.overlaps).tolist()):
             seen = validation.blend(results, blend.ensemble.priors, age)
             half = NORMAL_QUANTILE * blend.state.interval_scale * seen.std
-            width = self.in_lab_units(seen.value + half) - self.in_lab_units(seen.value - half)
+            value = seen.value + validation.held.known
+            width = self.in_lab_units(value + half) - self.in_lab_units(value - half)
             rows.append((age, self.rmse(validation.held, seen.value), float(width.mean()) / 2))
         return rows
 
@@ -104,12 +129,9 @@ class ModelBuilder:
         return OVERDUE * max(usual, self.labs.gap, 3 * self.settings.every)
 
     def _gains(self, blend: Blend) -> tuple[Array, Array]:
-        grid, terms, labs = self.labs.grid, self.spec.terms, self.labs[evenly(len(self.labs), PROBES)]
-        opens, closes = np.array([term.window or (0.0, 0.0) for term in terms]).T
-        # A filter follows a lasting move in full; an integral, for as long as it has run.
-        follows = np.where(closes > 0, np.maximum(np.minimum(labs.ages[:, None], closes) - opens, 0.0), 1.0)
-        follows = np.pad(follows, ((0, 0), (0, 1)))
-        owners = np.array([*(term.input for term in terms), -1])
+        grid, spec, labs = self.labs.grid, self.targets.spec, self.labs[evenly(len(self.labs), PROBES)]
+        follows = spec.follows(labs.ages)
+        owners = np.array([*(term.input for term in spec.terms), -1])
         moves = np.zeros((len(self.data.inputs), len(labs)))
         for member, share in zip(
             blend.ensemble.members, blend.ensemble.weights_and_scale(blend.state, 0.0)[0], strict=True
@@ -120,6 +142,27 @@ class ModelBuilder:
                 nudge = NUDGE * follows[:, member.feature_columns] * (owners[member.feature_columns] == index)
                 above, below = (member.expand(x + side * nudge, labs.ages)[0] for side in (1, -1))
                 move += share * span * ((above - below) @ weights) / (2 * NUDGE)
-        moves *= (self.spec.scaling.inverse_std * self.domain.std)[:, None]
+        if base := blend.ensemble.base:
+            level = self.data.values[labs.numbers] if base.log else 1.0
+            moves[self.data.inputs.index(BASE)] = 1 / (base.lab_std * level)
+        moves *= (spec.scaling.inverse_std * self.domain.std)[:, None]
         in_units = self.scale.std * (self.data.values[labs.numbers] if self.scale.log else 1.0)
         return np.sqrt(np.mean(moves**2, axis=1)), np.mean(moves * in_units, axis=1) / self.domain.std
+
+
+def _with_used_features(ensemble: Ensemble) -> tuple[Ensemble, Indices]:
+    """Only the features that it reads are computed live. Also gives their places among the candidates."""
+    base, grades = ensemble.base, ensemble.grades
+    read = [one.feature_columns for one in ensemble.members] + ([grades.feature_columns] if grades else [])
+    used = np.unique(np.concatenate([[0, base.column if base else 0], *read]))
+    used = used[used >= 0]
+
+    def places(columns: Indices) -> Indices:
+        return np.where(columns < 0, -1, used.searchsorted(columns))
+
+    return replace(
+        ensemble,
+        members=tuple(replace(one, feature_columns=places(one.feature_columns)) for one in ensemble.members),
+        base=replace(base, column=int(used.searchsorted(base.column))) if base else None,
+        grades=replace(grades, feature_columns=places(grades.feature_columns)) if grades else None,
+    ), used

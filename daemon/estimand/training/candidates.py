@@ -20,6 +20,7 @@ from estimand.training.cross_validation import Candidate
 from estimand.training.dataset import Dataset
 from estimand.training.feature_candidates import FeatureCandidates, FeatureSet
 from estimand.training.filter_fit import CorrectionSpec
+from estimand.training.gain_bounds import GainBounds
 from estimand.training.gp_members import LevelProcess, RateProcess
 from estimand.training.regression_members import Regression, without_inputs
 
@@ -38,7 +39,9 @@ class CandidateSet:
     members: list[Candidate]
     linear: Candidate
     last_lab: Candidate
-    """The last two are the baselines. In `auto` they may also join the blend."""
+    """These two are the baselines."""
+    fallbacks: list[Candidate]
+    """In `auto` they join the blend. They are the baselines, as far as those keep to the `gains`."""
 
 
 def mode_maps(settings: SensorConfig, scans: ScanTable, data: Dataset, notes: list[str]) -> list[ModeMap]:
@@ -69,36 +72,52 @@ def mode_maps(settings: SensorConfig, scans: ScanTable, data: Dataset, notes: li
 
 
 def for_continuous(
-    settings: SensorConfig, data: Dataset, _: FeatureCandidates, costs: dict[FeatureSet, float], maps: list[ModeMap]
+    settings: SensorConfig,
+    data: Dataset,
+    _: FeatureCandidates,
+    costs: dict[FeatureSet, float],
+    maps: list[ModeMap],
+    bounds: GainBounds | None,
 ) -> CandidateSet:
     model, correction = _model_and_correction(settings, BIAS_GAIN)
     best, of_kind = _best_sets(costs)
     sets = [of_kind["filters"], of_kind["lags"]]
     if costs[of_kind["static"]] < costs[best] + DECISIVE:
         sets.append(of_kind["static"])
-    members = [_member(model, features, maps[0], correction) for features in sets]
-    if model == "gpr":
-        members += [_member(model, features, maps[0], correction, relevance=True) for features in sets]
     last_lab = without_inputs("the last lab", data, CorrectionSpec("bias", 1.0))
-    return CandidateSet(members, _linear(best, ModeMap(), BIAS_GAIN), last_lab)
+    linear = _linear(best, ModeMap(), BIAS_GAIN)
+    if model == "none":
+        return CandidateSet([_base_alone(data, correction)], linear, last_lab, [])
+    members = [_member(model, features, maps[0], correction, bounds) for features in sets]
+    if model == "gpr":
+        members += [_member(model, features, maps[0], correction, bounds, relevance=True) for features in sets]
+    return CandidateSet(members, linear, last_lab, _fallbacks(linear, last_lab, best, bounds))
 
 
 def for_running_quality(
-    settings: SensorConfig, data: Dataset, _: FeatureCandidates, costs: dict[FeatureSet, float], maps: list[ModeMap]
+    settings: SensorConfig,
+    data: Dataset,
+    _: FeatureCandidates,
+    costs: dict[FeatureSet, float],
+    maps: list[ModeMap],
+    bounds: GainBounds | None,
 ) -> CandidateSet:
     model, correction = _model_and_correction(settings, BATCH_BIAS_GAIN)
     best, of_kind = _best_sets(costs)
-    members = [_member(model, best, modes, correction, relevance=True) for modes in maps]
-    if settings.model == "auto":
-        members.append(_member("rvm", best, max(maps, key=len), correction))
-        if correction.kind == "adaptive" and len(maps[0]) == 1:
-            sets = of_kind["static"], of_kind.get("filters", of_kind["integrals"])
-            members += [RateProcess(f"GPR of the rate on {features.name}", features) for features in sets]
     quarters = merge_sparse(np.unique(np.quantile(data.ages, [0.25, 0.5, 0.75])), data.ages, 15)
     linear = _linear(
         of_kind["integrals"], ModeMap(tuple(quarters[quarters > 0].tolist()), data.length), BATCH_BIAS_GAIN
     )
-    return CandidateSet(members, linear, without_inputs("the last lab", data, CorrectionSpec("bias", BATCH_BIAS_GAIN)))
+    last_lab = without_inputs("the last lab", data, CorrectionSpec("bias", BATCH_BIAS_GAIN))
+    if model == "none":
+        return CandidateSet([_base_alone(data, correction)], linear, last_lab, [])
+    members = [_member(model, best, modes, correction, bounds, relevance=True) for modes in maps]
+    if settings.model == "auto" and not bounds:
+        members.append(_member("rvm", best, max(maps, key=len), correction, None))
+        if correction.kind == "adaptive" and len(maps[0]) == 1:
+            sets = of_kind["static"], of_kind.get("filters", of_kind["integrals"])
+            members += [RateProcess(f"GPR of the rate on {features.name}", features) for features in sets]
+    return CandidateSet(members, linear, last_lab, _fallbacks(linear, last_lab, of_kind["integrals"], bounds))
 
 
 def for_final_quality(settings: SensorConfig, data: Dataset, features: FeatureCandidates, *_: object) -> CandidateSet:
@@ -119,11 +138,9 @@ def for_final_quality(settings: SensorConfig, data: Dataset, features: FeatureCa
     else:
         estimator = GPR(False) if settings.model == "gpr" else ESTIMATORS[settings.model]()
         members = [member(settings.model.upper(), estimator)]
-    return CandidateSet(
-        members,
-        member("PLS with a bias update", PLS(), CorrectionSpec("bias", BIAS_GAIN)),
-        without_inputs("the last lab", data, CorrectionSpec("bias", 1.0)),
-    )
+    linear = member("PLS with a bias update", PLS(), CorrectionSpec("bias", BIAS_GAIN))
+    last_lab = without_inputs("the last lab", data, CorrectionSpec("bias", 1.0))
+    return CandidateSet(members, linear, last_lab, [linear, last_lab])
 
 
 def _model_and_correction(settings: SensorConfig, bias_gain: float) -> tuple[str, CorrectionSpec]:
@@ -140,16 +157,41 @@ def _best_sets(costs: dict[FeatureSet, float]) -> tuple[FeatureSet, dict[str, Fe
 
 
 def _member(
-    model: str, features: FeatureSet, modes: ModeMap, correction: CorrectionSpec, *, relevance: bool = False
+    model: str,
+    features: FeatureSet,
+    modes: ModeMap,
+    correction: CorrectionSpec,
+    bounds: GainBounds | None,
+    *,
+    relevance: bool = False,
 ) -> Candidate:
-    name = f"{model.upper()} on {features.name}"
+    # PLS has too few components to keep bounds, so a linear process takes its place.
+    is_ridge = model == "pls" and bounds is not None
+    name = f"{'Bounded ridge regression' if is_ridge else model.upper()} on {features.name}"
     if len(modes) > 1:
         name += f", {len(modes)} modes"
-    if model == "gpr":
-        return LevelProcess(f"{name}, inputs weighted" if relevance else name, features, modes, relevance, correction)
+    if model == "gpr" or is_ridge:
+        name = f"{name}, inputs weighted" if relevance else name
+        return LevelProcess(name, features, modes, relevance, correction, bounds, linear=is_ridge)
     return Regression(name, features.columns, modes, ESTIMATORS[model](), correction)
 
 
-def _linear(features: FeatureSet, modes: ModeMap, bias_gain: float) -> Candidate:
+def _base_alone(data: Dataset, correction: CorrectionSpec) -> Candidate:
+    """Without a correction, not even its bias is fitted."""
+    level = data.zero if correction.kind == "none" else None
+    return Regression("the base formula", np.array([-1]), ModeMap(), None, correction, level=level)
+
+
+def _fallbacks(
+    linear: Regression, last_lab: Candidate, features: FeatureSet, bounds: GainBounds | None
+) -> list[Candidate]:
+    if bounds is None:
+        return [linear, last_lab]
+    name = f"Bounded ridge regression with a bias update on {features.name}"
+    ridge = LevelProcess(name, features, linear.modes, False, linear.correction, bounds, linear=True)
+    return [ridge, last_lab] if bounds.allow_zero else [ridge]
+
+
+def _linear(features: FeatureSet, modes: ModeMap, bias_gain: float) -> Regression:
     name = f"PLS with a bias update on {features.name}"
     return Regression(name, features.columns, modes, PLS(), CorrectionSpec("bias", bias_gain))

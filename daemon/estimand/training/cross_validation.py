@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from scipy.special import stdtrit
 
 from estimand.estimators.base import folds
 from estimand.models.basis import Array, Indices
@@ -18,6 +19,7 @@ from estimand.training.dataset import Dataset
 FORWARD = (0.4, 0.6, 0.8, 1.0)  # each fold learns up to one share of the labs and is tried up to the next
 BATCH_FOLDS = 3
 FINAL_FOLDS = 5
+MIN_ERRORS_FOR_QUANTILE = 9  # the largest of n errors covers n/(n + 1) of those to come
 
 Split = tuple[Indices, Indices]
 """The labs to learn from, and the labs to try."""
@@ -64,7 +66,7 @@ def forward_in_time(data: Dataset) -> list[Split]:
     splits = []
     for start, stop in pairwise(edges):
         known = int(all_reported.searchsorted(data.times[start], "right"))
-        splits.append((np.arange(min(max(known, edges[0] // 2), start)), np.arange(start, stop)))
+        splits.append((np.arange(min(max(known, edges[0] // 2, 2), start)), np.arange(start, stop)))
     return splits
 
 
@@ -81,7 +83,7 @@ class CrossValidation:
         self.splits = splits
         self.held = data[np.concatenate([held for _, held in splits])]
         self._usual_wait = 1.5 * data.gap + float(np.median(np.maximum(data.reported - data.times, 0.0)))
-        self._rounding_std = float(np.diff(np.unique(data.y)).min(initial=1.0)) / math.sqrt(12) + 1e-6
+        self._rounding_std = float(np.diff(np.unique(data.y + data.known)).min(initial=1.0)) / math.sqrt(12) + 1e-6
 
     def run(self, candidate: Candidate) -> CVResult:
         by_fold = [candidate.build(self.data[kept]) for kept, _ in self.splits]
@@ -141,7 +143,13 @@ def mean_square(errors: Array) -> float:
 def calibrated_scale(errors: Array, stds: Array) -> float:
     """The factor on the standard deviations with which the interval would have covered as it should."""
     level = min(COVERAGE * (1 + 1 / len(errors)), 1.0)
-    return max(float(np.quantile(np.abs(errors) / stds, level)) / NORMAL_QUANTILE, MIN_INTERVAL_SCALE)
+    scale = float(np.quantile(np.abs(errors) / stds, level)) / NORMAL_QUANTILE
+    if len(errors) < MIN_ERRORS_FOR_QUANTILE:
+        # The largest of so few errors covers less than it should, so Student's interval applies.
+        scale = max(
+            scale, math.sqrt(np.mean((errors / stds) ** 2)) * stdtrit(len(errors), (1 + COVERAGE) / 2) / NORMAL_QUANTILE
+        )
+    return max(scale, MIN_INTERVAL_SCALE)
 
 
 def _back_test(ensemble: Ensemble, start: EnsembleState, labs: Dataset, age: float | None) -> Array:

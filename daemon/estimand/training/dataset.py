@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from estimand.engine.feature_pipeline import impute_lost
 from estimand.engine.features import FeatureSpec, FilterBank, FilterState
@@ -43,7 +44,7 @@ class Dataset:
     grid_rows: Indices
     """Each lab's row of the grid."""
     y: Array
-    """Standardised."""
+    """Standardised, and less what is `known`."""
     reported: Array
     numbers: Indices
     """Each lab's place among all that were matched with a scan."""
@@ -51,6 +52,10 @@ class Dataset:
     """The standardised value of a lab result of zero."""
     length: float
     """Of a usual batch; zero for a continuous unit."""
+    known: Array
+    """What the base formula and the grade's own effects give for each lab."""
+    grades: NDArray[np.object_] | None = None
+    """Each lab's, until their effects have been taken out."""
 
     def __len__(self) -> int:
         return len(self.y)
@@ -62,7 +67,13 @@ class Dataset:
             y=self.y[labs],
             reported=self.reported[labs],
             numbers=self.numbers[labs],
+            known=self.known[labs],
+            grades=None if self.grades is None else self.grades[labs],
         )
+
+    def whole(self) -> "Dataset":
+        """With nothing known."""
+        return replace(self, y=self.y + self.known, known=np.zeros(len(self)))
 
     @property
     def resets_per_batch(self) -> bool:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estimand.config.sensors import MAX_LAG, Dynamics, SensorConfig
+from estimand.config.signals import BASE
 from estimand.engine.features import Feature
 from estimand.engine.model import UnitKind
 from estimand.models.basis import Array, Indices
@@ -50,13 +51,17 @@ class FeatureCandidates:
         self.sets: list[FeatureSet] = []
         self.stages = ModeMap()
         """For a final quality: a mode for each number of slices that are complete."""
-        self._dynamics = [settings.dynamics.get(tag, Dynamics()) for tag in data.inputs]
+        self._dynamics = [settings.dynamics.get(tag, Dynamics()) for tag in data.inputs if tag != BASE]
         self._with_age = data.kind is UnitKind.BATCH_RUNNING
         self._columns: dict[Feature, int] = {}
 
     @property
     def terms(self) -> tuple[Feature, ...]:
         return tuple(self._columns)
+
+    def add_term(self, term: Feature) -> int:
+        """Gives its column."""
+        return self._columns.setdefault(term, len(self._columns))
 
     def add_set(self, name: str, kind: str, filters: Sequence[FilterSpec]) -> None:
         """Every input through each of these filters, unless there is such a set already."""
@@ -66,7 +71,7 @@ class FeatureCandidates:
                 term = Feature(index, known.dead_time + spec.lag, spec.tau, spec.window)
                 if known.filter is not None and not spec.window:
                     term = Feature(index, known.dead_time, known.filter)
-                features.setdefault(self._columns.setdefault(term, len(self._columns)), (index, place))
+                features.setdefault(self.add_term(term), (index, place))
         if self._with_age:
             features[-1] = (len(self._dynamics), len(filters))
         columns = np.array(list(features))

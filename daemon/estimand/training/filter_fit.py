@@ -60,7 +60,7 @@ def with_correction(
         relative_noise=0.0,
     )
     if member.adaptive:
-        return joint_posterior(member, data, prior, freeze=False)
+        return joint_posterior(member, data, prior)
     return member, _filter_recent_labs(member, data)
 
 
@@ -72,15 +72,15 @@ def _filter_recent_labs(member: Member, data: Dataset) -> KalmanState:
     return state
 
 
-def joint_posterior(member: Member, data: Dataset, prior: Array, *, freeze: bool) -> tuple[Member, KalmanState]:
-    """The posterior of the weights and the residual together; with `freeze`, its mean becomes the frozen weights.
+def joint_posterior(member: Member, data: Dataset, prior: Array) -> tuple[Member, KalmanState]:
+    """The posterior of the weights and the residual together. The weights' mean becomes the frozen weights.
 
     It equals the member's own filter run over all labs, but costs far less: the residual's small filter whitens the
     labs and each basis column alike, and what is left is a linear regression.
     """
     residual, outputs = member.residual, outputs_at_labs(member, data)
     scales = np.broadcast_to(outputs.residual_scale, len(data)).tolist()
-    noises = np.broadcast_to(member.R(outputs, data.y), len(data)).tolist()
+    noises = np.broadcast_to(member.R(outputs, data.y + data.known), len(data)).tolist()
     table = np.column_stack([outputs.columns, data.y])
     state = KalmanState(np.zeros((len(residual.H), table.shape[1])), residual.initial_covariance())
     for row, since_lab, scale, R in zip(table, times_since_lab(data), scales, noises, strict=True):
@@ -94,12 +94,13 @@ def joint_posterior(member: Member, data: Dataset, prior: Array, *, freeze: bool
         row /= math.sqrt(gain.S)
 
     weights, weights_covariance = posterior(table[:, :-1], table[:, -1], prior)
-    if freeze:
-        member = replace(member, weights=weights)
+    if member.gain_limits:
+        weights = member.gain_limits.enforce(KalmanState(weights, weights_covariance)).mean
+    member = replace(member, weights=weights)
     # The residual is what the filter made of the labs, less what it made of the columns times the weights.
     of_columns, of_labs = state.mean[:, :-1], state.mean[:, -1]
     jacobian = np.vstack([np.zeros(len(weights)), -of_columns, np.eye(len(weights))])
     covariance = jacobian @ weights_covariance @ jacobian.T
     covariance[1 : 1 + len(of_labs), 1 : 1 + len(of_labs)] += state.covariance
-    mean = np.concatenate([[0.0], of_labs - of_columns @ weights, weights - member.weights])
+    mean = np.concatenate([[0.0], of_labs - of_columns @ weights, np.zeros(len(weights))])
     return member, KalmanState(mean, (covariance + covariance.T) / 2)

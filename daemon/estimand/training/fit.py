@@ -1,21 +1,15 @@
 """Fit one sensor: compute candidate features, screen them, cross-validate candidate members, and blend the best."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from typing import TypeVar
 
 import numpy as np
-from joblib import Parallel, delayed
-from threadpoolctl import ThreadpoolController
 
 from estimand.config.sensors import SensorConfig
-from estimand.engine.features import FeatureSpec
+from estimand.config.signals import BASE
 from estimand.engine.lab_checks import MAX_SCORED_LABS
-from estimand.engine.model import LabScale, Model, UnitKind
+from estimand.engine.model import Model, UnitKind
 from estimand.estimators.domain_fit import find_codes, find_unsampled_ages, fit_domain
 from estimand.estimators.ranking import rank_inputs
-from estimand.models.basis import Scaling, evenly
 from estimand.models.domain import Domain
 from estimand.models.ensemble import NORMAL_QUANTILE
 from estimand.models.kalman import KalmanState
@@ -24,20 +18,16 @@ from estimand.offline.scorecard import Baselines, Scorecard
 from estimand.progress import Progress
 from estimand.training.build_model import ModelBuilder
 from estimand.training.candidates import mode_maps
-from estimand.training.cross_validation import Candidate, CrossValidation
-from estimand.training.dataset import Dataset, feature_grid, with_imputed_inputs
-from estimand.training.feature_candidates import FeatureSet
+from estimand.training.cross_validation import Candidate, CrossValidation, CVResult
+from estimand.training.dataset import Dataset, with_imputed_inputs
+from estimand.training.gain_bounds import gain_bounds
 from estimand.training.prepare import ExcludedLab, TrainingData
 from estimand.training.scan_interval import at_interval
-from estimand.training.screening import bad_labs, screening_cost
 from estimand.training.selection import Blend, blend, choose
 from estimand.training.settling import with_settling_time
+from estimand.training.targets import find_targets
 from estimand.training.unit_kinds import STRATEGIES
-
-MAX_LABS = 2000  # more are thinned evenly; they add time and little else
-
-T = TypeVar("T")
-R = TypeVar("R")
+from estimand.training.workers import Workers
 
 
 @dataclass(frozen=True)
@@ -72,111 +62,67 @@ class Fit:
     """For a final quality: at each of several batch ages, the held-out RMSE and half the interval's width."""
 
 
-class _Workers:
-    """Runs the independent parts of a step side by side."""
-
-    def __init__(self, jobs: int, progress: Progress) -> None:
-        self._jobs = jobs
-        self._progress = progress
-
-    def map(self, doing: str, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        results = []
-        self._progress(doing, 0.0)
-        for result in Parallel(self._jobs, return_as="generator")(delayed(_on_one_core)(work, item) for item in items):
-            results.append(result)
-            self._progress(doing, len(results) / len(items))
-        return results
-
-
 def fit_sensor(settings: SensorConfig, data: TrainingData, progress: Progress, jobs: int = 1) -> Fit:
-    strategy, workers = STRATEGIES[data.kind], _Workers(jobs, progress)
-    notes, ranking = list(data.notes), _ranking(data)
+    strategy, workers = STRATEGIES[data.kind], Workers(jobs, progress)
+    ranking = _ranking(data)
     if settings.best_inputs:
-        data = data.with_inputs(sorted(map(data.inputs.index, list(ranking)[: settings.best_inputs])))
+        kept = [*list(ranking)[: settings.best_inputs], *([BASE] if settings.base else [])]
+        data = data.with_inputs(sorted(map(data.inputs.index, kept)))
 
     progress("computing features", 0.0)
     domain = _domain(data)
     scans = with_imputed_inputs(data.scans, domain)
-    features = strategy.features(settings, data)
-    spec = FeatureSpec(data.interval, Scaling.of(scans.values[data.supported]), features.terms)
-    numbers = evenly(len(data.labs), MAX_LABS)
-    if len(numbers) < len(data.labs):
-        notes.append(f"the labs were thinned evenly to {MAX_LABS}, and the figures are for labs that far apart")
-    # A rate is summed over its whole batch, whatever the labs support.
-    unlabelled = np.flatnonzero(data.supported | data.kind.batched)
-    unlabelled = unlabelled[evenly(len(unlabelled), strategy.unlabelled_scans)]
-    grid, grid_rows = feature_grid(scans, spec, data.lab_rows[numbers], unlabelled)
-    levels = np.log(data.values) if settings.scale == "log" else data.values
-    reported = np.array([lab.reported for lab in data.labs])[numbers]
-    length = max(float(np.median(data.batch_lengths)), data.interval) if data.kind.batched else 0.0
-    labs = Dataset(data.kind, grid, grid_rows, levels[numbers], reported, numbers, 0.0, length)
-
-    costs = _screen(workers, labs, features.sets)
-    bad = bad_labs(labs, min(costs, key=costs.__getitem__))
-    why = "contradicted by the inputs and by the labs around it"
-    excluded = data.excluded + [ExcludedLab(data.labs[number], why) for number in labs.numbers[bad]]
-    excluded.sort(key=lambda one: one.lab.sampled)
-    dropped, labs = labs.numbers[bad], labs[np.flatnonzero(~bad)]
-    scale = LabScale(float(labs.y.mean()), float(labs.y.std() or levels.std()), settings.scale == "log")
-    labs = replace(labs, y=(labs.y - scale.mean) / scale.std, zero=-scale.mean / scale.std)
-    if bad.any():
-        costs = _screen(workers, labs, features.sets)
+    targets = find_targets(settings, data, scans, workers)
+    labs, notes = targets.labs, data.notes + targets.notes
 
     maps = mode_maps(settings, scans, labs, notes)
-    candidates = strategy.members(settings, labs, features, costs, maps)
+    bounds = gain_bounds(settings, data, targets.spec, targets.scale.std)
+    candidates = strategy.members(settings, labs, targets.features, targets.costs, maps, bounds)
     validation = CrossValidation(labs, strategy.splits(labs))
-    results = workers.map(
-        "trying models", validation.run, [*candidates.members, candidates.linear, candidates.last_lab]
-    )
-    *of_members, of_linear, of_last_lab = results
-    chosen = choose(settings, of_members, [of_linear, of_last_lab])
-    needed = list(dict.fromkeys([*chosen, of_linear, of_last_lab]))
-    built = workers.map("fitting the chosen models", partial(_build, labs), [result.candidate for result in needed])
-    fitted = dict(zip(needed, built, strict=True))
-    teams = chosen, [of_linear], [of_last_lab]
-    blends = [blend(validation, team, [fitted[result] for result in team]) for team in teams]
+    # The baselines are what a plant would do without us, so they know of no base formula and no grades.
+    plain = CrossValidation(labs.whole(), validation.splits) if labs.known.any() else validation
+    own = [(validation, one) for one in candidates.members + candidates.fallbacks]
+    baselines = [(plain, candidates.linear), (plain, candidates.last_lab)]
+    tried = list(dict.fromkeys(own + baselines))
+    results = dict(zip(tried, workers.map("trying models", _try, tried), strict=True))
+    count = len(candidates.members)
+    chosen = choose(settings, [results[one] for one in own[:count]], [results[one] for one in own[count:]])
+    teams = [[one for result in chosen for one in own if results[one] is result], *([one] for one in baselines)]
+    needed = list(dict.fromkeys(one for team in teams for one in team))
+    fitted = dict(zip(needed, workers.map("fitting the chosen models", _build, needed), strict=True))
+    blends = [blend(team[0][0], [results[one] for one in team], [fitted[one] for one in team]) for team in teams]
 
-    builder = ModelBuilder(settings, data, labs, domain, spec, scale, dropped)
+    builder = ModelBuilder(settings, data, targets, domain)
     modes = next((result.candidate.modes for result in chosen if result.candidate.modes in maps[1:]), maps[0])
-    (model, slopes), (linear, _), (last_lab, _) = (builder.model(one, modes) for one in blends)
-    errors = validation.held.y[:, None] - np.column_stack([blends[0].held_out.value, blends[2].held_out.value])
+    model, slopes = builder.model(builder.with_known_parts(blends[0]), modes)
+    linear, last_lab = (builder.model(one, modes)[0] for one in blends[1:])
+    held = validation.held
+    errors = np.column_stack([held.y - blends[0].held_out.value, plain.held.y - blends[2].held_out.value])
     model = replace(model, held_out_errors=errors[-MAX_SCORED_LABS:])
     if data.kind is UnitKind.CONTINUOUS:
         model = with_settling_time(model, scans)
     shares = dict(zip(chosen, model.ensemble.weights_and_scale(model.initial_state, 0.0)[0], strict=True))
     trials = [
         TrialScore(
-            result.candidate.name,
-            builder.rmse(validation.held, result.forecasts.value),
-            builder.rmse(validation.held, result.forecasts.value_without_labs),
+            result.candidate.name + (", without the base and grades" if used is not validation else ""),
+            builder.rmse(used.held, result.forecasts.value),
+            builder.rmse(used.held, result.forecasts.value_without_labs),
             shares.get(result, 0.0),
         )
-        for result in results
+        for (used, _), result in results.items()
     ]
     return Fit(
         model=at_interval(model, settings.every),
         baselines=Baselines(at_interval(linear, settings.every), at_interval(last_lab, settings.every)),
         data=data,
-        scorecard=_scorecard(builder, validation.held, blends),
+        scorecard=_scorecard(builder, held, blends),
         trials=trials,
         ranking=ranking,
         slopes=slopes,
-        excluded=excluded,
+        excluded=sorted(data.excluded + targets.excluded, key=lambda one: one.lab.sampled),
         notes=notes,
-        narrowing=builder.narrowing(validation, chosen, blends[0], features.stages) if data.kind.final else [],
+        narrowing=builder.narrowing(validation, chosen, blends[0], targets.features.stages) if data.kind.final else [],
     )
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    """To find the loaded libraries takes far longer than to limit them."""
-    return ThreadpoolController()
-
-
-def _on_one_core(work: Callable[[T], R], item: T) -> R:
-    # Matrices this small gain nothing from threads, and the same data must give the same model on any machine size.
-    with _thread_pools().limit(limits=1):
-        return work(item)
 
 
 def _domain(data: TrainingData) -> Domain:
@@ -190,12 +136,14 @@ def _domain(data: TrainingData) -> Domain:
     return replace(domain, unsampled_ages=unsampled, age_tolerance=tolerance)
 
 
-def _screen(workers: _Workers, labs: Dataset, sets: list[FeatureSet]) -> dict[FeatureSet, float]:
-    return dict(zip(sets, workers.map("finding time scales", partial(screening_cost, labs), sets), strict=True))
+def _try(trial: tuple[CrossValidation, Candidate]) -> CVResult:
+    validation, candidate = trial
+    return validation.run(candidate)
 
 
-def _build(labs: Dataset, candidate: Candidate) -> tuple[Member, KalmanState]:
-    return candidate.build(labs)
+def _build(trial: tuple[CrossValidation, Candidate]) -> tuple[Member, KalmanState]:
+    validation, candidate = trial
+    return candidate.build(validation.data)
 
 
 def _ranking(data: TrainingData) -> dict[str, float]:
@@ -206,13 +154,15 @@ def _ranking(data: TrainingData) -> dict[str, float]:
         x = means[np.unique(scans.batch_keys, return_inverse=True)[1][data.lab_rows]]
     if np.isnan(x).any():
         x = np.where(np.isnan(x), np.nanmedian(scans.values, axis=0), x)
-    return {data.inputs[rank.column]: rank.sign * rank.strength for rank in rank_inputs(x, data.values)}
+    ranking = {data.inputs[rank.column]: rank.sign * rank.strength for rank in rank_inputs(x, data.values)}
+    return {tag: rank for tag, rank in ranking.items() if tag != BASE}
 
 
 def _scorecard(builder: ModelBuilder, held: Dataset, blends: list[Blend]) -> Scorecard:
     data = builder.data
     own, linear, last_lab = (one.held_out for one in blends)
     half_width = NORMAL_QUANTILE * own.std
-    levels = (own.value, own.value - half_width, own.value + half_width, last_lab.value, linear.value)
+    value = own.value + held.known
+    levels = (value, value - half_width, value + half_width, last_lab.value, linear.value)
     sampled = np.array([data.labs[number].sampled for number in held.numbers])
     return Scorecard(sampled, data.values[held.numbers], *map(builder.in_lab_units, levels))

@@ -1,6 +1,7 @@
 """Members that are Gaussian processes, fitted together with their drift."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,6 +25,7 @@ from estimand.models.mode_map import ModeMap
 from estimand.training.dataset import Dataset
 from estimand.training.feature_candidates import FeatureSet
 from estimand.training.filter_fit import CorrectionSpec, joint_posterior, outputs_at_labs, with_correction
+from estimand.training.gain_bounds import GainBounds
 
 FOLDS = 4
 MIN_IN_MODE = 3
@@ -32,11 +34,23 @@ RATE_GAMMAS = (0.1, 0.25)
 
 
 def drifting_kernel(
-    data: Dataset, z: Array, families: Array, steps: int = 50
+    data: Dataset,
+    z: Array,
+    families: Array,
+    steps: int = 50,
+    *,
+    curved: Array | float = 1.0,
+    more: Sequence[KernelTerm] = (),
 ) -> tuple[Kernel, Component, float, MarginalLikelihood]:
-    """The kernel, the drift and the white noise that best explain these labs together."""
+    """The kernel, the drift and the white noise that best explain these labs together.
+
+    Where the labs have grades, an offset for each is the next term, and `more` come last.
+    """
     others: list[KernelTerm] = [Drift(data.lags(), 5 * data.gap), Noise(np.ones(len(data)), 0.05)]
-    kernel, (of_drift, of_noise), likelihood = fit_kernel(z, data.y - data.y.mean(), families, others, steps)
+    if data.grades is not None:
+        others.append(Fixed((data.grades == data.grades[:, None]).astype(float), 1.0))
+    y = data.y - data.y.mean()
+    kernel, (of_drift, of_noise, *_), likelihood = fit_kernel(z, y, families, [*others, *more], steps, curved)
     drift = Component("exponential", math.exp(of_drift[0]), math.exp(of_drift[1]))
     return kernel, drift, math.exp(of_noise[0]), likelihood
 
@@ -64,9 +78,14 @@ class LevelProcess:
     relevance: bool
     """Whether each input has a relevance of its own; each filter or lag always has."""
     correction: CorrectionSpec
+    bounds: GainBounds | None = None
+    linear: bool = False
+    """In all its features, and not only in those with bounds."""
 
     def build(self, data: Dataset) -> tuple[Member, KalmanState]:
-        features, modes = self.features, self.modes
+        features, modes, bounds = self.features, self.modes, self.bounds
+        bounded = bounds.bounded(features.columns) if bounds else np.zeros(len(features.columns), bool)
+        curved = np.where(bounded | self.linear, 0.0, 1.0)
         families = np.hstack([features.by_filter, features.by_input]) if self.relevance else features.by_filter
         nearby, count = data.nearby(), len(modes)
         bases, priors, drifts, noises = [], [], [], []
@@ -74,10 +93,12 @@ class LevelProcess:
             labs = data[labs_of(modes, mode, data)].sample(MAX_LIKELIHOOD_ROWS if count == 1 else 300)
             rows = data.grid.rows[np.ix_(nearby[in_mode(modes, mode, data.grid.ages[nearby])], features.columns)]
             rows = np.vstack([rows, labs.x(features.columns)])
-            scaling, size = Scaling.of(rows), max(float(labs.y.std()), 1e-3)
+            scaling, size = Scaling.of(rows).linear_in(bounded), max(float(labs.y.std()), 1e-3)
             z = scaling(labs.x(features.columns))
-            kernel, drift, noise, _ = drifting_kernel(replace(labs, y=labs.y / size), z, families)
+            kernel, drift, noise, _ = drifting_kernel(replace(labs, y=labs.y / size), z, families, curved=curved)
             basis, prior = kernel.basis(scaling, rows, min(BASIS_SIZE, MAX_RADIAL // count))
+            if bounds:
+                basis, prior = bounds.with_own_columns(basis, prior, features.columns)
             bases.append(replace(basis, amplitude=basis.amplitude * size**2))
             priors.append(np.append(LEVEL_PRIOR, prior[1:] * size**2))
             drifts.append(replace(drift, variance=drift.variance * size**2))
@@ -90,12 +111,14 @@ class LevelProcess:
         prior = np.concatenate(priors)
         weights, scales = np.zeros(len(prior)), np.sqrt(totals)
         member = Member(self.name, features.columns, modes, tuple(bases), weights, scales, residual, adaptive=True)
-        fitted = joint_posterior(member, data, prior, freeze=True)
+        if bounds:
+            member = replace(member, gain_limits=bounds.limits(bases, features.columns))
+        fitted = joint_posterior(member, data, prior)
         if self.correction.kind == "adaptive":
             return fitted
         errors = np.zeros(len(data))
         for kept, held in folds(len(data), data.groups, FOLDS):
-            without_these, _ = joint_posterior(member, data[kept], prior, freeze=True)
+            without_these, _ = joint_posterior(member, data[kept], prior)
             errors[held] = data.y[held] - outputs_at_labs(without_these, data[held]).uncorrected
         by_mode = np.full((count, len(data)), np.nan)
         for mode in range(count):
@@ -118,7 +141,7 @@ class RateProcess:
         kernels = (Kernel(np.ones(width), np.full(width, math.sqrt(gamma / width)), 1.0) for gamma in RATE_GAMMAS)
         fits = (self._fit(kernel.basis(scaling, rows, BASIS_SIZE)[0], data) for kernel in kernels)
         _, member, prior = min(fits, key=lambda fit: fit[0])
-        return joint_posterior(member, data, prior, freeze=True)
+        return joint_posterior(member, data, prior)
 
     def _fit(self, basis: Basis, data: Dataset) -> tuple[float, Member, Array]:
         weights, labs = np.zeros(basis.size + 1), data.sample(MAX_LIKELIHOOD_ROWS)
@@ -134,7 +157,7 @@ class RateProcess:
             Fixed(together * early, 0.01),
             Fixed(together * early**2 * (3 * late - early) / 2, 0.01),
             Noise(np.ones(len(labs)), 1e-3),
-            Noise((labs.y - data.zero) ** 2, 1e-4),
+            Noise((labs.y + labs.known - data.zero) ** 2, 1e-4),
         ]
         likelihood = MarginalLikelihood([slopes, *fixed], labs.y).maximise()
         of_slopes, *rest = likelihood.parameters

@@ -1,6 +1,6 @@
 """From history and labs to what a fit works on: clean scans, and each lab matched with its scan or excluded."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -8,12 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from estimand.config.root import Config
+from estimand.config.sensors import SensorConfig
+from estimand.config.signals import BASE
+from estimand.engine.calculations import slopes
 from estimand.engine.features import BRIDGED_SHARE
 from estimand.engine.input_checks import TagLimits, max_lost_inputs
 from estimand.engine.lab_checks import is_possible
 from estimand.engine.model import LabMatchWindow, UnitKind
-from estimand.engine.scan_table import ScanTable
-from estimand.engine.types import LabResult
+from estimand.engine.scan_table import ScanTable, boxed, runs
+from estimand.engine.types import LabResult, text_key
 from estimand.errors import InputError
 from estimand.history.series import History
 from estimand.models.basis import Array, Indices
@@ -26,6 +29,8 @@ from estimand.training.support import describe, shutdowns, supported
 from estimand.words import counted
 
 MIN_LABS = 15
+MIN_LABS_FOR_A_BIAS = 5  # with `model: none`
+MAX_GRADES = 50
 MIN_BATCHES = 3
 MIN_VALID = 0.5  # the share of scans in which an input must have a value
 
@@ -61,6 +66,17 @@ class TrainingData:
     lab_window: LabMatchWindow
     excluded: list[ExcludedLab]
     notes: list[str]
+    grade_tag: str | None = None
+    base_slopes: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """By input, the least and greatest gain of the base formula; of its logarithm, on a log scale."""
+
+    @property
+    def lab_grades(self) -> NDArray[np.object_] | None:
+        return self.grades_at(self.lab_rows) if self.grade_tag else None
+
+    def grades_at(self, rows: Indices | slice) -> NDArray[np.object_]:
+        """Of these scans. Each has one, if the sensor has a grade."""
+        return boxed([text_key(dict(texts)[str(self.grade_tag)]) for texts in self.scans.texts[rows]])
 
     @property
     def values(self) -> Array:
@@ -76,8 +92,14 @@ class TrainingData:
         return self.scans.batch_keys[self.lab_rows]
 
     def with_inputs(self, columns: list[int]) -> "TrainingData":
-        scans = replace(self.scans, values=self.scans.values[:, columns], health=self.scans.health[:, columns])
-        return replace(self, inputs=tuple(self.inputs[column] for column in columns), scans=scans)
+        inputs = tuple(self.inputs[column] for column in columns)
+        return replace(self, inputs=inputs, scans=_with_columns(self.scans, columns))
+
+
+def _with_columns(scans: ScanTable, columns: list[int]) -> ScanTable:
+    if columns == list(range(scans.values.shape[1])):
+        return scans
+    return replace(scans, values=scans.values[:, columns], health=scans.health[:, columns])
 
 
 def current_results(labs: list[LabResult], tag: str) -> list[LabResult]:
@@ -92,24 +114,26 @@ def prepare(name: str, config: Config, history: History, labs: list[LabResult], 
     interval = training_interval(name, config, history, limits)
     scanning = with_interval(config, name, interval)
 
-    def scan_and_match() -> TrainingData:
+    def scan_and_match() -> tuple[TrainingData, ScanTable]:
         running = HistoryScanner(name, scanning, history, limits).running_scans(
             partial(progress, "scanning the history")
         )
         _check_scans(name, config, running)
         return _match_labs(name, config, history, labs, running, limits, interval)
 
-    data = scan_and_match()
+    data, scans = scan_and_match()
     # How far a tag steps and how long it rests are learnt where labs show that the unit was running.
-    scans, spikes = data.scans, False
+    spikes = False
     follows_on = np.append(False, (np.diff(scans.times) < 1.5 * interval) & (np.diff(scans.batch_keys) == 0))
-    for tag, column in zip(settings.inputs, scans.values.T, strict=True):
-        if tag not in config.sensors:
+    signals = settings.signals
+    analogue = set(signals.behind(*settings.model_inputs)).intersection(signals.measured).difference(signals.texts)
+    for tag, column in zip(signals.columns, scans.values.T, strict=True):
+        if tag in analogue and tag not in config.sensors:
             limits[tag] = with_limits_from_scans(
                 limits[tag], np.where(data.supported, column, np.nan), follows_on, interval
             )
             spikes |= bool((np.abs(np.diff(column)) > limits[tag].largest_step).any())
-    return scan_and_match() if spikes else data  # the first pass could not know them
+    return scan_and_match()[0] if spikes else data  # the first pass could not know them
 
 
 def _match_labs(
@@ -120,10 +144,15 @@ def _match_labs(
     running: RunningScans,
     limits: dict[str, TagLimits],
     interval: float,
-) -> TrainingData:
-    settings = config.sensors[name]
-    estimable = np.isnan(running.table.values).sum(axis=1) <= max_lost_inputs(len(settings.inputs))
-    scans = running.table if estimable.all() else running.table[estimable]
+) -> tuple[TrainingData, ScanTable]:
+    """Also gives the same scans with all their columns, not only the model's inputs."""
+    settings, whole = config.sensors[name], running.table
+    columns = [settings.signals.columns.index(tag) for tag in settings.model_inputs]
+    estimable = np.isnan(whole.values)[:, columns].sum(axis=1) <= max_lost_inputs(len(columns))
+    for run in runs(whole.texts) if settings.grade else ():
+        estimable[run] &= settings.grade in dict(whole.texts[run.start])
+    whole = whole if estimable.all() else whole[estimable]
+    scans = _with_columns(whole, columns)
 
     own = current_results(labs, settings.lab)
     # Among thinned scans, the one that has seen the same samples as a lab is the next.
@@ -132,7 +161,7 @@ def _match_labs(
     rows = window.match(scans.times, scans.ages, sampled)
     data = TrainingData(
         kind=kind,
-        inputs=settings.inputs,
+        inputs=settings.model_inputs,
         tag_limits=limits,
         interval=interval,
         resolution=interval if interval == settings.every else SCANS_A_SAMPLE * interval,
@@ -145,6 +174,7 @@ def _match_labs(
         lab_window=window,
         excluded=[],
         notes=[f"batch {batch} is left out: its start is not in the history" for batch in running.unknown_starts],
+        grade_tag=settings.grade,
     )
     recorded = settings.batch is not None and isinstance(history[settings.batch.tags[0]], FlaggedSeries)
     reasons = _exclusion_reasons(name, config, data, recorded)
@@ -152,7 +182,24 @@ def _match_labs(
     excluded = [ExcludedLab(lab, why) for lab, why in zip(own, reasons, strict=True) if why]
     data = replace(data, labs=[own[index] for index in kept], lab_rows=rows[kept], excluded=excluded)
     _check_labs(name, config, data)
-    return _with_support(name, config, data)
+    data = _with_support(name, config, data)
+    return replace(data, base_slopes=_base_slopes(settings, whole[data.lab_rows])), whole
+
+
+def _base_slopes(settings: SensorConfig, at_labs: ScanTable) -> dict[str, tuple[float, float]]:
+    signals, found = settings.signals, {}
+    for tag in set(signals.behind(BASE)).intersection(settings.inputs) if settings.base else ():
+        step = 1e-4 * float(np.nanstd(at_labs.values[:, signals.columns.index(tag)])) + 1e-7
+        parts = [
+            slopes(signals, BASE, at_labs.values[rows], at_labs.texts[rows.start], tag, step)
+            for rows in runs(at_labs.texts)
+        ]
+        gains = np.concatenate(parts)
+        if settings.scale == "log":
+            gains /= at_labs.values[:, signals.columns.index(BASE)]
+        if np.isfinite(gains).any():
+            found[tag] = float(np.nanmin(gains)), float(np.nanmax(gains))
+    return found
 
 
 def _with_support(name: str, config: Config, data: TrainingData) -> TrainingData:
@@ -217,6 +264,8 @@ def _exclusion_reasons(name: str, config: Config, data: TrainingData, recorded: 
             return "outside the tag's range, the sensor's limits or the log scale"
         if row < 0 and not data.first_time <= lab.sampled <= data.last_time + data.lab_window.within:
             return "outside the span of the history"
+        if row < 0 and settings.running:
+            return "the unit was not running, or had too few inputs, at its sample time"
         if row < 0 and settings.batch:
             return "no batch of known age, or too few inputs, at its sample time"
         if row < 0:
@@ -235,6 +284,8 @@ def _exclusion_reasons(name: str, config: Config, data: TrainingData, recorded: 
 def _check_scans(name: str, config: Config, running: RunningScans) -> None:
     settings, scans = config.sensors[name], running.table
     if not len(scans):
+        if settings.running and running.last_time > -np.inf:
+            raise InputError(f"{name}: the unit never runs in the history; check 'running: {settings.running}'")
         if settings.batch and running.last_time > -np.inf:
             raise InputError(
                 f"{name}: no batch starts in the history; {' and '.join(settings.batch.tags)} must be seen to change, "
@@ -243,8 +294,13 @@ def _check_scans(name: str, config: Config, running: RunningScans) -> None:
         raise InputError(f"{name}: the history has no scan at which every input has had a sample; export more")
     usable = np.isfinite(scans.values)
     watched = usable.any(axis=1).mean()
-    for tag, valid in zip(settings.inputs, usable.mean(axis=0), strict=True):
+    for tag, valid in zip(settings.signals.columns, usable.mean(axis=0), strict=True):
         if valid < MIN_VALID * watched or not valid:
+            if formula := settings.signals.formulas.get(tag):
+                raise InputError(
+                    f"{name}: the formula {formula.text} has a result in only {valid:.0%} of the scans; look for a "
+                    "division by zero, an overflow, the log or root of a negative number, or too narrow a 'range'"
+                )
             raise InputError(
                 f"{name}: the input {tag} has a usable value in only {valid:.0%} of the scans; "
                 "check its samples, 'range' and 'stale_after', or remove it from the inputs"
@@ -257,11 +313,12 @@ def _check_scans(name: str, config: Config, running: RunningScans) -> None:
 
 def _check_labs(name: str, config: Config, data: TrainingData) -> None:
     settings, count = config.sensors[name], len(data.labs)
-    if count < MIN_LABS:
+    needed = MIN_LABS_FOR_A_BIAS if settings.model == "none" else MIN_LABS
+    if count < needed:
         reasons = [excluded.why for excluded in data.excluded]
         lost = "".join(f"; {reasons.count(why)} left out: {why}" for why in dict.fromkeys(reasons))
         raise InputError(
-            f"{name}: a fit needs at least {MIN_LABS} results of {settings.lab}, and does well from about 100; "
+            f"{name}: a fit needs at least {needed} results of {settings.lab}, and does well from about 100; "
             f"{count} {'is' if count == 1 else 'are'} usable{lost}. "
             f"The history runs from {format_time(data.first_time)} to {format_time(data.last_time)}"
         )
@@ -271,5 +328,17 @@ def _check_labs(name: str, config: Config, data: TrainingData) -> None:
             f"{name}: a fit needs labs from at least {MIN_BATCHES} batches, and does well from about 20; "
             f"it found {counted(batches, 'batch')} with both a known start and labs"
         )
+    if data.lab_grades is not None and (grades := len(set(data.lab_grades))) > MAX_GRADES:
+        raise InputError(
+            f"{name}: {settings.grade} has {grades} values at the labs, and a sensor has at most {MAX_GRADES} grades; "
+            "if it is a measurement, make it an input"
+        )
+    if data.kind.final and (settings.base or settings.gains):
+        raise InputError(
+            f"{name}: its labs give each batch's final quality, but 'base' and 'gains' are for the quality as it is "
+            "now; remove them, or set 'quality: running'"
+        )
+    if settings.base and settings.scale == "log" and (data.scans.values[data.lab_rows, -1] <= 0).any():
+        raise InputError(f"{name}: on a log scale, 'base' must be above zero, and at some labs it is not")
     if not np.ptp(data.values):
         raise InputError(f"{name}: every result of {settings.lab} is {data.values[0]:g}, so there is nothing to learn")

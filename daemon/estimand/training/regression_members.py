@@ -33,6 +33,8 @@ class Regression:
     correction: CorrectionSpec
     stages: Array | None = None
     """For a final quality: the mode from which each feature is known. Every mode then learns from every lab."""
+    level: float | None = None
+    """Without an estimator, what it predicts in place of the mean."""
 
     def build(self, data: Dataset) -> tuple[Member, KalmanState]:
         modes = range(len(self.modes))
@@ -49,13 +51,15 @@ class Regression:
         labs = data[own]
         x = labs.x(self.columns) * (1.0 if self.stages is None else self.stages <= mode)
         estimator = clone(self.estimator) if self.estimator and np.ptp(x, axis=0).any() else None
-        predictor = _fit(estimator, x, labs.y, labs.groups)
+        predictor = _fit(estimator, x, labs.y, labs.groups, self.level)
         if estimator:
             settled = {key: getattr(estimator, f"{key}_") for key in CHOICES if hasattr(estimator, f"{key}_")}
             estimator = clone(estimator).set_params(**settled)
         errors = np.full(len(data), np.nan)
         for kept, held in folds(len(labs), labs.groups, FOLDS):
-            errors[own[held]] = labs.y[held] - _fit(estimator, x[kept], labs.y[kept], None).predict(x[held])[0]
+            errors[own[held]] = (
+                labs.y[held] - _fit(estimator, x[kept], labs.y[kept], None, self.level).predict(x[held])[0]
+            )
         return predictor, errors
 
 
@@ -65,10 +69,14 @@ def without_inputs(name: str, data: Dataset, correction: CorrectionSpec) -> Regr
     return Regression(name, np.array([-1]), ModeMap(), by_age, correction)
 
 
-def _fit(estimator: Estimator[Any] | None, x: Array, y: Array, groups: Indices | None) -> Predictor | LocalPredictor:
+def _fit(
+    estimator: Estimator[Any] | None, x: Array, y: Array, groups: Indices | None, level: float | None
+) -> Predictor | LocalPredictor:
     if estimator and len(y) > 2:
         predictor: Predictor | LocalPredictor = estimator.fit(x, y, groups).predictor_
         return predictor
     width = x.shape[1]
     basis = Basis(Scaling.of(x), np.zeros((width, 0)), np.zeros(width), np.zeros((0, width)))
-    return Predictor(basis, np.array([y.mean()]), np.zeros((1, 1)), np.array([10.0]), float(y.var()))
+    return Predictor(
+        basis, np.array([y.mean() if level is None else level]), np.zeros((1, 1)), np.array([10.0]), float(y.var())
+    )

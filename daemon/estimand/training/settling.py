@@ -26,7 +26,7 @@ def with_settling_time(model: Model, scans: ScanTable) -> Model:
 
     def estimates(start: int, run_in: int) -> Array:
         rows = feature_rows(scans[start - run_in : start + memory + 1], spec, run_in + checks)
-        features = ScanFeatures(np.full(len(rows), state.time), 0.0, rows[:, -1], rows, rows[:, :0])
+        features = ScanFeatures(np.full(len(rows), state.time), 0.0, rows[:, -1], rows, rows[:, :0], grade=state.grade)
         return np.asarray(model.ensemble.forecast(state, features).value)
 
     starts = (RUN_IN * memory + evenly(room, STARTS)).tolist()

@@ -11,6 +11,7 @@ from estimand.training.candidates import CandidateSet
 from estimand.training.cross_validation import Split
 from estimand.training.dataset import Dataset
 from estimand.training.feature_candidates import FeatureCandidates, FeatureSet
+from estimand.training.gain_bounds import GainBounds
 from estimand.training.prepare import TrainingData
 
 
@@ -18,8 +19,11 @@ class FitStrategy(NamedTuple):
     """The steps of a fit that differ with the kind of unit."""
 
     features: Callable[[SensorConfig, TrainingData], FeatureCandidates]
-    members: Callable[[SensorConfig, Dataset, FeatureCandidates, dict[FeatureSet, float], list[ModeMap]], CandidateSet]
-    """From the features, each set's screening cost, and the mode maps to try."""
+    members: Callable[
+        [SensorConfig, Dataset, FeatureCandidates, dict[FeatureSet, float], list[ModeMap], GainBounds | None],
+        CandidateSet,
+    ]
+    """From the features, each set's screening cost, the mode maps to try, and the bounds on the gains."""
     splits: Callable[[Dataset], list[Split]]
     unlabelled_scans: int
     """How many scans without a lab are kept, to place the basis and to sum rates."""

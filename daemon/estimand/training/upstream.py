@@ -48,5 +48,5 @@ def _estimates(name: str, config: Config, models: list[Model], history: History,
 
 def _before_any_lab(model: Model) -> Model:
     blank = tuple(member.blank_state() for member in model.ensemble.members)
-    state = replace(model.initial_state, time=0.0, batch_key=-1.0, kalman_states=blank)
+    state = replace(model.initial_state, time=0.0, batch_key=-1.0, kalman_states=blank, grades=())
     return replace(model, initial_state=state, fitted_labs=np.zeros(0))

@@ -6,11 +6,11 @@ from estimand.cli.views.table import say, stamp, table
 from estimand.engine.correction import Verdict
 from estimand.engine.input_checks import InputHealth
 from estimand.engine.scanner import Reading
-from estimand.engine.types import Estimate, Reason
+from estimand.engine.types import Estimate, Reason, text_key
 from estimand.store.reader import StateReader
 from estimand.store.record_chunks import RecordedScan
 from estimand.times import format_duration, format_time
-from estimand.words import counted, number
+from estimand.words import counted, number, printable
 
 MAX_LABS = 8
 MEANINGS = {
@@ -19,13 +19,16 @@ MEANINGS = {
     Reason.NO_MODEL: "No model was live: there was none, it did not suit the config, or it was still catching up. "
     "`estimand models` says which.",
     Reason.NO_BATCH: "The unit was idle. There is nothing to do.",
+    Reason.NOT_RUNNING: "The formula `running` was false. If the unit was running, check that formula and its tags.",
+    Reason.NEW_GRADE: "Lab results had yet to bear the model out for this grade. It takes two; draw them.",
+    Reason.GRADE_CHANGE: "The grade had just changed, and the change was still passing through the unit. It passes.",
     Reason.BATCH_START_UNKNOWN: "The batch began while estimand could not see it, so its age is unknown. "
     "Give its start with `estimand batch`.",
     Reason.INPUTS_LOST: "More than a third of the inputs were lost, or the batch tag had yet to arrive. "
     "Check the link and the tags with `estimand check`.",
     Reason.INPUT_REPLACED: "A lost input that matters was imputed, and the interval is wider. Check that tag.",
-    Reason.INPUT_UNCERTAIN: "A spike was held back, or a sensor that feeds this one was uncertain. "
-    "If it lasts, check that input.",
+    Reason.INPUT_UNCERTAIN: "A spike was held back, a sensor that feeds this one was uncertain, or the grade or "
+    "`running` was lost. If it lasts, check that input.",
     Reason.BATCH_TAG_LOST: "The batch tag was lost, and the batch was taken to be still running. Check that tag.",
     Reason.BATCH_OVERRUN: "The batch was 10% older than the longest in training. Refit if such batches are now usual.",
     Reason.UNSAMPLED_AGE: "No lab result had borne the model out at this age of a batch. Draw a sample at such an age.",
@@ -114,10 +117,12 @@ def _facts(estimate: Estimate, scan: RecordedScan) -> list[tuple[str, str]]:
 
 def _inputs(names: tuple[str, ...], reading: Reading) -> list[tuple[str, ...]]:
     rows: list[tuple[str, ...]] = [("INPUT", "VALUE", "AGE", "HEALTH")]
+    texts = dict(reading.texts)
     for tag, value, health, taken in zip(names, reading.values.tolist(), reading.health, reading.taken, strict=True):
         if math.isfinite(taken):
             age = format_duration(round(max(reading.time - taken, 0), 3))
-            rows.append((tag, number(value, 6), age, InputHealth(health).name.lower().replace("_", " ")))
+            shown = printable(text_key(texts[tag])) if tag in texts else number(value, 6)
+            rows.append((tag, shown, age, InputHealth(health).name.lower().replace("_", " ")))
         else:
             rows.append((tag, number(value, 6), "-", "unheard"))
     return rows
