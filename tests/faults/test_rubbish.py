@@ -32,7 +32,8 @@ def rubbish(rng, topic):
         case 3:
             return f'{{"{key}": {rng.choice(NOT_NUMBERS)}}}'.encode()
         case 4:
-            return f'{{"{key}": 9, "{time_key}": {rng.choice(WRONG_TIMES + NOT_TIMES if topic == "lab" else WRONG_TIMES)}}}'.encode()
+            times = WRONG_TIMES + NOT_TIMES if topic == "lab" else WRONG_TIMES
+            return f'{{"{key}": 9, "{time_key}": {rng.choice(times)}}}'.encode()
         case 5:
             depth = rng.choice([17, 200, 5000])
             return f'{{"{key}": 9, "x": {"[" * depth}{"]" * depth}}}'.encode()
