@@ -320,3 +320,34 @@ def test_a_low_confidence_makes_a_bad_sample(source, header, row, good, bad):
 def test_a_total_leaves_a_confidence_what_it_is(history):
     found = history(f"time,A,Confidence\n{at(0)},1,100\n{at(1)},2,50\nTotal,3,150\n")
     assert found == {"A": [(at(0), 1), (at(1), None)]}
+
+
+FEW_TURNS = {
+    "one round": [(at(0), "North", 41), (at(0, 10), "South", 3)],
+    "three at once": [(at(0), "North", 41), (at(0), "South", 40), (at(0), "West", 42)],
+    "lettered": [(at(n), side, level + n / 10) for n in (0, 1) for side, level in (("A", 41), ("B", 3))],
+    "seldom": [(at(n), "North", 41 + n / 10) for n in range(40)] + [(at(n, 30), "South", 3) for n in (9, 29)],
+    "once": [(at(n), "North", 41 + n / 10) for n in range(40)] + [(at(9), "South", 3)],
+}
+ONE_STREAM = {
+    "analysts": [(at(0), "Ana", 41), (at(8), "Bo", 3)],
+    "bottles": [(at(0), f"S{n}", 41 + n / 10) for n in range(3)],
+    "remarks": [(at(n), *(("upset", 41) if n % 5 == 2 else ("", 3 + n / 100))) for n in range(20)],
+    "a short campaign": [(at(n), *(("Hard", 41) if n == 5 else ("Soft", 3 + n / 100))) for n in range(20)],
+}
+
+
+@pytest.mark.parametrize("form", FEW_TURNS | ONE_STREAM)
+def test_points_that_seldom_take_turns_are_not_merged(labs, form):
+    text = "sampled,Hol,Y\n" + "".join("{},{},{}\n".format(*row) for row in (FEW_TURNS | ONE_STREAM)[form])
+    if form in ONE_STREAM:
+        assert labs(text).labs
+    else:
+        with pytest.raises(InputError, match="by the column 'Hol', 'Y' could mean several series"):
+            labs(text)
+
+
+@pytest.mark.parametrize("text", ["Y,Status\n{},3,Pending", "Test,Result,Status\n{},Y,3,Preliminary", "Y\n{},FALSE"])
+def test_what_is_not_yet_a_result_is_left_out(labs, text):
+    found = labs(f"sampled,{text.format(at(0))}\n")
+    assert (found.labs, "left out" in found.notes[0]) == ([], True)

@@ -58,7 +58,41 @@ def test_a_last_line_without_its_end_waits_until_the_file_is_still(tmp_path, enc
 def test_a_half_written_header_is_no_fault_and_a_fault_names_the_real_file(tmp_path):
     assert read(tmp_path, b"samp") == ([], True)
     with pytest.raises(InputError, match=f"^{tmp_path}/export.csv, line 3"):
-        read(tmp_path, (table({0: 1}) + "2025-13-45,2\n").encode())
+        read(tmp_path, (table({0: 1}) + "2025-03-01 06:00,2\n").encode())
+
+
+@pytest.mark.parametrize(
+    "row", ["2025-13-45,,7", ",,7", "n/a,,<7", "{later},{sooner},7", "{sooner},soon,7", "{sooner},,7,5"]
+)
+def test_a_row_that_cannot_be_read_holds_up_no_other(tmp_path, row):
+    row = row.format(sooner=format_time(T + 5), later=format_time(T + 6))
+    first, last = (f"{format_time(T + at)},,{at}\n" for at in (1, 10))
+    assert read(tmp_path, f"sampled,reported,LAB\n{first}{row}\n{row}\n{last}".encode()) == ([1, 10], False)
+    with pytest.raises(InputError, match=r"export\.csv, line"):
+        read(tmp_path, (f"sampled,reported,LAB\n{first}" + f"{row}\n" * 21 + last).encode())
+
+
+async def test_files_of_several_sample_points_are_not_merged(tmp_path):
+    def export(point, at, value):
+        return f"Sample point,sampled,LAB\n{point},{format_time(T + at)},{value}\n"
+
+    drop, config = tmp_path / "drop", write_config(tmp_path, FOLDER, {"LAB": {}, "LAB2": {}})
+    put(drop / "a.csv", export("Tank 1", 0, 1), written=T)
+    put(drop / "b.csv", export("Tank 2", 10, 90))
+    put(drop / "c.csv", table({0: 5}, "LAB2"))
+    link = link_to(tmp_path, FOLDER, {"LAB": {}, "LAB2": {}}, dry_run=True)
+    assert "one of 'Tank 1/LAB', 'Tank 2/LAB'" in (await link.probe(0))[0].problem
+    with pytest.raises(InputError, match="LAB: the files have it for several sample points"):
+        await link.read_labs()
+    async with polling(config) as polled:
+        await polled.polls()
+        assert (polled.values(), polled.values("LAB2"), list(polled.health.missing)) == ({}, {0: 5}, ["LAB"])
+        (drop / "b.csv").unlink()
+        await polled.holds({0: 1})
+        assert not polled.health.missing
+        put(drop / "a.csv", export("Tank 2", 20, 91))
+        await polled.polls()
+        assert (polled.values(), list(polled.health.missing)) == ({0: 1}, ["LAB"])
 
 
 def test_a_compressed_export_has_no_last_line(tmp_path):
@@ -74,7 +108,7 @@ async def test_exports_come_grow_disagree_and_go(tmp_path, monkeypatch):
         put(drop / "z-monday.csv", table({0: 1, 10: 2}), written=T)
         put(drop / "tuesday.csv", table({10: 2.5, 20: 3, 30: 4}).rstrip(), written=T + 1)
         put(drop / "other.csv", table({0: 9}, "LAB2"))
-        put(drop / "broken.csv", table({40: 5}) + "2025-13-45,2\n")
+        put(drop / "broken.csv", table({}) + "2025-03-01 06:00,2\n")
         for stray in "~$tuesday.csv", ".tuesday.csv", "wednesday.csv.part":
             put(drop / stray, table({50: 6}))
         put(drop / "README.txt", "Put the exports here.\n")
@@ -103,8 +137,8 @@ async def test_a_folder_is_checked_and_read_at_once(tmp_path):
     assert await link.read_labs() == [LabMessage("LAB", 1, T), LabMessage("LAB", 3, T + 10)]
     put(tmp_path / "drop" / "c.csv", table({40: 5}) + "2025-13-45,2\n")
     tag, file = await link.probe(0)
-    assert (tag.type, tag.value, tag.address, tag.problem) == ("2 results", 3, "b.csv", "")
-    assert "c.csv, line 3" in file.problem
+    assert (tag.type, tag.value, tag.address, tag.problem) == ("3 results", 5, "c.csv", "")
+    assert "c.csv, line 3" in file.note
 
 
 def test_an_export_added_by_hand_counts_once(tmp_path):

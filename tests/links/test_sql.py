@@ -133,10 +133,11 @@ def test_sqlite_is_not_changed_and_a_result_set_has_a_limit(tmp_path, lims, monk
     assert (tmp_path / "lims.db").read_bytes() == before
 
 
-def test_a_row_whose_status_says_cancelled_holds_no_result(tmp_path, lims):
+@pytest.mark.parametrize("status", ["Cancelled", "VOID", "withdrawn", "Pending review"])
+def test_a_row_whose_status_says_cancelled_holds_no_result(tmp_path, lims, status):
     reader = Database(SqlConnection(url=f"sqlite:///{tmp_path}/lims.db"), None)
     reader.connect()
-    rows = reader.rows("SELECT 1 SAMPLED, 2 Value, 'Cancelled' status UNION SELECT 3, 4, 'A'", 60)
+    rows = reader.rows(f"SELECT 1 SAMPLED, 2 Value, '{status}' status UNION SELECT 3, 4, 'A'", 60)
     reader.disconnect()
     assert rows == {(1, None, None), (3, None, 4)}
 

@@ -20,7 +20,7 @@ from estimand.history.qualifiers import is_answer, is_sign
 from estimand.history.quality import QualityColumn, percentage_scale
 from estimand.history.units import is_unit
 from estimand.notation.numbers import TRUTHS, is_number
-from estimand.notation.quality import is_bad, is_rejected, is_verdict
+from estimand.notation.quality import is_bad, is_pending, is_rejected, is_verdict
 
 MIN_SAMPLE_NUMBERS = 8
 OPC_WORD = re.compile(r"(?:good|bad|uncertain).*", re.IGNORECASE)
@@ -41,7 +41,7 @@ def _quality_column(column: Column, word: str) -> QualityColumn:
     return QualityColumn(column.index, word.lower(), 100 if in_percent else None)
 
 
-def wide_quality(column: Column, header: list[str], names: TagNames) -> tuple[str, QualityColumn] | None:
+def wide_quality(column: Column, header: list[str], names: TagNames, *, labs: bool) -> tuple[str, QualityColumn] | None:
     """For a quality column, also the tag in its heading. PUMP_STATUS, or a measured QUALITY, is a tag."""
     if names.wanted(column.name):
         return None
@@ -50,6 +50,7 @@ def wide_quality(column: Column, header: list[str], names: TagNames) -> tuple[st
         quality = QualityColumn(column.index, found["word"].lower(), scale) if scale else None
     elif (found := QUALITY.fullmatch(column.name)) and not any(re.search(r"\d[.,]\d*[1-9]", c) for c in column.cells):
         is_quality = found["word"].lower() not in ("status", "q") or any(map(is_verdict, column.cells))
+        is_quality |= labs and any(map(is_pending, column.cells))
         quality = _quality_column(column, found["word"]) if is_quality else None
     else:
         return None

@@ -123,7 +123,7 @@ def wide_fields(
     origin: Origin, columns: list[Column], times: Column, header: list[str], names: TagNames, *, labs: bool
 ) -> Iterator[Field]:
     """`header` has the names of the whole table, of which `columns` share their `times`."""
-    qualities = {column.index: found for column in columns if (found := wide_quality(column, header, names))}
+    qualities = {column.index: found for column in columns if (found := wide_quality(column, header, names, labs=labs))}
     free = [column for column in columns if column.index not in qualities and not names.wanted(column.name)]
     qualifiers = [column for column in free if is_qualifier(column) and marks_limits(column)]
     rejections = [column for column in columns if labs and not names.wanted(column.name) and rejects(column)]

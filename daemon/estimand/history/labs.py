@@ -14,12 +14,12 @@ from typing import NamedTuple
 import numpy as np
 
 from estimand.engine.types import LabResult
-from estimand.errors import InputError
 from estimand.history.detection_limits import counted_as, split_sign
 from estimand.history.held_values import held_rows
-from estimand.history.notes import Notes, Origin, quoted
+from estimand.history.notes import Notes, Origin, RowError, quoted
 from estimand.history.tables import ReadContext
 from estimand.history.tag_rows import TagRows
+from estimand.notation.numbers import TRUTHS
 from estimand.times import MICROSECONDS, format_time
 
 
@@ -71,9 +71,11 @@ def _rows(part: TagRows, context: ReadContext, delay: float) -> Iterator[_Row]:
         if value is None:
             continue
         if reported < sampled and not rejected:
-            raise InputError(
-                f"{part.origin.at(line)}: reported at {format_time(reported)}, before it was sampled at "
-                f"{format_time(sampled)}; mend the wrong time, or empty the reported one"
+            raise RowError(
+                part.origin,
+                line,
+                f"reported at {format_time(reported)}, before it was sampled at "
+                f"{format_time(sampled)}; mend the wrong time, or empty the reported one",
             )
         if assumed := math.isnan(reported):
             reported = round((sampled + delay) * MICROSECONDS) / MICROSECONDS
@@ -81,7 +83,7 @@ def _rows(part: TagRows, context: ReadContext, delay: float) -> Iterator[_Row]:
 
 
 def _result(cell: str, number: float, below_limit: str) -> tuple[float | None, str]:
-    if math.isnan(number):
+    if math.isnan(number) or cell.lower() in TRUTHS:  # a spreadsheet's formula gives FALSE where it has no result
         return None, "is not a number, or is marked bad; left out"
     if cell[0] == "(":
         return None, "could be negative or provisional; left out"

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from estimand.errors import InputError
+
 MAX_LISTED_LINES = 3
 
 
@@ -31,6 +33,17 @@ class Origin:
             listed += f" and {len(numbers) - MAX_LISTED_LINES} more"
         unit = self.unit if len(numbers) == 1 else f"{self.unit}s"
         return f"{self.name}, {unit} {listed}"
+
+
+class RowError(InputError):
+    """A fault of one row, without which the others can be read."""
+
+    def __init__(self, origin: Origin, line: int, fault: str) -> None:
+        super().__init__(f"{origin.at(line)}: {fault}")
+        self.row = origin, int(line)
+
+    def __reduce__(self) -> tuple[type[InputError], tuple[str]]:
+        return InputError, (str(self),)
 
 
 def quoted(cell: str) -> str:

@@ -10,7 +10,7 @@ import pandas as pd
 from estimand.errors import InputError
 from estimand.history.cells import Cells, Integers, Mask
 from estimand.history.notes import Notes, Origin, quoted
-from estimand.notation.quality import ANSWERS, is_bad, is_good, is_rejected, quality_code
+from estimand.notation.quality import ANSWERS, is_bad, is_good, is_pending, is_rejected, quality_code
 
 MIN_GOOD_SHARE = 0.8  # of a confidence, or of the time in which a tag was good
 
@@ -64,7 +64,8 @@ class QualityCodes:
                 self._saw_good = True
             elif code:
                 bad[index] = True
-                if code not in self._bad and not is_bad(code) and not is_rejected(code) and len(self._unknown) < 10:
+                is_known = code in self._bad or is_bad(code) or is_rejected(code) or is_pending(code)
+                if not is_known and len(self._unknown) < 10:
                     self._unknown.setdefault(texts[index], lines[(codes == index).argmax()])
         return bad[codes]
 

@@ -19,6 +19,7 @@ from estimand.history.containers import explaining_faults, open_sheets
 from estimand.history.frames import frame_sheet
 from estimand.history.labs import LabFile, gather_labs
 from estimand.history.merging import merge
+from estimand.history.notes import Origin
 from estimand.history.series import History, Series
 from estimand.history.series_names import choices, name_series
 from estimand.history.sheet_reading import read_sheets
@@ -99,10 +100,14 @@ def read_all_labs(
 
 
 def read_lab_rows(
-    source: Source, zone: tzinfo | None, settings: Files, tags: Sequence[str]
+    source: Source,
+    zone: tzinfo | None,
+    settings: Files,
+    tags: Sequence[str],
+    unread_rows: Collection[tuple[Origin, int]] = (),
 ) -> tuple[LabFile, list[TagRows]]:
     """The results of those of the tags that it has, with no `lab_delay`, and all the rows behind them."""
-    context = ReadContext(TagNames(tags), settings, zone, labs=True)
+    context = ReadContext(TagNames(tags), settings, zone, labs=True, unread_rows=unread_rows)
     parts = list(chain(*_read([source], context).values()))
     return gather_labs(parts, context, lambda _: 0.0), parts
 

@@ -23,7 +23,7 @@ from estimand.history.detection_limits import split_sign
 from estimand.history.fields import Field
 from estimand.history.labels import Label, LabelCodes, Role, compact, title_label
 from estimand.history.layout import Block, Layout
-from estimand.history.notes import Notes, quoted
+from estimand.history.notes import Notes, Origin, RowError, quoted
 from estimand.history.numbers import Notation, Numbers
 from estimand.history.qualifiers import REJECTED, rejected_rows, signs
 from estimand.history.quality import QualityCodes, QualityColumn
@@ -50,6 +50,8 @@ class ReadContext:
     notes: Notes = field(default_factory=Notes)
     saw_empty_long_table: bool = False
     """A long table without rows names no tags, so it may stand for any."""
+    unread_rows: Collection[tuple[Origin, int]] = ()
+    """Those of these lines that hold data are passed over. A title or a header never is."""
     declared: set[str] = field(default_factory=set)
     """The wanted tags that the sources name, with or without values."""
 
@@ -188,13 +190,23 @@ class TableReader:
             lines = np.arange(done + 1, done + 1 + len(chunk[0]), dtype=np.int32)[skip:] + sheet.lines_above
             done += len(chunk[0])
             columns = [column[skip:] for column in chunk]
+            if self.context.unread_rows:
+                kept = self._rows_to_read(lines, columns)
+                lines, columns = lines[kept], [column[kept] for column in columns]
             for surplus in map(filled, [*columns[width:], *(columns[index] for index in extra_empty)]):
                 if surplus.any():
-                    raise RaggedRowsError(
-                        f"{self._origin.at(lines[surplus.argmax()])}: more cells than the header has names; "
-                        f"look for a '{sheet.separator}' inside a value, and put that value in quotes"
+                    fix = f"look for a '{sheet.separator}' inside a value, and put that value in quotes"
+                    error = RowError(
+                        self._origin, lines[surplus.argmax()], f"more cells than the header has names; {fix}"
                     )
+                    raise RaggedRowsError(str(error)) from error
             yield lines, columns
+
+    def _rows_to_read(self, lines: Integers, columns: list[ColumnData]) -> Mask:
+        kept = ~np.isin(lines, [line for origin, line in self.context.unread_rows if origin == self._origin])
+        for row in np.flatnonzero(~kept):
+            kept[row] = not any(re.match(r"\W*\d", as_text(column[row : row + 1])[0]) for column in columns)
+        return kept
 
     def _read_chunk(
         self, block: Block, time_columns: list[TimeColumn], lines: Integers, columns: list[ColumnData]
@@ -312,19 +324,18 @@ class TableReader:
             labelled = any(re.match(r"[\W_]*[^\W\d]", cell) for cell in written)
             if cells[row].strip()[:1].isdigit() or not labelled or lines[row] == self._first_line:
                 error = self._no_time(lines[row], cells[row])
-                raise (
-                    error
-                    if any(map(is_number, written)) and not self.first_title_line
-                    else AnotherTableError(str(error))
-                )
+                if any(map(is_number, written)) and not self.first_title_line:
+                    raise error
+                raise AnotherTableError(str(error)) from error
             self._footers.setdefault(key, (lines[row], cells[row]))
             self.context.notes.add(self._origin, "below the table and without a time; not read", [lines[row]])
         if key in self._footers and lines[timed].max(initial=0) > self._footers[key][0]:
-            raise AnotherTableError(str(self._no_time(*self._footers[key])))
+            error = self._no_time(*self._footers[key])
+            raise AnotherTableError(str(error)) from error
 
     def _no_time(self, line: int, cell: str) -> InputError:
         fault = f"{quoted(cell)} is not a time" if cell.strip() else "the row has no time"
-        return InputError(f"{self._origin.at(line)}: {fault}; write it like 2025-03-01 14:30:00, or delete the row")
+        return RowError(self._origin, line, f"{fault}; write it like 2025-03-01 14:30:00, or delete the row")
 
     def _read_values(self, tag: str, rows: Rows, column: ColumnData, bad: Mask, lines: Integers) -> _UnresolvedRows:
         """`column`, `bad` and `lines` are those of the tag's `rows`. An empty cell is no sample."""

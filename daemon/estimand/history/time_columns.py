@@ -10,7 +10,7 @@ from estimand.errors import InputError
 from estimand.history.cells import Cells, ColumnData, Floats, Integers, Mask, as_text, by_shape
 from estimand.history.headings import OFFSET
 from estimand.history.layout import DAY_ZERO, MIDNIGHT, Axis
-from estimand.history.notes import Notes, Origin, quoted
+from estimand.history.notes import Notes, Origin, RowError, quoted
 from estimand.history.timestamps import DAY, Stamps
 from estimand.history.zones import SECOND, UNKNOWN, localise, repeated_hour_passes
 from estimand.notation.stamps import is_stamp, states
@@ -78,9 +78,11 @@ class TimeColumn:
         instants, repeats_after = localise(readings, stamps.local & known, self._zone or UTC)
         if (skipped := repeats_after < 0).any():
             reading = np.datetime64(int(readings[skipped.argmax()]) // MICROSECONDS, "s")
-            raise InputError(
-                f"{self._origin.at(lines[skipped.argmax()])}: clocks in {self._zone} skipped {reading}; if the "
-                "file keeps no daylight-saving time, set 'timezone' to a fixed zone, such as UTC or Etc/GMT-1 for UTC+1"
+            raise RowError(
+                self._origin,
+                lines[skipped.argmax()],
+                f"clocks in {self._zone} skipped {reading}; if the file "
+                "keeps no daylight-saving time, set 'timezone' to a fixed zone, such as UTC or Etc/GMT-1 for UTC+1",
             )
         return _Chunk(lines, tags, instants, (repeats_after // (60 * MICROSECONDS)).astype(np.int16), known)
 
@@ -110,9 +112,11 @@ class TimeColumn:
 
     def _repeated(self, line: int, instant: int) -> InputError:
         reading = datetime.fromtimestamp(instant / MICROSECONDS, self._zone)
-        return InputError(
-            f"{self._origin.at(line)}: {reading:%Y-%m-%d %H:%M:%S} came twice in {self._zone}, and the order "
-            "of the rows does not tell which; set 'files.repeated_hour' in the config to first, second or leave-out"
+        return RowError(
+            self._origin,
+            line,
+            f"{reading:%Y-%m-%d %H:%M:%S} came twice in {self._zone}, and the order "
+            "of the rows does not tell which; set 'files.repeated_hour' in the config to first, second or leave-out",
         )
 
 

@@ -31,6 +31,18 @@ class UnfinishedLine:
     """Among the parts of a reading, it says that the file's last line has no line end, and was left out."""
 
 
+class SamplePoint(NamedTuple):
+    """Where a file says that all its results of a tag were sampled."""
+
+    tag: str
+    column: str
+    name: str
+
+
+class SamplePoints(frozenset[SamplePoint]):
+    """Among the parts of a file's reading, it comes before any result."""
+
+
 Part = Comparison | Remarks
 
 

@@ -13,10 +13,11 @@ _BAD = re.compile(
     r"|no (?:data|sample|result)|scan off|pt created|configure|not connect(?:ed)?|out of serv(?:ice)?"
     r"|(?:over|under) range"
 )
+_PENDING = r"pending|prelim|provisional|in.?progress|un(?:approved|authori)|awaiting"
 _FAULT = re.compile(
     r"(?<![a-z])(?<!no[ _-])(?:bad|uncertain|err|invalid|stale|timed?.?out|off.?line|disconnect|nok\b"
     r"|not.?(?:conn|ok|valid)|unavailable|unknown|disabled|maint(?!ain)|calibrati|simulat|substitut|suspect"
-    r"|lost|broken|break|pending|prelim|provisional|in.?progress|un(?:approved|authori))"
+    rf"|lost|broken|break|{_PENDING})"
     r"|(?<!de)(?<!no)(?<!no[ _-])(?:fault|fail|error)"
 )
 # Headings that ask a question, and the answers that mean good.
@@ -52,6 +53,11 @@ def is_rejected(cell: str) -> bool:
         r"|storniert|verworfen|abgelehnt|ungültig|annulée?|rejetée?|(?:anulad|rechazad|cancelad)[oa]|отмен[её]н[ао]?|作废"
     )
     return bool(re.fullmatch(words, quality_code(cell)))
+
+
+def is_pending(cell: str) -> bool:
+    """Whether the lab has yet to release a result."""
+    return bool(re.match(_PENDING, quality_code(cell)))
 
 
 def is_fault(code: str) -> bool:

@@ -1,6 +1,8 @@
 """The folder link. A poll lists the folder, and reads the files that have changed.
 
 One child process lists, and stays. Another reads, and ends with the poll, since the reader of lab files is large.
+
+A file that names a sample point is taken only once the points of all the others are known, so it may be read twice.
 """
 
 import math
@@ -8,6 +10,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -16,8 +19,9 @@ from estimand.config.protocols.folder import FolderConnection
 from estimand.errors import InputError
 from estimand.links.child_process import ChildProcess
 from estimand.links.folder.listing import FileVersion
+from estimand.links.folder.points import mixed_tags
 from estimand.links.polling import PollingLink, gather, newest_result
-from estimand.links.readings import Contents, Part, UnfinishedLine
+from estimand.links.readings import Contents, Part, Remarks, SamplePoint, SamplePoints, UnfinishedLine
 from estimand.links.spec import LinkSpec
 from estimand.links.types import Probe, Receiver
 from estimand.store.polled_labs import PolledLab, across_files
@@ -41,6 +45,7 @@ class _File:
     due: float = 0.0
     """When to read it, or read it again."""
     fault: str = ""
+    points: frozenset[SamplePoint] = frozenset()
 
 
 class FolderLink(PollingLink):
@@ -54,6 +59,10 @@ class FolderLink(PollingLink):
         self._tags = sorted(source.tag for source in spec.labs)
         self._files: dict[str, _File] = {}
         """By name."""
+        self._taken_points: set[SamplePoint] = set()
+        """They outlast their files, since each export may replace the last."""
+        self._mixed: dict[str, str] = {}
+        """The tags whose results are not taken, with the cause."""
 
     async def probe(self, listen_seconds: float) -> list[Probe]:
         async with self._connect_once():
@@ -64,12 +73,14 @@ class FolderLink(PollingLink):
         if contents:
             note = "no file has a result for it; a heading or a test's name must be the tag's name"
             rows = [replace(row, note=note) if row.value is None else row for row in rows]
+        rows = [Probe(row.name, "", problem=self._mixed[row.name]) if row.name in self._mixed else row for row in rows]
         for name, each in contents.items():
             rows += [Probe(name, name, "file", note=line) for line in each.remarks.rejected]
         return rows + [Probe(name, name, "file", problem=fault) for name, fault in faults.items()]
 
     async def _read_all(self) -> list[PolledLab]:
         contents, faults = await self._read_folder()
+        faults |= {tag: f"{tag}: {why}" for tag, why in self._mixed.items()}
         if faults:
             raise InputError("\n".join(list(faults.values())[:MAX_NAMED_FILES]))
         return across_files(lab for each in contents.values() for lab in each.labs)
@@ -77,6 +88,7 @@ class FolderLink(PollingLink):
     async def _read_folder(self) -> tuple[dict[str, Contents], dict[str, str]]:
         """By file: what it holds, or why it cannot be read."""
         contents, faults = {}, {}
+        points: set[SamplePoint] = set()
         async with _reader() as reader:
             for name, version in (await self._list()).items():
                 file = _File(version, time.monotonic() - (time.time() - version.written))
@@ -84,6 +96,8 @@ class FolderLink(PollingLink):
                     contents[name] = await gather(self._read(reader, name, file, None))
                 except InputError as error:
                     faults[name] = str(error)
+                points |= file.points
+        self._mixed = mixed_tags(points)
         return contents, faults
 
     async def _poll(self, receiver: Receiver) -> None:
@@ -96,23 +110,57 @@ class FolderLink(PollingLink):
         }
         for name in known.keys() - versions.keys():
             self._retractions.pop(name, None)
-        # The newest first: it stands where files disagree, and an old value then never reaches the ledger.
-        due = [name for name, file in self._files.items() if file.due <= now]
-        if due:
+        if due := self._due(now):
             async with _reader() as reader:
-                for name in sorted(due, key=lambda name: (versions[name].written, name), reverse=True):
-                    await self._take_file(reader, name, receiver)
+                for name in due:
+                    await self._take_file(reader, name, receiver, may_wait=len(due) > 1)
+                self._judge_points()
+                for name in self._due(now):
+                    await self._take_file(reader, name, receiver, may_wait=False)
+        self._judge_points()
         faulty = sorted(name for name, file in self._files.items() if file.fault)
         names = ", ".join(faulty[:MAX_NAMED_FILES])
         self.health.warn(
             "unreadable_files", f"{counted(len(faulty), 'file')} cannot be read: {names}" if faulty else ""
         )
 
-    async def _take_file(self, reader: "_Reader", name: str, receiver: Receiver) -> None:
+    def _due(self, now: float) -> list[str]:
+        """The newest first: it stands where files disagree, and an old value then never reaches the ledger."""
+        due = [name for name, file in self._files.items() if file.due <= now]
+        return sorted(due, key=lambda name: (self._files[name].version.written, name), reverse=True)
+
+    def _judge_points(self) -> None:
+        mixed = mixed_tags(chain(self._taken_points, *(file.points for file in self._files.values())))
+        if mended := self._mixed.keys() - mixed.keys():
+            for file in self._files.values():
+                file.due = 0.0
+            for tag in mended:
+                del self.health.missing[tag]
+        for tag, why in mixed.items():
+            self.health.mark_missing(tag, why)
+        self._mixed = mixed
+
+    async def _of_one_point(self, reading: AsyncIterator[Part], file: _File, may_wait: bool) -> AsyncIterator[Part]:
+        """Without the tags that are mixed. A file that `may_wait` for the others' points only stays due."""
+        async for part in reading:
+            if file.points and may_wait:
+                file.due = 0.0
+                continue
+            if any(point.tag not in self._mixed for point in file.points - self._taken_points):
+                self._judge_points()
+                self._taken_points.update(point for point in file.points if point.tag not in self._mixed)
+            if isinstance(part, Remarks) or not any(lab.tag in self._mixed for lab in chain(*part)):
+                yield part
+
+    async def _take_file(self, reader: "_Reader", name: str, receiver: Receiver, *, may_wait: bool) -> None:
         file = self._files[name]
         file.due = math.inf
         try:
-            await self._take(name, self._read(reader, name, file, receiver.state_file), receiver)
+            retractions = self._retractions.get(name)
+            reading = self._read(reader, name, file, receiver.state_file)
+            await self._take(name, self._of_one_point(reading, file, may_wait), receiver)
+            if retractions and file.points and may_wait:  # they go on waiting
+                self._retractions[name] = retractions
         except InputError as error:
             if str(error) != file.fault:
                 self.health.rejected += 1
@@ -141,6 +189,8 @@ class FolderLink(PollingLink):
             async for part in reader.child.run(READ, *arguments, seconds=MAX_READING_SECONDS):
                 if isinstance(part, UnfinishedLine):
                     file.due = file.seen_at + STILL_SECONDS
+                elif isinstance(part, SamplePoints):
+                    file.points = part
                 else:
                     yield part
         except (TimeoutError, ChildProcessError) as error:

@@ -13,7 +13,7 @@ from estimand.config.protocols.sql import SqlConnection
 from estimand.errors import InputError
 from estimand.links.sql.drivers import url_with_driver
 from estimand.links.sql.statement import only_select
-from estimand.notation.quality import is_bad
+from estimand.notation.quality import is_bad, is_pending, is_rejected
 
 MAX_CAUSE_LETTERS = 300
 MAX_ROWS = 1_000_000
@@ -94,7 +94,7 @@ class Database:
             (
                 row[sampled],
                 None if reported is None else row[reported],
-                None if status is not None and _is_cancelled(row[status]) else row[value],
+                None if status is not None and _is_no_result(row[status]) else row[value],
             )
             for row in rows
         }
@@ -140,5 +140,5 @@ def _positions(columns: Sequence[str]) -> tuple[int, int | None, int, int | None
     return positions["sampled"], positions.get("reported"), positions["value"], positions.get("status")
 
 
-def _is_cancelled(status: object) -> bool:
-    return isinstance(status, str) and is_bad(status)
+def _is_no_result(status: object) -> bool:
+    return isinstance(status, str) and (is_bad(status) or is_rejected(status) or is_pending(status))
