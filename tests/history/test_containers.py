@@ -56,6 +56,7 @@ def test_a_packed_file_is_read_as_what_it_holds(history, labs, form):
         (zipped({"a.csv": TEXT, "b.csv": "time,A\nnoon,1"}), "file 'b.csv', line 2: 'noon' is not a time"),
         (b"PAR1 cut short", "cannot read it as Parquet"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",  # an archive's bytes hold the time of day
 )
 def test_damage_is_explained(history, content, message):
     with pytest.raises(InputError, match=message):
