@@ -60,7 +60,7 @@ class Past:
 
 
 def past_batches(source: AdviceSource, config: Config, history: History, labs: list[LabResult]) -> Past:
-    scans, unknown_starts, _, last_time = _scan(source, config, history)
+    scans, unknown_starts, _, last_time, _ = _scan(source, config, history)
     left_out = [ExcludedBatch(batch, "its start is not in the history") for batch in unknown_starts]
     if not len(scans.times):
         return Past([], left_out)

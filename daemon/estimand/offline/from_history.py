@@ -49,6 +49,8 @@ class RunningScans(NamedTuple):
     first_time: float
     last_time: float
     """Of any scan, running or not."""
+    stopped: Array
+    """The times of the scans at which `running` was false."""
 
 
 class HistoryScanner:
@@ -85,13 +87,16 @@ class HistoryScanner:
         width = len(self._scanner.signals.columns)
         tables = [ScanTable.build(np.zeros(0), np.zeros((0, width)), np.zeros((0, width), np.uint8))]
         unknown: dict[float, str] = {}
+        stopped = [np.zeros(0)]
         first_time, last_time = math.inf, -math.inf
         for table in self.tables(progress):
             first_time, last_time = min(first_time, table.times.item(0)), table.times.item(-1)
             unseen = table[table.batch_reasons == Reason.BATCH_START_UNKNOWN.code]
             unknown.update(zip(unseen.batch_keys.tolist(), unseen.batch_ids, strict=True))
+            stopped.append(table.times[table.batch_reasons == Reason.NOT_RUNNING.code])
             tables.append(table[table.running])
-        return RunningScans(ScanTable.concatenate(tables), list(unknown.values()), first_time, last_time)
+        table = ScanTable.concatenate(tables)
+        return RunningScans(table, list(unknown.values()), first_time, last_time, np.concatenate(stopped))
 
     def _periods(self, end: float | None) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Each run of scans: the number of its first since the epoch, and how many it has.

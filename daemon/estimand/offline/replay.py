@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
 from typing import NamedTuple
@@ -21,6 +21,7 @@ from estimand.models.basis import Indices
 from estimand.offline.estimate_table import EstimateTable, ModelHistory, run_models
 from estimand.offline.from_history import HistoryScanner
 from estimand.offline.from_record import tables_for
+from estimand.offline.scan_logs import GradeLog, ScanChecksum
 from estimand.offline.scorecard import Baselines, Scorecard
 from estimand.progress import Progress, silent
 from estimand.store.database import explained
@@ -48,6 +49,8 @@ class SensorReplay:
     """The last word on each lab result, in the order of their sample times."""
     scorecard: Scorecard
     """On the labs that the model went on to use."""
+    record_sha256: str = ""
+    """Of the scans and lab results that it read, if they came from the record."""
 
     @cached_property
     def suspects(self) -> Counter[str]:
@@ -83,10 +86,11 @@ def replay_history(
 
     for number, name in enumerate(order):
         scanner = HistoryScanner(name, config, history, specs[name].model.tag_limits, end)
-        runs = _run(name, config, specs[name], scanner.tables(partial(show, number)), labs)
+        grades = GradeLog(specs[name].model.grade_tag)
+        runs = _run(name, config, specs[name], grades.follow(scanner.tables(partial(show, number))), labs)
         if name in feeders:
             history[name] = runs[0].estimates.as_input()
-        replays[name] = _scored(specs[name], runs)
+        replays[name] = _scored(specs[name], runs, grades)
     return replays
 
 
@@ -100,18 +104,21 @@ def replay_record(
         progress("replaying", number / len(specs))
         with closing(State(config.state)) as state, explained(state.path):
             labs = state.ledger.as_taken(spec.model.lab, name)
-        replays[name] = _scored(spec, _run(name, config, spec, tables_for(config, name, spec.model), labs))
+        grades, checksum = GradeLog(spec.model.grade_tag), ScanChecksum(labs)
+        runs = _run(name, config, spec, grades.follow(checksum.follow(tables_for(config, name, spec.model))), labs)
+        replays[name] = replace(_scored(spec, runs, grades), record_sha256=checksum.hexdigest())
     return replays
 
 
 def _run(
     name: str, config: Config, spec: ReplaySpec, tables: Iterable[ScanTable], labs: list[LabResult]
 ) -> list[ModelHistory]:
-    return run_models(name, config, [spec.model, spec.baselines.last_lab, spec.baselines.linear], tables, labs)
+    models = [spec.model, spec.baselines.last_lab, spec.baselines.linear, spec.baselines.base]
+    return run_models(name, config, [model for model in models if model], tables, labs)
 
 
-def _scored(spec: ReplaySpec, runs: list[ModelHistory]) -> SensorReplay:
-    """`runs` are the model's, the last lab's and the linear model's."""
+def _scored(spec: ReplaySpec, runs: list[ModelHistory], grades: GradeLog) -> SensorReplay:
+    """`runs` are the model's, the last lab's, the linear model's and any base formula's."""
     latest = {
         outcome.lab.sampled: outcome
         for _, outcome in runs[0].outcomes
@@ -127,9 +134,14 @@ def _scored(spec: ReplaySpec, runs: list[ModelHistory]) -> SensorReplay:
     matches = spec.model.lab_window.match(own.times[rows], own.ages[rows], np.array([lab.sampled for lab in labs]))
     labs = [lab for lab, match in zip(labs, matches.tolist(), strict=True) if match >= 0]
     rows = rows[matches[matches >= 0]]
-    (value, lower, upper), (last_lab, _, _), (linear, _, _) = (_before_each_lab(run, labs, rows) for run in runs)
+    (value, lower, upper), (last_lab, _, _), (linear, _, _), *base = (_before_each_lab(run, labs, rows) for run in runs)
     sampled, values = np.array([(lab.sampled, lab.value) for lab in labs], np.float64).reshape(-1, 2).T
-    scorecard = Scorecard(sampled, values, value, lower, upper, last_lab, linear)
+    scorecard = replace(
+        Scorecard(sampled, values, value, lower, upper, last_lab, linear),
+        uncorrected=own.uncorrected[rows],
+        base=base[0][0] if base else None,
+        grades=grades.at(own.times[rows]),
+    )
     return SensorReplay(spec.model, spec.start, own[counted], outcomes, scorecard)
 
 

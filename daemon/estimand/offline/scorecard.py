@@ -17,6 +17,8 @@ class Baselines:
 
     linear: Model
     last_lab: Model
+    base: Model | None = None
+    """The `base` formula with a bias update."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,11 @@ class Scorecard:
     """The last result reported by then; in a batch, the usual batch shifted by it."""
     linear: Array
     """PLS with a bias update."""
+    uncorrected: Array | None = None
+    """The estimate without any lab since its model's fit."""
+    base: Array | None = None
+    """The `base` formula with a bias update, where the sensor has one."""
+    grades: NDArray[np.object_] | None = None
 
     def __len__(self) -> int:
         return len(self.lab)

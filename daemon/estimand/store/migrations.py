@@ -67,6 +67,7 @@ _NO_EVIDENCE = {
 MIGRATIONS: dict[int, dict[str, Migration]] = {
     1: {
         "Model": _model,
+        "Yardsticks": _adding(base=None),
         "Habits": _adding(noise=0.0, longest_rest=0.0),
         "Domain": _adding(codes=[], unsampled_ages=[], age_tolerance=0.0),
         "Ensemble": _adding(level_variance=0.0, lab_step_variance=1.0, base=None, grades=None),

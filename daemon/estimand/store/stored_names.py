@@ -29,7 +29,7 @@ STORED_TYPES = {
         gains=sensitivities usual_error held_out_errors schedule=modes longest_batch reach=lab_window lab_overdue
         fitted_labs trained_from trained_until formulas""",
     ),
-    "Baselines": _stored("Yardsticks", "linear last_lab"),
+    "Baselines": _stored("Yardsticks", "linear last_lab base"),
     "TagLimits": _stored(
         "Habits", "stale_after frozen_after largest_step low high step short_batch noise longest_rest"
     ),

@@ -16,6 +16,7 @@ from estimand.models.kalman import KalmanState
 from estimand.models.member import Member
 from estimand.offline.scorecard import Baselines, Scorecard
 from estimand.progress import Progress
+from estimand.training.base_baseline import base_baseline
 from estimand.training.build_model import ModelBuilder
 from estimand.training.candidates import mode_maps
 from estimand.training.cross_validation import Candidate, CrossValidation, CVResult
@@ -96,6 +97,7 @@ def fit_sensor(settings: SensorConfig, data: TrainingData, progress: Progress, j
     modes = next((result.candidate.modes for result in chosen if result.candidate.modes in maps[1:]), maps[0])
     model, slopes = builder.model(builder.with_known_parts(blends[0]), modes)
     linear, last_lab = (builder.model(one, modes)[0] for one in blends[1:])
+    base, of_base = base_baseline(builder, validation.splits)
     held = validation.held
     errors = np.column_stack([held.y - blends[0].held_out.value, plain.held.y - blends[2].held_out.value])
     model = replace(model, held_out_errors=errors[-MAX_SCORED_LABS:])
@@ -113,9 +115,9 @@ def fit_sensor(settings: SensorConfig, data: TrainingData, progress: Progress, j
     ]
     return Fit(
         model=at_interval(model, settings.every),
-        baselines=Baselines(at_interval(linear, settings.every), at_interval(last_lab, settings.every)),
+        baselines=Baselines(at_interval(linear, settings.every), at_interval(last_lab, settings.every), base),
         data=data,
-        scorecard=_scorecard(builder, held, blends),
+        scorecard=replace(_scorecard(builder, held, blends), base=of_base),
         trials=trials,
         ranking=ranking,
         slopes=slopes,
@@ -165,4 +167,9 @@ def _scorecard(builder: ModelBuilder, held: Dataset, blends: list[Blend]) -> Sco
     value = own.value + held.known
     levels = (value, value - half_width, value + half_width, last_lab.value, linear.value)
     sampled = np.array([data.labs[number].sampled for number in held.numbers])
-    return Scorecard(sampled, data.values[held.numbers], *map(builder.in_lab_units, levels))
+    value, lower, upper, of_last_lab, of_linear = map(builder.in_lab_units, levels)
+    return replace(
+        Scorecard(sampled, data.values[held.numbers], value, lower, upper, of_last_lab, of_linear),
+        uncorrected=builder.in_lab_units(own.value_without_labs + held.known),
+        grades=data.grades_at(data.lab_rows[held.numbers]) if data.grade_tag else None,
+    )

@@ -69,6 +69,10 @@ class TrainingData:
     grade_tag: str | None = None
     base_slopes: dict[str, tuple[float, float]] = field(default_factory=dict)
     """By input, the least and greatest gain of the base formula; of its logarithm, on a log scale."""
+    signals_at_labs: ScanTable | None = None
+    """The labs' scans with every column of the sensor's `Signals`, and not only the model's inputs."""
+    stopped: Array = field(default_factory=lambda: np.zeros(0))
+    """The times of the scans at which `running` was false."""
 
     @property
     def lab_grades(self) -> NDArray[np.object_] | None:
@@ -175,6 +179,7 @@ def _match_labs(
         excluded=[],
         notes=[f"batch {batch} is left out: its start is not in the history" for batch in running.unknown_starts],
         grade_tag=settings.grade,
+        stopped=running.stopped,
     )
     recorded = settings.batch is not None and isinstance(history[settings.batch.tags[0]], FlaggedSeries)
     reasons = _exclusion_reasons(name, config, data, recorded)
@@ -183,7 +188,8 @@ def _match_labs(
     data = replace(data, labs=[own[index] for index in kept], lab_rows=rows[kept], excluded=excluded)
     _check_labs(name, config, data)
     data = _with_support(name, config, data)
-    return replace(data, base_slopes=_base_slopes(settings, whole[data.lab_rows])), whole
+    at_labs = whole[data.lab_rows]
+    return replace(data, base_slopes=_base_slopes(settings, at_labs), signals_at_labs=at_labs), whole
 
 
 def _base_slopes(settings: SensorConfig, at_labs: ScanTable) -> dict[str, tuple[float, float]]:
