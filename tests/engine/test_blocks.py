@@ -34,6 +34,8 @@ CASES = {
             gains={"B": "negative"},
         ),
     ),
+    "limits": (column, config_of(max_step=0.002, max_correction=0.15, correct_when="D < 50.5", limits=[8, 12])),
+    "batch limits": (reactor, batch_config(max_step=0.002, correct_when="D < 50.2")),
     "modes": (reactor, batch_config(model="rvm")),
     "rates": (reactor, batch_config(model="auto", modes="auto")),
     "age tag": (reactor, batch_config(batch={"id": "BATCH", "age": "AGE"})),

@@ -102,10 +102,14 @@ class Replay(Mapping[str, ScoredSensor]):
 
         progress("reading the files", 0.0)
         lab_file = read_labs(lab_sources, config)
+        notes: list[str] = []
         if recorded:
             results = replay_record(config, {name: specs[name] for name in names}, progress)
         else:
-            results = replay_history(config, specs, read_history(history_sources, config), lab_file.labs, progress)
+            switches = set(config.process_tags).difference(config.for_fitting().process_tags)
+            past = read_history(history_sources, config, optional=switches)
+            config, notes = _without_missing_switches(config, switches.difference(past))
+            results = replay_history(config, specs, past, lab_file.labs, progress)
         self._results = {name: results[name] for name in names}
         if not any(len(result.estimates) for result in self._results.values()):
             when = format_time(min(specs[name].start for name in names))
@@ -113,8 +117,8 @@ class Replay(Mapping[str, ScoredSensor]):
                 f"no scan falls after {when}; give later history or an earlier `start`, or fit with `until`"
             )
 
-        self.notes = lab_file.notes
-        """What could not be taken as written in the labs."""
+        self.notes = [*lab_file.notes, *notes]
+        """What could not be taken as written."""
         self._sensors = {}
         for name, result in self._results.items():
             verdict = summary.of_replay(result) + delay_lines(config, lab_file, name)
@@ -149,6 +153,16 @@ class Replay(Mapping[str, ScoredSensor]):
 
     def _repr_html_(self) -> str:
         return self.report()._repr_html_()
+
+
+def _without_missing_switches(config: Config, missing: set[str]) -> tuple[Config, list[str]]:
+    """A `correct_when` whose tags are not in the history counts as true. Gives the notes that say so too."""
+    lacking = {name: tags for name, sensor in config.sensors.items() if (tags := missing.intersection(sensor.tags))}
+    notes = [
+        f"{name}: the history has no {', '.join(sorted(tags))}, so 'correct_when' counts as true."
+        for name, tags in lacking.items()
+    ]
+    return config.without_keys(["correct_when"], list(lacking)), notes
 
 
 def _as_fits(models: Models) -> "Mapping[str, SensorFit]":

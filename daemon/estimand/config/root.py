@@ -139,9 +139,13 @@ class Config(ForEach):
         return self.model_copy(update={"sensors": {name: each for name, each in self.sensors.items() if name in names}})
 
     def for_fitting(self) -> Self:
-        """`correct_when` says nothing of the process, so an export need not hold its tags."""
-        sensors = {name: each.model_copy(update={"correct_when": None}) for name, each in self.sensors.items()}
-        return self.model_copy(update={"sensors": sensors})
+        """The limits on the correction say nothing of the process, so an export need not hold their tags."""
+        return self.without_keys(["correct_when", "max_correction", "max_step"], list(self.sensors))
+
+    def without_keys(self, keys: list[str], names: list[str]) -> Self:
+        """With those keys of those sensors unset."""
+        changed = {name: self.sensors[name].model_copy(update=dict.fromkeys(keys)) for name in names}
+        return self.model_copy(update={"sensors": self.sensors | changed})
 
     def upstream(self, name: str) -> list[str]:
         return [tag for tag in self.sensors[name].signals.measured if tag in self.sensors]

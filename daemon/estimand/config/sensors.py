@@ -41,6 +41,7 @@ def _sign_as_bounds(given: object) -> object:
     return SIGNS[given.lower()] if isinstance(given, str) else given
 
 
+PositiveNumber = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 GainBounds = Annotated[
     Bounds,
     BeforeValidator(_sign_as_bounds),
@@ -107,6 +108,10 @@ class SensorConfig(Section):
     """For an input: positive, negative, or [low, high] in lab units for each unit of it, in the steady state."""
     correct_when: FormulaText | None = None
     """A formula. While it is false, lab results are recorded and the correction stands still."""
+    max_correction: PositiveNumber | None = None
+    """How far the value may be from the uncorrected one, in lab units."""
+    max_step: PositiveNumber | None = None
+    """How far the correction may move in one scan, in lab units."""
     dynamics: dict[Name, Dynamics] = Field(default_factory=dict)
     """What is known of an input's response."""
     best_inputs: Annotated[int, Field(ge=1)] | None = None
@@ -141,6 +146,10 @@ class SensorConfig(Section):
         wanted = (*self.inputs, *own, *([self.grade] if self.grade else []))
         of_tags = ((name, str(tag.formula)) for name, tag in self._calculated_tags.items())
         return signals_for(wanted, (*of_tags, *own.items()), self._text_tags)
+
+    @property
+    def limits_correction(self) -> bool:
+        return bool(self.correct_when or self.max_correction or self.max_step)
 
     @property
     def calculated_ranges(self) -> dict[str, tuple[float, float]]:

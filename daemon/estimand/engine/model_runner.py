@@ -6,7 +6,7 @@ is up to some hundreds, and ends where a lab comes due. Each block goes through 
 1. The feature pipeline turns its readings into features.
 2. The labs that are due correct the ensemble's state.
 3. The ensemble forecasts the lab result at each scan, which is the estimate. Its status is the worst that the inputs,
-   the evidence for them, and the labs give.
+   the evidence for them, and the labs give. Where the sensor limits its correction, that comes last.
 """
 
 import math
@@ -19,6 +19,7 @@ import numpy as np
 from estimand.config.root import Config
 from estimand.engine.batch_tracking import BatchContext
 from estimand.engine.correction import LabCorrector, LabOutcome
+from estimand.engine.correction_limits import AppliedCorrection, CorrectionLimiter
 from estimand.engine.evidence import DomainCheck, UnsupportedScans
 from estimand.engine.feature_pipeline import FeaturePipeline, PipelineOutput, PipelineState, first_reason
 from estimand.engine.lab_checks import LabChecks
@@ -75,12 +76,15 @@ class RunnerState:
     first_scan: float
     """No lab can be overdue from before it."""
     unsupported: UnsupportedScans
+    applied: AppliedCorrection | None = None
+    """Only where the sensor limits its correction."""
 
 
 class ModelRunner:
     """Holds what a model has seen: its filters, its waiting labs and its correction."""
 
-    def __init__(self, sensor: str, config: Config, model: Model) -> None:
+    def __init__(self, sensor: str, config: Config, model: Model, *, is_baseline: bool = False) -> None:
+        """A baseline stands for the usual practice, and so runs without the limits on the correction."""
         settings = config.sensors[sensor]
         self.sensor = sensor
         self.model = model
@@ -88,20 +92,24 @@ class ModelRunner:
         self.labs = LabQueue(model.lab_window)
         self.corrector = LabCorrector(sensor, model, LabChecks(model, settings, config.tag(settings.lab)))
         self.domain_check = DomainCheck(model)
+        self.limiter = CorrectionLimiter(model, settings) if settings.limits_correction and not is_baseline else None
         self._limits = settings.limits
         self._overdue_after = settings.lab_overdue or model.lab_overdue
         self._first_scan = math.inf
 
     def checkpoint(self) -> RunnerState:
-        return RunnerState(self.pipeline.state, self._first_scan, self.domain_check.unsupported)
+        applied = self.limiter.applied if self.limiter else None
+        return RunnerState(self.pipeline.state, self._first_scan, self.domain_check.unsupported, applied)
 
     def restore(self, state: RunnerState) -> None:
         self.pipeline.state, self._first_scan = state.pipeline, state.first_scan
         self.domain_check.unsupported = state.unsupported
+        if self.limiter:
+            self.limiter.applied = state.applied
 
     def take_filters_of(self, other: "ModelRunner") -> None:
-        """Go on from a runner of the same model that has seen a more complete past."""
-        self.restore(replace(other.checkpoint(), first_scan=self._first_scan))
+        """Go on from a runner of the same model that has seen a more complete past. What was published stands."""
+        self.restore(replace(other.checkpoint(), first_scan=self._first_scan, applied=self.checkpoint().applied))
 
     def shift(self, step: float) -> None:
         """The clock has been stepped by `step` seconds; negative is backwards."""
@@ -179,7 +187,11 @@ class ModelRunner:
         value, std, uncorrected, _ = model.ensemble.forecast(self.corrector.state.current, features)
         half_width = NORMAL_QUANTILE * (std * std + input_error * input_error) ** 0.5
         levels = np.array([value, value - half_width, value + half_width, uncorrected]).T
-        numbers, implausible = self._bounded(model.scale.inverse_transform(levels))
+        numbers = model.scale.inverse_transform(levels)
+        if self.limiter:
+            numbers, of_limiter = self.limiter.limit(numbers, block, has_labs=bool(self.corrector.state.entries))
+            reason = where(of_limiter < reason, of_limiter, reason)
+        numbers, implausible = self._bounded(numbers)
         is_new_campaign = features.grade != self.corrector.state.current.grade
         reason = first_reason(
             reason,

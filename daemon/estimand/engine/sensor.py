@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from estimand.config.root import Config
 from estimand.engine.batch_tracking import BatchState
+from estimand.engine.correction_limits import HANDOVER_DECAY, NEGLIGIBLE_OFFSET, CorrectionLimiter
 from estimand.engine.input_checks import Rest, TagLimits
+from estimand.engine.lab_tally import NO_LABS, LabTally
 from estimand.engine.model import Model
 from estimand.engine.model_runner import ModelResult, ModelRunner, RunnerState
 from estimand.engine.scanner import Reading, Scanner
 from estimand.engine.types import Estimate, Reason, Status
 
-HANDOVER_DECAY = math.exp(-1 / 30)  # the step between two models fades with a time constant of 30 scans
 SEVERITY = {Status.GOOD: 0, Status.UNCERTAIN: 1, Status.BAD: 2}
 
 
@@ -29,6 +30,8 @@ class Scan(NamedTuple):
     """What is left of the step from the last change of model; `estimate` includes it."""
     error: Exception | None = None
     """Behind the reason `fault`."""
+    labs: LabTally = NO_LABS
+    """Of the results that `estimate` includes."""
 
 
 class Sources(NamedTuple):
@@ -57,6 +60,7 @@ class SensorState:
     rests: dict[str, Rest]
     """By input."""
     sources: Sources
+    labs: LabTally = NO_LABS
 
 
 class Sensor:
@@ -70,6 +74,7 @@ class Sensor:
         self.runners = {self.live.model.id: self.live} if self.live else {}
         self.estimate: Estimate | None = None
         """The last one given."""
+        self.labs = NO_LABS
         self.previous_model = ""
         """The id of the model that was live before."""
         self._last_scan_estimate: Estimate | None = None
@@ -88,18 +93,27 @@ class Sensor:
 
     def scan(self, time: float) -> Scan:
         reading = self.scanner.read(time)
-        results, error = {}, None
+        live, results, error = self.live, {}, None
         for model_id, runner in self.runners.items():
-            result = results[model_id] = runner.scan(reading)
+            if runner is not live:
+                result = results[model_id] = runner.scan(reading)
+                error = result.error or error
+        if live:
+            correction = live.corrector.state
+            if live.limiter:
+                result = results[live.model.id] = self._scan_limited(live, live.limiter, reading, results)
+                estimate = result.estimate
+            else:
+                result = results[live.model.id] = live.scan(reading)
+                estimate = self._bumpless(result.estimate, results)
             error = result.error or error
-        if self.live:
-            self.estimate = self._with_own_doubts(
-                self._bumpless(results[self.live.model.id].estimate, results), self.live
-            )
+            if result.outcomes:
+                self.labs = self.labs.after(result.outcomes, correction)
+            self.estimate = self._with_own_doubts(estimate, live)
         else:
             self.estimate = Estimate(time, self.name, Reason.NO_MODEL, batch=reading.batch.id)
         self._last_scan_estimate, self._age = self.estimate, reading.batch.age
-        return Scan(self.estimate, reading, results, self._handover_offset, error)
+        return Scan(self.estimate, reading, results, self._handover_offset, error, self.labs)
 
     def recheck_status(self, now: float) -> Estimate | None:
         """Between scans: lower the status while inputs are lost or the unit is down. None if unchanged."""
@@ -135,9 +149,11 @@ class Sensor:
             self.previous_model,
             rests,
             self._sources,
+            self.labs,
         )
 
     def restore(self, state: SensorState) -> None:
+        self.labs = state.labs
         self.scanner.restore(state.batches)
         self.scanner.checks.restore([state.rests.get(tag, Rest()) for tag in self.scanner.signals.measured])
         configured, stored = self._sources.configured, state.sources
@@ -174,6 +190,17 @@ class Sensor:
             return estimate._replace(reason=Reason.INPUT_MOVED, suspects=moved)
         return estimate._replace(reason=Reason.LABS_BLOCKED) if self.labs_blocked else estimate
 
+    def _scan_limited(
+        self, live: ModelRunner, limiter: CorrectionLimiter, reading: Reading, shadows: dict[str, ModelResult]
+    ) -> ModelResult:
+        """After a promotion, or a reload that brought the limits, the limiter goes on from what was published."""
+        if (last := self.estimate) and (last.model != live.model.id or not limiter.applied):
+            limiter.predecessor = shadows[last.model].estimate if last.model in shadows else last
+        result = live.scan(reading)
+        limiter.predecessor, applied = None, limiter.applied
+        self._handover_offset = applied.uncorrected_offset + applied.correction_offset if applied else 0.0
+        return result
+
     def _bumpless(self, estimate: Estimate, results: dict[str, ModelResult]) -> Estimate:
         """The estimate, plus what is left of the step from the last change of model."""
         if estimate.value is None or estimate.lower is None or estimate.upper is None:
@@ -186,7 +213,7 @@ class Sensor:
                 (results[last.model].estimate, self._handover_offset) if last.model in results else (last, 0.0)
             )
             self._handover_offset = 0.0 if old.value is None else old.value + offset - estimate.value
-        if abs(self._handover_offset) <= 1e-4 * (estimate.upper - estimate.lower):
+        if abs(self._handover_offset) <= NEGLIGIBLE_OFFSET * (estimate.upper - estimate.lower):
             self._handover_offset = 0.0
             return estimate
         low, high = self.settings.limits or (-math.inf, math.inf)

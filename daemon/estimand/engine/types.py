@@ -70,6 +70,9 @@ class Reason(StrEnum):
     LAB_DISAGREES = "lab_disagrees"
     CORRECTION_UNCONFIRMED = "correction_unconfirmed"
     MODEL_FAILING = "model_failing"
+    CORRECTION_AT_LIMIT = "correction_at_limit"
+    CORRECTION_HELD = "correction_held"
+    CORRECTION_RAMPING = "correction_ramping"
     LAB_OVERDUE = "lab_overdue"
     INPUT_MOVED = "input_moved"
     LABS_BLOCKED = "labs_blocked"
@@ -128,6 +131,10 @@ class Estimate(NamedTuple):
     def status(self) -> Status:
         return self.reason.status
 
+    @property
+    def correction(self) -> float | None:
+        return None if self.value is None or self.uncorrected is None else self.value - self.uncorrected
+
     def published(self) -> dict[str, object]:
         """The fields that users see, in the order of the CSV's columns."""
         return {
@@ -141,6 +148,7 @@ class Estimate(NamedTuple):
             "mode": self.mode,
             "batch": self.batch,
             "suspects": list(self.suspects),
+            "uncorrected": self.uncorrected,
         }
 
 

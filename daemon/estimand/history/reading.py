@@ -43,9 +43,11 @@ class HistoryFile:
     """What could not be taken as written."""
 
 
-def read_history(sources: Sequence[Source], config: Config) -> History:
+def read_history(sources: Sequence[Source], config: Config, optional: Collection[str] = ()) -> History:
     """The config's process tags. Notes go to the log as warnings; `read_tags` returns them instead."""
-    found = read_tags(sources, config.zone, config.files, tags=config.process_tags, text_tags=config.text_tags)
+    found = read_tags(
+        sources, config.zone, config.files, tags=config.process_tags, text_tags=config.text_tags, optional=optional
+    )
     for note in found.notes:
         log.warning("%s", note)
     return found.history
@@ -67,10 +69,12 @@ def read_tags(
     *,
     tags: Sequence[str] | None = None,
     text_tags: Collection[str] = (),
+    optional: Collection[str] = (),
 ) -> HistoryFile:
     """The given tags, or all that have samples, under their first spelling. `text_tags` are read as batch ids."""
     context = ReadContext(TagNames(tags), settings, zone, text_tags)
     parts = {tag: own for tag, own in _read(sources, context).items() if own}
+    tags = tags and [tag for tag in tags if tag in parts or tag not in optional]
     _require(tags or (), sources, context)
     for tag in tags or ():
         if tag not in parts:

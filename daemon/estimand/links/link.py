@@ -13,6 +13,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Coroutine
 from typing import Any
 
+from estimand.engine.lab_tally import LabTally
 from estimand.engine.types import Estimate, Sample
 from estimand.errors import InputError
 from estimand.links.health import LinkHealth
@@ -123,7 +124,7 @@ class WritingLink(Link):
     """Whether a new session marks the outputs bad, so that the estimates in force must be written again."""
 
     @abstractmethod
-    def write(self, estimate: Estimate) -> None:
+    def write(self, estimate: Estimate, labs: LabTally | None = None) -> None:
         """Send an estimate to its sensor's outputs here. Returns at once, and never keeps one for a reconnect."""
 
     def heartbeat(self, ticks: int) -> None:

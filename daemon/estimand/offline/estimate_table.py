@@ -84,10 +84,16 @@ class ModelHistory(NamedTuple):
 
 
 def run_models(
-    sensor: str, config: Config, models: Sequence[Model], tables: Iterable[ScanTable], labs: Iterable[LabResult]
+    sensor: str,
+    config: Config,
+    models: Sequence[Model],
+    tables: Iterable[ScanTable],
+    labs: Iterable[LabResult],
+    baselines: Sequence[Model] = (),
 ) -> list[ModelHistory]:
-    """Run a sensor's models side by side. Each lab applies from the first scan at or after its report."""
+    """Run a sensor's models, and then its baselines. Each lab applies from the first scan at or after its report."""
     runners = [ModelRunner(sensor, config, model) for model in models]
+    runners += [ModelRunner(sensor, config, model, is_baseline=True) for model in baselines]
     for lab in labs:
         for runner in runners:
             if lab.tag == runner.model.lab:

@@ -39,7 +39,7 @@ def write_estimates(path: Path, estimates: Mapping[str, EstimateTable]) -> None:
             if not number:
                 writer.writerow(columns)
             bad = columns["mode"] == 0
-            for name in ("value", "lower", "upper", "mode"):
+            for name in ("value", "lower", "upper", "mode", "uncorrected"):
                 columns[name] = np.where(bad, "", columns[name].astype(object))
             for name in ("batch", "suspects"):
                 safe = {text: as_cell(text) for text in set(columns[name].tolist())}
@@ -75,6 +75,7 @@ def _columns(estimates: Mapping[str, EstimateTable]) -> Columns:
         "mode": table.modes,
         "batch": table.batch_ids,
         "suspects": np.array(list(map("; ".join, table.suspects.tolist())), dtype=object),
+        "uncorrected": table.uncorrected,
     }
 
 

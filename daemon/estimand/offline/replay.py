@@ -113,8 +113,8 @@ def replay_record(
 def _run(
     name: str, config: Config, spec: ReplaySpec, tables: Iterable[ScanTable], labs: list[LabResult]
 ) -> list[ModelHistory]:
-    models = [spec.model, spec.baselines.last_lab, spec.baselines.linear, spec.baselines.base]
-    return run_models(name, config, [model for model in models if model], tables, labs)
+    baselines = [spec.baselines.last_lab, spec.baselines.linear, spec.baselines.base]
+    return run_models(name, config, [spec.model], tables, labs, [model for model in baselines if model])
 
 
 def _scored(spec: ReplaySpec, runs: list[ModelHistory], grades: GradeLog) -> SensorReplay:

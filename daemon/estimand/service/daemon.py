@@ -80,7 +80,7 @@ class Daemon:
         # One step for many sensors, and then the next, keeps each step's code in the processor's cache.
         while scans := list(islice(due, MAX_SCANS_AT_ONCE)):
             for scan in scans:
-                self._links.write(scan.estimate)
+                self._links.write(scan.estimate, scan.labs)
             now = self._clock.now()
             for scan in scans:
                 runtimes[scan.estimate.sensor].record_scan(scan)
@@ -94,7 +94,7 @@ class Daemon:
         self._sensors.flag_blocked_labs()
         scheduler = self._sensors.scheduler
         for estimate in scheduler.tick(self._clock.now()):
-            self._links.write(estimate)
+            self._links.write(estimate, self._sensors.labs_of(estimate.sensor))
             self._sensors.runtimes[estimate.sensor].record_status_change(estimate)
         for warning in scheduler.warnings():
             self._log.log("stamps", warning)

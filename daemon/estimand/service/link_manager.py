@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from estimand.config.root import Config
+from estimand.engine.lab_tally import LabTally
 from estimand.engine.types import Estimate, Sample
 from estimand.links.link import Link, WritingLink
 from estimand.links.registry import make_link
@@ -99,9 +100,9 @@ class LinkManager:
         for running in self._running.values():
             running.open(self._tasks)
 
-    def write(self, estimate: Estimate) -> None:
+    def write(self, estimate: Estimate, labs: LabTally) -> None:
         for link in self._links_by_sensor.get(estimate.sensor, ()):
-            link.write(estimate)
+            link.write(estimate, labs)
 
     def heartbeat(self, ticks: int) -> None:
         for link in _writing_links(self.by_name):
@@ -109,7 +110,7 @@ class LinkManager:
             if has_connected and link.resend_on_connect:
                 # The new session has marked its outputs bad, and the next scan may be hours away.
                 for estimate in self._sensors.estimates():
-                    link.write(estimate)
+                    link.write(estimate, self._sensors.labs_of(estimate.sensor))
             link.heartbeat(ticks)
         self._connects_at_last_tick = {link: link.health.connects for link in self.by_name.values()}
 
@@ -153,7 +154,7 @@ class LinkManager:
         else:
             for estimate in self._sensors.estimates():
                 if isinstance(link, WritingLink) and (link.resend_on_connect or estimate not in already_sent):
-                    link.write(estimate)
+                    link.write(estimate, self._sensors.labs_of(estimate.sensor))
         running.unheard_tags = set()
 
     async def _close(self, running: _RunningLink, sensors_to_mark_bad: Iterable[str]) -> None:

@@ -98,6 +98,8 @@ class SensorRuntime:
                 live = model_id == scan.estimate.model
                 verdicts = [VerdictRow(outcome, scan.reading.time, live) for outcome in result.outcomes]
                 self.record_verdicts(model_id, verdicts)
+                if live:  # with the verdicts, so that a crash neither loses a count nor repeats one
+                    self.save_checkpoint(scan.reading.time)
         if previous is None or previous.reading.batch.key != scan.reading.batch.key:
             self.saved_at = -math.inf  # a new batch's start must outlast a crash, so save it at the next tick
         if scan.error:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 
 from estimand.config.root import Config
 from estimand.engine.data_clock import DataClockScheduler
+from estimand.engine.lab_tally import LabTally
 from estimand.engine.scheduler import Scheduler
 from estimand.engine.sensor import Sensor
 from estimand.engine.types import Estimate, Reason, Sample
@@ -58,6 +59,9 @@ class SensorSet:
     def estimates(self) -> list[Estimate]:
         """Each sensor's current estimate."""
         return [sensor.estimate for sensor in self.scheduler.sensors.values() if sensor.estimate]
+
+    def labs_of(self, name: str) -> LabTally:
+        return self.runtimes[name].sensor.labs
 
     def time(self) -> float:
         """The time by the config's clock; 0 while it is unknown."""

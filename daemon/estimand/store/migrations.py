@@ -52,7 +52,7 @@ def _runner(runner: Stored, _: ReadArray) -> Stored:
     trail = runner["trail"]
     doubted_at, batch = trail["doubted_at"], trail["taken"]["features"]["serial"]
     unsupported = {"start": doubted_at, "end": doubted_at, "batch_key": batch, "inputs": np.zeros(0)}
-    return runner | {"trail": trail | {"inputs": runner["inputs"]}, "unsupported": unsupported}
+    return runner | {"trail": trail | {"inputs": runner["inputs"]}, "unsupported": unsupported, "applied": None}
 
 
 _NO_EVIDENCE = {
@@ -78,7 +78,11 @@ MIGRATIONS: dict[int, dict[str, Migration]] = {
         "CorrectionState": _adding(evidence=_NO_EVIDENCE, evidence_at_horizon=_NO_EVIDENCE),
         "Lab": _adding(time_error=0.0),
         "Moment": _adding(inputs=np.zeros(0), grade=None),
-        "SensorState": _adding(rests={}, sources={"configured": {}, "confirmed": {}, "changed_at": math.inf}),
+        "SensorState": _adding(
+            rests={},
+            sources={"configured": {}, "confirmed": {}, "changed_at": math.inf},
+            labs={"used": 0, "verdict": None},
+        ),
         "RunState": _runner,
         "FeatureState": _filters,
     },

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from estimand.config.sensors import SensorConfig
-from estimand.config.signals import RUNNING
+from estimand.config.signals import CORRECT_WHEN, RUNNING
 from estimand.engine.calculations import Calculations
 from estimand.engine.input_checks import InputHealth
 from estimand.engine.scan_table import ScanTable
@@ -24,14 +24,19 @@ def adapt_tables(
     """Scans that lack a `needed` input, or the batch, are left out, like those that the daemon never made."""
     signals = settings.signals
     needed = set(signals.behind(*needed)).difference(signals.formulas)
+    switch_tags = set(signals.behind(CORRECT_WHEN)).difference(signals.formulas)
     for table, following in pairwise(chain(tables, [None])):
         assert table is not None
         if not needed.issubset(table.inputs):
             continue
+        lacks_switch = not switch_tags.issubset(table.inputs)
         if table.inputs != signals.measured:
             table = _rearranged(table, signals.measured)
         if signals.formulas:
             table = _calculated(table, settings)
+        if lacks_switch:  # then nothing held the correction
+            column = signals.columns.index(CORRECT_WHEN)
+            table.scans.values[:, column], table.scans.health[:, column] = 1.0, InputHealth.OK
         if table.every != settings.every:
             table = _resampled(table, settings.every, following.scans.times[0] if following else None)
         scans = table.scans

@@ -82,13 +82,15 @@ STORED_TYPES = {
     "HeldOutlier": _stored("Suspect", "moment=features value surprise=error"),
     # A sensor's checkpoint
     "SensorState": _stored(
-        "SensorState", "batches runs=runners offset=handover_offset live former=previous_model rests sources"
+        "SensorState", "batches runs=runners offset=handover_offset live former=previous_model rests sources labs"
     ),
+    "LabTally": _stored("LabTally", "used verdict"),
+    "AppliedCorrection": _stored("AppliedCorrection", "correction batch_key uncorrected_offset correction_offset"),
     "Rest": _stored("Rest", "value duration"),
     "Sources": _stored("Sources", "configured confirmed changed_at"),
     "UnsupportedScans": _stored("UnsupportedScans", "start end batch_key inputs"),
     "BatchState": _stored("BatchState", "id start serial=key known_until"),
-    "RunnerState": _stored("RunState", "trail=pipeline since=first_scan unsupported"),
+    "RunnerState": _stored("RunState", "trail=pipeline since=first_scan unsupported applied"),
     "PipelineState": _stored(
         "TrailState",
         "taken=actual other=alternative doubted_at=substituted_at suspects inputs=last_inputs grade grade_settled_at",

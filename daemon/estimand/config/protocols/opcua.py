@@ -1,7 +1,7 @@
 """The keys of OPC UA."""
 
 import re
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import (
     AfterValidator,
@@ -46,6 +46,7 @@ def _index(given: object, validate: ValidatorFunctionWrapHandler) -> object:
 
 
 NodeId = Annotated[str, AfterValidator(_node_id)]
+OutputField = Literal["value", "lower", "upper", "uncorrected", "correction", "reason", "lab_count", "lab_verdict"]
 Fingerprint = Annotated[str, AfterValidator(_sha256_digits)]
 Index = Annotated[NonNegativeInt | tuple[NonNegativeInt, ...], WrapValidator(_index)]
 Member = Annotated[str, Field(min_length=1, max_length=MAX_MEMBER_LENGTH)]
@@ -133,21 +134,23 @@ class OpcUaOutput(Output):
     """The nodes that an estimate is written to."""
 
     node: NodeId
-    """Gets the value, unless it is bad."""
+    """Gets the field. A number is not written while the estimate is bad."""
+    field: OutputField = "value"
+    """What the OPC UA node gets."""
     status_node: Annotated[str, AfterValidator(_node_id_or_none)] | None = None
-    """Gets 192 for good, 64 for uncertain and 0 for bad. An OPC UA output must name one, or say 'none'."""
+    """Gets 192 for good, 64 for uncertain and 0 for bad. An output of the value must name one, or say 'none'."""
     heartbeat_node: NodeId | None = None
     """Counts the daemon's ticks."""
 
     @model_validator(mode="before")
     @classmethod
     def _status_is_chosen(cls, keys: dict[str, object]) -> dict[str, object]:
-        if keys.get("status_node") is None:
+        if keys.get("status_node") is None and keys.get("field", "value") == "value":
             raise ConfigError(
                 "add 'status_node': without one, the last value stands as if it were good while the estimate is bad; "
                 "to accept that, write 'status_node: none'"
             )
-        return keys | {"status_node": None} if keys["status_node"] == NO_NODE else keys
+        return keys | {"status_node": None} if keys.get("status_node") == NO_NODE else keys
 
     @property
     def addresses(self) -> list[str]:

@@ -15,6 +15,7 @@ from contextlib import AsyncExitStack, suppress
 
 import aiomqtt
 
+from estimand.engine.lab_tally import LabTally
 from estimand.engine.types import Estimate, Sample
 from estimand.errors import InputError
 from estimand.links.link import STABLE_SESSION_SECONDS, BrowsingLink, WritingLink, until_one_ends
@@ -168,7 +169,7 @@ class MqttLink(WritingLink, BrowsingLink):
                     self.health.missing.pop(source.tag, None)
         return refusals
 
-    def write(self, estimate: Estimate) -> None:
+    def write(self, estimate: Estimate, labs: LabTally | None = None) -> None:
         if self._publisher:
             self._publisher.write(estimate)
 

@@ -15,7 +15,9 @@ WORDS = {"true": True, "false": False, "null": None}
 
 
 def write_estimate(estimate: Estimate) -> bytes:
-    if not all(map(math.isfinite, filter(None, (estimate.value, estimate.lower, estimate.upper)))):
+    if not all(
+        map(math.isfinite, filter(None, (estimate.value, estimate.lower, estimate.upper, estimate.uncorrected)))
+    ):
         raise ValueError("the estimate is not a finite number")
     fields = estimate.published()
     fields["model"] = estimate.model

@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from asyncua import ua
 
+from estimand.engine.lab_tally import LabTally
 from estimand.engine.types import Estimate
 from estimand.errors import InputError
 from estimand.links.history import HistoryLink, HistoryReader
@@ -78,9 +79,9 @@ class OpcUaLink(WritingLink, BrowsingLink, HistoryLink):
             if not self.dry_run:
                 await self._namespaces.save()
 
-    def write(self, estimate: Estimate) -> None:
+    def write(self, estimate: Estimate, labs: LabTally | None = None) -> None:
         if self._writer:
-            self._writer.write(estimate)
+            self._writer.write(estimate, labs)
 
     def heartbeat(self, ticks: int) -> None:
         if self._writer:

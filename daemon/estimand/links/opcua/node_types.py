@@ -4,6 +4,7 @@ import math
 
 from asyncua import ua
 
+from estimand.links.opcua.codes import Word
 from estimand.links.opcua.session import OpcUaSession, good_value
 
 NodeType = ua.VariantType
@@ -21,8 +22,10 @@ TYPE_RANGES: dict[NodeType, tuple[float, float]] = {
 }
 
 
-def as_node_type(value: float, node_type: NodeType, counter: bool = False) -> float:
+def as_node_type(value: float | Word, node_type: NodeType, counter: bool = False) -> float | str:
     """Raises ValueError if the node cannot hold it. A counter wraps round instead."""
+    if isinstance(value, Word):
+        return value.text if node_type == NodeType.String else as_node_type(value.number, node_type)
     if counter and node_type == NodeType.Boolean:
         return value % 2 == 1
     if (span := TYPE_RANGES.get(node_type)) is None:

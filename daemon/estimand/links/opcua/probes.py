@@ -7,9 +7,10 @@ from asyncua import ua
 
 from estimand.config.files import Files
 from estimand.config.protocols.opcua import NodePart
+from estimand.links.opcua.codes import WRITE_FAILED, Word
 from estimand.links.opcua.labs import sample_time
 from estimand.links.opcua.node_types import as_node_type, node_types
-from estimand.links.opcua.outputs import GOOD
+from estimand.links.opcua.sensor_writer import GOOD, NUMBERS
 from estimand.links.opcua.session import OpcUaSession, good_value, unix_time
 from estimand.links.opcua.spec import OpcUaSpec
 from estimand.links.opcua.structures import Structures
@@ -20,7 +21,13 @@ from estimand.links.values import as_batch_id, as_number, as_result
 
 READ, WRITE = 1, 2
 ACCESS = {0: "none", READ: "read", WRITE: "write", READ | WRITE: "read, write"}
-WRITTEN_ROLES = {"output", "status", "heartbeat"}
+COUNTERS = ("heartbeat", "lab_count")
+WRITTEN_ROLES: dict[str, float | Word] = {
+    **dict.fromkeys(("output", *NUMBERS, *COUNTERS), 0),
+    **dict.fromkeys(("reason", "lab_verdict"), WRITE_FAILED),
+    "status": GOOD,
+}
+"""Each with something that its node must be able to hold."""
 
 
 class Use(NamedTuple):
@@ -74,7 +81,8 @@ async def probe(session: OpcUaSession, spec: OpcUaSpec) -> list[Probe]:
     uses = sorted(read, key=lambda use: use.name)
     for sensor, outputs in spec.outputs.items():
         for output in outputs:
-            nodes = {"output": output.node, "status": output.status_node, "heartbeat": output.heartbeat_node}
+            own_role = "output" if output.field == "value" else output.field
+            nodes = {own_role: output.node, "status": output.status_node, "heartbeat": output.heartbeat_node}
             uses += [Use(f"{sensor} {role}", NodePart(node), role) for role, node in nodes.items() if node]
     states = await inspect(session, list(dict.fromkeys(use.part.node for use in uses)))
     refusals = await _try_monitoring(session, spec, sorted({use.part.node for use in read}))
@@ -113,7 +121,7 @@ def _write_problem(role: str, state: NodeState) -> str:
     if isinstance(state.value, list):
         return "it is an array, not a number"
     try:
-        as_node_type(GOOD if role == "status" else 0, state.type, counter=role == "heartbeat")
+        as_node_type(WRITTEN_ROLES[role], state.type, counter=role in COUNTERS)
     except ValueError as error:
         return f"it {error}"
     return ""

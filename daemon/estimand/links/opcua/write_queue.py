@@ -16,6 +16,7 @@ from dataclasses import dataclass
 
 from asyncua import ua
 
+from estimand.links.opcua.codes import Word
 from estimand.links.opcua.node_types import as_node_type, node_types
 from estimand.links.opcua.session import TIMEOUT_SECONDS, WRITE_LIMIT, OpcUaSession
 
@@ -25,10 +26,10 @@ MAX_SEPARATE_REQUESTS = 16  # each may tie up one of the server's threads
 
 @dataclass(slots=True)
 class Write:
-    """A number on its way to a node."""
+    """A number or a word on its way to a node."""
 
     node: str
-    value: float
+    value: float | Word
     on_result: "Callable[[Write], None] | None"
     """Called when the server answers, and once before that if the answer is overdue."""
     is_counter: bool = False

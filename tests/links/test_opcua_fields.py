@@ -1,0 +1,118 @@
+"""The outputs beside the value, on real servers."""
+
+import pytest
+
+from estimand.engine.correction import Verdict
+from estimand.engine.lab_tally import LabTally
+from estimand.engine.types import Estimate, Reason, Status
+from estimand.links.opcua.codes import REASON_NUMBERS, VERDICT_NUMBERS, WRITE_FAILED
+from tests.links.test_opcua import add, link_for
+from tests.support.links import estimate, running
+from tests.support.opcua import KINDS, OpcUaServer, node
+
+TYPES = dict.fromkeys(["value", "lower", "upper", "uncorrected", "correction"], "Double")
+TYPES |= {"reason": "SByte", "lab_count": "Byte", "lab_verdict": "Int16"}
+BLANK = {"String": "", "Boolean": False}
+SENSOR = estimate(1.0).sensor
+
+
+@pytest.fixture(scope="module", params=KINDS)
+def server(request, tmp_path_factory):
+    """It takes only three nodes in a request, so an estimate never arrives in one piece."""
+    with OpcUaServer(tmp_path_factory.mktemp("opcua"), {}, kind=request.param, limit=3) as server:
+        yield server
+
+
+class Outputs:
+    def __init__(self, server, folder, **kinds):
+        self.server = server
+        kinds = TYPES | kinds
+        self.names = {field: add(server, kind, BLANK.get(kind, 0)) for field, kind in kinds.items()}
+        # In reverse, so that the order of the config cannot be what puts the value first.
+        config = [{"node": node(name), "field": field} for field, name in reversed(self.names.items())]
+        self.names["status"] = add(server, "Int16", 0)
+        config[-1]["status_node"] = node(self.names["status"])
+        self.link = link_for(folder, server, {}, outputs=config)
+
+    async def send(self, value, reason=Reason.OK, used=0, verdict=None):
+        numbers = (value, value - 1, value + 2) if value else ()
+        uncorrected = value and value - 0.5
+        self.link.write(Estimate(0.0, SENSOR, reason, *numbers, uncorrected=uncorrected), LabTally(used, verdict))
+        await self.link.drain()
+
+    def shown(self, *fields):
+        return [self.server.get(self.names[field]) for field in fields or self.names]
+
+    def history(self):
+        """Each state that a reader could have seen."""
+        fields, now = {name: field for field, name in self.names.items()}, dict.fromkeys(self.names, 0)
+        for name, value in self.server.writes():
+            if name in fields:
+                now[fields[name]] = value
+                yield dict(now)
+
+
+async def test_each_field_reaches_its_node_in_a_safe_order(server, tmp_path):
+    outputs = Outputs(server, tmp_path)
+    async with running(outputs.link):
+        await outputs.send(10)
+        assert outputs.shown() == [10, 9, 12, 9.5, 0.5, 1, 0, 0, 192]
+        await outputs.send(20, used=1, verdict=Verdict.USED)
+        await outputs.send(30, Reason.LAB_DISAGREES, 1, Verdict.HELD)
+        assert outputs.shown() == [30, 29, 32, 29.5, 0.5, 23, 1, 2, 64]
+        await outputs.send(None, Reason.NOT_RUNNING, 2, Verdict.USED)
+        assert outputs.shown() == [30, 29, 32, 29.5, 0.5, 105, 1, 1, 0]
+        await outputs.send(40, used=2, verdict=Verdict.USED)
+        await outputs.send(40, used=258, verdict=Verdict.USED)
+        assert outputs.shown() == [40, 39, 42, 39.5, 0.5, 1, 2, 1, 192]
+    states = list(outputs.history())
+    for state in states:
+        levels = [state["value"], state["lower"] + 1, state["upper"] - 2, state["uncorrected"] + 0.5]
+        assert state["lab_count"] == 0 or min(levels) >= 20 * state["lab_count"]
+        if state["status"] == 192:
+            assert 30 not in levels
+            assert state["reason"] == 1
+            assert state["value"] < 40 or state["lab_count"] == 2
+
+
+async def test_a_string_node_gets_the_word(server, tmp_path):
+    outputs = Outputs(server, tmp_path, reason="String", lab_verdict="String")
+    async with running(outputs.link):
+        await outputs.send(10, Reason.WARMING_UP)
+        assert outputs.shown("reason", "lab_verdict", "status") == ["warming_up", "none", 64]
+        await outputs.send(10, verdict=Verdict.TOO_LATE)
+        assert outputs.shown("reason", "lab_verdict", "status") == ["ok", "too_late", 192]
+
+
+@pytest.mark.parametrize("field", ["value", "upper", "reason", "lab_count"])
+async def test_a_node_that_fails_makes_the_status_bad_until_it_is_current(server, tmp_path, field):
+    outputs = Outputs(server, tmp_path)
+    async with running(outputs.link):
+        await outputs.send(10)
+        server.remove(outputs.names[field])
+        await outputs.send(20, used=1)
+        assert outputs.shown("status") == [0]
+        assert field == "reason" or outputs.shown("reason") == [WRITE_FAILED.number]
+        assert field != "value" or outputs.shown("lab_count") == [0]
+        assert outputs.names[field] in outputs.link.health.refused[SENSOR]
+        server.add(outputs.names[field], TYPES[field], 0)
+        await outputs.send(30, used=1)
+        assert outputs.shown() == [30, 29, 32, 29.5, 0.5, 1, 1, 0, 192]
+        assert not outputs.link.health.refused
+
+
+async def test_check_probes_each_node_for_what_it_will_get(server, tmp_path):
+    outputs = Outputs(server, tmp_path, reason="String", lower="String", lab_count="Boolean", lab_verdict="Boolean")
+    problems = {row.name.removeprefix(f"{SENSOR} "): row.problem for row in await outputs.link.probe(0)}
+    assert set(problems) == {*TYPES, "output", "status"} - {"value"}
+    assert {name: problem for name, problem in problems.items() if problem} == {
+        "lower": "it is of type String, not a number",
+        "lab_verdict": "it is of type Boolean, not a number",
+    }
+
+
+def test_each_word_has_a_number_of_its_own_in_the_range_of_its_status():
+    ranges = {Status.GOOD: [1], Status.UNCERTAIN: range(10, 100), Status.BAD: range(100, WRITE_FAILED.number)}
+    assert all(REASON_NUMBERS[reason] in ranges[reason.status] for reason in Reason)
+    assert len(set(REASON_NUMBERS.values())) == len(Reason)
+    assert len({VERDICT_NUMBERS[verdict] for verdict in Verdict} - {0}) == len(Verdict)
