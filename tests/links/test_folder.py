@@ -141,6 +141,11 @@ async def test_a_folder_is_checked_and_read_at_once(tmp_path):
     assert "c.csv, line 3" in file.note
 
 
+def test_a_folder_says_that_it_cannot_be_browsed(tmp_path):
+    config = write_config(tmp_path, FOLDER, {"LAB": {}})
+    assert "cannot be browsed" in CliRunner().invoke(app, ["check", str(config), "--browse"]).output
+
+
 def test_an_export_added_by_hand_counts_once(tmp_path):
     config, file = write_config(tmp_path, FOLDER, {"LAB": {}}), tmp_path / "labs.csv"
 

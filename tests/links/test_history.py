@@ -70,6 +70,12 @@ async def test_a_value_that_is_not_good_is_a_bad_sample(link):
     assert await read(link, "FAULTY", PAST, PAST + 9) == [(PAST, 1), (PAST + 1, None), (PAST + 2, None), (PAST + 3, 4)]
 
 
+async def test_browsing_leaves_out_the_settings_of_a_nodes_history(link):
+    names = [row.name for row in (await link.browse(0, None)).rows]
+    assert names
+    assert not [name for name in names if "HA Configuration" in name]
+
+
 async def test_a_batch_id_is_text(link):
     assert await read(link, "BATCH", PAST, PAST + 9) == STORED["BATCH"]
 

@@ -96,6 +96,7 @@ BAD = [
     *({"Q": code} for code in (False, "FALSE", 0, 24, 64, "0", 500, 516, -2_147_483_136, 0x8000_0000, "Bad_Stale")),
     *({"status_code": code} for code in (0x8000_0000, 0x4090_0000, "0x80310000", "BadTimeout", {"_value": 1 << 31})),
     *({"status": code} for code in (False, "offline", "SensorFault", "Comm Fail", 0x8031_0000, {"Code": 1 << 30})),
+    *({"isValid": False}, {"is_bad": True}, {"OpcQuality": 0}, {"dataQuality": "bad"}, {"qual": 24}),
     *({"qc": 0}, {"qc": 1}, {"Questionable": True}, {"valid": "no"}, {"value_quality": "Uncertain"}),
     *({"quality": {"name": "Error_Configuration"}}, {"q": True, "status": "Error"}, {"tags": {"Quality": "Bad"}}),
 ]
@@ -153,7 +154,9 @@ def test_a_quality_that_is_read_as_a_tag_still_guards_other_objects():
     assert topic.values({"d": [{"id": "a", "v": 1, "q": False}]}) == [None]
 
 
-@pytest.mark.parametrize("key", ["time", "T", "ts", "_timestamp", "timestamp_ms", "SourceTimestamp", "value_time"])
+@pytest.mark.parametrize(
+    "key", ["time", "T", "ts", "_timestamp", "timestamp_ms", "SourceTimestamp", "value_time", "t_stamp"]
+)
 @pytest.mark.parametrize("time", ["2023-11-14T22:13:20Z", "14.11.2023 23:13:20", NOON, f"{NOON}000", NOON * 10**9])
 def test_times_come_in_several_forms(key, time):
     assert samples({"value": 1, key: time}, BERLIN)[0].stamp == NOON
@@ -216,10 +219,20 @@ def test_a_tag_that_fits_several_things_in_a_message_is_bad(message, match):
 def test_a_tag_is_bad_while_names_take_turns_on_its_topic():
     turns = [{"name": name, "value": value} for name, value in [("a", 1), ("b", 2)] * 3]
     topic = Topic({"A": {}})
-    assert topic.values(*turns) == [1, 2, None, None, None, None]
+    assert topic.values(*turns) == [1, None, None, None, None, None]
     assert "whose name is 'a' and 'b'" in topic.refusals[0]
     assert topic.values(*turns[:1] * 101)[-2:] == [None, 1]
     assert None not in Topic({"A": {"match": {}}}).values(*turns)
+
+
+@pytest.mark.parametrize("key", ["id", "tag"])
+def test_the_first_value_under_another_name_is_not_used(key):
+    messages = [{key: name, "value": value} for name, value in [("FI101", 1)] * 2 + [("TI102", 2)] * 3]
+    assert Topic({"A": {}}).values(*messages) == [1, 1, None, 2, 2]
+
+
+def test_a_name_that_never_comes_back_soon_stops_counting():
+    assert set(Topic({"A": {}}).values(*({"value": 1, "key": f"k{n}"} for n in range(50)))[17:]) == {1}
 
 
 @pytest.mark.parametrize(
@@ -275,6 +288,19 @@ def test_a_lab_has_the_times_that_it_gives():
         results, refusal = labs(message)
         assert not results
         assert "is not a" in refusal
+
+
+def test_a_labs_times_have_other_usual_names():
+    assert labs({"value": 1, "sampled_at": NOON, "reportedAt": NOON + 1}) == ([(1, NOON, NOON + 1)], "")
+    assert labs({"value": 1, "sample_time": 30}) == ([(1, None, None)], "")
+    assert "no UTC offset" in labs({"value": 1, "SampleTime": "2023-11-14 23:13"})[1]
+
+
+@pytest.mark.parametrize("key", ["point", "Location"])
+def test_the_results_of_two_sample_points_are_not_merged(key):
+    message = [{key: "top", "value": 1, "sampled": NOON}, {key: "bottom", "value": 9, "sampled": NOON + 600}]
+    assert labs(message)[0] == []
+    assert labs(message, match={key: "top"}) == ([(1, NOON, None)], "")
 
 
 def test_a_message_may_hold_many_results():

@@ -29,6 +29,7 @@ def check(
     """Validate the config, and look at every tag and output. Writes nothing to the plant."""
     import asyncio
 
+    from estimand.config.connections import PollingConnection
     from estimand.config.loading import load_config
 
     browse = browse or bool(match or under)
@@ -49,6 +50,8 @@ def check(
         if isinstance(found, InputError):
             print(*(f"  {line}" for line in f"Problem: {found}".splitlines()), sep="\n")
             problems += 1
+        elif browse and isinstance(config.connections[name], PollingConnection):
+            print("  It has lab results only, and cannot be browsed; `check` without --browse reads them.")
         elif browse:
             _print_listing(found, match, config.clock, name, tag_names)
         else:

@@ -25,6 +25,8 @@ _YES, _NO = ("1", "true", "yes"), ("0", "false", "no")
 ANSWERS: dict[str, tuple[tuple[str, ...], ...]] = {
     "validity": (_YES, _NO),
     "valid": (_YES, _NO),
+    "isvalid": (_YES, _NO),
+    "isbad": (_NO, _YES),
     "isgood": (_YES, _NO),
     "questionable": (_NO, _YES),
 }

@@ -21,17 +21,24 @@ class KeyKind(Enum):
 
 
 # Of several stamps or names in one object, the first in its list is preferred.
-STAMP_KEYS = ["sourcetimestamp", "time", "timestamp", "timestampms", "ts", "t", "datetime", "servertimestamp"]
-QUALITY_KEYS = ["q", "quality", "qualitycode", "qc", "status", "statuscode", *ANSWERS]
+STAMP_KEYS = [
+    *("sourcetimestamp", "sourcetime", "time", "timestamp", "timestampms", "tstamp", "ts", "tsms", "t", "datetime"),
+    "servertimestamp",
+]
+DA_KEYS = ("q", "qual", "quality", "qualitycode", "opcquality", "dataquality")
+QUALITY_KEYS = [*DA_KEYS, "qc", "status", "statuscode", *ANSWERS]
+SAMPLED_KEYS = ["sampled", "sampledat", "sampledtime", "sampletime", "samplingtime", "drawnat", "collectedat"]
+REPORTED_KEYS = ["reported", "reportedat"]
 TAG_NAME_KEYS = ["nodeid", "tagpath", "tagname", "tagid", "tag", "propertyalias", "propertyid", "displayname"]
 ANALYSIS_KEYS = ["analyte", "component", "parameter", "test", "samplepoint"]
 OTHER_NAME_KEYS = [
     *("id", "name", "alias", "path", "key", "topic", "address", "register", "metric", "measurement", "variable"),
     *("channel", "sensor", "sensorid", "device", "deviceid", "devicename", "assetid", "datasetwriterid"),
 ]
-NAME_KEYS = TAG_NAME_KEYS + ANALYSIS_KEYS + OTHER_NAME_KEYS
+PLACE_KEYS = ["point", "samplingpoint", "location"]
+NAME_KEYS = TAG_NAME_KEYS + ANALYSIS_KEYS + OTHER_NAME_KEYS + PLACE_KEYS
 NUMBERED_NAME_KEYS = ("alias", "address", "channel")
-LAB_NAME_KEYS = frozenset(TAG_NAME_KEYS + ANALYSIS_KEYS)
+LAB_NAME_KEYS = frozenset(TAG_NAME_KEYS + ANALYSIS_KEYS + PLACE_KEYS)
 """Beside a lab result, an `id` or a `name` may as well be that of the sample or the analyst."""
 LABEL_OBJECTS = ("tags", "meta", "metadata")
 """Telegraf and others keep a value's names in an object of their own."""
@@ -41,8 +48,8 @@ _KINDS = {
     for kind, names in {
         KeyKind.QUALITY: QUALITY_KEYS,
         KeyKind.STAMP: STAMP_KEYS,
-        KeyKind.SAMPLED: ["sampled"],
-        KeyKind.REPORTED: ["reported"],
+        KeyKind.SAMPLED: SAMPLED_KEYS,
+        KeyKind.REPORTED: REPORTED_KEYS,
         KeyKind.NAME: NAME_KEYS,
     }.items()
     for rank, name in enumerate(names)

@@ -10,12 +10,11 @@ from collections.abc import Iterable
 from enum import Enum, auto
 from functools import lru_cache
 
-from estimand.links.mqtt.keys import plain_name
+from estimand.links.mqtt.keys import DA_KEYS, plain_name
 from estimand.links.values import MAX_TEXT_LENGTH, as_number
 from estimand.notation.numbers import TRUTHS
 from estimand.notation.quality import ANSWERS, is_bad, is_fault, is_good, is_rejected, quality_code
 
-DA_KEYS = ("q", "quality", "qualitycode")
 DA_NOT_GOOD = frozenset([*range(36), *range(64, 96)])  # the low byte; the high one is the vendor's
 SPARKPLUG_STALE = 500
 SIEMENS_GOOD = (2, 3)  # `qc` holds the two highest bits of a quality byte

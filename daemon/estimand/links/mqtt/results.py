@@ -59,8 +59,16 @@ class LabReader(TopicReader):
 
     def _stated(self, value: TagValue, kind: KeyKind) -> FoundStamp:
         for role, key, _, time in value.companions:
-            if role.kind is kind and time is not None:
+            if role.kind is not kind or time is None:
+                continue
+            if role.name in ("sampled", "reported"):
                 return FoundStamp(self.context.time(key, time), key)
+            # A key such as `sample_time` may as well hold a duration.
+            stamp = self.context.usual_stamp(key, time)
+            if stamp.doubt:
+                raise ValueError(stamp.doubt)
+            if stamp.key:
+                return stamp
         return FoundStamp()
 
     def _names(self, value: TagValue) -> Names:

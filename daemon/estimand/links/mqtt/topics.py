@@ -38,10 +38,10 @@ class TagValue(NamedTuple):
 class TagReader:
     """One tag's part in reading its topic."""
 
-    def __init__(self, source: MqttSource, is_read_as_tag: Callable[[str], bool]) -> None:
+    def __init__(self, source: MqttSource, is_read_as_tag: Callable[[str], bool], doubts_new_names: bool) -> None:
         self.source = source
         self.is_read_as_tag = is_read_as_tag
-        self.guard = None if source.address.match == {} else MixingGuard()
+        self.guard = None if source.address.match == {} else MixingGuard(doubts_new_names)
         self.last_undated: tuple[object, str] | None = None
 
 
@@ -59,7 +59,7 @@ class TopicReader:
         for source in sources:
             match = dict(sorted((source.address.match or {}).items()))
             by_labels = self._tags.setdefault(source.address.field, {}).setdefault(tuple(match), {})
-            tag = TagReader(source, self._read_paths.for_tag(source))
+            tag = TagReader(source, self._read_paths.for_tag(source), source in spec.inputs)
             by_labels.setdefault(tuple(map(as_label, match.values())), []).append(tag)
 
     def find(self, content: object) -> Iterator[tuple[TagReader, list[FieldValue]]]:

@@ -18,6 +18,7 @@ from estimand.links.types import Listing, Probe
 MAX_NODES = 20_000
 MAX_ROWS = 100_000
 MAX_BROWSE_SECONDS = 30.0
+HISTORY_SETTINGS = ua.NodeId.from_string(f"i={ua.ObjectIds.HasHistoricalConfiguration}")  # ten rows for each node
 NODES_PER_STEP = 20  # the limits above are looked at between steps
 
 
@@ -73,6 +74,8 @@ async def _variables_below(session: OpcUaSession, start: str) -> tuple[dict[str,
 
 
 def _is_of_the_plant(child: ua.ReferenceDescription) -> bool:
+    if child.ReferenceTypeId == HISTORY_SETTINGS:
+        return False
     return child.NodeId.NamespaceIndex != 0 and child.NodeClass in (ua.NodeClass.Object, ua.NodeClass.Variable)
 
 
