@@ -26,7 +26,8 @@ class Unit:
     def __init__(self, server):
         self.server, self.batch, self.is_stored, self.clock_error = server, "", True, 0.0
         self._stored_batch = None
-        for tag in [*STEADY, "BATCH"]:
+        self.batch_start = math.inf
+        for tag in [*STEADY, "BATCH", "AGE"]:
             server.keep_history(tag)
 
     def store_past(self, length):
@@ -42,6 +43,7 @@ class Unit:
             while not done.wait(EVERY / 2):
                 now, batch = time.time(), self.batch
                 values = inputs_at(now) | ({"BATCH": batch} if batch != self._stored_batch else {})
+                values["AGE"] = max(now - self.batch_start, 0.0)
                 for tag, value in values.items():
                     self.server.set(tag, value, stamp=now + self.clock_error)
                     if self.is_stored:
@@ -59,14 +61,14 @@ class Unit:
 
 @pytest.fixture
 def unit(tmp_path):
-    nodes = dict.fromkeys(STEADY, ("Double", 5.0)) | {"BATCH": ("String", "")}
+    nodes = dict.fromkeys(STEADY, ("Double", 5.0)) | {"AGE": ("Double", 0.0), "BATCH": ("String", "")}
     with OpcUaServer(tmp_path, nodes, kind="node-opcua") as server:
         yield Unit(server)
 
 
 def wire(site, url, model="batch"):
     site.config["connections"]["dcs"] = {"url": url, "security": "none", "publish_interval": "50ms"}
-    site.config["tags"] |= {tag: {"connection": "dcs", "node": node(tag)} for tag in [*STEADY, "BATCH"]}
+    site.config["tags"] |= {tag: {"connection": "dcs", "node": node(tag)} for tag in [*STEADY, "BATCH", "AGE"]}
     site.add_sensor("s", model)
 
 
@@ -114,6 +116,28 @@ def test_down_across_the_start_of_a_batch(site, plant, unit, models, broker, tmp
     in_gap = [scan for scan in site.recorded() if scan.reading and sampled - 1 < scan.reading.time < sampled]
     assert all(scan.estimate.status == "bad" for scan in in_gap)
     assert in_gap[-1].reading.batch.id == "B7"
+
+
+def test_a_batch_that_is_timed_by_its_age_tag_is_one_batch_across_the_gap(site, plant, unit):
+    wire(site, unit.server.url)
+    site.config["sensors"]["s"]["batch"] = {"age": "AGE"}
+    with unit.running():
+        site.start()
+        site.wait_for("no_batch")
+        site.stop()
+        unit.batch_start = round(time.time()) + 2
+        time.sleep(6)
+        sampled = unit.batch_start + 3
+        plant.lab(quality(inputs_at(sampled)), sampled)
+        site.start()
+        wait_until(lambda: site.verdicts().get(sampled) is Verdict.USED, 60)
+        plant.next(status="good")
+        site.stop()
+    standing = {scan.reading.time: scan.reading for scan in site.recorded() if scan.reading}
+    readings = [reading for reading in standing.values() if reading.batch.id]
+    assert readings[0].time < unit.batch_start + 1
+    assert len({reading.batch.key for reading in readings}) == 1
+    assert [one.time - one.batch.age for one in readings] == pytest.approx([unit.batch_start] * len(readings), abs=2)
 
 
 @pytest.mark.parametrize("fault", ["the historian is down too", "the stamps are an hour ahead"])

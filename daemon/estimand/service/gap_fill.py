@@ -7,7 +7,7 @@
 """
 
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -91,8 +91,11 @@ class GapFill:
         await self._writer.run_on_record(self._find_start, self._thread)
         return await self._writer.run_on_record(self._lacks_scans, self._thread)
 
-    async def run(self, readers: Mapping[HistoryReader, list[str]]) -> int:
-        """Each reader with the tags that it has. Gives the number of scans filled, or raises NoHistoryError."""
+    async def run(self, readers: Mapping[HistoryReader, list[str]], ensure_current: Callable[[], None]) -> int:
+        """Each reader with the tags that it has. Gives the number of scans filled, or raises NoHistoryError.
+
+        So does `ensure_current`, once the fill is out of date.
+        """
         sources = [await self._checked_source(reader, tags) for reader, tags in readers.items()]
         scanner = Scanner(self._sensor.name, self._config, self._model.tag_limits)
         scanner.checks.restore(self._sensor.scanner.checks.checkpoint())  # or a frozen input would thaw
@@ -104,11 +107,13 @@ class GapFill:
         count = 0
         streams = {tag: self._samples(reader, tag) for reader, tags in readers.items() for tag in tags}
         async for until, window in in_windows(streams):
+            ensure_current()
             count += await self._record_window(gap_scanner, window, until)
+        ensure_current()
         if at_end and gap_scanner.last:
             await self._correct_batch(at_end.batch, gap_scanner.last)
         if count:
-            await self._rerun_filters()
+            await self._rerun_filters(ensure_current)
         return count
 
     # Where the gap is
@@ -232,7 +237,7 @@ class GapFill:
 
     # Steps 3 and 4
 
-    async def _rerun_filters(self) -> None:
+    async def _rerun_filters(self, ensure_current: Callable[[], None]) -> None:
         sensor, writer = self._sensor, self._writer
         async with self._runtime.collecting_readings() as new_readings:
             end = self._runtime.last_scan.reading.time if self._runtime.last_scan else self._gap.ends_at
@@ -244,6 +249,7 @@ class GapFill:
                 backfills[model_id] = Backfill(runner, sensor.settings, self._folder)
                 await writer.run_on_record(partial(backfills[model_id].from_record, [], end, self.start), self._thread)
             await catch_up(backfills.values(), new_readings, end, self._thread)
+            ensure_current()
             for model_id in backfills.keys() & sensor.runners.keys():
                 sensor.runners[model_id].take_filters_of(backfills[model_id].runner)
         level_at = self._runtime.last_scan.reading.time if self._runtime.last_scan else end

@@ -1,7 +1,8 @@
 """Notices each sensor's gaps, and has them filled where a server keeps history (`gap_fill.py`).
 
 A gap ends when a link connects, or when a sensor starts beside a link that is up. One that cannot be filled is tried
-again a few times, since a historian may store its newest values late.
+again a few times, since a historian may store its newest values late. A step of this machine's clock ends a fill,
+since the gap's times no longer fit the history's.
 """
 
 import asyncio
@@ -11,6 +12,7 @@ import time
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 
 from estimand.links.history import LIVE_PAGE_SIZE, HistoryLink, HistoryReader, NoHistoryError
 from estimand.logs import RateLimitedLog
@@ -27,6 +29,7 @@ from estimand.words import counted
 
 POLL_SECONDS = 0.5
 SETTLE_SECONDS = 2.0  # after a connect, by when the server has sent each tag's value
+MAX_HARMLESS_STEP_SECONDS = 1.0
 RETRY_SECONDS = (5.0, 15.0, 60.0, 300.0)
 
 
@@ -34,6 +37,9 @@ RETRY_SECONDS = (5.0, 15.0, 60.0, 300.0)
 class _Pending:
     gap: Gap
     due: float
+    """By the monotonic clock."""
+    clock_offset: float
+    """Of the clock that dated the gap, from the monotonic one."""
     tries: int = 0
 
 
@@ -70,6 +76,10 @@ class GapFiller:
 
     def _note_gaps(self) -> None:
         runtimes = set(self._sensors.runtimes.values())
+        for old in self._pending.keys() - runtimes:
+            pending = self._pending.pop(old)
+            if successor := self._sensors.runtimes.get(old.sensor.name):  # a reload has restarted the sensor
+                self._pending[successor] = pending
         sessions = {link: link.health.connects for link in self._history_links() if link.health.up}
         for link, number in sessions.items():
             if number != self._sessions.get(link):
@@ -85,16 +95,27 @@ class GapFiller:
         if not tags:
             return
         lost_at = self._clock.now() - (time.monotonic() - since)
-        if earlier := self._pending.get(runtime):
+        if (earlier := self._pending.get(runtime)) and not self._clock_has_stepped(earlier):
             lost_at, tags = min(lost_at, earlier.gap.lost_at), tags | earlier.gap.tags
         ends_at = self._clock.now() + SETTLE_SECONDS
-        self._pending[runtime] = _Pending(Gap(lost_at, ends_at, tags), due=ends_at)
+        due = time.monotonic() + SETTLE_SECONDS
+        self._pending[runtime] = _Pending(Gap(lost_at, ends_at, tags), due, clock_offset=ends_at - due)
+
+    def _clock_has_stepped(self, pending: _Pending) -> bool:
+        return abs(time.time() - time.monotonic() - pending.clock_offset) > MAX_HARMLESS_STEP_SECONDS
+
+    def _ensure_current(self, runtime: SensorRuntime, pending: _Pending) -> None:
+        if self._clock_has_stepped(pending):
+            raise NoHistoryError("this machine's clock has been set")
+        if self._sensors.runtimes.get(runtime.sensor.name) is not runtime:
+            raise NoHistoryError("the sensor has been reloaded")
 
     def _due(self) -> Iterator[tuple[SensorRuntime, _Pending]]:
         for runtime, pending in list(self._pending.items()):
-            if self._sensors.runtimes.get(runtime.sensor.name) is not runtime:
+            if self._clock_has_stepped(pending):
                 del self._pending[runtime]
-            elif pending.due <= self._clock.now():
+                self._log.log("faults", f"{runtime.sensor.name}: its gap stays unfilled, since the clock has been set")
+            elif pending.due <= time.monotonic() and self._sensors.runtimes.get(runtime.sensor.name) is runtime:
                 yield runtime, pending
 
     async def _fill_due(self, thread: WorkerThread) -> None:
@@ -104,19 +125,21 @@ class GapFiller:
             async with AsyncExitStack() as sessions:
                 for runtime, pending in self._due():
                     try:
-                        await self._fill(runtime, pending.gap, sessions, readers, thread)
+                        await self._fill(runtime, pending, sessions, readers, thread)
                         del self._pending[runtime]
                     except NoHistoryError as error:
                         self._retry_later(runtime, error)
-        except DISK_FAULTS as error:
-            # A server that fails raises one of these too, so the sensors that have yet to come would fare no better.
+        except Exception as error:  # the daemon can do without the past, whatever a server or the record holds
+            if not isinstance(error, DISK_FAULTS):
+                self._log.log("faults", f"cannot fill a gap: {error!r}", logging.ERROR)
+            # After a fault of the server or the disk, the sensors that have yet to come would fare no better.
             for runtime, _ in self._due():
                 self._retry_later(runtime, error)
 
     async def _fill(
         self,
         runtime: SensorRuntime,
-        gap: Gap,
+        pending: _Pending,
         sessions: AsyncExitStack,
         readers: dict[HistoryLink, HistoryReader],
         thread: WorkerThread,
@@ -128,17 +151,20 @@ class GapFiller:
             return
         if not all(link.health.up for link, own in tags.items() if own):
             raise NoHistoryError("its connection is down")
-        fill = GapFill(runtime, sensor.live.model, self._sensors.config, gap, self._writer, self._labs, thread)
+        fill = GapFill(runtime, sensor.live.model, self._sensors.config, pending.gap, self._writer, self._labs, thread)
         if not await fill.find_start():
             return
         for link, own in tags.items():
             if own and link not in readers:
                 readers[link] = await sessions.enter_async_context(link.read_history(LIVE_PAGE_SIZE))
-        count = await fill.run({readers[link]: own for link, own in tags.items() if own})
+        ensure_current = partial(self._ensure_current, runtime, pending)
+        count = await fill.run({readers[link]: own for link, own in tags.items() if own}, ensure_current)
+        ensure_current()
         self._sensors.save(runtime)
         if count:
             since = format_time(scan_after(fill.start, sensor.settings.every))
             text = f"{sensor.name}: filled {counted(count, 'scan')} since {since} from the server's history"
+            text += "; lab results sampled since then are judged again"
             self._log.log("gaps", text, logging.INFO)
 
     def _retry_later(self, runtime: SensorRuntime, error: Exception) -> None:
@@ -149,5 +175,5 @@ class GapFiller:
         if pending.tries == len(RETRY_SECONDS):
             del self._pending[runtime]
         else:
-            pending.due = self._clock.now() + RETRY_SECONDS[pending.tries]
+            pending.due = time.monotonic() + RETRY_SECONDS[pending.tries]
             pending.tries += 1
