@@ -135,7 +135,7 @@ def test_a_labs_features_follow_from_a_checkpoint_and_the_readings_since():
     assert len(found) > 100
     for features, scan in zip(found, later, strict=True):
         np.testing.assert_allclose(
-            np.hstack(features[:-1]), np.hstack(scan.results[""].features[:-1]), rtol=1e-12, atol=1e-9
+            np.hstack(features[:-2]), np.hstack(scan.results[""].features[:-2]), rtol=1e-12, atol=1e-9
         )
 
 

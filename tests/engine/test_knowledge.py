@@ -14,7 +14,19 @@ from estimand.history.series import Series
 from estimand.offline.estimate_table import run_models
 from estimand.offline.from_history import HistoryScanner
 from estimand.store.codec import pack, unpack
-from tests.support.units import MINUTE, START, Unit, batch_config, column, config_of, fit, reactor, unit_of, wander
+from tests.support.units import (
+    MINUTE,
+    START,
+    Unit,
+    batch_config,
+    column,
+    config_of,
+    fit,
+    lagging,
+    reactor,
+    unit_of,
+    wander,
+)
 
 OK = Reason.OK.code
 
@@ -108,6 +120,22 @@ def test_grades_share_a_model_and_a_rare_one_works(kind):
     assert rms((table.value - unit.truth)[1100:1500]) < 0.15
     assert (table.reasons[1001:1500] == OK).mean() > 0.85
     assert table.reasons[1100] == Reason.GRADE_CHANGE.code
+
+
+@pytest.mark.parametrize("lab_every", [3, 45])
+def test_a_change_of_grade_has_the_lag_that_the_labs_show_and_is_uncertain_while_they_cannot(lab_every):
+    random, names = np.random.default_rng(5), np.repeat(np.array(["A", "B"] * 10, dtype=object), 90)
+    x = wander(random, len(names), 4, 15)
+    truth = lagging(x[:, 0] + 5.0 * (names == "B"), 8)
+    unit = unit_of(x + 50, truth, np.arange(40, len(names), lab_every), random, G=names)
+    config = config_of(grade="G")
+    model = fit(unit, config).model
+    table = replayed(unit, config, model).estimates[1200:]
+    is_good = table.reasons == OK
+    assert np.abs(table.value - truth[1200:])[is_good].max() < 0.5
+    assert is_good.mean() > (0.7 if lab_every == 3 else 0.4)
+    if lab_every == 3:
+        assert model.ensemble.grades.lag == pytest.approx(8 * MINUTE, rel=0.2)
 
 
 def test_a_new_grade_is_uncertain_until_its_second_lab_and_is_then_remembered():

@@ -23,6 +23,7 @@ from estimand.engine.types import Reason, Status, text_key
 from estimand.models.basis import Array, Indices
 from estimand.models.domain import Domain
 from estimand.models.ensemble import ScanFeatures
+from estimand.models.grades import GradeChange
 from estimand.models.per_scan import (
     PerScan,
     anywhere,
@@ -39,6 +40,7 @@ from estimand.models.per_scan import (
 OVERRUN = 1.1  # times the longest training batch
 MINOR_LOSS = math.sqrt(1.1**2 - 1)  # of the usual error; to add so much widens the interval by a tenth
 NEGLIGIBLE = 0.01  # of the usual error
+NO_GRADE = GradeChange()
 MAX_NAMED = 5  # inputs behind a reason
 OK, BAD = Reason.OK, Status.BAD  # an enum's member is slow to look up, and each scan needs these often
 
@@ -61,9 +63,7 @@ class PipelineState(NamedTuple):
     """The inputs in which the two pasts differ, the latest first."""
     last_inputs: Array | None = None
     """A lost input goes on from here."""
-    grade: str | None = None
-    grade_settled_at: float = 0.0
-    """When the last change of grade has passed through the unit."""
+    grade_change: GradeChange = NO_GRADE
 
 
 class PipelineOutput(NamedTuple):
@@ -77,9 +77,9 @@ class PipelineOutput(NamedTuple):
     """The inputs to name, wherever the final reason is one that names any."""
     outside_domain: bool = False
     """That of the training data."""
-    imputation_error: float = 0.0
+    present_error: PerScan = 0.0
     carryover_error: PerScan = 0.0
-    """The standard errors that lost inputs, and past doubts, add to the standardised estimate."""
+    """The standard errors that come of lost inputs or a change of grade, and of past doubts."""
 
 
 class FeaturePipeline:
@@ -164,15 +164,27 @@ class FeaturePipeline:
             alternative_x[..., outliers] = np.nan
             alternative_x, _ = model.domain.impute(alternative_x, region)
 
-        features, carryover_error, carried = self._advance_both(block, x, alternative_x, substituted, grade)
-        trouble = self._reason_code(block)
+        features, carryover_error, carried = self._advance_both(block, x, alternative_x, substituted)
+        trouble, earlier_offset = self._reason_code(block), 0.0
+        if grade is not None:
+            earlier_offset, doubt = self._follow_grade(grade, block.time)
+            trouble = first_reason(trouble, (Reason.GRADE_CHANGE, doubt > model.usual_error))
+            imputation_error = (imputation_error**2 + doubt**2) ** 0.5
         unreliable = (trouble != OK.code) | (carryover_error > model.usual_error)
         if reason is not OK or outliers is not None:
             unreliable = True
-        time, key, age, row, totals, _, no_inputs, _ = features
+        time, key, age, row, totals, _, no_inputs, _, _ = features
         return PipelineOutput(
             ScanFeatures(
-                time, key, age, row, totals, unreliable, no_inputs if reason is Reason.INPUT_REPLACED else x, grade
+                time,
+                key,
+                age,
+                row,
+                totals,
+                unreliable,
+                no_inputs if reason is Reason.INPUT_REPLACED else x,
+                grade,
+                earlier_offset,
             ),
             trouble if reason is OK else reason.code,
             suspects or substituted or carried[:MAX_NAMED],
@@ -195,17 +207,15 @@ class FeaturePipeline:
             actual=shifted(state.actual),
             alternative=alternative,
             substituted_at=state.substituted_at + step,
-            grade_settled_at=state.grade_settled_at + step,
+            grade_change=state.grade_change._replace(time=state.grade_change.time + step),
         )
 
     def _advance_both(
-        self, block: ScanBlock, x: Array, alternative_x: Array | None, substituted: tuple[str, ...], grade: str | None
+        self, block: ScanBlock, x: Array, alternative_x: Array | None, substituted: tuple[str, ...]
     ) -> tuple[ScanFeatures, PerScan, tuple[str, ...]]:
         """The actual features, their carry-over error, and the inputs behind that error."""
-        actual, alternative, substituted_at, suspects, _, last_grade, grade_settled_at = self.state
+        actual, alternative, substituted_at, suspects, _, grade_change = self.state
         continuous = not self.model.kind.batched
-        if grade != last_grade and last_grade is not None and continuous:
-            grade_settled_at = first(block.time) + self.model.features.warm_up
         forgotten_at = substituted_at + self.model.features.forgotten_after if continuous else math.inf
         if block.batch.key != actual.filters.batch_key or first(block.time) > forgotten_at:
             alternative, suspects = None, ()
@@ -226,7 +236,7 @@ class FeaturePipeline:
             error = where((previous(negligible_so_far, 0) > 0) | (block.time > forgotten_at), 0.0, error)
             if last(negligible_so_far) or last(block.time) > forgotten_at:
                 alternative, suspects = None, ()
-        self.state = PipelineState(actual, alternative, substituted_at, suspects, last_row(x), grade, grade_settled_at)
+        self.state = PipelineState(actual, alternative, substituted_at, suspects, last_row(x), grade_change)
         return features, error, carried
 
     def _advance_one(
@@ -250,7 +260,6 @@ class FeaturePipeline:
         return first_reason(
             OK.code,
             (Reason.BATCH_OVERRUN, block.age > OVERRUN * self.model.longest_batch),
-            (Reason.GRADE_CHANGE, self._grade_tag is not None and block.time < self.state.grade_settled_at),
             (Reason.GAP_BRIDGED, self._filters.bridging(filters, block.time, block.age)),
             (Reason.WARMING_UP, block.time < filters.warm_at),
         )
@@ -258,7 +267,16 @@ class FeaturePipeline:
     def _grade_of(self, block: ScanBlock) -> str | None:
         """After a restart, the last grade stands until the tag is heard."""
         text = next((text for tag, text in block.texts if tag == self._grade_tag), None)
-        return self.state.grade if text is None else text_key(text)
+        return self.state.grade_change.grade if text is None else text_key(text)
+
+    def _follow_grade(self, grade: str, time: PerScan) -> tuple[PerScan, PerScan]:
+        """What is left of the earlier grade's offset, and by how much that may be wrong."""
+        grades, change = self.model.ensemble.grades, self.state.grade_change
+        assert grades
+        if grade != change.grade:
+            change = grades.changed(change, grade, first(time) - self.model.features.every)
+            self.state = self.state._replace(grade_change=change)
+        return grades.remaining(change, time), grades.doubt(change, time)
 
     def _has_estimate(self, block: ScanBlock) -> bool:
         return (

@@ -227,7 +227,7 @@ class ModelRunner:
             # What labs taught beyond the training domain holds there, but may not hold back inside it.
             (Reason.CORRECTION_UNCONFIRMED, state.current.fallback is not None and where(covered, False, True)),
         )
-        return reason, output.imputation_error + carryover_error
+        return reason, output.present_error + carryover_error
 
     def _bounded(self, numbers: Array) -> tuple[Array, PerScan]:
         """Within the sensor's limits; and whether each value is clearly below zero, where no lab result has been."""

@@ -16,6 +16,7 @@ from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import solve_triangular
 from scipy.linalg.blas import dsyr, dsyrk
 from scipy.linalg.lapack import dpotrf, dpotri, dpotrs
 from scipy.optimize import minimize
@@ -211,6 +212,11 @@ class MarginalLikelihood:
         """α. Any term's posterior mean at the data is its covariance times these."""
         residuals, deviations = self.leave_one_out()
         return np.asarray(residuals / deviations**2)
+
+    def whiten(self, columns: Array) -> Array:
+        """So that least squares on them allows for the covariance."""
+        factor, _ = self._factorise(self.theta)
+        return columns if factor is None else np.asarray(solve_triangular(factor, columns, lower=True))
 
     def _factorise(self, theta: Array) -> tuple[Array | None, list[Gradient]]:
         """K's Cholesky factor, or None where rounding has left it none. To LAPACK, our upper triangle is the lower."""

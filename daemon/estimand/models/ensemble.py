@@ -58,6 +58,8 @@ class ScanFeatures(NamedTuple):
     inputs: Array = np.zeros(0)
     """The scan's own, before any filter; empty where one that matters is lost."""
     grade: str | None = None
+    earlier_grade_offset: PerScan = 0.0
+    """What is left of it since the last change of grade."""
 
     def at(self, index: int) -> "ScanFeatures":
         """One scan of a block."""
@@ -67,7 +69,10 @@ class ScanFeatures(NamedTuple):
         row, rate_totals = self.row[index].copy(), self.rate_totals[index].copy()
         inputs = self.inputs[index].copy() if self.inputs.ndim > 1 else self.inputs
         time, age = self.time.item(index), self.age.item(index)
-        return ScanFeatures(time, self.batch_key, age, row, rate_totals, bool(unreliable), inputs, self.grade)
+        offset = (
+            self.earlier_grade_offset.item(index) if is_block(self.earlier_grade_offset) else self.earlier_grade_offset
+        )
+        return ScanFeatures(time, self.batch_key, age, row, rate_totals, bool(unreliable), inputs, self.grade, offset)
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,7 +208,7 @@ class Ensemble:
         known, columns = self.base(features.row) if self.base else 0.0, None
         if self.grades:
             columns = self.grades.columns(features.row)
-            known = known + self.grades.effect(features.grade, columns)
+            known = known + self.grades.effect(features.grade, columns) + features.earlier_grade_offset
         return [one._replace(uncorrected=one.uncorrected + known, grade_columns=columns) for one in outputs]
 
     def time_since_lab(self, state: EnsembleState, features: ScanFeatures) -> TimeSinceLab:

@@ -73,11 +73,11 @@ MIGRATIONS: dict[int, dict[str, Migration]] = {
         "Ensemble": _adding(level_variance=0.0, lab_step_variance=1.0, base=None, grades=None),
         "Member": _adding(gain_limits=None),
         "Scaling": _adding(limit=None),
-        "TrailState": _adding(grade=None, grade_settled_at=0.0),
+        "TrailState": _adding(grade_change={"grade": None, "time": -math.inf, "step": 0.0, "size": 0.0}),
         "Belief": _adding(cusum=0.0, recent_scale=math.inf, grades=[], grade=None, single_lab_grades=[]),
         "CorrectionState": _adding(evidence=_NO_EVIDENCE, evidence_at_horizon=_NO_EVIDENCE),
         "Lab": _adding(time_error=0.0),
-        "Moment": _adding(inputs=np.zeros(0), grade=None),
+        "Moment": _adding(inputs=np.zeros(0), grade=None, earlier_grade_offset=0.0),
         "SensorState": _adding(
             rests={},
             sources={"configured": {}, "confirmed": {}, "changed_at": math.inf},

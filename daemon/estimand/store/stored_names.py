@@ -57,7 +57,10 @@ STORED_TYPES = {
         adaptive bias_gain rate_span relative_noise zero gain_limits""",
     ),
     "BaseTerm": _stored("BaseTerm", "column lab_std log"),
-    "GradeEffects": _stored("GradeEffects", "tag names lab_counts feature_columns directions centres effects prior"),
+    "GradeEffects": _stored(
+        "GradeEffects", "tag names lab_counts feature_columns directions centres effects prior lag longest_lag"
+    ),
+    "GradeChange": _stored("GradeChange", "grade time step size"),
     "GainLimits": _stored("GainLimits", "A low high"),
     "Basis": _stored("Basis", "scaling linear stretch=inverse_lengthscale centres whitening amplitude"),
     "LocalPredictor": _stored("LocalPredictor", "scaling samples targets gamma neighbours components noise"),
@@ -71,7 +74,8 @@ STORED_TYPES = {
     "AppliedLab": _stored("Entry", "lab moment=features verdict expected"),
     "LabResult": _stored("Lab", "tag sampled reported value time_error"),
     "ScanFeatures": _stored(
-        "Moment", "time batch=batch_key age row totals=rate_totals doubtful=unreliable inputs grade"
+        "Moment",
+        "time batch=batch_key age row totals=rate_totals doubtful=unreliable inputs grade earlier_grade_offset",
     ),
     "EnsembleState": _stored(
         "Belief",
@@ -93,7 +97,7 @@ STORED_TYPES = {
     "RunnerState": _stored("RunState", "trail=pipeline since=first_scan unsupported applied"),
     "PipelineState": _stored(
         "TrailState",
-        "taken=actual other=alternative doubted_at=substituted_at suspects inputs=last_inputs grade grade_settled_at",
+        "taken=actual other=alternative doubted_at=substituted_at suspects inputs=last_inputs grade_change",
     ),
     "FilterAndRateState": _stored("Strand", "features=filters totals=rate_totals"),
     "FilterState": _stored(

@@ -17,6 +17,7 @@ from estimand.models.grades import GradeEffects
 from estimand.training.dataset import Dataset
 from estimand.training.feature_candidates import FeatureSet
 from estimand.training.gp_members import drifting_kernel
+from estimand.training.grade_lag import GradeChanges, fit_lag
 
 MAX_LABS, MIN_LABS_A_GRADE = 600, 15  # that the likelihood takes; its cost is cubic
 MAX_DEPARTURES = 8
@@ -47,8 +48,22 @@ def centred_by_grade(data: Dataset) -> Dataset:
     return replace(data, y=data.y - medians[numbers])
 
 
-def fit_grades(tag: str, data: Dataset, features: FeatureSet, may_depart: np.ndarray) -> GradeFit:
+def fit_grades(
+    tag: str, data: Dataset, features: FeatureSet, may_depart: np.ndarray, changes: GradeChanges
+) -> GradeFit:
     """`may_depart` marks the features whose gain may differ between grades."""
+    assert data.grades is not None
+    if len(changes.lags) < 2:
+        return _fit_without_lag(tag, data, features, may_depart)
+    names, numbers = np.unique(data.grades, return_inverse=True)
+    lag, longest_lag, offsets = fit_lag(data[_sample(numbers)], features, changes)
+    in_transit = (changes.shares(names, lag, data.times) - changes.shares(names, 0.0, data.times)) @ offsets
+    fitted = _fit_without_lag(tag, replace(data, y=data.y - in_transit), features, may_depart)
+    effects = replace(fitted.effects, lag=lag, longest_lag=longest_lag)
+    return fitted._replace(effects=effects, at_labs=fitted.at_labs + changes.remaining(effects, data.times))
+
+
+def _fit_without_lag(tag: str, data: Dataset, features: FeatureSet, may_depart: np.ndarray) -> GradeFit:
     assert data.grades is not None
     names, numbers, counts = np.unique(data.grades, return_inverse=True, return_counts=True)
     centred = centred_by_grade(data)

@@ -15,6 +15,7 @@ from estimand.models.ensemble import BaseTerm
 from estimand.training.dataset import Dataset, feature_grid
 from estimand.training.feature_candidates import FeatureCandidates, FeatureSet
 from estimand.training.grade_fit import GradeFit, centred_by_grade, fit_grades
+from estimand.training.grade_lag import GradeChanges
 from estimand.training.prepare import ExcludedLab, TrainingData
 from estimand.training.screening import bad_labs, screening_cost
 from estimand.training.unit_kinds import STRATEGIES
@@ -56,17 +57,22 @@ def find_targets(settings: SensorConfig, data: TrainingData, scans: ScanTable, w
         labs = _less(labs, base(labs.grid.rows[labs.grid_rows]))
 
     costs = _screen(workers, labs, features.sets)
-    bad = bad_labs(centred_by_grade(labs), min(costs, key=costs.__getitem__))
-    dropped, labs = labs.numbers[bad], labs[np.flatnonzero(~bad)]
-    why = "contradicted by the inputs and by the labs around it"
-    if bad.any():
-        costs = _screen(workers, labs, features.sets)
-
-    grades = None
+    best, grades = min(costs, key=costs.__getitem__), None
+    bad = bad_labs(centred_by_grade(labs), best)
     if settings.grade:
-        best = min(costs, key=costs.__getitem__)
-        grades = fit_grades(settings.grade, labs, best, _may_depart(settings, data, spec)[best.columns])
+        memory = max(spec.terms[column].lag + spec.terms[column].tau for column in best.columns if column >= 0)
+        changes = GradeChanges.of(data, max(memory, 2 * data.interval))
+        # Until the lag of a change of grade is known, a result from soon after one only looks bad.
+        labs, dropped = _without(labs, bad & ~changes.under_way(labs.times))
+        grades = fit_grades(settings.grade, labs, best, _may_depart(settings, data, spec)[best.columns], changes)
         labs = replace(_less(labs, grades.at_labs), grades=None)
+        labs, also_dropped = _without(labs, bad_labs(labs, best))
+        dropped = np.union1d(dropped, also_dropped)
+    else:
+        labs, dropped = _without(labs, bad)
+    if len(dropped) or grades:
+        costs = _screen(workers, labs, features.sets)
+    why = "contradicted by the inputs and by the labs around it"
 
     std = float(labs.y.std() or spread)
     scale = LabScale(float(labs.y.mean()), max(std, MIN_SPREAD * spread) if labs.known.any() else std, log)
@@ -105,6 +111,11 @@ def _dataset(data: TrainingData, scans: ScanTable, spec: FeatureSpec, log: bool)
     grades = data.grades_at(data.lab_rows[numbers]) if data.grade_tag else None
     nothing = np.zeros(len(numbers))
     return Dataset(data.kind, grid, grid_rows, levels[numbers], reported, numbers, 0.0, length, nothing, grades)
+
+
+def _without(labs: Dataset, marked: np.ndarray) -> tuple[Dataset, Indices]:
+    """Also gives the numbers of those that are marked."""
+    return labs[np.flatnonzero(~marked)], labs.numbers[marked]
 
 
 def _less(labs: Dataset, known: np.ndarray) -> Dataset:
