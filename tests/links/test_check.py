@@ -131,3 +131,8 @@ def test_the_listed_lines_work_as_they_stand(config, broker, tmp_path):
         int(line.split(" number ")[1].split()[0]) for line in result.output.splitlines() if " number " in line
     )
     assert values == [*range(len(names)), *range(20, 20 + len(names))]
+
+
+def test_browsing_needs_only_the_connections(tmp_path, connections):
+    code, text = run(tmp_path, {"connections": connections}, "--browse")
+    assert (code, "FLOW" in text, "r1/gas" in text) == (0, True, True)

@@ -33,7 +33,7 @@ def check(
     from estimand.config.loading import load_config
 
     browse = browse or bool(match or under)
-    config = load_config(config_file, live=not browse)
+    config = load_config(config_file, live=not browse, draft=browse)
     if not config.connections:
         raise InputError(f"{config_file} has no 'connections'; add one, such as dcs: {{url: 'opc.tcp://HOST:4840'}}")
     if connection is not None and connection not in config.connections:

@@ -29,8 +29,13 @@ MESSAGES = {
 }
 
 
-def load_config(source: Path | Mapping[str, object], *, live: bool = False, sensors: bool = True) -> Config:
-    """With `live`, also require what it takes to reach the plant. Without `sensors`, advice alone will do."""
+def load_config(
+    source: Path | Mapping[str, object], *, live: bool = False, sensors: bool = True, draft: bool = False
+) -> Config:
+    """With `live`, also require what it takes to reach the plant. Without `sensors`, advice alone will do.
+
+    A `draft` needs neither.
+    """
     document: Document
     if isinstance(source, Path):
         document = YamlDocument(source)
@@ -44,8 +49,8 @@ def load_config(source: Path | Mapping[str, object], *, live: bool = False, sens
     try:
         if isinstance(content, dict):
             content = {"state": state} | expand(document, content)
-        config = Config.model_validate(content, context={"folder": folder})
-        if sensors and not config.sensors:
+        config = Config.model_validate(content, context={"folder": folder, "draft": draft})
+        if sensors and not draft and not config.sensors:
             raise ConfigError("this config is for 'estimand advise' alone; add 'sensors' for this command")
         if live:
             check_wiring(config)

@@ -182,8 +182,8 @@ class Config(ForEach):
             raise ValueError(f"unknown zone; {hint}") from None
 
     @model_validator(mode="after")
-    def _names_resolve(self) -> Self:
-        if not self.sensors and not self.advice:
+    def _names_resolve(self, info: ValidationInfo) -> Self:
+        if not self.sensors and not self.advice and not (info.context or {}).get("draft"):
             given = "sensors" in self.model_fields_set
             raise ConfigError("add at least one sensor" if given else "add the key 'sensors'", "sensors")
         resolve_formulas(self.tags, self.sensors)

@@ -126,7 +126,11 @@ class SensorRuntime:
             changes.verdicts[name, model_id, lab.sampled, row.scan] = row
             if row.live:
                 self.verdict_counts[verdict] += 1
-                if warning := VERDICT_WARNINGS.get(verdict):
+                # A LIMS brings years of results from before the training, which nobody expects to be used.
+                is_old = (
+                    lab.sampled <= self.sensor.runners[model_id].model.trained_until and verdict is Verdict.TOO_LATE
+                )
+                if not is_old and (warning := VERDICT_WARNINGS.get(verdict)):
                     text = f"{name}: the lab result {lab.value}, sampled {format_time(lab.sampled)}, {warning}"
                     self._log.log("lab results", text)
 
