@@ -1,13 +1,21 @@
 """Helpers for text that people read."""
 
 import math
+from collections.abc import Sequence
 
+MAX_LISTED = 40
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def counted(count: int, noun: str) -> str:
     """1 scan, 2 scans, 2 batches."""
     return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
+
+
+def listed(names: Sequence[str]) -> str:
+    """With commas between; the first few of a long list."""
+    more = f" and {len(names) - MAX_LISTED} more" if len(names) > MAX_LISTED else ""
+    return ", ".join(names[:MAX_LISTED]) + more
 
 
 def printable(text: str) -> str:

@@ -15,7 +15,7 @@ from estimand.history.series import Series
 from estimand.times import format_time
 from estimand.training.fit import fit_sensor
 from estimand.training.fit_all import until
-from estimand.training.prepare import prepare
+from estimand.training.input_choice import prepare_chosen
 from tests.support.playback import play
 
 START = 1_704_067_200.0
@@ -113,7 +113,7 @@ def batch_config(**settings):
 def fit(unit, config):
     """On the unit's first two thirds."""
     with threadpool_limits(1):
-        study = prepare("q", config, *until(unit.history, unit.labs, unit.split), lambda *_: None)
+        study = prepare_chosen("q", config, *until(unit.history, unit.labs, unit.split), lambda *_: None)
         return fit_sensor(config.sensors["q"], study, lambda *_: None)
 
 

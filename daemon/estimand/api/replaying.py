@@ -99,6 +99,8 @@ class Replay(Mapping[str, ScoredSensor]):
                 chosen, baselines = _saved_model(config, name, model if name in names else None)
             first_scan = scan_after(chosen.trained_until, settings.every) if start_time is None else start_time
             specs[name] = ReplaySpec(chosen, baselines, first_scan)
+            if not recorded:  # the files need not hold the inputs that `best_inputs` left out
+                config = config.with_inputs(name, chosen.inputs)
 
         progress("reading the files", 0.0)
         lab_file = read_labs(lab_sources, config)

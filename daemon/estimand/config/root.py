@@ -1,6 +1,7 @@
 """A whole config file, and the checks that span its sections."""
 
 import re
+from collections.abc import Collection
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -137,6 +138,10 @@ class Config(ForEach):
     def only(self, names: list[str]) -> Self:
         """With these sensors alone, so that the files need not hold the others' tags."""
         return self.model_copy(update={"sensors": {name: each for name, each in self.sensors.items() if name in names}})
+
+    def with_inputs(self, name: str, chosen: Collection[str]) -> Self:
+        """As if that sensor named only the inputs that `best_inputs` has chosen."""
+        return self.model_copy(update={"sensors": self.sensors | {name: self.sensors[name].with_inputs(chosen)}})
 
     def for_fitting(self) -> Self:
         """The limits on the correction say nothing of the process, so an export need not hold their tags."""

@@ -115,7 +115,9 @@ class SensorConfig(Section):
     dynamics: dict[Name, Dynamics] = Field(default_factory=dict)
     """What is known of an input's response."""
     best_inputs: Annotated[int, Field(ge=1)] | None = None
-    """Use only this many inputs, the first in the ROC ranking."""
+    """Use at most this many of the inputs. One with `gains` or `dynamics` is always among them."""
+    ranking: Literal["joint", "roc"] = "joint"
+    """How `best_inputs` chooses: those that explain the labs best together, or one at a time by the ROC curve."""
     scale: Literal["linear", "log"] = "linear"
     """log suits a quality that spans decades."""
     limits: Bounds | None = None
@@ -159,6 +161,20 @@ class SensorConfig(Section):
     def model_inputs(self) -> tuple[str, ...]:
         """The base is one of them, so that it is held to the domain, and inferred from the others while it is lost."""
         return (*self.inputs, BASE) if self.base else self.inputs
+
+    @property
+    def optional_inputs(self) -> list[str]:
+        """Those that `best_inputs` may leave out."""
+        if not self.best_inputs:
+            return []
+        return [tag for tag in self.inputs if tag not in self.gains and tag not in self.dynamics]
+
+    def with_inputs(self, chosen: Collection[str]) -> Self:
+        """As if it named only the inputs that `best_inputs` has chosen."""
+        if not self.best_inputs:
+            return self
+        inputs = tuple(tag for tag in self.inputs if tag in chosen)
+        return self.model_copy(update={"inputs": inputs, "best_inputs": None})
 
     @property
     def tags(self) -> list[str]:

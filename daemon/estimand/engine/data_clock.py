@@ -33,7 +33,8 @@ class _SampleQueue:
         self.sensor = sensor
         self._heap: list[tuple[float, int, str, float | str | None, bool, bool]] = []
         self._arrival_order = count()
-        self._unheard_tags = set(sensor.settings.tags)
+        needed = sensor.settings.with_inputs(sensor.live.model.inputs) if sensor.live else sensor.settings
+        self._unheard_tags = set(needed.tags)
         self._all_heard_at = -math.inf
         self._last_delivered_at = -math.inf
         self._next_scan = -math.inf

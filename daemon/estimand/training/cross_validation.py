@@ -100,6 +100,10 @@ class CrossValidation:
         """
         if len(results) == 1 and age is None:
             return results[0].forecasts
+        return self.forecasts(results, priors, age)
+
+    def forecasts(self, results: list[CVResult], priors: Array, age: float | None = None) -> HeldOutForecasts:
+        """As `blend`, but always run again, so the members may have been fitted on other features."""
         parts, y = [], self.held.y
         for fold, (_, held) in enumerate(self.splits):
             others = ~np.isin(self.held.numbers, self.data.numbers[held])

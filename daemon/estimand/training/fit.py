@@ -5,11 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from estimand.config.sensors import SensorConfig
-from estimand.config.signals import BASE
 from estimand.engine.lab_checks import MAX_SCORED_LABS
 from estimand.engine.model import Model, UnitKind
 from estimand.estimators.domain_fit import find_codes, find_unsampled_ages, fit_domain
-from estimand.estimators.ranking import rank_inputs
 from estimand.models.domain import Domain
 from estimand.models.ensemble import NORMAL_QUANTILE
 from estimand.models.kalman import KalmanState
@@ -22,10 +20,13 @@ from estimand.training.candidates import mode_maps
 from estimand.training.cross_validation import Candidate, CrossValidation, CVResult
 from estimand.training.dataset import Dataset, with_imputed_inputs
 from estimand.training.gain_bounds import gain_bounds
+from estimand.training.input_choice import roc_ranking
+from estimand.training.lab_timing import LabShift, find_lab_shift
 from estimand.training.prepare import ExcludedLab, TrainingData
 from estimand.training.scan_interval import at_interval
 from estimand.training.selection import Blend, blend, choose
 from estimand.training.settling import with_settling_time
+from estimand.training.spare_inputs import SpareInputs, find_spare_inputs
 from estimand.training.targets import find_targets
 from estimand.training.unit_kinds import STRATEGIES
 from estimand.training.workers import Workers
@@ -61,15 +62,14 @@ class Fit:
     notes: list[str]
     narrowing: list[tuple[float, float, float]]
     """For a final quality: at each of several batch ages, the held-out RMSE and half the interval's width."""
+    spare_inputs: SpareInputs | None
+    """Those that could go together. `notes` says so too."""
+    lab_shift: LabShift | None
+    """Where the labs seem to be stamped too early. `notes` says so too."""
 
 
 def fit_sensor(settings: SensorConfig, data: TrainingData, progress: Progress, jobs: int = 1) -> Fit:
     strategy, workers = STRATEGIES[data.kind], Workers(jobs, progress)
-    ranking = _ranking(data)
-    if settings.best_inputs:
-        kept = [*list(ranking)[: settings.best_inputs], *([BASE] if settings.base else [])]
-        data = data.with_inputs(sorted(map(data.inputs.index, kept)))
-
     progress("computing features", 0.0)
     domain = _domain(data)
     scans = with_imputed_inputs(data.scans, domain)
@@ -113,17 +113,24 @@ def fit_sensor(settings: SensorConfig, data: TrainingData, progress: Progress, j
         )
         for (used, _), result in results.items()
     ]
+    scorecard = replace(_scorecard(builder, held, blends), base=of_base)
+    # Where the model adds nothing, it is not the inputs that should go.
+    spare = find_spare_inputs(builder, model, validation, chosen, blends[0]) if scorecard.beats_last_lab else None
+    shift = find_lab_shift(settings, data)
+    notes += [finding.note for finding in (shift, spare) if finding]
     return Fit(
         model=at_interval(model, settings.every),
         baselines=Baselines(at_interval(linear, settings.every), at_interval(last_lab, settings.every), base),
         data=data,
-        scorecard=replace(_scorecard(builder, held, blends), base=of_base),
+        scorecard=scorecard,
         trials=trials,
-        ranking=ranking,
+        ranking=data.ranking or roc_ranking(data),
         slopes=slopes,
         excluded=sorted(data.excluded + targets.excluded, key=lambda one: one.lab.sampled),
         notes=notes,
         narrowing=builder.narrowing(validation, chosen, blends[0], targets.features.stages) if data.kind.final else [],
+        spare_inputs=spare,
+        lab_shift=shift,
     )
 
 
@@ -146,18 +153,6 @@ def _try(trial: tuple[CrossValidation, Candidate]) -> CVResult:
 def _build(trial: tuple[CrossValidation, Candidate]) -> tuple[Member, KalmanState]:
     validation, candidate = trial
     return candidate.build(validation.data)
-
-
-def _ranking(data: TrainingData) -> dict[str, float]:
-    scans = data.scans
-    x = scans.values[data.lab_rows]
-    if data.kind.final:
-        means = np.array([np.nanmean(scans.values[rows], axis=0) for rows in scans.batch_rows()])
-        x = means[np.unique(scans.batch_keys, return_inverse=True)[1][data.lab_rows]]
-    if np.isnan(x).any():
-        x = np.where(np.isnan(x), np.nanmedian(scans.values, axis=0), x)
-    ranking = {data.inputs[rank.column]: rank.sign * rank.strength for rank in rank_inputs(x, data.values)}
-    return {tag: rank for tag, rank in ranking.items() if tag != BASE}
 
 
 def _scorecard(builder: ModelBuilder, held: Dataset, blends: list[Blend]) -> Scorecard:

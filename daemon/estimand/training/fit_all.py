@@ -19,7 +19,7 @@ from estimand.progress import Progress, prefixed, silent
 from estimand.store.codec import pack
 from estimand.store.model_store import ModelStore
 from estimand.training.fit import Fit, fit_sensor
-from estimand.training.prepare import prepare
+from estimand.training.input_choice import prepare_chosen
 from estimand.training.upstream import held_out_estimates
 from estimand.words import counted
 
@@ -100,7 +100,7 @@ def _fit(
                 history[source], held_out = held_out_estimates(source, config, model, history, labs, step, jobs)
                 if not held_out:
                     notes.append(f"these figures are too hopeful: {source} has too few labs to hold any out")
-            data = prepare(name, config, history, labs, progress)
+            data = prepare_chosen(name, config, history, labs, progress)
             return fit_sensor(config.sensors[name], replace(data, notes=data.notes + notes), progress, jobs)
     except InputError as error:
         return error

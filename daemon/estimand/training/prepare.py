@@ -73,6 +73,13 @@ class TrainingData:
     """The labs' scans with every column of the sensor's `Signals`, and not only the model's inputs."""
     stopped: Array = field(default_factory=lambda: np.zeros(0))
     """The times of the scans at which `running` was false."""
+    ranking: dict[str, float] | None = None
+    """Where `best_inputs` has chosen the inputs: the ROC ranking of all that it chose from."""
+
+    @property
+    def tags(self) -> list[str]:
+        """The inputs, less the base."""
+        return [tag for tag in self.inputs if tag != BASE]
 
     @property
     def lab_grades(self) -> NDArray[np.object_] | None:
@@ -94,10 +101,6 @@ class TrainingData:
     def lab_batches(self) -> Array:
         """The key of each lab's batch."""
         return self.scans.batch_keys[self.lab_rows]
-
-    def with_inputs(self, columns: list[int]) -> "TrainingData":
-        inputs = tuple(self.inputs[column] for column in columns)
-        return replace(self, inputs=inputs, scans=_with_columns(self.scans, columns))
 
 
 def _with_columns(scans: ScanTable, columns: list[int]) -> ScanTable:
@@ -126,6 +129,8 @@ def prepare(name: str, config: Config, history: History, labs: list[LabResult], 
         return _match_labs(name, config, history, labs, running, limits, interval)
 
     data, scans = scan_and_match()
+    if settings.optional_inputs:  # these scans only serve to choose among them
+        return data
     # How far a tag steps and how long it rests are learnt where labs show that the unit was running.
     spikes = False
     follows_on = np.append(False, (np.diff(scans.times) < 1.5 * interval) & (np.diff(scans.batch_keys) == 0))
@@ -152,7 +157,8 @@ def _match_labs(
     """Also gives the same scans with all their columns, not only the model's inputs."""
     settings, whole = config.sensors[name], running.table
     columns = [settings.signals.columns.index(tag) for tag in settings.model_inputs]
-    estimable = np.isnan(whole.values)[:, columns].sum(axis=1) <= max_lost_inputs(len(columns))
+    may_be_lost = len(columns) - 1 if settings.optional_inputs else max_lost_inputs(len(columns))
+    estimable = np.isnan(whole.values)[:, columns].sum(axis=1) <= may_be_lost
     for run in runs(whole.texts) if settings.grade else ():
         estimable[run] &= settings.grade in dict(whole.texts[run.start])
     whole = whole if estimable.all() else whole[estimable]
@@ -187,6 +193,8 @@ def _match_labs(
     excluded = [ExcludedLab(lab, why) for lab, why in zip(own, reasons, strict=True) if why]
     data = replace(data, labs=[own[index] for index in kept], lab_rows=rows[kept], excluded=excluded)
     _check_labs(name, config, data)
+    if settings.optional_inputs:
+        return data, whole
     data = _with_support(name, config, data)
     at_labs = whole[data.lab_rows]
     return replace(data, base_slopes=_base_slopes(settings, at_labs), signals_at_labs=at_labs), whole
@@ -301,7 +309,7 @@ def _check_scans(name: str, config: Config, running: RunningScans) -> None:
     usable = np.isfinite(scans.values)
     watched = usable.any(axis=1).mean()
     for tag, valid in zip(settings.signals.columns, usable.mean(axis=0), strict=True):
-        if valid < MIN_VALID * watched or not valid:
+        if (valid < MIN_VALID * watched or not valid) and not settings.optional_inputs:
             if formula := settings.signals.formulas.get(tag):
                 raise InputError(
                     f"{name}: the formula {formula.text} has a result in only {valid:.0%} of the scans; look for a "

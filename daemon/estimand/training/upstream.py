@@ -17,7 +17,8 @@ from estimand.offline.estimate_table import run_models
 from estimand.offline.from_history import HistoryScanner
 from estimand.progress import Progress
 from estimand.training.fit import fit_sensor
-from estimand.training.prepare import current_results, prepare
+from estimand.training.input_choice import prepare_chosen
+from estimand.training.prepare import current_results
 from estimand.training.scan_interval import at_interval, training_interval, with_interval
 
 
@@ -28,7 +29,7 @@ def held_out_estimates(
     config, own = config.only([name]), current_results(labs, model.lab)
     half = len(own) // 2
     try:
-        halves = [prepare(name, config, history, part, progress) for part in (own[half:], own[:half])]
+        halves = [prepare_chosen(name, config, history, part, progress) for part in (own[half:], own[:half])]
     except InputError:
         return _estimates(name, config, [model], history, labs)[0], False
     models = [fit_sensor(config.sensors[name], data, progress, jobs).model for data in halves]
