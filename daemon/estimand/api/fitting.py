@@ -173,11 +173,12 @@ class FitJob:
     ) -> None:
         self._history = as_sources("history", history)
         self._labs = as_sources("labs", labs)
-        if not recorded and not (self._history and self._labs):
-            raise ArgumentError("give `history` and `labs`, or `recorded` for the daemon's own record")
         whole_config = as_config(config)
         self.sensors = chosen_names(sensors, whole_config.sensors)
         self.config = whole_config.for_fitting().with_upstream(self.sensors)
+        if not recorded and not (self._history and (self._labs or not self.config.lab_tags)):
+            wanted = "`history` and `labs`" if self.config.lab_tags else "`history`"
+            raise ArgumentError(f"give {wanted}, or `recorded` for the daemon's own record")
         self.context = FitContext(self.config, source_names(config, self._history, self._labs), recorded)
         self._end = math.inf if until is None else as_time("until", until, self.config.zone)
 

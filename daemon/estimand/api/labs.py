@@ -113,7 +113,9 @@ def withdraw_lab(config: ConfigLike, name: str, sampled: TimeLike) -> LabChange:
 
 def lab_tag(config: Config, name: str) -> str:
     if name in config.sensors:
-        return config.sensors[name].lab
+        if tag := config.sensors[name].lab:
+            return tag
+        raise InputError(f"{name} has only an analyser; to give it lab results, add 'lab' to it and fit again")
     if name in config.lab_tags:
         return name
     raise InputError(f"no sensor or lab tag '{name}'; {suggestion(name, [*config.sensors, *config.lab_tags])}")

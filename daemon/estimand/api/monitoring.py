@@ -104,7 +104,8 @@ def status(config: ConfigLike) -> SiteStatus:
 
 def sensor_status(reader: StateReader, name: str) -> SensorStatus:
     scan = reader.in_force(name)
-    lab = reader.state.ledger.latest(reader.config.sensors[name].lab)
+    tag = reader.config.sensors[name].lab
+    lab = reader.state.ledger.latest(tag) if tag else None
     sensor = SensorStatus(name, scan.estimate if scan else None, lab)
     if not sensor.estimate:
         sensor.notes.append((Urgency.BAD, _why_no_estimate(reader, name)))

@@ -60,7 +60,7 @@ class ScoredSensor:
 def delay_lines(config: Config, labs: LabFile, sensor: str) -> list[str]:
     """The end of a verdict that rests on assumed report times."""
     tag = config.sensors[sensor].lab
-    if tag not in labs.assumed_delay:
+    if not tag or tag not in labs.assumed_delay:
         return []
     delay = format_duration(config.tag(tag).lab_delay)
     return [f"The labs have no 'reported' time, so the tag's lab_delay of {delay} was assumed."]

@@ -37,7 +37,7 @@ def audit(
     if sensor:
         chosen_names(sensor, config.sensors)
         settings = config.sensors[sensor]
-        subjects = [sensor, settings.lab, *(settings.batch.tags if settings.batch else ())]
+        subjects = [sensor, settings.result_tag, *(settings.batch.tags if settings.batch else ())]
     if has_ledger(config.state):
         with closing(State(config.state)) as state, explained(state.path):
             events = state.audit.events(last + 1, kind or "", subjects)

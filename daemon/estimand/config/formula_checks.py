@@ -62,6 +62,7 @@ def _resolve(
     name: str, sensor: SensorConfig, tags: Mapping[str, Tag], texts: set[str], sensors: Collection[str]
 ) -> None:
     unread = [*sensor.inputs, *(operand for text in sensor.formulas.values() for operand in parse_formula(text).names)]
+    unread += [sensor.analyser.tag] if sensor.analyser else []
     reached = set(filter(None, [sensor.grade]))
     own: dict[str, Tag] = {}
     while unread:

@@ -115,7 +115,7 @@ class Config(ForEach):
 
     @property
     def lab_tags(self) -> list[str]:
-        return list({sensor.lab: None for sensor in self.sensors.values()})
+        return list({sensor.lab: None for sensor in self.sensors.values() if sensor.lab})
 
     @property
     def text_tags(self) -> set[str]:
@@ -239,6 +239,10 @@ class Config(ForEach):
 
     def _check_batch_tags(self, sensor: SensorConfig, batch_ids: set[str], *place: str | int) -> None:
         numeric: dict[Place, str | None] = {("inputs", index): tag for index, tag in enumerate(sensor.inputs)}
+        if sensor.analyser:
+            numeric["analyser", "tag"] = tag = sensor.analyser.tag
+            if tag in self.sensors:
+                raise ConfigError(f"'{tag}' is both an analyser and a sensor; rename one", *place, "analyser", "tag")
         if sensor.batch:
             numeric["batch", "age"] = sensor.batch.age
             for tag in sensor.batch.tags:

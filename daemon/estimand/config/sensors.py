@@ -79,13 +79,26 @@ class Dynamics(Section):
     """The time constant of the response; with it, no other time scale is tried for this input."""
 
 
+class Analyser(Section):
+    """An on-line analyser, whose tag holds each result until the next."""
+
+    tag: Name
+    """The process tag with its value."""
+    delay: Duration
+    """From the draw of a sample to the first appearance of its result."""
+    calibration: Duration | None = None
+    """How long results are held after a leap; by default five cycles, and at least an hour."""
+
+
 class SensorConfig(Section):
     """An entry under `sensors`."""
 
     inputs: Annotated[tuple[Name, ...], Field(min_length=1, max_length=MAX_INPUTS)]
     """Tags, or other sensors."""
-    lab: Name
+    lab: Name | None = None
     """The tag of the lab results."""
+    analyser: Analyser | None = None
+    """An on-line analyser of the quality, beside `lab` or in its place."""
     every: ScanInterval
     """The scan interval."""
     batch: Batch | None = None
@@ -145,7 +158,7 @@ class SensorConfig(Section):
     @property
     def signals(self) -> Signals:
         own = self.formulas
-        wanted = (*self.inputs, *own, *([self.grade] if self.grade else []))
+        wanted = (*self.inputs, *own, *filter(None, [self.grade, self.analyser and self.analyser.tag]))
         of_tags = ((name, str(tag.formula)) for name, tag in self._calculated_tags.items())
         return signals_for(wanted, (*of_tags, *own.items()), self._text_tags)
 
@@ -180,6 +193,16 @@ class SensorConfig(Section):
     def tags(self) -> list[str]:
         """Everything that a scan reads from the plant or from other sensors."""
         return list(dict.fromkeys([*self.signals.measured, *(self.batch.tags if self.batch else ())]))
+
+    @property
+    def awaited_tags(self) -> list[str]:
+        """Those without which scans do not begin. An analyser may be dead from the start."""
+        return self.model_copy(update={"analyser": None}).tags if self.analyser else self.tags
+
+    @property
+    def result_tag(self) -> str:
+        """The tag whose results the sensor estimates: its lab, or else its analyser."""
+        return self.lab or (self.analyser.tag if self.analyser else "")
 
     @model_validator(mode="before")
     @classmethod
@@ -222,9 +245,24 @@ class SensorConfig(Section):
             raise ConfigError("a final quality belongs to a batch; add 'batch', or remove 'quality'", "quality")
         if self.model == "rbf-wpls" and self.correction == "adaptive":
             raise ConfigError("rbf-wpls has no fixed weights for labs to update; use 'arma'", "correction")
+        self._check_analyser()
         self._check_base()
         self._check_gains()
         return self
+
+    def _check_analyser(self) -> None:
+        if not self.analyser:
+            if not self.lab:
+                raise ConfigError("add the key 'lab', or 'analyser' for a held process tag")
+            return
+        tag = self.analyser.tag
+        if tag == self.lab:
+            raise ConfigError(f"'{tag}' is this sensor's analyser; remove 'lab', or give the lab's own tag", "lab")
+        if tag in self.inputs:
+            place = self.inputs.index(tag)
+            raise ConfigError(f"'{tag}' is this sensor's analyser; remove it from the inputs", "inputs", place)
+        if self.quality == "final":
+            raise ConfigError("an analyser measures the quality as it is now; remove 'quality: final'", "quality")
 
     def _check_base(self) -> None:
         if self.model == "none" and not self.base:

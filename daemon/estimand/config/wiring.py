@@ -33,9 +33,11 @@ def check_wiring(config: Config) -> None:
 
 def _check_tags_are_connected(config: Config, name: str, connected: set[str]) -> None:
     sensor = config.sensors[name]
-    needed: dict[Place, str] = {("lab",): sensor.lab}
+    needed: dict[Place, str] = {("lab",): sensor.lab} if sensor.lab else {}
     places: dict[str, Place] = {tag: ("inputs", index) for index, tag in enumerate(sensor.inputs)}
     places |= {column: (key,) for key, column in FORMULA_KEYS.items()} | {sensor.grade or "": ("grade",)}
+    if sensor.analyser:
+        places[sensor.analyser.tag] = ("analyser", "tag")
     signals = sensor.signals
     for column, place in places.items():
         behind = [column] if column in signals.measured else signals.behind(column)
@@ -44,7 +46,9 @@ def _check_tags_are_connected(config: Config, name: str, connected: set[str]) ->
     for place, tag in needed.items():
         if place != ("lab",) and isinstance(config.tag(tag).address, LabAddress):
             message = f"'{tag}' comes from '{config.tag(tag).connection}', which gives only lab results"
-            raise ConfigError(f"{message}; read an input or a batch tag over OPC UA or MQTT", "sensors", name, *place)
+            raise ConfigError(
+                f"{message}; read an input, an analyser or a batch tag over OPC UA or MQTT", "sensors", name, *place
+            )
         if tag in connected:
             continue
         message = f"'{tag}' needs an entry with its connection under 'tags'"
@@ -57,8 +61,7 @@ def _check_tags_are_connected(config: Config, name: str, connected: set[str]) ->
             if len(others) > MAX_TAGS_NAMED:
                 message += ", ..."
         raise ConfigError(message, "sensors", name, *place)
-    lab_address = config.tag(sensor.lab).address
-    if lab_address and lab_address.unfit_for_labs:
+    if sensor.lab and (lab_address := config.tag(sensor.lab).address) and lab_address.unfit_for_labs:
         raise ConfigError(lab_address.unfit_for_labs, "tags", sensor.lab)
 
 

@@ -10,6 +10,7 @@ A faulty result stays in the list, though it teaches nothing. So a run of them l
 of a lab that later turns out to be stuck can be taken out again.
 """
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,11 +20,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from estimand.engine.analyser_checks import AnalyserHealth
+from estimand.engine.analyser_offset import Jump
 from estimand.engine.evidence import Evidence
 from estimand.engine.lab_checks import MAX_SCORED_LABS, LabChecks, ScoredLab, model_fails
 from estimand.engine.lab_matching import MatchedLab
-from estimand.engine.model import Model
+from estimand.engine.model import Model, Offset
 from estimand.engine.types import LabResult, Reason
+from estimand.models.basis import Array
 from estimand.models.ensemble import NORMAL_QUANTILE, SURPRISING, EnsembleState, ScanFeatures, UpdateResult
 
 REVISION_WINDOW_SECONDS = 14 * 86400.0  # seconds before the newest result
@@ -75,6 +79,40 @@ class AppliedLab:
 
 
 @dataclass(frozen=True, eq=False)
+class PairedLab(AppliedLab):
+    """A lab result beside an analyser. The further numbers are standardised, and lack the offset since the fit."""
+
+    forecast: tuple[float, float] | None = None
+    """The ensemble's value and standard deviation at its sample time; None until the analyser has got that far."""
+    analysed: float | None = None
+    """The analyser's value then; None where it had none."""
+
+
+@dataclass(frozen=True, eq=False)
+class OffsetState:
+    """The labs behind an analyser's offset. They have a horizon of their own."""
+
+    horizon: float
+    at_horizon: Offset
+    labs: tuple[PairedLab, ...]
+    current: Offset
+    results: Array
+    """A row for each recent result of the analyser: its sample time, it and its forecast less the uncorrected value,
+    and the forecast's standard deviation."""
+    jumps: tuple[Jump, ...] = ()
+
+
+class AnalyserState(NamedTuple):
+    """What a correction holds besides, where the ensemble's results come from an analyser."""
+
+    health: AnalyserHealth = AnalyserHealth()
+    cycle_at: float = -math.inf
+    value_at: float = -math.inf
+    """The scans of the last cycle that was taken, and of the last one that had a value and features."""
+    offset: OffsetState | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class CorrectionState:
     """All that is saved of a model's correction."""
 
@@ -88,15 +126,25 @@ class CorrectionState:
     evidence: Evidence = NO_EVIDENCE
     evidence_at_horizon: Evidence = NO_EVIDENCE
     """These two go with `current` and `at_horizon`."""
+    analyser: AnalyserState | None = None
+
+    @property
+    def labs(self) -> Sequence[AppliedLab]:
+        """The entries; beside an analyser, the lab's own results in their place."""
+        if self.analyser and self.analyser.offset:
+            return [entry for entry in self.analyser.offset.labs if entry.verdict]
+        return self.entries
 
     @property
     def taken(self) -> list[AppliedLab]:
-        """The entries, less those that come from a fault of the lab."""
-        return [entry for entry in self.entries if entry.verdict not in FAULTS]
+        """Those labs, less the ones that come from a fault."""
+        return [entry for entry in self.labs if entry.verdict not in FAULTS]
 
 
 class LabCorrector:
     """Applies lab results to one model's ensemble."""
+
+    max_entries = MAX_REVISABLE_LABS
 
     def __init__(self, sensor: str, model: Model, checks: LabChecks) -> None:
         self._sensor = sensor
@@ -117,7 +165,7 @@ class LabCorrector:
             known = entries[at] if at < len(entries) and entries[at].lab.sampled == lab.sampled else None
             # An impossible result is looked at again, since the config may have changed.
             is_repeat = known and known.lab.value == lab.value and known.verdict is not Verdict.IMPOSSIBLE
-            if known and is_repeat and (features is None or _same_scan(features, known.features)):
+            if known and is_repeat and (features is None or same_scan(features, known.features)):
                 outcomes[lab.sampled] = self._outcome(known)
                 continue
             if known:
@@ -131,7 +179,8 @@ class LabCorrector:
                 first_change = min(first_change, at)
 
         if first_change < max(len(entries), len(state.entries)):
-            before, stuck = list(entries), self._stuck(entries)
+            before = list(entries)
+            stuck = stuck_marks(entries, self._checks, cut_off=state.horizon > self._model.initial_state.time)
             unchanged = all(
                 (entry.verdict is Verdict.STUCK) == stuck[at] for at, entry in enumerate(entries[:first_change])
             )
@@ -158,6 +207,10 @@ class LabCorrector:
         ):
             return Reason.LAB_DISAGREES
         return reason
+
+    def needs_features(self, lab: LabResult) -> bool:
+        """False where the result will be kept out whatever its scan was."""
+        return lab.sampled > self.state.horizon and lab.value is not None and not self._model.was_fitted_on(lab.sampled)
 
     def _judge(self, entries: tuple[AppliedLab, ...]) -> Reason:
         # One impossible result is a slip. From the second on, the model has no lab to go by.
@@ -188,19 +241,15 @@ class LabCorrector:
     def _outcome(self, entry: AppliedLab) -> LabOutcome:
         return LabOutcome(self._sensor, self._model.id, entry.lab, entry.verdict or Verdict.USED, entry.expected)
 
-    def _stuck(self, entries: list[AppliedLab]) -> list[bool]:
-        """Marks the entries that belong to a run in which the lab was stuck."""
-        checks, marks = self._checks, [False] * len(entries)
-        breaks = [at for at in range(1, len(entries)) if not checks.repeats(entries[at].lab, entries[at - 1].lab)]
-        # The run that the horizon has cut off may have lost the part that gave it away.
-        cut_off = self.state.horizon > self._model.initial_state.time
-        for start, stop in pairwise([0, *breaks, len(entries)]):
-            if start == 0 < stop and cut_off and entries[0].verdict is Verdict.STUCK:
-                marks[:stop] = [True] * stop
-            elif stop - start > 1:
-                before = entries[start - 1] if start else None
-                marks[start:stop] = [checks.stuck(entries[start:stop], before)] * (stop - start)
-        return marks
+    def _shift_and_noise(self, lab: LabResult) -> tuple[float, float]:
+        """What to add to a standardised result, and to its variance, before the ensemble takes it."""
+        return 0.0, 0.0
+
+    def _interval(self, value: float, std: float) -> tuple[float, float, float]:
+        """A standardised forecast as a value, a lower and an upper end in the lab's units."""
+        levels = value + NORMAL_QUANTILE * std * np.array([0.0, -1.0, 1.0])
+        value, lower, upper = self._model.scale.inverse_transform(levels).tolist()
+        return value, lower, upper
 
     def _update(
         self, state: EnsembleState, evidence: Evidence, entries: list[AppliedLab], stuck: list[bool], start: int
@@ -213,10 +262,10 @@ class LabCorrector:
             if not self._checks.possible(lab.value):
                 entries[at] = AppliedLab(lab, features, Verdict.IMPOSSIBLE)
                 continue
-            level = model.scale.transform(lab.value)
-            result = model.ensemble.update(state, features, level, time_error=lab.time_error)
-            interval = result.forecast.value + NORMAL_QUANTILE * result.forecast.std * np.array([0.0, -1.0, 1.0])
-            value, lower, upper = model.scale.inverse_transform(interval).tolist()
+            shift, noise = self._shift_and_noise(lab)
+            level = model.scale.transform(lab.value) + shift
+            result = model.ensemble.update(state, features, level, time_error=lab.time_error, extra_noise=noise)
+            value, lower, upper = self._interval(result.forecast.value - shift, result.forecast.std)
             surprising = result.z_score > SURPRISING
             if not self._checks.believable(lab.value, value, surprising=surprising):
                 verdict = Verdict.IMPOSSIBLE
@@ -238,10 +287,7 @@ class LabCorrector:
 
     def _move_horizon(self, state: CorrectionState) -> CorrectionState:
         entries = state.entries
-        if len(entries) <= MIN_REVISABLE_LABS:
-            return state
-        old = bisect_left(entries, entries[-1].lab.sampled - REVISION_WINDOW_SECONDS, key=_sampled)
-        closed = max(min(old, len(entries) - MIN_REVISABLE_LABS), len(entries) - MAX_REVISABLE_LABS)
+        closed = closed_count(entries, self.max_entries)
         if not closed:
             return state
         stuck = [entry.verdict is Verdict.STUCK for entry in entries[:closed]]
@@ -252,6 +298,30 @@ class LabCorrector:
         return replace(
             state, horizon=horizon, at_horizon=at_horizon, evidence_at_horizon=evidence, entries=entries[closed:]
         )
+
+
+def closed_count(entries: Sequence[AppliedLab], max_entries: int = MAX_REVISABLE_LABS) -> int:
+    """How many of them the horizon is to pass."""
+    if len(entries) <= MIN_REVISABLE_LABS:
+        return 0
+    old = bisect_left(entries, entries[-1].lab.sampled - REVISION_WINDOW_SECONDS, key=_sampled)
+    return max(min(old, len(entries) - MIN_REVISABLE_LABS), len(entries) - max_entries)
+
+
+def stuck_marks(entries: Sequence[AppliedLab], checks: LabChecks, *, cut_off: bool) -> list[bool]:
+    """Marks the entries that belong to a run in which the lab was stuck.
+
+    Where the horizon has `cut_off` the first run, that may have lost the part that gave it away.
+    """
+    marks = [False] * len(entries)
+    breaks = [at for at in range(1, len(entries)) if not checks.repeats(entries[at].lab, entries[at - 1].lab)]
+    for start, stop in pairwise([0, *breaks, len(entries)]):
+        if start == 0 < stop and cut_off and entries[0].verdict is Verdict.STUCK:
+            marks[:stop] = [True] * stop
+        elif stop - start > 1:
+            before = entries[start - 1] if start else None
+            marks[start:stop] = [checks.stuck(entries[start:stop], before)] * (stop - start)
+    return marks
 
 
 class ComparedLab(NamedTuple):
@@ -290,7 +360,7 @@ def _revise_verdicts(entries: list[AppliedLab], at: int, result: UpdateResult) -
             entries[undone] = replace(entries[undone], verdict=Verdict.HELD)
 
 
-def _same_scan(one: ScanFeatures, other: ScanFeatures) -> bool:
+def same_scan(one: ScanFeatures, other: ScanFeatures) -> bool:
     """But for the rounding by which features differ once they have been rebuilt from the record."""
     same_context = (one.batch_key, one.unreliable, one.grade) == (other.batch_key, other.unreliable, other.grade)
     return bool(same_context and np.allclose(one.row, other.row, rtol=1e-6, atol=1e-6))

@@ -34,7 +34,7 @@ class _SampleQueue:
         self._heap: list[tuple[float, int, str, float | str | None, bool, bool]] = []
         self._arrival_order = count()
         needed = sensor.settings.with_inputs(sensor.live.model.inputs) if sensor.live else sensor.settings
-        self._unheard_tags = set(needed.tags)
+        self._unheard_tags = set(needed.awaited_tags)
         self._all_heard_at = -math.inf
         self._last_delivered_at = -math.inf
         self._next_scan = -math.inf

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
 import numpy as np
 
@@ -81,6 +82,59 @@ class LabLimits:
     never_negative: bool
 
 
+class Offset(NamedTuple):
+    """The lab less the analyser, in the lab's units or as the difference of their logarithms."""
+
+    time: float
+    level: float
+    variance: float
+    outlier: float = 0.0
+    """The error of a lab that waits for the next one to confirm it."""
+
+
+@dataclass(frozen=True)
+class OffsetModel:
+    """How an analyser's offset from the lab moves, in the units of `Offset`."""
+
+    initial: Offset
+    """As the training labs left it. Its time is that of the last."""
+    noise: float
+    """The variance of one lab less the analyser."""
+    drift: float
+    """The variance that the offset gains in a second."""
+    lab_limits: LabLimits
+    lab_overdue: float
+
+
+@dataclass(frozen=True)
+class AnalyserModel:
+    """How an analyser behaves, as learnt from its tag."""
+
+    tag: str
+    delay: float
+    cycle: float
+    settling: float
+    """How long the tag takes to reach a new value."""
+    deadband: float
+    """A change no larger than this is noise on the held value."""
+    resolution: float
+    """Of an analyser so coarse that it often repeats a result; otherwise zero."""
+    usual_step: float
+    """From one result to the next. On a log scale, this and the resolution are relative."""
+    max_repeats: int
+    """Cycles in a row without a change."""
+    calibration: float
+    """For how long results are held after a leap."""
+    limits: LabLimits
+    offset: OffsetModel | None = None
+    """None without a lab."""
+
+    @property
+    def lookback(self) -> float:
+        """The longest time from a sample to the scan that takes its result."""
+        return self.delay + self.settling + self.cycle / 2
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     """What `estimand fit` makes."""
@@ -114,6 +168,7 @@ class Model:
     trained_until: float
     formulas: dict[str, str] = field(default_factory=dict)
     """Those behind its inputs, by column."""
+    analyser: AnalyserModel | None = None
 
     @property
     def grade_tag(self) -> str | None:
@@ -133,7 +188,13 @@ class Model:
             return f"it was fitted with 'grade: {self.grade_tag}'"
         if missing := [tag for tag in self.inputs if tag not in sensor.model_inputs]:
             return f"it needs the input {', '.join(missing)}"
-        if self.lab != sensor.lab:
+        if self.analyser:
+            tag, delay = self.analyser.tag, self.analyser.delay
+            if not sensor.analyser or (sensor.analyser.tag, sensor.analyser.delay) != (tag, delay):
+                return f"it was fitted with 'analyser: {{tag: {tag}, delay: {format_duration(delay)}}}'"
+            if sensor.lab and not self.analyser.offset:
+                return "it was fitted without a lab"
+        if self.lab != (sensor.result_tag if self.analyser else sensor.lab):
             return f"it was fitted on the lab {self.lab}"
         if self.features.every != sensor.every:
             return f"it was fitted with 'every: {format_duration(self.features.every)}'"

@@ -17,6 +17,8 @@ from typing import NamedTuple
 import numpy as np
 
 from estimand.config.root import Config
+from estimand.engine.analyser_correction import AnalyserCorrector
+from estimand.engine.analyser_signal import AnalyserSignalState
 from estimand.engine.batch_tracking import BatchContext
 from estimand.engine.correction import LabCorrector, LabOutcome
 from estimand.engine.correction_limits import AppliedCorrection, CorrectionLimiter
@@ -78,6 +80,7 @@ class RunnerState:
     unsupported: UnsupportedScans
     applied: AppliedCorrection | None = None
     """Only where the sensor limits its correction."""
+    analyser: AnalyserSignalState | None = None
 
 
 class ModelRunner:
@@ -90,7 +93,8 @@ class ModelRunner:
         self.model = model
         self.pipeline = FeaturePipeline(model, settings)
         self.labs = LabQueue(model.lab_window)
-        self.corrector = LabCorrector(sensor, model, LabChecks(model, settings, config.tag(settings.lab)))
+        self.analyser = AnalyserCorrector(sensor, config, model, model.analyser) if model.analyser else None
+        self.corrector = self.analyser or LabCorrector(sensor, model, LabChecks(model, settings, config.tag(model.lab)))
         self.domain_check = DomainCheck(model)
         self.limiter = CorrectionLimiter(model, settings) if settings.limits_correction and not is_baseline else None
         self._limits = settings.limits
@@ -99,13 +103,16 @@ class ModelRunner:
 
     def checkpoint(self) -> RunnerState:
         applied = self.limiter.applied if self.limiter else None
-        return RunnerState(self.pipeline.state, self._first_scan, self.domain_check.unsupported, applied)
+        signal = self.analyser.signal.checkpoint() if self.analyser else None
+        return RunnerState(self.pipeline.state, self._first_scan, self.domain_check.unsupported, applied, signal)
 
     def restore(self, state: RunnerState) -> None:
         self.pipeline.state, self._first_scan = state.pipeline, state.first_scan
         self.domain_check.unsupported = state.unsupported
         if self.limiter:
             self.limiter.applied = state.applied
+        if self.analyser and state.analyser:
+            self.analyser.signal.restore(state.analyser)
 
     def take_filters_of(self, other: "ModelRunner") -> None:
         """Go on from a runner of the same model that has seen a more complete past. What was published stands."""
@@ -115,11 +122,15 @@ class ModelRunner:
         """The clock has been stepped by `step` seconds; negative is backwards."""
         self.pipeline.shift(step)
         self.domain_check.shift(step)
+        if self.analyser:
+            self.analyser.shift(step)
 
     def run(self, table: ScanTable) -> Iterator[EstimateBlock]:
         """Over past scans. The blocks cover the table's rows in order."""
         if len(table):
             lab_rows = table.times.searchsorted(self.labs.due_times(table.times[-1]))
+            if self.analyser:
+                lab_rows = np.append(lab_rows, self.analyser.signal.cycle_rows(table.times, table.values))
             yield from map(self.advance, self.pipeline.blocks(table, lab_rows))
 
     def scan(self, reading: Reading) -> ModelResult:
@@ -155,15 +166,12 @@ class ModelRunner:
             return EstimateBlock(block.time, block.batch, Reason.FAULT.code, error=error)
 
     def needs_features(self, lab: LabResult) -> bool:
-        """False where the result will be kept out whatever its scan was."""
-        return (
-            lab.sampled > self.corrector.state.horizon
-            and lab.value is not None
-            and not self.model.was_fitted_on(lab.sampled)
-        )
+        return self.corrector.needs_features(lab)
 
     def lab_overdue(self, features: ScanFeatures) -> PerScan:
         model, state = self.model, self.corrector.state.current
+        if self.analyser and (last_lab := self.analyser.last_lab_time()) is not None:
+            return features.time - max(last_lab, self._first_scan) > self._overdue_after
         # A batch model is validated on whole batches without labs too, so it misses them only once it has had some.
         if model.kind is not UnitKind.CONTINUOUS and state.time <= model.initial_state.time:
             return False
@@ -177,14 +185,19 @@ class ModelRunner:
         features, suspects = output.features, output.suspects
 
         outcomes: tuple[LabOutcome, ...] = ()
+        if self.analyser and (cycle := self.analyser.signal.advance(block.time, block.values, features)):
+            outcomes = tuple(self.analyser.take(cycle))
         if due := self.labs.pop_due(start, last(block.time), features):
-            outcomes = tuple(self.corrector.apply(due))
+            outcomes += tuple(self.corrector.apply(due))
         if features is None:
             return EstimateBlock(block.time, block.batch, output.reason, suspects, outcomes=outcomes)
 
         self._first_scan = min(self._first_scan, start)
         reason, input_error = self._judge_inputs(output, features)
         value, std, uncorrected, _ = model.ensemble.forecast(self.corrector.state.current, features)
+        if self.analyser:
+            offset, offset_variance = self.analyser.offset(features.time)
+            value, input_error = value + offset, (input_error * input_error + offset_variance) ** 0.5
         half_width = NORMAL_QUANTILE * (std * std + input_error * input_error) ** 0.5
         levels = np.array([value, value - half_width, value + half_width, uncorrected]).T
         numbers = model.scale.inverse_transform(levels)

@@ -56,7 +56,7 @@ def read_history(sources: Sequence[Source], config: Config, optional: Collection
 def read_labs(sources: Sequence[Source], config: Config) -> LabFile:
     """The results for the config's lab tags."""
     context = ReadContext(TagNames(config.lab_tags), config.files, config.zone, labs=True)
-    series = _read(sources, context)
+    series = _read(sources if config.lab_tags else [], context)
     if sources and not context.saw_empty_long_table:
         _require(config.lab_tags, sources, context)
     return gather_labs(chain(*series.values()), context, lambda tag: config.tag(tag).lab_delay)

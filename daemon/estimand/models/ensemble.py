@@ -265,8 +265,12 @@ class Ensemble:
         value: float,
         outputs: list[BasisOutput] | None = None,
         time_error: float = 0.0,
+        extra_noise: float = 0.0,
     ) -> UpdateResult:
-        """Take one lab result, or hold it back as an outlier. `time_error` is that of a guessed sample time."""
+        """Take one lab result, or hold it back as an outlier.
+
+        `time_error` is that of a guessed sample time, and `extra_noise` the variance beyond that of the usual result.
+        """
         outputs = outputs or self.outputs(features)
         prior_forecast = forecast = self.forecast(state, features, outputs)
         undone_after = math.inf
@@ -277,7 +281,8 @@ class Ensemble:
                 state, forecast = state.fallback, of_fallback
                 undone_after = state.time
 
-        lab = Measurement(value, extra_noise=self.lab_step_variance * min(time_error / self.usual_wait, 2.0))
+        extra_noise += self.lab_step_variance * min(time_error / self.usual_wait, 2.0)
+        lab = Measurement(value, extra_noise=extra_noise)
         error = float(value - forecast.value)
         z_score = error / math.sqrt(forecast.std**2 + lab.extra_noise)
         corrects, outlier = self.members[0].corrects, state.outlier

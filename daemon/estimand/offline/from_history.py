@@ -61,7 +61,9 @@ class HistoryScanner:
     ) -> None:
         """The scans stop at `end`, or else with the last sample of the sensor's own tags."""
         self._settings = config.sensors[name]
-        self._history = history
+        self._history = dict(history)
+        for tag in set(self._settings.tags).difference(self._settings.awaited_tags):
+            self._history[tag] = _lost_at_first(history.get(tag))
         self._scanner = Scanner(name, config, limits)
         self._ids_taken = 0
         texts = {tag: history[tag] for tag in self._scanner.signals.texts if tag in history}
@@ -103,7 +105,7 @@ class HistoryScanner:
 
         Scans start once every tag has a sample, and pause where all are silent for longer than `max_silence`.
         """
-        series = [self._history.get(tag) for tag in self._settings.tags]
+        series = [self._history.get(tag) for tag in self._settings.awaited_tags]
         stamps = [one.times for one in series if one]
         if len(stamps) < len(series):
             return np.zeros(0, np.int64), np.zeros(0, np.int64)
@@ -173,6 +175,18 @@ def check_age_pace(batch: Batch | None, scans: ScanTable) -> None:
         if not 0.5 < pace < 2:
             unit = format_duration(batch.age_unit / pace) if pace > 0 else "the right unit"
             raise InputError(f"{batch.age} does not keep time; set 'age_unit' to about {unit}")
+
+
+def _lost_at_first(series: Series | None) -> Series:
+    """For a tag that the scans do not wait for."""
+    if series is None:
+        series = Series(np.zeros(0), np.zeros(0))
+    times, values = np.append(-math.inf, series.times), np.append(math.nan, series.values)
+    if isinstance(series, FlaggedSeries):
+        return FlaggedSeries(
+            times, values, np.append(False, series.report_by_exception), np.append(False, series.uncertain)
+        )
+    return Series(times, values)
 
 
 def _is_good(texts: NDArray[np.object_]) -> NDArray[np.bool_]:

@@ -123,6 +123,7 @@ def _scored(spec: ReplaySpec, runs: list[ModelHistory], grades: GradeLog) -> Sen
         outcome.lab.sampled: outcome
         for _, outcome in runs[0].outcomes
         if outcome.verdict is not Verdict.FITTED and outcome.lab.reported >= spec.start
+        if outcome.lab.tag == spec.model.lab
     }
     outcomes = [latest[sampled] for sampled in sorted(latest)]
     labs = [outcome.lab for outcome in outcomes if outcome.verdict is Verdict.USED]
@@ -153,7 +154,7 @@ def _before_each_lab(run: ModelHistory, labs: list[LabResult], rows: Indices) ->
     instant = {
         outcome.lab.sampled: outcome.expected
         for scan, outcome in run.outcomes
-        if outcome.expected and outcome.lab.sampled >= scan
+        if outcome.expected and outcome.lab.sampled >= scan and labs and outcome.lab.tag == labs[0].tag
     }
     for row, lab in zip(numbers, labs, strict=True):
         row[:] = instant.get(lab.sampled, row)

@@ -195,8 +195,8 @@ class LabIntake:
         latest = self._sensors.latest_time() + MAX_SKEW_SECONDS
         faults: dict[str, str] = {}
         for name, runtime in self._sensors.runtimes.items():
-            tag, runner = runtime.sensor.settings.lab, runtime.sensor.live
-            entries = runner.corrector.state.entries if runner else ()
+            tag, runner = runtime.sensor.settings.result_tag, runtime.sensor.live
+            entries = runner.corrector.state.labs if runner else ()
             if tag in fault_by_tag:
                 faults[name] = fault_by_tag[tag]
             elif entries and entries[-1].lab.sampled > latest:

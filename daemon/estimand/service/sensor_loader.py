@@ -90,7 +90,7 @@ def is_unchanged(old: Config, new: Config, name: str) -> bool:
 
     def all_but_outputs(config: Config) -> object:
         settings = config.sensors[name]
-        tags = [(tag in config.sensors, config.tag(tag)) for tag in (*settings.tags, settings.lab)]
+        tags = [(tag in config.sensors, config.tag(tag)) for tag in (*settings.tags, settings.result_tag)]
         return settings.model_copy(update={"outputs": ()}), tags
 
     return name in old.sensors and all_but_outputs(old) == all_but_outputs(new)

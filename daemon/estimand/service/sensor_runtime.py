@@ -94,7 +94,7 @@ class SensorRuntime:
         if self._backfill_readings is not None:
             self._backfill_readings.append(scan.reading)
         for model_id, result in scan.results.items():
-            if result.outcomes:
+            if result.outcomes or self.sensor.runners[model_id].analyser:
                 live = model_id == scan.estimate.model
                 verdicts = [VerdictRow(outcome, scan.reading.time, live) for outcome in result.outcomes]
                 self.record_verdicts(model_id, verdicts)
@@ -117,12 +117,16 @@ class SensorRuntime:
     def record_verdicts(self, model_id: str, verdicts: list[VerdictRow]) -> None:
         """They are saved in one transaction with the correction that they led to."""
         name, changes = self.sensor.name, self._writer.changes
-        correction = self.sensor.runners[model_id].corrector.state
+        runner = self.sensor.runners[model_id]
+        correction, analyser = runner.corrector.state, runner.model.analyser
         if correction is not self._saved_corrections.get(model_id):
             self._saved_corrections[model_id] = correction
             changes.corrections[name, model_id] = correction
         for row in verdicts:
             lab, verdict = row.outcome.lab, row.outcome.verdict
+            if analyser and lab.tag == analyser.tag:
+                changes.analyser_results[name, model_id, lab.sampled] = row.outcome
+                continue
             changes.verdicts[name, model_id, lab.sampled, row.scan] = row
             if row.live:
                 self.verdict_counts[verdict] += 1

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from estimand.config.root import Retention
 from estimand.engine.clock_skew import ClockSkew
-from estimand.engine.correction import CorrectionState
+from estimand.engine.correction import CorrectionState, LabOutcome
 from estimand.engine.sensor import Scan
 from estimand.service.clock import Clock
 from estimand.service.worker_thread import DISK_FAULTS, WorkerThread
@@ -51,6 +51,8 @@ class Changes:
     """By sensor and model."""
     verdicts: dict[tuple[str, str, float, float], VerdictRow] = field(default_factory=dict)
     """By sensor, model, sample time and scan."""
+    analyser_results: dict[tuple[str, str, float], LabOutcome] = field(default_factory=dict)
+    """By sensor, model and sample time."""
     checkpoints: dict[str, SensorCheckpoint] = field(default_factory=dict)
     """By sensor."""
     heard_until: dict[str, float] = field(default_factory=dict)
@@ -73,6 +75,7 @@ class Changes:
             for (sensor, model), correction in self.corrections.items():
                 state.checkpoints.save_correction(sensor, model, correction)
             state.ledger.save_verdicts(self.verdicts.values())
+            state.analyser_results.save(self.analyser_results.values())
             state.checkpoints.save_sensors(list(self.checkpoints.values()))
             state.lab_sources.save_heard_until(self.heard_until)
             state.batch_starts.remove(list(self.finished_batch_starts))

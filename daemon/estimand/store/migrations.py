@@ -39,7 +39,8 @@ def _model(model: Stored, _: ReadArray) -> Stored:
     elif mean > 5 * std:
         low = max(low, (mean - 3 * std) / 10)
     limits = {"low": low, "high": high, "noise": 0.0, "max_repeats": 5, "never_negative": False}
-    return model | {"kind": kind, "lab_limits": limits, "held_out_errors": np.zeros((0, 2)), "formulas": {}}
+    empty = {"held_out_errors": np.zeros((0, 2)), "formulas": {}, "analyser": None}
+    return model | {"kind": kind, "lab_limits": limits} | empty
 
 
 def _filters(filters: Stored, read_array: ReadArray) -> Stored:
@@ -52,7 +53,8 @@ def _runner(runner: Stored, _: ReadArray) -> Stored:
     trail = runner["trail"]
     doubted_at, batch = trail["doubted_at"], trail["taken"]["features"]["serial"]
     unsupported = {"start": doubted_at, "end": doubted_at, "batch_key": batch, "inputs": np.zeros(0)}
-    return runner | {"trail": trail | {"inputs": runner["inputs"]}, "unsupported": unsupported, "applied": None}
+    empty = {"applied": None, "analyser": None}
+    return runner | {"trail": trail | {"inputs": runner["inputs"]}, "unsupported": unsupported} | empty
 
 
 _NO_EVIDENCE = {
@@ -75,7 +77,7 @@ MIGRATIONS: dict[int, dict[str, Migration]] = {
         "Scaling": _adding(limit=None),
         "TrailState": _adding(grade_change={"grade": None, "time": -math.inf, "step": 0.0, "size": 0.0}),
         "Belief": _adding(cusum=0.0, recent_scale=math.inf, grades=[], grade=None, single_lab_grades=[]),
-        "CorrectionState": _adding(evidence=_NO_EVIDENCE, evidence_at_horizon=_NO_EVIDENCE),
+        "CorrectionState": _adding(evidence=_NO_EVIDENCE, evidence_at_horizon=_NO_EVIDENCE, analyser=None),
         "Lab": _adding(time_error=0.0),
         "Moment": _adding(inputs=np.zeros(0), grade=None, earlier_grade_offset=0.0),
         "SensorState": _adding(

@@ -8,7 +8,17 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from estimand.store import audit, batch_starts, checkpoints, clock_jumps, clocks, lab_sources, ledger, polled_labs
+from estimand.store import (
+    analyser_results,
+    audit,
+    batch_starts,
+    checkpoints,
+    clock_jumps,
+    clocks,
+    lab_sources,
+    ledger,
+    polled_labs,
+)
 from estimand.store.database import (
     MAX_LOCK_WAIT_SECONDS,
     RECORD_FILE,
@@ -22,7 +32,18 @@ FORMAT = 2
 FILE = "state.db"
 MAX_CREATION_SECONDS = 2.0
 SCHEMA = "".join(
-    part.SCHEMA for part in (audit, ledger, lab_sources, polled_labs, clock_jumps, checkpoints, clocks, batch_starts)
+    part.SCHEMA
+    for part in (
+        audit,
+        ledger,
+        lab_sources,
+        polled_labs,
+        clock_jumps,
+        checkpoints,
+        clocks,
+        batch_starts,
+        analyser_results,
+    )
 )
 MIGRATIONS = {1: ledger.migrate_from_format_1}
 
@@ -38,6 +59,7 @@ class State:
         self.db = open_database(self.path, SCHEMA, FORMAT, MIGRATIONS)
         self.audit = audit.Audit(self.db)
         self.ledger = ledger.Ledger(self.db, self.audit)
+        self.analyser_results = analyser_results.AnalyserResults(self.db)
         self.lab_sources = lab_sources.LabSources(self.db)
         self.polled_labs = polled_labs.PolledLabs(self.db, self.ledger)
         self.clock_jumps = clock_jumps.ClockJumps(self.db, self.ledger)

@@ -27,13 +27,18 @@ STORED_TYPES = {
         "Model",
         """id kind inputs lab habits=tag_limits lab_limits domain recipe=features scale ensemble belief=initial_state
         gains=sensitivities usual_error held_out_errors schedule=modes longest_batch reach=lab_window lab_overdue
-        fitted_labs trained_from trained_until formulas""",
+        fitted_labs trained_from trained_until formulas analyser""",
     ),
     "Baselines": _stored("Yardsticks", "linear last_lab base"),
     "TagLimits": _stored(
         "Habits", "stale_after frozen_after largest_step low high step short_batch noise longest_rest"
     ),
     "LabLimits": _stored("LabLimits", "low high noise max_repeats never_negative"),
+    "AnalyserModel": _stored(
+        "AnalyserModel", "tag delay cycle settling deadband resolution usual_step max_repeats calibration limits offset"
+    ),
+    "OffsetModel": _stored("OffsetModel", "initial noise drift lab_limits lab_overdue"),
+    "Offset": _stored("Offset", "time level variance outlier"),
     "Code": _stored("Code", "input values tolerance"),
     "Domain": _stored(
         "Domain",
@@ -68,8 +73,14 @@ STORED_TYPES = {
     "Component": _stored("Component", "kind variance tau period phase"),
     # A correction
     "CorrectionState": _stored(
-        "CorrectionState", "horizon checkpoint=at_horizon entries belief=current evidence evidence_at_horizon"
+        "CorrectionState", "horizon checkpoint=at_horizon entries belief=current evidence evidence_at_horizon analyser"
     ),
+    "AnalyserState": _stored("AnalyserState", "health cycle_at value_at offset"),
+    "AnalyserHealth": _stored("AnalyserHealth", "condition lost_cycles repeats rest used jumped_at held_levels"),
+    "Observation": _stored("Observation", "time level expected std uncorrected"),
+    "OffsetState": _stored("OffsetState", "horizon at_horizon labs current results jumps"),
+    "PairedLab": _stored("PairedLab", "lab features verdict expected forecast analysed"),
+    "Jump": _stored("Jump", "time size"),
     "Evidence": _stored("Evidence", "inputs ages borne_out_at contradictions negative_seen grades"),
     "AppliedLab": _stored("Entry", "lab moment=features verdict expected"),
     "LabResult": _stored("Lab", "tag sampled reported value time_error"),
@@ -94,7 +105,9 @@ STORED_TYPES = {
     "Sources": _stored("Sources", "configured confirmed changed_at"),
     "UnsupportedScans": _stored("UnsupportedScans", "start end batch_key inputs"),
     "BatchState": _stored("BatchState", "id start serial=key known_until"),
-    "RunnerState": _stored("RunState", "trail=pipeline since=first_scan unsupported applied"),
+    "RunnerState": _stored("RunState", "trail=pipeline since=first_scan unsupported applied analyser"),
+    "AnalyserSignalState": _stored("AnalyserSignalState", "held scans"),
+    "HeldValue": _stored("HeldValue", "value seen_at result_at moved_at cycle_ends_at"),
     "PipelineState": _stored(
         "TrailState",
         "taken=actual other=alternative doubted_at=substituted_at suspects inputs=last_inputs grade_change",

@@ -71,7 +71,7 @@ class ModelBuilder:
             id="",
             kind=data.kind,
             inputs=data.inputs,
-            lab=self.settings.lab,
+            lab=self.settings.result_tag,
             tag_limits=data.tag_limits,
             lab_limits=limits_from_labs(used_values, log=self.scale.log),
             domain=self.domain,
@@ -87,6 +87,7 @@ class ModelBuilder:
             lab_window=data.lab_window,
             lab_overdue=self._overdue() if members[0].corrects and not data.kind.final else math.inf,
             fitted_labs=np.array(sorted(time for time in seen if time <= end)),
+            analyser=data.analyser,
             trained_from=data.first_time,
             trained_until=data.last_time,
             formulas={
@@ -122,6 +123,8 @@ class ModelBuilder:
         return rows
 
     def _overdue(self) -> float:
+        if analyser := self.data.analyser:  # its own silence is judged cycle by cycle
+            return analyser.offset.lab_overdue if analyser.offset else math.inf
         labs, batch_keys = self.data.labs, self.data.lab_batches
         waits = np.array([lab.reported for lab in labs[1:]]) - [lab.sampled for lab in labs[:-1]]
         waits = waits[np.diff(batch_keys) == 0]

@@ -21,13 +21,13 @@ ROUNDS = 3  # of choosing the inputs, and fitting the drift to what they leave
 
 
 def prepare_chosen(
-    name: str, config: Config, history: History, labs: list[LabResult], progress: Progress
+    name: str, config: Config, history: History, labs: list[LabResult], progress: Progress, part: slice = slice(None)
 ) -> TrainingData:
     """`prepare`, with the inputs that `best_inputs` leaves. The others cost it no scan and no lab."""
     settings = config.sensors[name]
     if not settings.optional_inputs:
-        return prepare(name, config, history, labs, progress)
-    everything = prepare(name, config, _from_the_start(settings, history), labs, progress)
+        return prepare(name, config, history, labs, progress, part)
+    everything = prepare(name, config, _from_the_start(settings, history), labs, progress, part)
     progress("choosing inputs", 0.0)
     usable, ranking = _usable(settings, everything), roc_ranking(everything)
     if not usable:
@@ -41,7 +41,7 @@ def prepare_chosen(
         chosen = list(dict.fromkeys(believed + [tag for tag in ranking if tag in usable]))[:count]
     else:
         chosen = _jointly(settings, everything, usable, believed, count)
-    data = prepare(name, config.with_inputs(name, chosen), history, labs, progress)
+    data = prepare(name, config.with_inputs(name, chosen), history, labs, progress, part)
 
     notes = [f"'best_inputs' chose {len(chosen)} of {len(settings.inputs)} inputs: {listed(data.tags)}"]
     if len(chosen) < count:

@@ -14,7 +14,7 @@ from estimand.engine.calculations import slopes
 from estimand.engine.features import BRIDGED_SHARE
 from estimand.engine.input_checks import TagLimits, max_lost_inputs
 from estimand.engine.lab_checks import is_possible
-from estimand.engine.model import LabMatchWindow, UnitKind
+from estimand.engine.model import AnalyserModel, LabMatchWindow, UnitKind
 from estimand.engine.scan_table import ScanTable, boxed, runs
 from estimand.engine.types import LabResult, text_key
 from estimand.errors import InputError
@@ -24,6 +24,7 @@ from estimand.offline.from_history import FlaggedSeries, HistoryScanner, Running
 from estimand.offline.tag_limits import limits_from_samples, with_limits_from_scans
 from estimand.progress import Progress
 from estimand.times import format_time, parse_period
+from estimand.training.analyser_fit import STALE_CYCLES, fit_analyser
 from estimand.training.scan_interval import LAB_WINDOW_SCANS, SCANS_A_SAMPLE, training_interval, with_interval
 from estimand.training.support import describe, shutdowns, supported
 from estimand.words import counted
@@ -73,6 +74,8 @@ class TrainingData:
     """The labs' scans with every column of the sensor's `Signals`, and not only the model's inputs."""
     stopped: Array = field(default_factory=lambda: np.zeros(0))
     """The times of the scans at which `running` was false."""
+    analyser: AnalyserModel | None = None
+    """With one, `labs` are its results on the lab's scale."""
     ranking: dict[str, float] | None = None
     """Where `best_inputs` has chosen the inputs: the ROC ranking of all that it chose from."""
 
@@ -115,7 +118,10 @@ def current_results(labs: list[LabResult], tag: str) -> list[LabResult]:
     return sorted((lab for lab in latest.values() if lab.value is not None), key=lambda lab: lab.sampled)
 
 
-def prepare(name: str, config: Config, history: History, labs: list[LabResult], progress: Progress) -> TrainingData:
+def prepare(
+    name: str, config: Config, history: History, labs: list[LabResult], progress: Progress, part: slice = slice(None)
+) -> TrainingData:
+    """`part` keeps to some of the results, in the order of their sample times."""
     settings = config.sensors[name]
     limits = limits_from_samples(history, settings.tags, settings.batch)
     interval = training_interval(name, config, history, limits)
@@ -126,7 +132,7 @@ def prepare(name: str, config: Config, history: History, labs: list[LabResult], 
             partial(progress, "scanning the history")
         )
         _check_scans(name, config, running)
-        return _match_labs(name, config, history, labs, running, limits, interval)
+        return _match_labs(name, config, history, labs, running, limits, interval, part)
 
     data, scans = scan_and_match()
     if settings.optional_inputs:  # these scans only serve to choose among them
@@ -142,6 +148,10 @@ def prepare(name: str, config: Config, history: History, labs: list[LabResult], 
                 limits[tag], np.where(data.supported, column, np.nan), follows_on, interval
             )
             spikes |= bool((np.abs(np.diff(column)) > limits[tag].largest_step).any())
+    if data.analyser:  # a link may send it only once a cycle, whatever the export did
+        for tag in set(settings.tags).difference(settings.awaited_tags).intersection(limits):
+            stale_after = max(limits[tag].stale_after, STALE_CYCLES * data.analyser.cycle)
+            limits[tag] = replace(limits[tag], stale_after=stale_after)
     return scan_and_match()[0] if spikes else data  # the first pass could not know them
 
 
@@ -153,6 +163,7 @@ def _match_labs(
     running: RunningScans,
     limits: dict[str, TagLimits],
     interval: float,
+    part: slice,
 ) -> tuple[TrainingData, ScanTable]:
     """Also gives the same scans with all their columns, not only the model's inputs."""
     settings, whole = config.sensors[name], running.table
@@ -164,7 +175,9 @@ def _match_labs(
     whole = whole if estimable.all() else whole[estimable]
     scans = _with_columns(whole, columns)
 
-    own = current_results(labs, settings.lab)
+    own = current_results(labs, settings.lab) if settings.lab else []
+    past = fit_analyser(name, config, running.table, interval, own) if settings.analyser else None
+    own = (past.results if past else own)[part]
     # Among thinned scans, the one that has seen the same samples as a lab is the next.
     sampled = np.array([lab.sampled for lab in own]) + (interval - settings.every)
     kind, window = _kind_and_window(name, config, scans, sampled, interval)
@@ -191,6 +204,11 @@ def _match_labs(
     reasons = _exclusion_reasons(name, config, data, recorded)
     kept = [index for index, why in enumerate(reasons) if not why]
     excluded = [ExcludedLab(lab, why) for lab, why in zip(own, reasons, strict=True) if why]
+    if past:
+        excluded += [
+            ExcludedLab(result, "the analyser leapt away and back, as in a calibration") for result in past.calibrations
+        ]
+        data = replace(data, analyser=past.analyser, notes=data.notes + past.notes)
     data = replace(data, labs=[own[index] for index in kept], lab_rows=rows[kept], excluded=excluded)
     _check_labs(name, config, data)
     if settings.optional_inputs:
@@ -243,7 +261,8 @@ def _kind_and_window(
         return UnitKind.BATCH_RUNNING if settings.batch else UnitKind.CONTINUOUS, at_its_scan
     lengths = _batch_lengths(scans)
     at_end = LabMatchWindow(float(np.median(lengths)), 0.8 * float(np.quantile(lengths, 0.1)))
-    if settings.quality == "running" or (settings.quality == "auto" and not _one_at_each_end(scans, sampled, at_end)):
+    is_running = settings.quality == "running" or settings.analyser
+    if is_running or (settings.quality == "auto" and not _one_at_each_end(scans, sampled, at_end)):
         return UnitKind.BATCH_RUNNING, at_its_scan
     if at_end.min_age < 2 * interval:
         raise InputError(f"{name}: a batch lasts too few scans to estimate its final quality; shorten 'every'")
@@ -274,7 +293,9 @@ def _exclusion_reasons(name: str, config: Config, data: TrainingData, recorded: 
         assert lab.value is not None
         if any(start <= lab.sampled <= end for start, end in periods):
             return "in a period under 'leave_out'"
-        if not is_possible(lab.value, config.tag(lab.tag).range, settings.limits, log=settings.scale == "log"):
+        if not settings.analyser and not is_possible(
+            lab.value, config.tag(lab.tag).range, settings.limits, log=settings.scale == "log"
+        ):
             return "outside the tag's range, the sensor's limits or the log scale"
         if row < 0 and not data.first_time <= lab.sampled <= data.last_time + data.lab_window.within:
             return "outside the span of the history"
@@ -308,8 +329,10 @@ def _check_scans(name: str, config: Config, running: RunningScans) -> None:
         raise InputError(f"{name}: the history has no scan at which every input has had a sample; export more")
     usable = np.isfinite(scans.values)
     watched = usable.any(axis=1).mean()
+    of_analyser = settings.signals.behind(settings.analyser.tag) if settings.analyser else []
+    of_analyser = [tag for tag in of_analyser if tag not in settings.awaited_tags]
     for tag, valid in zip(settings.signals.columns, usable.mean(axis=0), strict=True):
-        if (valid < MIN_VALID * watched or not valid) and not settings.optional_inputs:
+        if (valid < MIN_VALID * watched or not valid) and not settings.optional_inputs and tag not in of_analyser:
             if formula := settings.signals.formulas.get(tag):
                 raise InputError(
                     f"{name}: the formula {formula.text} has a result in only {valid:.0%} of the scans; look for a "
@@ -327,12 +350,13 @@ def _check_scans(name: str, config: Config, running: RunningScans) -> None:
 
 def _check_labs(name: str, config: Config, data: TrainingData) -> None:
     settings, count = config.sensors[name], len(data.labs)
+    tag = settings.analyser.tag if settings.analyser else settings.lab
     needed = MIN_LABS_FOR_A_BIAS if settings.model == "none" else MIN_LABS
     if count < needed:
         reasons = [excluded.why for excluded in data.excluded]
         lost = "".join(f"; {reasons.count(why)} left out: {why}" for why in dict.fromkeys(reasons))
         raise InputError(
-            f"{name}: a fit needs at least {needed} results of {settings.lab}, and does well from about 100; "
+            f"{name}: a fit needs at least {needed} results of {tag}, and does well from about 100; "
             f"{count} {'is' if count == 1 else 'are'} usable{lost}. "
             f"The history runs from {format_time(data.first_time)} to {format_time(data.last_time)}"
         )
@@ -355,4 +379,4 @@ def _check_labs(name: str, config: Config, data: TrainingData) -> None:
     if settings.base and settings.scale == "log" and (data.scans.values[data.lab_rows, -1] <= 0).any():
         raise InputError(f"{name}: on a log scale, 'base' must be above zero, and at some labs it is not")
     if not np.ptp(data.values):
-        raise InputError(f"{name}: every result of {settings.lab} is {data.values[0]:g}, so there is nothing to learn")
+        raise InputError(f"{name}: every result of {tag} is {data.values[0]:g}, so there is nothing to learn")

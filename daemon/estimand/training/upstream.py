@@ -27,9 +27,13 @@ def held_out_estimates(
 ) -> tuple[Series, bool]:
     """`history` holds any upstream estimates as tags. False where too few labs left only `model` to use."""
     config, own = config.only([name]), current_results(labs, model.lab)
-    half = len(own) // 2
     try:
-        halves = [prepare_chosen(name, config, history, part, progress) for part in (own[half:], own[:half])]
+        if config.sensors[name].analyser:
+            own = prepare_chosen(name, config, history, labs, progress).labs
+        half = len(own) // 2
+        halves = [
+            prepare_chosen(name, config, history, labs, progress, part) for part in (slice(half, None), slice(half))
+        ]
     except InputError:
         return _estimates(name, config, [model], history, labs)[0], False
     models = [fit_sensor(config.sensors[name], data, progress, jobs).model for data in halves]
@@ -50,4 +54,8 @@ def _estimates(name: str, config: Config, models: list[Model], history: History,
 def _before_any_lab(model: Model) -> Model:
     blank = tuple(member.blank_state() for member in model.ensemble.members)
     state = replace(model.initial_state, time=0.0, batch_key=-1.0, kalman_states=blank, grades=())
-    return replace(model, initial_state=state, fitted_labs=np.zeros(0))
+    analyser = model.analyser
+    if analyser and analyser.offset:
+        unknown = analyser.offset.initial._replace(time=model.trained_from, variance=model.scale.std**2)
+        analyser = replace(analyser, offset=replace(analyser.offset, initial=unknown))
+    return replace(model, initial_state=state, fitted_labs=np.zeros(0), analyser=analyser)

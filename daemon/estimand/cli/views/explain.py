@@ -39,6 +39,12 @@ MEANINGS = {
     Reason.GAP_BRIDGED: "Filters or integrals held values from across a gap. It passes, at the latest with the batch.",
     Reason.WARMING_UP: "The filters had just started. It passes.",
     Reason.BELOW_ZERO: "The estimate was clearly below zero, where no lab result has been. Draw a sample.",
+    Reason.ANALYSER_JUMPED: "The analyser had leapt far from the estimate, as in a calibration, and its results were "
+    "held back. It passes when the analyser comes back, or once the new level has lasted.",
+    Reason.ANALYSER_STUCK: "The analyser's value had stood still for too long. Check the analyser. If it is sound, "
+    "give its tag a longer `frozen_after`.",
+    Reason.ANALYSER_LOST: "For several cycles, the analyser's tag had been bad, stale or impossible. Check the "
+    "analyser, and its tag with `estimand check`.",
     Reason.LAB_FAULTY: "The last lab results were impossible or stuck, and were not used. Check the lab, the analyser "
     "and their units. If the results are right, give the lab's tag a `range` or `frozen_after`.",
     Reason.LAB_DISAGREES: "The last lab result was far from the estimate, and was held back. Check it; then revise or "

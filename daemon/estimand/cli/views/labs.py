@@ -15,7 +15,7 @@ HEADINGS = ("SENSOR", "SAMPLED", "REPORTED", "VALUE", "EXPECTED", "VERDICT", "FR
 def lab_rows(config: Config, ledger: Ledger, sensor: str, count: int) -> Iterator[tuple[str, ...]]:
     """The sensor's last results, with what its live model made of each."""
     settings = config.sensors[sensor]
-    entries = ledger.entries(settings.lab, count)
+    entries = ledger.entries(settings.lab, count) if settings.lab else []
     model_id = ModelStore(config, sensor).live_id()
     outcomes: dict[float, LabOutcome] = {}
     if entries and model_id:
