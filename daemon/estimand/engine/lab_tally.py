@@ -14,7 +14,8 @@ class LabTally(NamedTuple):
 
     def after(self, outcomes: Sequence[LabOutcome], before: CorrectionState) -> "LabTally":
         """With one scan's outcomes. A result that comes again is not counted again, but a revised one is."""
-        counted = {(entry.lab.sampled, entry.lab.value) for entry in before.entries if entry.verdict is Verdict.USED}
+        earlier = (*before.entries, *before.labs) if before.analyser else before.entries
+        counted = {(entry.lab.sampled, entry.lab.value) for entry in earlier if entry.verdict is Verdict.USED}
         new = sum(one.verdict is Verdict.USED and (one.lab.sampled, one.lab.value) not in counted for one in outcomes)
         latest = max(outcomes, key=lambda outcome: (outcome.lab.reported, outcome.lab.sampled))
         return LabTally(self.used + new, latest.verdict)

@@ -42,6 +42,9 @@ REASON_NUMBERS = {
     Reason.INPUT_MOVED: 30,
     Reason.LABS_BLOCKED: 31,
     Reason.HANDOVER: 32,
+    Reason.ANALYSER_JUMPED: 33,
+    Reason.ANALYSER_STUCK: 34,
+    Reason.ANALYSER_LOST: 35,
     # Bad: from 100 to 127
     Reason.STOPPED: 100,
     Reason.FAULT: 101,
