@@ -1,5 +1,6 @@
 import inspect
 import re
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from typer.testing import CliRunner
 from estimand.cli.init import init
 from estimand.cli.main import app
 from estimand.config.files import Files
+from estimand.config.formula import parse_formula
 from estimand.config.loading import load_config
 from estimand.errors import InputError
 from tests.support.schema import SCHEMA, complaints, parsed
@@ -208,5 +210,98 @@ def test_hundreds_of_tags_print_little_and_the_worst_are_shown():
     save({f"T{n}": values if n % 2 else 1 for n, values in enumerate(noise)} | {"LAST": "Bad"})
     lines = written()[1].splitlines()
     assert len(lines) < 70
-    assert max(map(len, lines)) <= 80
+    assert max(len(line) for line in lines if not line.startswith("  estimand ")) <= 80
     assert any(line.startswith("LAST ") for line in lines)
+
+
+DOWN = (ROWS >= 500) & (ROWS < 560)
+CAMPAIGNS = np.array([0, 2, 1, 0, 1, 2, 0, 2, 1, 2, 0, 1])[ROWS // 100]
+OFFSETS = np.array([0.0, 12.0, -9.0])[CAMPAIGNS]
+
+
+@pytest.mark.parametrize("name", ["FEED", "FI-101.PV", "not", "min", "a: 'b' \"c\" #1", "Zulauf Öl"])
+def test_a_shutdown_gives_a_formula_for_running(name):
+    save({name: np.where(DOWN, 0.5, 80) + NOISE[3] / 10, "T": np.where(DOWN, 140, 180) + NOISE[2]})
+    config, said = written()
+    formula = parse_formula(config.sensors["q"].running)
+    assert formula.names == [name]
+    assert formula.text.endswith(" > 20")
+    assert "Down from 2024-02-01T08:20:00Z to 2024-02-01T09:19:00Z" in said
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.where(DOWN, 0.0, 80 + NOISE[3]),  # a side stream, while the rest goes on and is sampled
+        np.where(DOWN, -9999, 80 + NOISE[3]),
+        np.where(ROWS % 200 == 0, 0.0, 80 + NOISE[3]),
+        np.where(ROWS // 100 % 3, 80 + NOISE[3], 0.0),
+    ],
+)
+def test_a_tag_that_falls_to_zero_alone_is_no_shutdown(values):
+    save({"X": values})
+    assert written()[0].sensors["q"].running is None
+
+
+@pytest.mark.parametrize("codes", [["Arab Light", "WTI", "Brent"], [101, 102, 103], [0, 1, 2], ["7", "8", "8A"]])
+def test_a_grade_takes_the_place_of_an_input(codes):
+    save({"X": np.array(codes)[CAMPAIGNS]}, {"Q": (Q + OFFSETS)[DRAWN], "R": (A + NOISE[3])[DRAWN]})
+    config, said = written()
+    assert [(one.grade, one.inputs) for one in config.sensors.values()] == [("X", ("A", "B")), (None, ("A", "B"))]
+    assert "Left out" not in said
+
+
+@pytest.mark.parametrize(
+    ("tags", "effect"),
+    [
+        ({"MODE": np.array(["AUTO", "MAN", "CAS"])[CAMPAIGNS]}, 0),
+        ({"X": 60 + 10 * CAMPAIGNS}, 8 * CAMPAIGNS),
+        ({"TC1.SP": 60 + 10 * CAMPAIGNS}, OFFSETS),
+        ({"X": 60 + 10 * CAMPAIGNS, "Y": 60 + 10 * CAMPAIGNS + NOISE[3] / 2}, OFFSETS),
+        ({"X": np.round(2 * np.sin(ROWS / 60))}, 3 * np.round(2 * np.sin(ROWS / 60)) ** 2),
+    ],
+)
+def test_a_mode_a_set_point_or_a_coarse_instrument_is_no_grade(tags, effect):
+    save(tags, {"Q": (Q + effect)[DRAWN]})
+    assert written()[0].sensors["q"].grade is None
+
+
+def test_a_batchs_recipe_is_its_grade_and_its_phase_is_not():
+    phases = np.array(["FILL", "REACT", "COOL", "DRAIN"])[ROWS // 25 % 4]
+    tags = {"BATCH": 1 + ROWS // 100, "STEP": phases, "X": np.array(["K", "L", "M"])[CAMPAIGNS]}
+    save(tags, {"Q": (Q + OFFSETS + 30 * (phases == "COOL"))[DRAWN]})
+    assert written()[0].sensors["q"].grade == "X"
+
+
+def test_a_held_analyser_is_no_input():
+    save({"GC": (A - B + NOISE[3] / 10 + 0.5)[np.maximum(ROWS // 5 * 5 - 10, 0)]}, {"Q": (A - B)[DRAWN]})
+    config, said = written()
+    assert config.sensors["q"].inputs == ("A", "B")
+    assert "GC looks like an analyser" in said
+    Path("plant.yaml").write_text(Path("plant.yaml").read_text().replace("# analyser:", "analyser:"))
+    analyser = load_config(Path("plant.yaml")).sensors["q"].analyser
+    assert (analyser.tag, analyser.delay) == ("GC", 600)
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        {"BATCH": 1 + ROWS // 100},
+        {"FEED": np.where(DOWN, 0, 80 + NOISE[3]), "T": 180 - 40 * DOWN + NOISE[2], "CRUDE": 101 + CAMPAIGNS},
+    ],
+)
+def test_the_suggested_fit_and_replay_work_as_printed(tags):
+    save(tags, {"Q": (Q + OFFSETS)[DRAWN]}, stamps="%Y-%m-%d %H:%M")
+    Path("history.csv").rename("my history.csv")
+    files = ["--history", "my history.csv", "--labs", "labs.csv"]
+    said = estimand("init", "my plant/a.yaml", *files, "--timezone", "Asia/Kolkata")
+    config = Path("my plant/a.yaml")
+    config.write_text(config.read_text().replace("    lab:", "    model: pls\n    lab:"))
+    fit, replay = (shlex.split(line)[1:] for line in said.splitlines() if line.startswith("  estimand"))
+    assert re.search(r"Fitted on 4\d labs", estimand(*fit))
+    assert re.search(r"on 1\d labs, each scored", estimand(*replay))
+
+
+def test_with_few_labs_none_is_held_out():
+    save(labs={"Q": np.where(DRAWN < 400, Q[DRAWN], np.nan)})
+    assert written()[1].endswith("any out:\n  estimand fit plant.yaml --history history.csv --labs labs.csv\n")

@@ -2,6 +2,8 @@
 
 import re
 import shlex
+from datetime import UTC, datetime, tzinfo
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -55,13 +57,29 @@ def init(
     }
     settings = _settings(timezone, files)
     try:
-        text = _draft_config(settings, history_files, lab_files, lab_tags, batch)
+        text, hold_out_from = _draft_config(settings, history_files, lab_files, lab_tags, batch)
     except InputError as error:
         raise InputError(_as_options(str(error))) from None
     _write(config_file, text)
     words = [word for path in history_files for word in ("--history", path)]
     words += [word for path in lab_files for word in ("--labs", path)]
-    print(f"\nWrote {config_file}. Next:\n  estimand fit {shlex.join(map(str, [config_file, *words]))}")
+    print(f"\nWrote {config_file}.", _next_steps(config_file, words, hold_out_from, settings.zone), sep="\n")
+
+
+def _next_steps(config_file: Path, files: list[str | Path], hold_out_from: float | None, zone: tzinfo | None) -> str:
+    def command(name: str, *more: str | Path) -> str:
+        return f"  estimand {name} {shlex.join(map(str, [config_file, *files, *more]))}"
+
+    if hold_out_from is None:
+        return f"Next, fit on all the labs; they are too few to hold any out:\n{command('fit')}"
+    outs = (config_file.with_name(f"{config_file.stem}-replay{number or ''}.csv") for number in count())
+    lines = [
+        "Next, fit on the earlier labs, and test on those that the fit has not seen:",
+        command("fit", "--until", datetime.fromtimestamp(hold_out_from, zone or UTC).isoformat()),
+        command("replay", "--out", next(out for out in outs if not out.exists())),
+        "To use all the labs after that, fit without --until, and promote the new model.",
+    ]
+    return "\n".join(lines)
 
 
 def _as_options(message: str) -> str:
@@ -87,15 +105,16 @@ def _settings(timezone: str | None, files: dict[str, object]) -> "Config":
 
 def _draft_config(
     settings: "Config", history_files: list[Path], lab_files: list[Path], lab_tags: list[str], batch: str | None
-) -> str:
+) -> tuple[str, float | None]:
+    """Also gives the time from which labs can be held out."""
     from estimand.cli.views import config_draft
     from estimand.cli.views.table import say
     from estimand.cli.views.tags import tag_table
     from estimand.history.batch_ids import HEADING
     from estimand.history.reading import read_all_labs, read_tags
     from estimand.history.summary import summarise
-    from estimand.training.suggest_config import suggest_config
-    from estimand.training.support import describe
+    from estimand.training.suggest_config import suggest_config, usual_step
+    from estimand.training.suggest_grade import coded_tags
     from estimand.words import printable
 
     read = read_tags(history_files, settings.zone, settings.files)
@@ -106,7 +125,12 @@ def _draft_config(
     evident = [tag for tag in ids if HEADING.search(tag)] or list(ids)
     if batch is None and len(evident) == 1:
         chosen = evident[0]
-    print(*tag_table(summarise(history | texts)), sep="\n", flush=True)
+    coded = coded_tags({tag: history[tag] for tag in texts}, texts, usual_step(history))
+    print(
+        *tag_table(summarise(history | {tag: texts[tag] for tag in texts if tag in ids or tag in coded})),
+        sep="\n",
+        flush=True,
+    )
 
     results = read_all_labs(lab_files, settings.zone, settings.files, lab_tags or None)
     notes = read.notes + results.notes
@@ -116,7 +140,7 @@ def _draft_config(
         print(f"and {counted(len(notes) - MAX_NOTES, 'more note')}")
     if not results.labs:
         raise InputError("No config is written without lab results; name a file that has some with --labs")
-    suggested = suggest_config(history, results.labs, ids, chosen)
+    suggested = suggest_config(history, results.labs, ids, chosen, texts)
     if suggested.left_out:
         print("\nLeft out:", *config_draft.left_out_lines(suggested, "  ", MAX_LISTED), sep="\n")
     if not suggested.sensors:
@@ -134,11 +158,12 @@ def _draft_config(
     named = list(zip(config_draft.sensor_names(suggested.sensors), suggested.sensors, strict=True))
     for name, one in named[: config_draft.MAX_NAMED]:
         print(f"  {name}: {counted(len(one.inputs), 'input')}, about {one.results} lab results, every {one.every}")
-        if periods := suggested.shutdowns.get(one.lab):
-            say(f"Down, or unlike it was at any lab result: {describe(periods)}. A fit leaves that out.", "    ")
+        for finding in config_draft.findings(one, suggested.shutdowns.get(one.lab, [])):
+            say(finding, "    ")
     if len(suggested.sensors) > config_draft.MAX_NAMED:
         print(f"  and {len(suggested.sensors) - config_draft.MAX_NAMED} more")
-    return config_draft.draft(suggested, settings.timezone, settings.files, chosen, results.assumed_delay)
+    text = config_draft.draft(suggested, settings.timezone, settings.files, chosen, results.assumed_delay)
+    return text, suggested.hold_out_from
 
 
 def _batch_tag(name: str, known: list[str]) -> str:
@@ -151,23 +176,24 @@ def _batch_tag(name: str, known: list[str]) -> str:
 def _batch_ids(
     settings: "Config", paths: list[Path], history: "History", chosen: str | None
 ) -> tuple["History", dict[str, "Batches"]]:
-    """The tags that look like batch ids, read again as text."""
+    """The tags that may hold ids or grades, read again as text; and those of them that look like batch ids."""
     from estimand.history.batch_ids import Batches, is_id, may_be_id
     from estimand.history.reading import read_tags
     from estimand.training.suggest_config import usual_step
+    from estimand.training.suggest_grade import may_hide_text
 
     step = usual_step(history)
-    tags = [tag for tag, series in history.items() if tag == chosen or may_be_id(series, step)]
+    tags = [tag for tag, series in history.items() if tag == chosen or may_be_id(series, step) or may_hide_text(series)]
     if not tags:
         return {}, {}
     # Two spellings of a status at one time are no fault in a tag that turns out to be no id.
     files = settings.files.model_copy(update={"duplicates": settings.files.duplicates or "last"})
     texts = read_tags(paths, settings.zone, files, tags=tags, text_tags=tags).history
-    ids = {tag: Batches.of(series) for tag, series in texts.items()}
+    ids = {tag: Batches.of(series) for tag, series in texts.items() if tag == chosen or may_be_id(history[tag], step)}
     ids = {tag: batches for tag, batches in ids.items() if tag == chosen or is_id(tag, batches, step)}
     if chosen and not len(ids[chosen].ids):
         raise InputError(f"--batch: '{chosen}' never names a batch; it is always empty, 0 or bad")
-    return {tag: texts[tag] for tag in ids}, ids
+    return texts, ids
 
 
 def _write(path: Path, text: str) -> None:

@@ -122,6 +122,12 @@ class Formula:
         return _mistake(self.text, position, message)
 
 
+def as_name(tag: str) -> str:
+    """The tag as a formula names it; empty for one that it cannot name."""
+    is_word = re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", tag) and tag.lower() not in (*KEYWORDS, *TRUTH_VALUES)
+    return tag if is_word else "" if "`" in tag else f"`{tag}`"
+
+
 @lru_cache(4096)
 def parse_formula(text: str) -> Formula:
     """Raises ValueError, with the column of the mistake."""

@@ -73,6 +73,16 @@ class SubsetSearch:
             columns = [*columns[:out], *columns[out + 1 :], *([int(into)] if into < len(self._owners) else [])]
         return self.scored(columns)
 
+    def extend(self, start: Sequence[int], among: Indices, max_inputs: int) -> list[int]:
+        """Add columns of further inputs at the price of the input alone, so with the benefit of the doubt."""
+        columns = list(start)
+        while True:
+            costs = self._costs(columns, max_inputs, ())[-1]
+            fresh = among[~np.isin(self._owners[among], self._owners[columns])]
+            if not len(fresh) or costs[fresh].min() - self._column_price > costs[-1]:
+                return columns
+            columns.append(int(fresh[costs[fresh].argmin()]))
+
     def scored(self, columns: list[int]) -> Subset:
         x = self._x[:, columns]
         weights = np.linalg.solve(x.T @ x + RIDGE * np.eye(len(columns)), self._with_y[columns])

@@ -37,7 +37,7 @@ def prepare_chosen(
         )
     believed = [tag for tag in settings.inputs if tag not in settings.optional_inputs]
     count = min(max(settings.best_inputs or 0, len(believed)), len(usable))
-    if settings.ranking == "roc":
+    if settings.ranking == "roc" or count == len(usable):
         chosen = list(dict.fromkeys(believed + [tag for tag in ranking if tag in usable]))[:count]
     else:
         chosen = _jointly(settings, everything, usable, believed, count)
@@ -94,5 +94,7 @@ def _jointly(
         labs, sound = labs.refitted(found)
         x = x[sound]
         found = best_subset(labs.search(x), x.shape, responses.plain, count, kept)
-    columns = found.columns or labs.search(x).forward(np.arange(x[0].size), 1)  # a model needs an input
+    # The members are not linear, and make more of a weak input than this search does.
+    search, plain = labs.search(x), np.flatnonzero(np.arange(x[0].size) % responses.shapes < responses.plain)
+    columns = search.extend(found.columns or search.forward(plain, 1), plain, count)
     return [usable[index] for index in sorted({column // responses.shapes for column in columns})]

@@ -43,15 +43,22 @@ class LabShift(NamedTuple):
     """The true shift is longer by any dead time of the process."""
     error_ratio: float
     """A linear model's error with the later stamps, over that with the stamps as they are."""
+    analyser: str | None = None
+    """The tag whose results stood for the labs."""
 
     @property
     def note(self) -> str:
         shift, gain = format_duration(self.seconds), min(1 - self.error_ratio, 0.99)
-        return (
-            f"the labs seem to be stamped too early, by about {shift}: the inputs {shift} later explain them "
-            f"with {gain:.0%} less error, and no model can use inputs that are yet to come. "
-            "Check the time zones of both exports, and that 'sampled' is when the sample was really drawn; "
+        results = f"the results of {self.analyser}" if self.analyser else "the labs"
+        advice = (
+            "Shorten the analyser's 'delay' by that much, or check the time stamps of its tag, and fit again"
+            if self.analyser
+            else "Check the time zones of both exports, and that 'sampled' is when the sample was really drawn; "
             "then correct the stamps and fit again"
+        )
+        return (
+            f"{results} seem to be stamped too early, by about {shift}: the inputs {shift} later explain them "
+            f"with {gain:.0%} less error, and no model can use inputs that are yet to come. {advice}"
         )
 
 
@@ -84,7 +91,9 @@ def find_lab_shift(settings: SensorConfig, data: TrainingData) -> LabShift | Non
         return None
     # In a batch, every tag follows the quality's course, and many are moved to suit it.
     in_doubt = alone or shift < MIN_CLEAR_SHIFT_SECONDS or data.kind.batched
-    return None if in_doubt and ratio > MAX_ERROR_RATIO_IN_DOUBT else LabShift(shift, ratio)
+    if in_doubt and ratio > MAX_ERROR_RATIO_IN_DOUBT:
+        return None
+    return LabShift(shift, ratio, settings.analyser.tag if settings.analyser else None)
 
 
 def _could_be_feedback(data: TrainingData, shift: float) -> bool:

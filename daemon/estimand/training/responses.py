@@ -83,8 +83,7 @@ class Responses:
         return self._mean(rows + 1 - scans, rows + 1, self._first_rows(rows), np.arange(len(self._data.inputs)))
 
     def _first_rows(self, rows: Indices) -> Indices:
-        first: Indices = self._starts[self._starts.searchsorted(rows, "right") - 1]
-        return first
+        return np.asarray(self._starts[self._starts.searchsorted(rows, "right") - 1])
 
     def _mean(self, start: Indices, stop: Indices, first: Indices, inputs: Indices) -> Array:
         """Before the `first` scan of its batch or history, an input is taken to have been as it was then."""
@@ -102,7 +101,7 @@ def _shapes(edges: Indices) -> tuple[Array, Array]:
     """Windows × shapes, the share of each window: for first-order filters, and for dead times with and without one."""
 
     def response(dead_time: float, tau: float) -> Array:
-        return -np.diff(np.exp(-np.maximum(edges - dead_time, 0) / tau))
+        return np.asarray(-np.diff(np.exp(-np.maximum(edges - dead_time, 0) / tau)))
 
     single = np.eye(len(edges) - 1)
     filters = [single[0], *(response(0, tau) for tau in edges[1:-1:2])]

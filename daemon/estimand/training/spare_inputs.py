@@ -5,6 +5,7 @@ and the members of each validation fold are run on those. That makes a model whi
 two copies only one can go. The inputs are tried in groups, those that matter least first.
 """
 
+import math
 from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
@@ -22,6 +23,8 @@ from estimand.training.selection import Blend
 from estimand.words import listed
 
 MAX_COST = 1.02  # times the held-out RMSE
+MAX_LIKELY_COST = 1.06  # the same, with the benefit of no doubt; a few labs can hide a real cost
+DOUBT = 1.5  # standard errors
 MAX_TRIALS = 32
 MAX_ROWS = 2000  # from which the inputs' relations are learnt
 MAX_LABS_A_FOLD, MAX_SCANS_A_FOLD = 150, 400
@@ -58,7 +61,8 @@ def find_spare_inputs(
         halves = [group[: len(group) // 2], group[len(group) // 2 :]]
         error = trial.error(spare + group)
         # What the loss of useless inputs gains is not to be spent on losing a useful one.
-        if error <= MAX_COST**2 * least and error <= MAX_COST**2 * trial.error(spare + halves[0]):
+        cheap = error <= MAX_COST**2 * least and error <= MAX_COST**2 * trial.error(spare + halves[0])
+        if cheap and trial.worst_cost(spare + group) <= MAX_LIKELY_COST:
             spare, least = spare + group, min(least, error)
         elif len(group) > 1:
             groups[:0] = halves
@@ -118,8 +122,8 @@ class _Trial:
             for columns in by_filter.values()
         ]
         self._with_all = self._model_errors([])
-        self.errors = {frozenset[int](): mean_square(self._held_out_errors)}
-        """Of the trials so far."""
+        self.errors = {frozenset[int](): self._held_out_errors}
+        """At the held-out labs, for each trial so far."""
 
     def without(self, labs: Dataset, inputs: list[int]) -> Dataset:
         rows = labs.grid.rows.copy()
@@ -133,9 +137,19 @@ class _Trial:
         return replace(labs, grid=replace(labs.grid, rows=rows), y=labs.y + lost, known=labs.known - lost)
 
     def error(self, inputs: list[int]) -> float:
-        """The held-out mean square without these, were the corrections to stay as they were."""
+        """The held-out mean square without these."""
+        return mean_square(self._errors_without(inputs))
+
+    def worst_cost(self, inputs: list[int]) -> float:
+        """The upper confidence bound of the RMSE without these, over that with them."""
+        usual = self.error([])
+        rises = np.clip(self._errors_without(inputs) ** 2 - self._held_out_errors**2, -16 * usual, 16 * usual) / usual
+        return math.sqrt(max(1 + rises.mean() + DOUBT * rises.std() / math.sqrt(len(rises)), 0.0))
+
+    def _errors_without(self, inputs: list[int]) -> Array:
+        """Were the corrections to stay as they were."""
         if (key := frozenset(inputs)) not in self.errors:
-            self.errors[key] = mean_square(self._held_out_errors + self._model_errors(inputs) - self._with_all)
+            self.errors[key] = self._held_out_errors + self._model_errors(inputs) - self._with_all
         return self.errors[key]
 
     def _model_errors(self, inputs: list[int]) -> Array:

@@ -1,9 +1,11 @@
 """Which sensors a history and its labs can support, and with which inputs: the choices behind `estimand init`."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from estimand.config.fields import MAX_NAME
 from estimand.config.sensors import MAX_INPUTS
@@ -15,6 +17,9 @@ from estimand.models.basis import Array, evenly
 from estimand.offline.tag_limits import MARGIN, limits_from_samples
 from estimand.times import parse_duration
 from estimand.training.prepare import MIN_BATCHES, MIN_LABS, current_results
+from estimand.training.suggest_analyser import AnalyserTag, as_analyser
+from estimand.training.suggest_grade import CodedTag, coded_tags, suggest_grade
+from estimand.training.suggest_running import Running, suggest_running
 from estimand.training.support import Period, shutdowns, supported
 
 INTERVALS = "10ms 20ms 50ms 100ms 200ms 500ms 1s 2s 5s 10s 15s 30s 1min 2min 3min 5min 10min 15min 20min 30min"
@@ -24,6 +29,9 @@ MAX_SCANS = 600_000  # a year of minutes; a fit's time grows with them
 MIN_VALID = 0.6  # a margin over what a fit demands, since only some times are judged
 TIME_UNITS = (0.001, 1, 60, 3600, 86_400)  # in seconds
 MAX_LABS_LOST = 0.2  # scans start once every input has a sample, so a late tag costs the labs before it
+COPY = "a copy of the lab"
+HELD_OUT = 0.25  # of the labs
+MIN_LABS_HELD_OUT, MIN_LABS_BEFORE = 5, 2 * MIN_LABS  # a fit may find fewer than are counted here
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,12 @@ class SensorSuggestion:
     results: int
     inputs: list[str]
     every: str
+    running: Running | None = None
+    grade: str | None = None
+    analysers: tuple[AnalyserTag, ...] = ()
+    """The tags that read like the lab. Those that hold their results are no inputs."""
+    hold_out_from: float | None = None
+    """A time that leaves enough before it for a fit, and enough after it for a test."""
 
 
 @dataclass
@@ -49,12 +63,32 @@ class ConfigSuggestion:
     def leave_out(self, name: str, why: str) -> None:
         self.left_out.setdefault(why, []).append(name)
 
+    @property
+    def hold_out_from(self) -> float | None:
+        """One time for all the sensors."""
+        times = [sensor.hold_out_from for sensor in self.sensors if sensor.hold_out_from is not None]
+        return max(times) if len(times) == len(self.sensors) else None
+
 
 @dataclass(frozen=True, eq=False)
 class _Results:
     sampled: Array
     reported: Array
     values: Array
+
+    def __getitem__(self, rows: NDArray[np.bool_]) -> "_Results":
+        return _Results(self.sampled[rows], self.reported[rows], self.values[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class _Tags:
+    """What the history offers to every sensor."""
+
+    usable: History
+    step: float
+    holds: dict[str, float]
+    coded: dict[str, CodedTag]
+    batches: Batches | None
 
 
 def usual_step(history: History) -> float:
@@ -63,9 +97,9 @@ def usual_step(history: History) -> float:
 
 
 def suggest_config(
-    history: History, labs: list[LabResult], ids: dict[str, Batches], batch: str | None
+    history: History, labs: list[LabResult], ids: dict[str, Batches], batch: str | None, texts: History | None = None
 ) -> ConfigSuggestion:
-    """`ids` holds the tags that look like batch ids, and `batch` is the one to use."""
+    """`ids` holds the tags that look like batch ids, and `batch` is the one to use. `texts` has tags read as text."""
     found, results = ConfigSuggestion(), {}
     for tag in dict.fromkeys(lab.tag for lab in labs):
         own = _Results(*np.array([(lab.sampled, lab.reported, lab.value) for lab in current_results(labs, tag)]).T)
@@ -83,10 +117,24 @@ def suggest_config(
             found.leave_out(tag, why)
         elif tag != batch:
             usable[tag] = series
-    step, holds = usual_step(usable), _holds(usable)
+    step = usual_step(usable)
+    others = {tag: one for tag, one in history.items() if tag not in ids and tag.casefold() not in lab_names}
+    copies = {tag for why, names in found.left_out.items() if why.startswith(COPY) for tag in names}
+    coded = coded_tags({tag: one for tag, one in others.items() if not _name_fault(tag)}, texts or {}, step)
+    coded = {tag: one for tag, one in coded.items() if tag not in copies}
+    tags = _Tags(usable, step, _holds(usable), coded, ids[batch] if batch else None)
     for tag, own in results.items():
-        _propose(found, tag, own, usable, step, holds, ids[batch] if batch else None)
+        _propose(found, tag, own, tags)
+    _take_out_grades(found)
     return found
+
+
+def _take_out_grades(found: ConfigSuggestion) -> None:
+    """A grade is read as text, so it can be an input of no sensor."""
+    grades = {sensor.grade for sensor in found.sensors}
+    left_out = {why: [name for name in names if name not in grades] for why, names in found.left_out.items()}
+    found.left_out = {why: names for why, names in left_out.items() if names}
+    found.sensors = [replace(one, inputs=[tag for tag in one.inputs if tag not in grades]) for one in found.sensors]
 
 
 def _name_fault(name: str) -> str:
@@ -132,7 +180,7 @@ def _tag_fault(series: Series, results: dict[str, _Results]) -> str:
         return "constant"
     for lab, own in results.items():
         if _copies(good, changes, own):
-            return f"a copy of the lab {lab}, which would leak it into the fit"
+            return f"{COPY} {lab}, which would leak it into the fit"
     return "only ever rises, like a counter" if changes > 20 and steps.min() >= 0 else ""
 
 
@@ -167,28 +215,75 @@ def _holds(tags: History) -> dict[str, float]:
     return {tag: min(one.stale_after, MARGIN * np.diff(tags[tag].times).max()) for tag, one in limits.items()}
 
 
-def _propose(
-    found: ConfigSuggestion,
-    lab: str,
-    own: _Results,
-    tags: History,
-    step: float,
-    holds: dict[str, float],
-    batches: Batches | None,
-) -> None:
+def _propose(found: ConfigSuggestion, lab: str, own: _Results, offered: _Tags) -> None:
+    tags, step, batches = offered.usable, offered.step, offered.batches
     if not tags:
         return found.leave_out(lab, "a lab with no usable input")
     clock = max(tags.values(), key=len).times
     every = _interval(step, float(np.median(np.diff(own.sampled))), float(np.ptp(clock)), batches)
     least = STALE_SCANS * parse_duration(every)
-    holds = {tag: max(hold, least) for tag, hold in holds.items()}
+    holds = {tag: max(hold, least) for tag, hold in offered.holds.items()}
     times = batches.running(clock) if batches else clock
     times = times[evenly(len(times), JUDGED_TIMES)]
     begin = float(np.median([series.times[0] for series in tags.values()]))
-    sampled = own.sampled[(own.sampled >= begin) & (own.sampled <= clock[-1] + (batches.length if batches else 0))]
-    if len(sampled) < MIN_LABS or not len(times):
+    own = own[(own.sampled >= begin) & (own.sampled <= clock[-1] + (batches.length if batches else 0))]
+    if len(own.sampled) < MIN_LABS or not len(times):
         return found.leave_out(lab, f"a lab with fewer than {MIN_LABS} results within the history")
     seen = {tag: _held(series, times, holds[tag]) for tag, series in tags.items()}
+    at_labs = {tag: _held(series, own.sampled, holds[tag]) for tag, series in tags.items()}
+    alike = [one for tag in tags if (one := as_analyser(tag, tags[tag], step, own.sampled, own.values))]
+    # With no other tag, a held analyser is all that a sensor has to go on.
+    analysers = [one.tag for one in alike if one.delay is not None and len(alike) < len(tags)]
+    for tag in analysers:
+        found.leave_out(tag, f"an analyser of {lab}, which as an input would give a fit the answer")
+    inputs = _inputs(found, {tag: values for tag, values in seen.items() if tag not in analysers}, tags, own.sampled)
+    if not inputs:
+        return found.leave_out(lab, "a lab with no usable input")
+
+    usable = own.sampled >= max(tags[tag].times[0] for tag in inputs)
+    if batches:
+        # The first batch may have begun before the history did.
+        usable &= batches.latest(own.sampled) >= (batches.starts[0] <= clock[0])
+        if len(np.unique(batches.latest(own.sampled[usable]))) < MIN_BATCHES:
+            return found.leave_out(lab, f"a lab with results from fewer than {MIN_BATCHES} whole batches")
+    else:
+        usable &= np.isnan([at_labs[tag] for tag in inputs]).sum(axis=0) <= max_lost_inputs(len(inputs))
+    if usable.sum() < MIN_LABS:
+        return found.leave_out(lab, f"a lab with fewer than {MIN_LABS} results while the inputs were good")
+
+    running, measured = None, [tag for tag in inputs if tag not in offered.coded]
+    if not batches:
+        x, sampled = np.column_stack([seen[tag] for tag in inputs]), own.sampled[usable]
+        support = supported(x, np.column_stack([at_labs[tag][usable] for tag in inputs]))
+        running = suggest_running(times, seen, sampled, {tag: at_labs[tag][usable] for tag in measured})
+        if running and np.count_nonzero(usable & (at_labs[running.tag] > running.threshold)) < MIN_LABS:
+            running = None
+        if running:
+            usable &= ~(at_labs[running.tag] <= running.threshold)
+            is_down = seen[running.tag] <= running.threshold
+            support, seen = support | is_down, {tag: np.where(is_down, np.nan, seen[tag]) for tag in inputs}
+        found.shutdowns[lab] = shutdowns(times, support, float(np.median(np.diff(sampled))))
+    own, at_labs = own[usable], {tag: at_labs[tag][usable] for tag in inputs}
+
+    ages = own.sampled - batches.starts[batches.latest(own.sampled)] if batches else None
+    coded = {tag: one for tag, one in offered.coded.items() if measured and _may_be_grade(one, own.sampled, batches)}
+    if grade := suggest_grade(coded, own.sampled, own.values, at_labs, ages):
+        own = own[coded[grade].rows(own.sampled) >= 0]
+    hold_out_from = _hold_out_from(own, times, [seen[tag] for tag in inputs], batches)
+    sensor = SensorSuggestion(lab, len(own.sampled), inputs, every, running, grade, tuple(alike), hold_out_from)
+    return found.sensors.append(sensor)
+
+
+def _may_be_grade(tag: CodedTag, sampled: Array, batches: Batches | None) -> bool:
+    """A batch has one recipe. A tag that steps within it is a phase or a set-point."""
+    known = sampled[tag.rows(sampled) >= 0]
+    if len(known) < MIN_LABS or not batches:
+        return len(known) >= MIN_LABS
+    early = (3 * batches.starts[batches.latest(known)] + known) / 4
+    return bool(np.mean(tag.codes[tag.rows(known)] == tag.codes[tag.rows(early)]) > 0.9)
+
+
+def _inputs(found: ConfigSuggestion, seen: dict[str, Array], tags: History, sampled: Array) -> list[str]:
     watched = np.isfinite(list(seen.values())).any(axis=0).sum()
     inputs: list[str] = []
     for tag, values in seen.items():
@@ -203,24 +298,22 @@ def _propose(
             found.leave_out(tag, f"a sensor has at most {MAX_INPUTS} inputs")
         else:
             inputs.append(tag)
-    if not inputs:
-        return found.leave_out(lab, "a lab with no usable input")
-    sampled = sampled[sampled >= max(tags[tag].times[0] for tag in inputs)]
+    return inputs
+
+
+def _hold_out_from(own: _Results, times: Array, seen: list[Array], batches: Batches | None) -> float | None:
+    """Just before a lab is drawn, or its batch starts."""
+    first = min(round((1 - HELD_OUT) * len(own.sampled)), len(own.sampled) - MIN_LABS_HELD_OUT)
+    start = own.sampled[max(first, min(MIN_LABS_BEFORE, len(own.sampled) - MIN_LABS_HELD_OUT))]
     if batches:
-        # The first batch may have begun before the history did.
-        sampled = sampled[batches.latest(sampled) >= (batches.starts[0] <= clock[0])]
-        if len(np.unique(batches.latest(sampled))) < MIN_BATCHES:
-            return found.leave_out(lab, f"a lab with results from fewer than {MIN_BATCHES} whole batches")
-    else:
-        lost = np.isnan([_held(tags[tag], sampled, holds[tag]) for tag in inputs]).sum(axis=0)
-        sampled = sampled[lost <= max_lost_inputs(len(inputs))]
-    if len(sampled) < MIN_LABS:
-        return found.leave_out(lab, f"a lab with fewer than {MIN_LABS} results while the inputs were good")
-    if not batches:
-        at_labs = np.column_stack([_held(tags[tag], sampled, holds[tag]) for tag in inputs])
-        support = supported(np.column_stack([seen[tag] for tag in inputs]), at_labs)
-        found.shutdowns[lab] = shutdowns(times, support, float(np.median(np.diff(sampled))))
-    return found.sensors.append(SensorSuggestion(lab, len(sampled), inputs, every))
+        start = batches.starts[batches.latest(np.array([start]))[0]]
+    cut = math.ceil(start) - 1.0
+    known = own[own.reported <= cut]
+    enough = len(known.values) >= MIN_LABS + MIN_LABS_HELD_OUT and np.ptp(known.values) and cut < times[-1]
+    if not enough or (batches and len(np.unique(batches.latest(known.sampled))) <= MIN_BATCHES):
+        return None
+    valid = np.isfinite(seen)[:, times <= cut]
+    return cut if valid.sum(axis=1).min() >= MIN_VALID * valid.any(axis=0).sum() else None
 
 
 def _held(series: Series, times: Array, hold: float) -> Array:

@@ -5,7 +5,9 @@ import re
 from collections.abc import Iterable
 
 from estimand.config.files import Files
+from estimand.times import format_duration
 from estimand.training.suggest_config import ConfigSuggestion, SensorSuggestion
+from estimand.training.support import Period, describe
 from estimand.words import printable
 
 SCHEMA_FILE = "estimand.schema.json"
@@ -85,12 +87,43 @@ def draft(
         lines.append(f"    every: {sensor.every}{comment}")
         if batch:
             lines.append(f"    batch: {{id: {scalar(batch)}}}")
+        lines += _knowledge(sensor)
         if not index:
             lines.append("    # limits: [0, none]  # what the quality can physically be")
             lines += ["    # outputs:", f"    #   - {{connection: broker, topic: {scalar(f'estimates/{name}')}}}"]
     if suggested.left_out:
         lines += ["", "# Left out:", *left_out_lines(suggested, "#   ", MAX_NAMED)]
     return "\n".join(lines + _hints(suggested.sensors[0], batch, assumed_delay)) + "\n"
+
+
+def _knowledge(sensor: SensorSuggestion) -> list[str]:
+    lines = []
+    if sensor.running:
+        lines.append(f"    running: {scalar(sensor.running.formula)}  # otherwise the unit is down")
+    if sensor.grade:
+        lines.append(f"    grade: {scalar(sensor.grade)}  # each of its values has its own offset")
+    for tag, delay in sensor.analysers:
+        if delay is not None:
+            setting = f"analyser: {{tag: {scalar(tag)}, delay: {format_duration(delay)}}}"
+            lines.append(f"    # {setting}  # check the delay, from the draw to the result")
+    return lines
+
+
+def findings(sensor: SensorSuggestion, unlike_any_lab: list[Period]) -> list[str]:
+    """What to tell the user of one sensor."""
+    lines = []
+    if running := sensor.running:
+        lines.append(f"Down from {describe(running.stops)}, so the config has 'running: {running.formula}'.")
+    if unlike_any_lab:
+        lines.append(f"Down, or unlike it was at any lab result: {describe(unlike_any_lab)}. A fit leaves that out.")
+    if sensor.grade:
+        lines.append(f"{sensor.grade} is its grade: the values last, come back and make a difference to the lab.")
+    for tag, _ in sensor.analysers:
+        if tag in sensor.inputs:
+            lines.append(f"The input {tag} reads like the lab. If it is an analyser, name it under 'analyser' instead.")
+        else:
+            lines.append(f"{tag} looks like an analyser. To use it, turn on the config's 'analyser' line.")
+    return lines
 
 
 def _list(items: Iterable[str]) -> str:
