@@ -46,17 +46,16 @@ def fetch_and_fit(work, days, stagger):
 
 def fetch(work):
     """A month of one-second history for 20 tags, from node-opcua into a fit"""
-    figures = []
-    for layout, stagger in ("shared stamps", 0), ("own stamps", 0.013):
-        (short, _, _), (fetched, fitted, size) = fetch_and_fit(work, 3, stagger), fetch_and_fit(work, 30, stagger)
-        figures += [
-            Figure(f"{layout}: fetch, elapsed", fetched.elapsed, "s"),
-            Figure(f"{layout}: fetch, CPU", fetched.cpu, "s"),
-            Figure(f"{layout}: fetch, peak memory", fetched.megabytes, "MB"),
-            Figure(f"{layout}: fetch, CPU over that of three days", fetched.cpu / short.cpu, most=12),
-            Figure(f"{layout}: fetch, memory over that of three days", fetched.megabytes / short.megabytes, most=1.2),
-            Figure(f"{layout}: the file", size, "MB"),
-            Figure(f"{layout}: fit, elapsed", fitted.elapsed, "s"),
-            Figure(f"{layout}: fit, peak memory", fitted.megabytes, "MB"),
-        ]
-    return figures
+    # With stamps of their own, the file has a row a sample, which costs the most to write and to read.
+    (short, _, _), (fetched, fitted, size) = fetch_and_fit(work, 3, 0.013), fetch_and_fit(work, 30, 0.013)
+    return [
+        Figure("fetch, elapsed", fetched.elapsed, "s"),
+        Figure("fetch, CPU", fetched.cpu, "s"),
+        Figure("fetch, peak memory", fetched.megabytes, "MB"),
+        Figure("fetch, CPU over that of three days", fetched.cpu / short.cpu, most=12),
+        Figure("fetch, memory over that of three days", fetched.megabytes / short.megabytes, most=1.2),
+        Figure("the file", size, "MB"),
+        Figure("fit, elapsed", fitted.elapsed, "s"),
+        Figure("fit, CPU", fitted.cpu, "s"),
+        Figure("fit, peak memory", fitted.megabytes, "MB", most=650),
+    ]

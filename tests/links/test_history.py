@@ -22,16 +22,19 @@ STORED = {
     "EMPTY": [],
     "BATCH": [(PAST, "B1"), (PAST + 5, ""), (PAST + 9, "B2")],
     "LAB": [(NOW - 9000 + 2000 * k, 10.0 + k) for k in range(4)],
+    "LAB_ARRAY": [(PAST + 600 * k, [float(k), result]) for k, result in enumerate([5.0, 5.0, 6.0, 6.0, 6.0, 7.0, 7.0])],
     "DRAWN": [(NOW - 8990 + 2000 * k, NOW - 9600 + 2000 * k) for k in range(4)],
 }
 TAGS = {tag: {"node": node(tag)} for tag in [*STORED, "PLAIN", "ABSENT"] if tag != "DRAWN"}
 TAGS["LAB"]["sampled_node"] = node("DRAWN")
+TAGS["LAB_ARRAY"]["index"] = 1
 
 
 @pytest.fixture(scope="module", params=KINDS)
 def server(request, tmp_path_factory):
     nodes = dict.fromkeys([*STORED, "PLAIN"], ("Double", 13.0))
     nodes |= {"BATCH": ("String", ""), "DRAWN": ("DateTime", STORED["DRAWN"][-1][1])}
+    nodes["LAB_ARRAY"] = ("Double[]", [6.0, 7.0])
     with OpcUaServer(tmp_path_factory.mktemp("history"), nodes, kind=request.param) as server:
         for name, samples in STORED.items():
             server.keep_history(name, page=70)
@@ -101,6 +104,13 @@ async def test_results_that_were_overwritten_in_an_outage_come_from_the_history(
     async with running(link) as recorder:
         await until(lambda: len(recorder.labs) == 3)
     assert sorted(lab._replace(reported=None) for lab in recorder.labs) == results[1:]
+
+
+@pytest.mark.parametrize("start", [PAST - 100, PAST + 100], ids=["before the history begins", "within it"])
+async def test_a_result_in_an_array_counts_once_however_often_its_neighbours_change(link, start):
+    async with link.read_history(1000) as reader:
+        results = await reader.lab_results("LAB_ARRAY", start, NOW)
+    assert [(result.value, result.reported) for result in results] == [(6, PAST + 1200), (7, PAST + 3000)]
 
 
 @pytest.mark.parametrize(

@@ -185,10 +185,10 @@ class FitJob:
     def read(self, progress: Progress) -> FitData:
         """Also fills in the context's notes."""
         progress("reading the files", 0.0)
-        history = read_history(self._history, self.config) if self._history else {}
+        history = read_history(self._history, self.config, until=self._end) if self._history else {}
+        exported_tags = summarise(history)
         lab_file = read_labs(self._labs, self.config)
         history, labs = fit_all.until(history, lab_file.labs, self._end)
-        exported_tags = summarise(history)
         self.context.notes.extend(lab_file.notes)
         if self.context.recorded:
             progress("reading the record", 0.0)

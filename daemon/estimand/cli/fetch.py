@@ -1,5 +1,6 @@
 """estimand fetch"""
 
+import gc
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -7,6 +8,8 @@ from typing import Annotated
 import typer
 
 from estimand.cli import terminal
+
+GC_THRESHOLD = 100_000  # decoded values hold no cycles, and looking for some would take a third of the time
 
 
 @terminal.arguments_as_options(start="--from", sensors="--sensor NAME")
@@ -20,6 +23,7 @@ def fetch(
     """Read the tags' past and the lab results from the plant's servers, into files for `fit`."""
     from estimand.api import fetching
 
+    gc.set_threshold(GC_THRESHOLD)
     with terminal.progress_bar() as progress:
         fetched = fetching.fetch(config_file, out, start=start, until=until, sensors=sensors, progress=progress)
     print(fetched)

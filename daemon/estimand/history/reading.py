@@ -1,8 +1,10 @@
 """Read history and lab results, from files and DataFrames."""
 
 import logging
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
 from datetime import tzinfo
 from itertools import chain
 from pathlib import Path
@@ -23,8 +25,10 @@ from estimand.history.notes import Origin
 from estimand.history.series import History, Series
 from estimand.history.series_names import choices, name_series
 from estimand.history.sheet_reading import read_sheets
+from estimand.history.spool import Spool
 from estimand.history.tables import ReadContext
 from estimand.history.tag_rows import TagRows
+from estimand.history.thinning import scan_intervals, thinned
 
 log = logging.getLogger(__name__)
 DEFAULTS = Files()
@@ -43,14 +47,22 @@ class HistoryFile:
     """What could not be taken as written."""
 
 
-def read_history(sources: Sequence[Source], config: Config, optional: Collection[str] = ()) -> History:
-    """The config's process tags. Notes go to the log as warnings; `read_tags` returns them instead."""
-    found = read_tags(
-        sources, config.zone, config.files, tags=config.process_tags, text_tags=config.text_tags, optional=optional
-    )
-    for note in found.notes:
+def read_history(
+    sources: Sequence[Source], config: Config, optional: Collection[str] = (), until: float = math.inf
+) -> History:
+    """What the config's sensors can see of its process tags up to a time. Notes go to the log as warnings."""
+    intervals = scan_intervals(config)
+
+    def needed(tag: str, series: Series) -> Series:
+        return thinned(series[: int(series.times.searchsorted(until, "right"))], intervals.get(tag, ()))
+
+    context = ReadContext(TagNames(config.process_tags), config.files, config.zone, config.text_tags)
+    context.every = max((settings.every for settings in config.sensors.values()), default=0.0)
+    with closing(Spool()) as context.spool:
+        history = _read_history(sources, context, config.process_tags, optional, needed)
+    for note in context.notes.written():
         log.warning("%s", note)
-    return found.history
+    return history
 
 
 def read_labs(sources: Sequence[Source], config: Config) -> LabFile:
@@ -73,22 +85,9 @@ def read_tags(
 ) -> HistoryFile:
     """The given tags, or all that have samples, under their first spelling. `text_tags` are read as batch ids."""
     context = ReadContext(TagNames(tags), settings, zone, text_tags)
-    parts = {tag: own for tag, own in _read(sources, context).items() if own}
-    tags = tags and [tag for tag in tags if tag in parts or tag not in optional]
-    _require(tags or (), sources, context)
-    for tag in tags or ():
-        if tag not in parts:
-            raise InputError(f"{_listed(sources, context)}: the tag '{tag}' has no samples; export it again")
-
-    history: History = {}
-    times = np.empty(0)
-    for tag in list(parts) if tags is None else tags:
-        series = merge(parts.pop(tag), settings.duplicates)
-        # The tags of a wide table have the same times, and one array for all of them halves the memory.
-        if not np.array_equal(series.times, times):
-            times = series.times
-        history[tag] = Series(times, series.values)
-    return HistoryFile(history, context.notes.written())
+    return HistoryFile(
+        _read_history(sources, context, tags, optional, lambda _, series: series), context.notes.written()
+    )
 
 
 def read_all_labs(
@@ -116,10 +115,39 @@ def read_lab_rows(
     return gather_labs(parts, context, lambda _: 0.0), parts
 
 
+def _read_history(
+    sources: Sequence[Source],
+    context: ReadContext,
+    tags: Sequence[str] | None,
+    optional: Collection[str],
+    needed: Callable[[str, Series], Series],
+) -> History:
+    """One tag at a time is merged, and cut down to what is `needed` of it."""
+    history: History = {}
+    times = np.empty(0)
+    for tag, parts in _series(sources, context):
+        if parts:
+            series = needed(tag, merge(parts, context.settings.duplicates))
+            # The tags of a wide table have the same times, and one array for all of them halves the memory.
+            if not np.array_equal(series.times, times):
+                times = series.times
+            history[tag] = replace(series, times=times)
+    required = [tag for tag in tags or () if tag in history or tag not in optional]
+    _require(required, sources, context)
+    for tag in required:
+        if tag not in history:
+            raise InputError(f"{_listed(sources, context)}: the tag '{tag}' has no samples; export it again")
+    return history
+
+
 def _read(sources: Sequence[Source], context: ReadContext) -> dict[str, list[TagRows]]:
-    series = name_series(_rows(sources, context), context.names, context.notes, labs=context.labs)
-    context.declared.update(series)
-    return series
+    return dict(_series(sources, context))
+
+
+def _series(sources: Sequence[Source], context: ReadContext) -> Iterator[tuple[str, list[TagRows]]]:
+    for name, parts in name_series(_rows(sources, context), context):
+        context.declared.add(name)
+        yield name, parts
 
 
 def _rows(sources: Sequence[Source], context: ReadContext) -> Iterator[TagRows]:

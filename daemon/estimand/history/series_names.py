@@ -6,6 +6,7 @@ of a name what is not needed, and may add any label to it.
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from estimand.errors import InputError
 from estimand.history.cells import TagNames, tidy
@@ -13,6 +14,8 @@ from estimand.history.headings import VALUE
 from estimand.history.interleaving import keeps_apart
 from estimand.history.labels import Label, LabelCodes, Role
 from estimand.history.notes import Notes
+from estimand.history.spool import Held
+from estimand.history.tables import ReadContext
 from estimand.history.tag_rows import TagRows, label_texts, with_label
 from estimand.history.units import in_one_unit
 from estimand.words import printable
@@ -22,33 +25,44 @@ MAX_LISTED_LABELS = 3
 MIN_ROWS_TO_RECUR = 8  # among fewer rows, each sample point may occur only once
 
 ByName = dict[str, list[TagRows]]
+HeldByTag = dict[str, list[Held[TagRows]]]
 Chosen = dict[Label, str]
 """A text for each of some columns."""
 
 
-def name_series(parts: Iterable[TagRows], names: TagNames, notes: Notes, *, labs: bool) -> ByName:
-    """The wanted series that the rows name, possibly without a row; or all that have rows."""
-    by_tag: ByName = {}
+def name_series(parts: Iterable[TagRows], context: ReadContext) -> Iterator[tuple[str, list[TagRows]]]:
+    """The wanted series that the rows name, possibly without a row; or all that have rows.
+
+    The rows of a wanted series come out of the spool only when its turn comes.
+    """
+    names, notes, labs = context.names, context.notes, context.labs
+    by_tag: HeldByTag = {}
+    columns: dict[str, dict[str, LabelCodes]] = {}
     for part in parts:
-        by_tag.setdefault(part.tag, []).append(part)
+        by_tag.setdefault(part.tag, []).append(context.holder(part.times)(part))
+        columns.setdefault(part.tag, {}).update(_columns([part]))
     parting: dict[str, Label] = {}
-    for own in by_tag.values():
-        for key, column in _columns(own).items():
+    for tag, own_columns in columns.items():
+        own = _loaded(by_tag[tag]) if own_columns else []
+        for key, column in own_columns.items():
             if key not in parting and _parts_series(own, column.label, labs):
                 parting[key] = column.label
     labels = sorted(parting.values(), key=lambda label: label.index)
     found = _all_series(by_tag, labels, notes, labs) if names.takes_all else _wanted_series(by_tag, labels, names)
-    for name, own in found.items():
+    for name, own in found:
         own = [part if part.tag == name else part._replace(tag=name) for part in own if len(part.times)]
         _note_unread_columns(own, notes)
-        found[name] = in_one_unit(own, notes)
-    return found
+        yield name, in_one_unit(own, notes)
 
 
 def choices(name: str, options: Iterable[str]) -> str:
     listed = [f"'{printable(option)}'" for option in options]
     more = ", ..." if len(listed) > MAX_LISTED_CHOICES else ""
     return f"'{name}' could mean several series; choose from {', '.join(listed[:MAX_LISTED_CHOICES])}{more}"
+
+
+def _loaded(parts: list[Held[TagRows]]) -> list[TagRows]:
+    return [held() for held in parts]
 
 
 def _columns(parts: list[TagRows]) -> dict[str, LabelCodes]:
@@ -83,8 +97,13 @@ def _name(tag: str | None, chosen: Chosen) -> str:
     return "/".join([*leading, *([tag] if tag else []), *(chosen[label] for label in follows if chosen[label] != tag)])
 
 
-def _all_series(by_tag: ByName, labels: list[Label], notes: Notes, labs: bool) -> ByName:
-    series = [(tag, *one) for tag, parts in by_tag.items() for one in _labelled(tag, _split(parts, labels), notes)]
+def _all_series(
+    by_tag: HeldByTag, labels: list[Label], notes: Notes, labs: bool
+) -> Iterator[tuple[str, list[TagRows]]]:
+    """It empties `by_tag`, so that the caller can let go of each series."""
+    series = [
+        (tag, *one) for tag in list(by_tag) for one in _labelled(tag, _split(_loaded(by_tag.pop(tag)), labels), notes)
+    ]
     # Where each component belongs to one test, the name of the test adds nothing.
     tests: dict[str, set[str]] = {}
     for tag, chosen, _ in series:
@@ -94,7 +113,7 @@ def _all_series(by_tag: ByName, labels: list[Label], notes: Notes, labs: bool) -
     found: ByName = {}
     for tag, chosen, parts in series:
         found.setdefault(_name(None if short else tag, chosen), []).extend(parts)
-    return found
+    return ((name, found.pop(name)) for name in list(found))
 
 
 def _labelled(
@@ -112,36 +131,51 @@ def _labelled(
             notes.add(part.origin, f"{tag} has no {lacking.heading!r}; left out", part.lines.tolist())
 
 
-def _wanted_series(by_tag: ByName, labels: list[Label], names: TagNames) -> ByName:
-    found: ByName = {}
-    for name, wanted in names.exact.items():
-        for tag in by_tag if "/" in name else [wanted] * (wanted in by_tag):
-            if (parts := by_tag[tag] if tag == wanted else _rows_named(name, tag, by_tag[tag])) is None:
-                continue
-            series = _split(parts, labels)
-            # A test's name alone means its results without a component, if it has any.
-            plain = [one for one in series if all(label.role is not Role.NAME for label in one[0])]
-            if 0 < len(plain) < len(series):
-                series, parts = plain, [part for _, own in plain for part in own]
-            if len(series) > 1:
-                options = [_name(tag, chosen) for chosen, _ in _labelled(tag, series, Notes())]
-                columns = [label.heading for label in labels if len({chosen.get(label) for chosen, _ in series}) > 1]
-                if len(options) > 1:
-                    raise InputError(f"{parts[0].origin}: by the column {columns[0]!r}, {choices(wanted, options)}")
-            found.setdefault(wanted, []).extend(parts)
-    for tag, parts in by_tag.items():
+def _wanted_series(by_tag: HeldByTag, labels: list[Label], names: TagNames) -> Iterator[tuple[str, list[TagRows]]]:
+    """It empties `by_tag`, so that the caller can let go of each series."""
+    for tag in by_tag:
         if not names.wanted(tag):  # only a part of a name, so offer the whole names in its place
             names.seen.pop(tag, None)
+            parts = _loaded(by_tag[tag])
             places = [column.label for column in _columns(parts).values() if column.label.role is Role.PLACE]
             names.seen |= dict.fromkeys(_name(tag, chosen) for chosen, _ in _split(parts, labels or places))
-    return found
+    candidates: dict[str, HeldByTag] = {}
+    for name, wanted in names.exact.items():
+        tags = by_tag if "/" in name else [wanted] * (wanted in by_tag)
+        candidates[name] = {tag: by_tag[tag] for tag in tags if tag == wanted or _labels_in(name, tag)}
+    by_tag.clear()
+    for name, wanted in names.exact.items():
+        found = []
+        for tag, held in candidates.pop(name).items():
+            rows = _loaded(held) if tag == wanted else _rows_named(_labels_in(name, tag), _loaded(held))
+            if rows is not None:
+                found.append(_one_series(wanted, tag, rows, labels))
+        if found:
+            yield wanted, list(chain(*found))
 
 
-def _rows_named(name: str, tag: str, parts: list[TagRows]) -> list[TagRows] | None:
-    """The tag's rows that have the labels in a name such as Tank 2/Haze; None if it is no name of this tag."""
+def _one_series(wanted: str, tag: str, parts: list[TagRows], labels: list[Label]) -> list[TagRows]:
+    series = _split(parts, labels)
+    # A test's name alone means its results without a component, if it has any.
+    plain = [one for one in series if all(label.role is not Role.NAME for label in one[0])]
+    if 0 < len(plain) < len(series):
+        series, parts = plain, [part for _, own in plain for part in own]
+    if len(series) > 1:
+        options = [_name(tag, chosen) for chosen, _ in _labelled(tag, series, Notes())]
+        columns = [label.heading for label in labels if len({chosen.get(label) for chosen, _ in series}) > 1]
+        if len(options) > 1:
+            raise InputError(f"{parts[0].origin}: by the column {columns[0]!r}, {choices(wanted, options)}")
+    return parts
+
+
+def _labels_in(name: str, tag: str) -> str:
+    """What a name such as Tank 2/Haze has besides the tag; nothing if it is no name of this tag."""
     before, has_tag, after = f"/{name.casefold()}/".rpartition(f"/{tidy(tag).casefold()}/")
-    if not has_tag or not (rest := f"{before}/{after}".strip("/")):
-        return None
+    return f"{before}/{after}".strip("/") if has_tag else ""
+
+
+def _rows_named(rest: str, parts: list[TagRows]) -> list[TagRows] | None:
+    """The rows that have the labels in the `rest` of a name; None if there are no such labels."""
     columns = {id(column): column for part in parts for column, _ in part.labels if not column.too_many}
     if not any(len(part.times) for part in parts) and columns:
         return []

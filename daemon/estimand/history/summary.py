@@ -30,11 +30,20 @@ class TagSummary:
     """Where FLAT_SAMPLES or more samples in a row have exactly the same number; longest first."""
 
 
+@dataclass(frozen=True)
+class SummarisedSeries(Series):
+    """Some of a tag's samples, with the summary of all."""
+
+    summary: TagSummary
+
+
 def summarise(history: History) -> dict[str, TagSummary]:
-    return {tag: _summary(series) for tag, series in history.items() if len(series)}
+    return {tag: summary_of(series) for tag, series in history.items() if len(series)}
 
 
-def _summary(series: Series) -> TagSummary:
+def summary_of(series: Series) -> TagSummary:
+    if isinstance(series, SummarisedSeries):
+        return series.summary
     times, values = series.times, series.values
     steps = np.diff(times)
     step = float(np.median(steps)) if len(steps) else 0.0

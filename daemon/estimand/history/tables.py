@@ -2,14 +2,14 @@
 
 A table is read in two passes. The first goes through it in chunks and keeps compact arrays, since only the last row may
 show whether 01/02 is in January or whether 1.234 is over a thousand. The second resolves those doubts and gives the
-rows their times and values.
+rows their times and values. Between the two, chunks that are far denser than the scans wait in a temporary file.
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import tzinfo
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,9 @@ from estimand.history.numbers import Notation, Numbers
 from estimand.history.qualifiers import REJECTED, rejected_rows, signs
 from estimand.history.quality import QualityCodes, QualityColumn
 from estimand.history.sheets import RaggedRowsError, Sheet
+from estimand.history.spool import Held, Spool, in_memory
 from estimand.history.tag_rows import ALL_ROWS, Labels, Rows, TagRows
+from estimand.history.thinning import is_dense
 from estimand.history.time_columns import TimeColumn, stamp_cells
 from estimand.history.timestamps import Calendar
 from estimand.notation.numbers import is_number
@@ -36,6 +38,8 @@ from estimand.notation.quality import is_bad
 from estimand.words import from_cell
 
 MARKER = re.compile(r"\s*\$RT_\w+\$\s*")  # WinCC logs its own starts and stops among the tags
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -54,6 +58,13 @@ class ReadContext:
     """Those of these lines that hold data are passed over. A title or a header never is."""
     declared: set[str] = field(default_factory=set)
     """The wanted tags that the sources name, with or without values."""
+    spool: Spool | None = None
+    every: float = 0.0
+    """Rows that are far denser than this scan interval go to the spool."""
+
+    def holder(self, times: Floats, tags: int = 1) -> Callable[[T], Held[T]]:
+        """What keeps rows with these times until they are needed."""
+        return self.spool.put if self.spool and is_dense(times, self.every, tags) else in_memory
 
     def is_text(self, tag: str) -> bool:
         """Whether it holds batch ids. For R1/Batch, a file has the tag Batch."""
@@ -118,7 +129,7 @@ class TableReader:
         self._time_columns = [
             [TimeColumn(sheet.origin, axis, context.zone) for axis in block.axes] for block in layout.blocks
         ]
-        self._chunks: list[list[list[_UnresolvedRows]]] = [[] for _ in layout.blocks]
+        self._chunks: list[list[Held[list[_UnresolvedRows]]]] = [[] for _ in layout.blocks]
 
     def read(self, sheet: Sheet, decimal_mark: str | None) -> None:
         """The first pass. Without a decimal mark, a file's numbers are read from their text."""
@@ -147,7 +158,7 @@ class TableReader:
             reports = reported[0].resolve(midnights, "second", notes) if reported else None
             for lines, times in sampled.resolve(midnights, settings.repeated_hour, notes):
                 report_times = next(reports)[1] if reports else None
-                for unresolved in chunks.pop(0):
+                for unresolved in chunks.pop(0)():
                     yield self._resolve_rows(unresolved, lines, times, report_times)
 
     def _resolve_rows(
@@ -210,7 +221,7 @@ class TableReader:
 
     def _read_chunk(
         self, block: Block, time_columns: list[TimeColumn], lines: Integers, columns: list[ColumnData]
-    ) -> list[_UnresolvedRows]:
+    ) -> Held[list[_UnresolvedRows]]:
         notes = self.context.notes
         cells = stamp_cells(block.time, columns)
         stamps = self._calendar.read(cells, lines)
@@ -242,7 +253,9 @@ class TableReader:
                     read = read._replace(labels=own, rejected=None if rejected is None else rejected[read.rows])
                 found.append(read)
 
-        time_columns[0].add(stamps[kept], cells[kept], lines, tags, notes if self.context.labs else None)
+        stamps = stamps[kept]
+        hold = self.context.holder(stamps.rough_times(), max(len(found) // max(len(block.fields), 1), 1))
+        time_columns[0].add(stamps, cells[kept], lines, tags, notes if self.context.labs else None, hold)
         if block.reported:
             cells = stamp_cells(block.reported, columns)[kept]
             stamps = self._calendar.read(cells, lines)
@@ -253,7 +266,7 @@ class TableReader:
                 if not is_bad(cells[row]):
                     raise self._no_time(lines[row], cells[row])
             time_columns[1].add(stamps, cells, lines, tags, notes)
-        return found
+        return hold(found)
 
     def _read_labels(self, block: Block, columns: list[ColumnData], kept: Integers) -> dict[Label, Integers]:
         labels = {label for column in block.fields for label in column.labels}

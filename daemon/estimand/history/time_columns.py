@@ -1,6 +1,6 @@
 """A time column, from its cells to seconds since the epoch."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from estimand.history.cells import Cells, ColumnData, Floats, Integers, Mask, as
 from estimand.history.headings import OFFSET
 from estimand.history.layout import DAY_ZERO, MIDNIGHT, Axis
 from estimand.history.notes import Notes, Origin, RowError, quoted
+from estimand.history.spool import Held, in_memory
 from estimand.history.timestamps import DAY, Stamps
 from estimand.history.zones import SECOND, UNKNOWN, localise, repeated_hour_passes
 from estimand.notation.stamps import is_stamp, states
@@ -30,6 +31,10 @@ def stamp_cells(axis: Axis, columns: list[ColumnData]) -> Cells:
     return np.array(stamps, dtype=object)
 
 
+_StampedRows = tuple[Stamps, Integers, Integers]
+"""With their lines and tags."""
+
+
 class _Chunk(NamedTuple):
     lines: Integers
     tags: Integers
@@ -39,17 +44,36 @@ class _Chunk(NamedTuple):
     known: Mask
 
 
+class _Placed(NamedTuple):
+    """The rows of a chunk that lie around a repeated hour, once their pass through it is decided."""
+
+    rows: Integers
+    instants: Integers
+    known: Mask
+
+
 class TimeColumn:
     """Holds a column's stamps until the whole sheet has been seen."""
 
     def __init__(self, origin: Origin, axis: Axis, zone: tzinfo | None) -> None:
         self._origin = origin
         self._zone = _stated_zone(axis) or zone
-        self._chunks: list[tuple[Stamps, Integers, Integers]] = []
+        self._chunks: list[Held[_StampedRows]] = []
+        self._has_local = False
 
-    def add(self, stamps: Stamps, cells: Cells, lines: Integers, tags: Integers, notes: Notes | None) -> None:
+    def add(
+        self,
+        stamps: Stamps,
+        cells: Cells,
+        lines: Integers,
+        tags: Integers,
+        notes: Notes | None,
+        hold: Callable[[_StampedRows], Held[_StampedRows]] = in_memory,
+    ) -> None:
         """With `notes`, remark on dates that have no time of day."""
-        if self._zone is None and (local := stamps.local & (stamps.dates >= 0)).any():
+        local = stamps.local & (stamps.dates >= 0)
+        self._has_local |= bool(local.any())
+        if self._zone is None and self._has_local:
             raise InputError(
                 f"{self._origin.at(lines[local.argmax()])}: {quoted(cells[local.argmax()])} has no UTC offset; "
                 "set 'timezone' in the config to the zone of the file's times, such as Europe/Berlin or UTC"
@@ -57,19 +81,18 @@ class TimeColumn:
         for shape, rows, _ in by_shape(cells) if notes else ():
             if notes and is_stamp(shape, numbers=True) and not states(shape, "hour"):
                 notes.add(self._origin, "a date without a time of day is taken as midnight", lines[rows].tolist())
-        self._chunks.append((stamps, lines, tags.astype(np.min_scalar_type(tags.max(initial=0)))))
+        self._chunks.append(hold((stamps, lines, tags.astype(np.min_scalar_type(tags.max(initial=0))))))
 
     def resolve(
         self, midnights: Integers, repeated_hour: str | None, notes: Notes
     ) -> Iterator[tuple[Integers, Floats]]:
         """The lines and times of each chunk, with NaN where a row has no time or is left out."""
-        chunks = []
+        placed = self._place_repeats(midnights, repeated_hour, notes) if self._has_local else []
         while self._chunks:
-            chunks.append(self._localise(midnights, *self._chunks.pop(0)))
-        if any(chunk.repeats_after.any() for chunk in chunks):
-            self._place_repeats(chunks, repeated_hour, notes)
-        while chunks:
-            chunk = chunks.pop(0)
+            chunk = self._localise(midnights, *self._chunks.pop(0)())
+            if placed:
+                rows, instants, known = placed.pop(0)
+                chunk.instants[rows], chunk.known[rows] = instants, known
             yield chunk.lines, np.where(chunk.known, chunk.instants / MICROSECONDS, np.nan)
 
     def _localise(self, midnights: Integers, stamps: Stamps, lines: Integers, tags: Integers) -> _Chunk:
@@ -86,11 +109,21 @@ class TimeColumn:
             )
         return _Chunk(lines, tags, instants, (repeats_after // (60 * MICROSECONDS)).astype(np.int16), known)
 
-    def _place_repeats(self, chunks: list[_Chunk], setting: str | None, notes: Notes) -> None:
-        days = np.unique(np.concatenate([chunk.instants[chunk.repeats_after > 0] // DAY for chunk in chunks]))
-        near = [np.flatnonzero(np.isin(chunk.instants // DAY, [days - 1, days, days + 1])) for chunk in chunks]
-        shares = ([array[rows] for array in chunk] for chunk, rows in zip(chunks, near, strict=True))
+    def _place_repeats(self, midnights: Integers, setting: str | None, notes: Notes) -> list[_Placed]:
+        """One for each chunk, or nothing if no row is in a repeated hour."""
+
+        def chunks() -> Iterator[_Chunk]:
+            return (self._localise(midnights, *held()) for held in self._chunks)
+
+        days = np.unique(np.concatenate([chunk.instants[chunk.repeats_after > 0] // DAY for chunk in chunks()]))
+        if not len(days):
+            return []
+        near, shares = [], []
+        for chunk in chunks():
+            near.append(np.flatnonzero(np.isin(chunk.instants // DAY, [days - 1, days, days + 1])))
+            shares.append([array[near[-1]] for array in chunk])
         around = _Chunk(*map(np.concatenate, zip(*shares, strict=True)))
+        del shares
         found = repeated_hour_passes(around.instants, around.repeats_after > 0, around.tags)
         if (unknown := (found == UNKNOWN) & (around.repeats_after > 0)).any():
             if setting is None:
@@ -102,13 +135,8 @@ class TimeColumn:
             found[unknown] = setting == "second"
             around.known[unknown] = setting != "leave-out"
         instants = around.instants + (found == SECOND) * around.repeats_after.astype(np.int64) * 60 * MICROSECONDS
-        done = 0
-        for chunk, rows in zip(chunks, near, strict=True):
-            chunk.instants[rows], chunk.known[rows] = (
-                instants[done : done + len(rows)],
-                around.known[done : done + len(rows)],
-            )
-            done += len(rows)
+        ends = np.cumsum([len(rows) for rows in near[:-1]], dtype=int)
+        return list(map(_Placed, near, np.split(instants, ends), np.split(around.known, ends)))
 
     def _repeated(self, line: int, instant: int) -> InputError:
         reading = datetime.fromtimestamp(instant / MICROSECONDS, self._zone)

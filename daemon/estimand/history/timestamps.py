@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from estimand.errors import InputError
-from estimand.history.cells import Cells, Integers, Mask, by_shape
+from estimand.history.cells import Cells, Floats, Integers, Mask, by_shape
 from estimand.history.notes import Notes, Origin, quoted
 from estimand.notation.printed_stamps import respelled
 from estimand.notation.stamps import EPOCH, ORDERS, StampFields, day_number, stamp_form, states
@@ -30,6 +30,10 @@ class Stamps:
 
     def __getitem__(self, rows: Mask | Integers) -> "Stamps":
         return Stamps(self.dates[rows], self.micros[rows], self.local[rows])
+
+    def rough_times(self) -> Floats:
+        """Good for the steps between the stamps of one day."""
+        return self.dates * (DAY / MICROSECONDS) + self.micros / MICROSECONDS
 
 
 @dataclass(frozen=True)

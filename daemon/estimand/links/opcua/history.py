@@ -95,6 +95,8 @@ class OpcUaHistory:
         for part in source.address.parts:
             is_time = bool(writes)
             writes.append([])
+            # A write to any other part of an array or structure moves its stamp, so only a change dates a result.
+            age_is_unknown = len(source.address.parts) == 1 and not part.is_whole
             async for stretch in self._stretches(part.node, start, end):
                 for stamp, data in stretch:
                     try:
@@ -106,7 +108,8 @@ class OpcUaHistory:
                     except ValueError as error:
                         raise NoHistoryError(f"{part.node} at {format_time(stamp)}: {error}") from None
                     if number is not None:
-                        writes[-1].append(Write(stamp, number))
+                        writes[-1].append(Write(start if age_is_unknown else stamp, number))
+                    age_is_unknown &= good_value(data) is None
         results = dated_results(tag, *writes) if len(writes) > 1 else undated_results(tag, *writes)
         return [result for result in results if result.reported and result.reported > start]
 
