@@ -22,13 +22,13 @@ MAX_REST_SHARE = 0.005  # of the gaps; a fit takes the longest 1% for outages
 
 
 def scan_intervals(config: Config) -> dict[str, set[float]]:
-    """Of the sensors that read each tag. A batch tag has none, since each of its samples counts."""
+    """Of the sensors that read each tag. A batch tag or a text has none, since each of its samples counts."""
     intervals: dict[str, set[float]] = {}
     for settings in config.sensors.values():
-        for tag in settings.inputs:
+        for tag in settings.tags:
             intervals.setdefault(tag, set()).add(settings.every)
     batch_tags = {tag for settings in config.sensors.values() if settings.batch for tag in settings.batch.tags}
-    return {tag: own for tag, own in intervals.items() if tag not in batch_tags}
+    return {tag: own for tag, own in intervals.items() if tag not in batch_tags | config.text_tags}
 
 
 def is_dense(times: Floats, every: float, tags: int = 1) -> bool:
