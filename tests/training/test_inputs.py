@@ -91,13 +91,24 @@ def test_inputs_that_are_not_chosen_do_not_matter_however_bad():
         chosen(unit, gains={"D": "positive"})
 
 
-def test_a_replay_needs_only_the_chosen_inputs(tmp_path):
+def test_the_files_need_only_the_chosen_inputs(tmp_path):
     column().save(tmp_path)
-    sensor = {"inputs": ["A", "B", "D"], "lab": "Q", "every": "1min", "model": "pls", "best_inputs": 2}
+    sensor = {"inputs": ["A", "B", "C", "D"], "lab": "Q", "every": "1min", "model": "pls", "best_inputs": 2}
     config, labs = {"state": str(tmp_path), "sensors": {"q": sensor}}, tmp_path / "labs.csv"
     history = pd.read_csv(tmp_path / "history.csv")
-    fits = estimand.fit(config, history[:1000], labs)
-    assert len(estimand.replay(config, history.drop(columns="D"), labs, models=fits)) == 500
+    fits = estimand.fit(config, history[:1000].assign(C=None), labs)
+    assert len(estimand.replay(config, history.drop(columns=["C", "D"]), labs, models=fits)) == 500
+
+
+def test_an_analysers_results_serve_the_choice_and_show_too_long_a_delay():
+    unit = column()
+    unit.history["GC"] = Series(unit.times, unit.truth[np.maximum(np.arange(1500) // 5 * 5 - 10, 0)])
+    right, wrong = ({"analyser": {"tag": "GC", "delay": delay}} for delay in ("10min", "70min"))
+    assert chosen(unit, inputs=["A", "B", "D"], best_inputs=2, **right) == ["A", "B"]
+    config = config_of(**wrong)
+    found = find_lab_shift(config.sensors["q"], prepared(unit, config))
+    assert found.seconds == pytest.approx(3600, rel=0.1)
+    assert "Shorten the analyser's 'delay'" in found.note
 
 
 def test_an_idle_input_and_one_of_two_copies_could_go_together():

@@ -185,7 +185,8 @@ class FitJob:
     def read(self, progress: Progress) -> FitData:
         """Also fills in the context's notes."""
         progress("reading the files", 0.0)
-        history = read_history(self._history, self.config, until=self._end) if self._history else {}
+        optional = self.config.optional_tags
+        history = read_history(self._history, self.config, optional, until=self._end) if self._history else {}
         exported_tags = summarise(history)
         lab_file = read_labs(self._labs, self.config)
         history, labs = fit_all.until(history, lab_file.labs, self._end)

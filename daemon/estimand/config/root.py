@@ -114,6 +114,12 @@ class Config(ForEach):
         return list({tag: None for sensor in self.sensors.values() for tag in sensor.tags if tag not in self.sensors})
 
     @property
+    def optional_tags(self) -> set[str]:
+        """The process tags that a fit can do without, since `best_inputs` need not choose them."""
+        least = (one.with_inputs({*one.inputs} - {*one.optional_inputs}) for one in self.sensors.values())
+        return set(self.process_tags).difference(*(one.tags for one in least))
+
+    @property
     def lab_tags(self) -> list[str]:
         return list({sensor.lab: None for sensor in self.sensors.values() if sensor.lab})
 
