@@ -80,6 +80,15 @@ groups:
           summary: '{{ $labels.sensor }} on {{ $labels.instance }} has had no lab result for a long time.'
           runbook_url: docs/metrics.md#estimandlaboverdue
 
+      # A calibration passes by itself. Beside labs, a dead analyser does not show in the status.
+      - alert: EstimandAnalyserFailing
+        expr: estimand_analyser_health >= 2
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The analyser of {{ $labels.sensor }} on {{ $labels.instance }} is stuck or lost.'
+          runbook_url: docs/metrics.md#estimandanalyserfailing
+
       # Most reasons for an uncertain estimate pass by themselves. These last until somebody acts.
       - alert: EstimandSensorUncertain
         expr: >-

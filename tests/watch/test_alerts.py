@@ -31,6 +31,7 @@ HEALTHY = {
     "estimand_write_refused": (SENSOR, 0),
     "estimand_model_fault": (SENSOR, 0),
     "estimand_lab_overdue": (SENSOR, 0),
+    "estimand_analyser_health": (SENSOR, 0),
     "estimand_correction_ratio": (SENSOR, 0.2),
     "estimand_error_rms": (SENSOR, 1),
     "estimand_hold_error_rms": (SENSOR, 2),
@@ -73,6 +74,9 @@ FAULTS = {
     "refused writes": Fault(
         {"estimand_write_refused": 1}, "writes refused", "WritesRefused", SENSOR,
         f"The plant refuses the estimates of {NAME} on east."),
+    "a stuck analyser beside labs": Fault(
+        {"estimand_analyser_health": 2}, "good", "AnalyserFailing", SENSOR,
+        f"The analyser of {NAME} on east is stuck or lost."),
     "an overdue lab": Fault(
         {"estimand_lab_overdue": 1, "estimand_status": 1}, "lab overdue", "LabOverdue", SENSOR,
         f"{NAME} on east has had no lab result for a long time."),

@@ -109,6 +109,7 @@ def check_names(page):
         re.findall(r"\b(?:sensor:)?(?:estimand|process)_[\w:]+", str([rules(), *map(dashboard, ("fleet", "sensor"))]))
     )
     assert "estimand_certificate_expiry_timestamp_seconds" in named
+    exposed.add("estimand_analyser_health")  # the demo's plants have no analyser
     assert named - exposed == {rule["record"] for rule in rules() if "record" in rule}
 
 

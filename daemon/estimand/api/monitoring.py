@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum, auto
 
 from estimand.api.arguments import ConfigLike, as_config
-from estimand.engine.correction import Verdict
+from estimand.engine.analyser_checks import Condition
+from estimand.engine.correction import AppliedLab, Verdict
 from estimand.engine.online_scores import OnlineScore, score
 from estimand.engine.types import IDLE, Estimate, LabResult, Reason, Status
 from estimand.errors import InputError
@@ -163,7 +164,17 @@ def _add_models(reader: StateReader, sensor: SensorStatus) -> None:
             (Urgency.LAB_UNUSED, f"its newest lab result is not in use ({why}); see `estimand lab list`")
         )
     if correction := reader.state.checkpoints.correction(sensor.name, live_id):
-        sensor.score = score(correction.entries, across_batches=store.read(live_id).kind.final)
+        sensor.score = score(correction.labs, across_batches=store.read(live_id).kind.final)
+        if correction.analyser:
+            _add_analyser(reader, sensor, correction.analyser.health.condition, correction.taken)
+
+
+def _add_analyser(reader: StateReader, sensor: SensorStatus, condition: Condition, taken: list[AppliedLab]) -> None:
+    if not reader.config.sensors[sensor.name].lab and taken:
+        sensor.lab = taken[-1].lab
+    estimate = sensor.estimate
+    if estimate and estimate.value is not None and condition.reason not in (Reason.OK, estimate.reason):
+        sensor.notes.append((Urgency.LAB_UNUSED, f"its analyser is not in use ({condition}); see `estimand lab list`"))
 
 
 def _former_model(reader: StateReader, name: str) -> str:

@@ -37,7 +37,7 @@ def list_results(
 ) -> None:
     """Show the results in the ledger, and what the live model made of each."""
     from estimand.api.labs import lab_tag
-    from estimand.cli.views.labs import HEADINGS, lab_rows
+    from estimand.cli.views.labs import HEADINGS, analyser_rows, lab_rows
     from estimand.cli.views.table import table
     from estimand.config.loading import load_config
     from estimand.store.database import explained
@@ -50,10 +50,13 @@ def list_results(
     elif name:
         tag = lab_tag(config, name)
         sensors = [sensor for sensor in sensors if config.sensors[sensor].lab == tag]
-    rows = []
+    rows: list[tuple[str, ...]] = []
     if has_ledger(config.state):
         with closing(State(config.state)) as state, explained(state.path):
-            rows = [row for sensor in sensors for row in lab_rows(config, state.ledger, sensor, last)]
+            for sensor in sensors:
+                if name in (None, sensor):
+                    rows += analyser_rows(config, state.analyser_results, sensor, last)
+                rows += lab_rows(config, state.ledger, sensor, last)
     if rows:
         print(*table([HEADINGS, *rows]), sep="\n")
     else:

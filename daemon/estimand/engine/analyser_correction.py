@@ -97,6 +97,9 @@ class AnalyserCorrector(LabCorrector):
         sound = (entry.lab.sampled for entry in reversed(state.labs) if entry.verdict not in FAULTS)
         return next(sound, state.horizon)
 
+    def last_result(self) -> LabResult | None:
+        return next((one.lab for one in reversed(self.state.entries) if one.lab.tag == self._analyser.tag), None)
+
     def needs_features(self, lab: LabResult) -> bool:
         state = self.own.offset
         return state is not None and lab.sampled > state.horizon and lab.value is not None
@@ -113,7 +116,7 @@ class AnalyserCorrector(LabCorrector):
                 results = own.offset.results
                 own = own._replace(offset=replace(own.offset, results=results[results[:, 0] <= current.time]))
         health = own.health._replace(jumped_at=own.health.jumped_at + step)
-        own = own._replace(health=health, cycle_at=own.cycle_at + step, value_at=own.value_at + step)
+        own = own._replace(health=health, cycle_at=own.cycle_at + step, result_at=own.result_at + step)
         self.state = replace(state, analyser=own)
 
     # The analyser's results
@@ -121,12 +124,14 @@ class AnalyserCorrector(LabCorrector):
     def take(self, cycle: Cycle) -> list[LabOutcome]:
         """A cycle from before the last one taken changes nothing, so a model can run over the same scans again."""
         result, own = cycle.result, self.own
-        has_value = cycle.features is not None and result.value is not None
-        last_taken = own.value_at if has_value else own.cycle_at
+        # Results from a gap come after the empty cycles that the sensor saw meanwhile.
+        is_result = cycle.is_new and cycle.features is not None
+        last_taken = own.result_at if is_result else own.cycle_at
         if result.reported <= last_taken or result.sampled <= self._model.initial_state.time:
             return []
-        value_at = result.reported if has_value else own.value_at
-        self._set(cycle_at=max(result.reported, own.cycle_at), value_at=value_at)
+        self._set(
+            cycle_at=max(result.reported, own.cycle_at), result_at=result.reported if is_result else own.result_at
+        )
         outcomes = self._take_value(cycle, cycle.features) if cycle.features else []
         labs = own.offset.labs if own.offset else ()
         if any(entry.verdict is None for entry in labs) or any(one.lab.tag != result.tag for one in outcomes):
@@ -161,6 +166,7 @@ class AnalyserCorrector(LabCorrector):
                 return unused(Verdict.STUCK, expected)
             return unused(Verdict.HELD, expected) if cycle.is_new and health.condition is Condition.JUMPED else []
 
+        self._set(result_at=result.reported)
         outcomes = super().apply([MatchedLab(result, features)])
         if state := self.own.offset:
             if before.held_levels and seen.z_score > SURPRISING:

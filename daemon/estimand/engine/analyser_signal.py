@@ -61,7 +61,7 @@ class HeldValue:
                 self.moved_at = min(self.moved_at, time)
                 if time - self.moved_at < analyser.settling:
                     return None
-                result = LabResult(analyser.tag, self.moved_at - analyser.delay, time, value)
+                result = LabResult(analyser.tag, round(self.moved_at - analyser.delay, 6), time, value)
                 self.value, self.result_at, self.moved_at = value, self.moved_at, math.inf
                 self.cycle_ends_at = self.result_at + LATE * cycle
                 return Cycle(result, is_new=True)
@@ -69,7 +69,7 @@ class HeldValue:
             return None
         self.cycle_ends_at = time + cycle
         held = self.value if value == value else None
-        return Cycle(LabResult(analyser.tag, time - analyser.delay - cycle / 2, time, held), is_new=False)
+        return Cycle(LabResult(analyser.tag, round(time - analyser.delay - cycle / 2, 6), time, held), is_new=False)
 
     def cycles(self, analyser: AnalyserModel, every: float, times: Array, values: Array) -> list[Cycle]:
         scans = zip(times.tolist(), values.tolist(), strict=True)
@@ -89,11 +89,14 @@ class AnalyserSignal:
     def __init__(self, model: Model, analyser: AnalyserModel, column: int) -> None:
         self.log: list[Cycle] | None = None
         """Where it is a list, every cycle is added."""
+        self.warm_up = analyser.lookback + 2 * analyser.cycle
+        """For how long it must have seen the scans, to give a cycle as if it had seen them all."""
         self._analyser = analyser
         self._column = column
         self._every = model.features.every
         self._spacing = max(analyser.lookback / MAX_KEPT_SCANS - self._every, 0.0)
-        self._within = model.lab_window.within + self._spacing
+        # Less than a scan, so that a sample drawn just after a batch's end or a trip does not belong to the last one.
+        self._within = 0.999 * self._every + self._spacing
         self._held = HeldValue()
         self._scans: list[ScanFeatures] = []
 

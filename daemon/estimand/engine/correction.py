@@ -107,8 +107,8 @@ class AnalyserState(NamedTuple):
 
     health: AnalyserHealth = AnalyserHealth()
     cycle_at: float = -math.inf
-    value_at: float = -math.inf
-    """The scans of the last cycle that was taken, and of the last one that had a value and features."""
+    result_at: float = -math.inf
+    """The scans of the last cycle that was taken, and of the last one that gave a result."""
     offset: OffsetState | None = None
 
 

@@ -43,9 +43,13 @@ class Backfill:
         runner, model = self.runner, self.runner.model
         limit = end - MAX_SCANS * self._settings.every
         start = max(min(model.initial_state.time, end), limit) if changed_after is None else changed_after
+        latest_start = end if changed_after is None else start
+        if runner.analyser:
+            taken_until = min(max(start, runner.analyser.own.cycle_at), latest_start)
+            start = latest_start = taken_until - runner.analyser.signal.warm_up
         with closing(Record(self._folder)) as record:
             past = ModelPast(record, runner.sensor, self._settings, model)
-            if checkpoint := past.last_checkpoint(start, end if changed_after is None else start):
+            if checkpoint := past.last_checkpoint(start, latest_start):
                 start, runner.pipeline.state = checkpoint
                 earlier = [lab for lab in labs if lab.sampled <= start + model.lab_window.within]
                 features = past.features(lab.sampled for lab in earlier if runner.needs_features(lab))

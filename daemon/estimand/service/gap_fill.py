@@ -3,7 +3,7 @@
 1. The missed scans are made from the history (`gap_scans.py`), and go into the record.
 2. The running batch takes the start that the history shows.
 3. Each model's filters run over the mended record, and the live ones go on from there.
-4. The lab results that were sampled since the gap began are matched with their scans again.
+4. An analyser's results from the gap are taken, and the labs sampled since it began are matched with their scans again.
 """
 
 import time
@@ -39,6 +39,7 @@ from estimand.service.lab_intake import LabIntake
 from estimand.service.sensor_runtime import SensorRuntime
 from estimand.service.store_writer import StoreWriter
 from estimand.service.worker_thread import WorkerThread
+from estimand.store.ledger import VerdictRow
 from estimand.store.record import Record
 from estimand.store.record_chunks import RecordedScan
 from estimand.store.record_rows import ScanRow
@@ -246,12 +247,15 @@ class GapFill:
             for model_id, live in sensor.runners.items():
                 runner = ModelRunner(sensor.name, self._config, live.model)
                 runner.corrector.state = live.corrector.state
+                if runner.analyser:
+                    runner.analyser.signal.log = []
                 backfills[model_id] = Backfill(runner, sensor.settings, self._folder)
                 await writer.run_on_record(partial(backfills[model_id].from_record, [], end, self.start), self._thread)
             await catch_up(backfills.values(), new_readings, end, self._thread)
             ensure_current()
             for model_id in backfills.keys() & sensor.runners.keys():
                 sensor.runners[model_id].take_filters_of(backfills[model_id].runner)
+                self._take_analyser_results(sensor.runners[model_id], backfills[model_id].runner, end)
         level_at = self._runtime.last_scan.reading.time if self._runtime.last_scan else end
         await writer.flush(scans_only=True)
         await writer.run_on_record(partial(writer.record.drop_checkpoints, sensor.name, self.start, level_at))
@@ -259,3 +263,10 @@ class GapFill:
             writer.add_checkpoints(one._replace(until=min(one.until, level_at)) for one in backfill.checkpoints)
         for runner in sensor.runners.values():
             self._labs.request_labs_since(runner, self.start)
+
+    def _take_analyser_results(self, runner: ModelRunner, mended: ModelRunner, scan: float) -> None:
+        if not (runner.analyser and mended.analyser):
+            return
+        outcomes = [one for cycle in mended.analyser.signal.log or () for one in runner.analyser.take(cycle)]
+        is_live = runner is self._sensor.live
+        self._runtime.record_verdicts(runner.model.id, [VerdictRow(one, scan, is_live) for one in outcomes])

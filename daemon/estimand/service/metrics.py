@@ -12,6 +12,8 @@ from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, di
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from estimand.engine.analyser_checks import Condition
+from estimand.engine.analyser_correction import AnalyserCorrector
 from estimand.engine.correction import Verdict
 from estimand.engine.model_runner import ModelRunner
 from estimand.engine.online_scores import WINDOW, score
@@ -22,6 +24,7 @@ from estimand.service.sensor_set import SensorSet
 from estimand.store.status import DaemonStatus, LinkStatus
 
 STATUS_CODES = {Status.BAD: 0, Status.UNCERTAIN: 1, Status.GOOD: 2}
+ANALYSER_CODES = {Condition.OK: 0, Condition.JUMPED: 1, Condition.STUCK: 2, Condition.LOST: 3}
 # Each metric's help text, grouped by the names of its labels. One that ends in _total is a counter, any other a gauge.
 METRICS: dict[tuple[str, ...], dict[str, str]] = {
     ("sensor",): {
@@ -44,6 +47,10 @@ METRICS: dict[tuple[str, ...], dict[str, str]] = {
         "lab_timestamp_seconds": "When that result was sampled.",
         "lab_expected": "What the results before it gave for that time.",
         "lab_overdue": "1 where a lab result is long overdue.",
+        "analyser_health": "0 ok, 1 jumped, 2 stuck, 3 lost.",
+        "analyser_value": "The analyser's newest result that the correction holds.",
+        "analyser_timestamp_seconds": "When that result was sampled.",
+        "analyser_offset": "The lab less the analyser, as the labs have shown it; on a log scale, of their logarithms.",
         "scored_labs": f"The results behind the running errors, at most {WINDOW}.",
         "error_rms": "The running error of the estimate, each lab result scored before it was used.",
         "hold_error_rms": "The running error of holding the last lab result.",
@@ -240,10 +247,22 @@ def _correction_points(live: ModelRunner, scan: Scan) -> Iterator[Point]:
         yield "correction_ratio", (live.sensor,), scale.transform(value) - scale.transform(uncorrected)
 
 
+def _analyser_points(analyser: AnalyserCorrector, labels: tuple[str]) -> Iterator[Point]:
+    own = analyser.own
+    yield "analyser_health", labels, ANALYSER_CODES[own.health.condition]
+    if result := analyser.last_result():
+        yield "analyser_value", labels, result.value
+        yield "analyser_timestamp_seconds", labels, result.sampled
+    if own.offset:
+        yield "analyser_offset", labels, own.offset.current.level
+
+
 def _lab_points(live: ModelRunner, scan: Scan | None) -> Iterator[Point]:
     labels = (live.sensor,)
     result = scan.results.get(live.model.id) if scan else None
     yield "lab_overdue", labels, bool(result and result.features and live.lab_overdue(result.features))
+    if live.analyser:
+        yield from _analyser_points(live.analyser, labels)
     applied = live.corrector.state.taken
     if applied:
         newest = applied[-1]

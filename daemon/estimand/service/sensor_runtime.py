@@ -8,6 +8,7 @@ from collections import Counter, deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from estimand.engine.analyser_checks import Condition
 from estimand.engine.correction import CorrectionState, Verdict
 from estimand.engine.scanner import Reading
 from estimand.engine.sensor import Scan, Sensor
@@ -27,6 +28,12 @@ VERDICT_WARNINGS = {
     Verdict.NO_INPUTS: "is not used: the record has no estimate of this model at that time",
     Verdict.IMPOSSIBLE: "is not used: it is outside the tag's range or the sensor's limits, or far from all before it",
     Verdict.STUCK: "is not used: the lab repeats itself while the quality moves",
+}
+ANALYSER_NEWS = {
+    Condition.OK: "is in use again",
+    Condition.JUMPED: "has leapt far from the estimate, as in a calibration; its results are held back",
+    Condition.STUCK: "is stuck, and is not used",
+    Condition.LOST: "gives no possible value, and is not used",
 }
 
 
@@ -65,6 +72,7 @@ class SensorRuntime:
         self._saved_corrections: dict[str, CorrectionState] = {}
         self._saved_checkpoint: SensorCheckpoint | None = None
         self._logged_reason = Reason.OK
+        self._logged_condition = Condition.OK
 
     @asynccontextmanager
     async def collecting_readings(self) -> AsyncIterator[deque[Reading]]:
@@ -105,6 +113,8 @@ class SensorRuntime:
         if scan.error:
             self._log.log("faults", f"{self.sensor.name}: the model failed: {scan.error!r}", logging.ERROR)
         self._log_status(scan.estimate)
+        if self.sensor.live and self.sensor.live.analyser:
+            self._log_analyser(self.sensor.live.analyser.own.health.condition)
 
     def record_status_change(self, estimate: Estimate) -> None:
         """Record a change of status between two scans."""
@@ -143,6 +153,13 @@ class SensorRuntime:
         if checkpoint != self._saved_checkpoint:
             self._saved_checkpoint = checkpoint
             self._writer.changes.checkpoints[self.sensor.name] = checkpoint
+
+    def _log_analyser(self, condition: Condition) -> None:
+        if condition is not self._logged_condition:
+            self._logged_condition = condition
+            is_fault = condition in (Condition.STUCK, Condition.LOST)
+            text = f"{self.sensor.name}: its analyser {ANALYSER_NEWS[condition]}"
+            self._log.log("analysers", text, logging.WARNING if is_fault else logging.INFO)
 
     def _log_status(self, estimate: Estimate) -> None:
         """Only the way into and out of bad is worth a line; the record and the metrics have the rest."""

@@ -75,7 +75,7 @@ STORED_TYPES = {
     "CorrectionState": _stored(
         "CorrectionState", "horizon checkpoint=at_horizon entries belief=current evidence evidence_at_horizon analyser"
     ),
-    "AnalyserState": _stored("AnalyserState", "health cycle_at value_at offset"),
+    "AnalyserState": _stored("AnalyserState", "health cycle_at result_at offset"),
     "AnalyserHealth": _stored("AnalyserHealth", "condition lost_cycles repeats rest used jumped_at held_levels"),
     "Observation": _stored("Observation", "time level expected std uncorrected"),
     "OffsetState": _stored("OffsetState", "horizon at_horizon labs current results jumps"),

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.linear_model import RidgeCV
 
 from estimand.config.root import Config
 from estimand.engine import analyser_offset
@@ -40,6 +41,7 @@ DRIFT_RATIOS = np.geomspace(0.02, 20, 13)  # of the offset's variance from lab t
 MIN_PAIRS_FOR_DRIFT = 8
 DEFAULT_DRIFT_RATIO = 0.25  # a gain of 0.4
 MAD_TO_STD = 1.4826
+RIDGE_PENALTIES = np.geomspace(1e-2, 1e6, 9)
 
 
 class AnalysedPast(NamedTuple):
@@ -88,7 +90,13 @@ def fit_analyser(name: str, config: Config, scans: ScanTable, every: float, labs
     sound = [
         lab for lab in labs if lab.value is not None and is_possible(lab.value, lab_range, settings.limits, log=log)
     ]
-    return _with_offset(past, settings.lab, [lab for lab in sound if times[0] <= lab.sampled <= times[-1]], log)
+    sound = [lab for lab in sound if times[0] <= lab.sampled <= times[-1]]
+    inputs = scans.values[:, [settings.signals.columns.index(one) for one in settings.model_inputs]]
+    at_results, at_labs = (
+        inputs[np.maximum(times.searchsorted([one.sampled for one in part], "right") - 1, 0)]
+        for part in (results, sound)
+    )
+    return _with_offset(past, settings.lab, sound, _quick_parts(at_results, at_labs, _levels(results, log)), log)
 
 
 def _signal(name: str, config: Config, times: Array, values: Array, every: float) -> AnalyserModel:
@@ -175,12 +183,29 @@ def _calibrations(results: list[LabResult], log: bool, duration: float) -> NDArr
     return away
 
 
-def _with_offset(past: AnalysedPast, lab_tag: str, labs: list[LabResult], log: bool) -> AnalysedPast:
+def _quick_parts(at_results: Array, at_labs: Array, levels: Array) -> tuple[Array, Array]:
+    """What the inputs explain of the results' steps, at the results and at the labs.
+
+    No model is fitted yet, so this stands in for it between two results.
+    """
+    centre = np.ma.median(np.ma.masked_invalid(at_results), axis=0).filled(0.0)
+    x, x_at_labs = (np.nan_to_num(part - centre) for part in (at_results, at_labs))
+    scale = np.where(x.any(axis=0), np.sqrt(np.mean(x**2, axis=0)), 1.0)
+    weights = (
+        RidgeCV(RIDGE_PENALTIES, fit_intercept=False).fit(np.diff(x / scale, axis=0), np.diff(levels)).coef_ / scale
+    )
+    return x @ weights, x_at_labs @ weights
+
+
+def _with_offset(
+    past: AnalysedPast, lab_tag: str, labs: list[LabResult], quick_parts: tuple[Array, Array], log: bool
+) -> AnalysedPast:
     analyser, results = past.analyser, past.results
     times, levels = np.array([result.sampled for result in results]), _levels(results, log)
     pairs, alone = [], []
-    for lab, level in zip(labs, _levels(labs, log).tolist(), strict=True):
-        if near := analyser_offset.interpolated(times, levels[:, None], lab.sampled, analyser.cycle):
+    slow_parts = (levels - quick_parts[0])[:, None]
+    for lab, level in zip(labs, (_levels(labs, log) - quick_parts[1]).tolist(), strict=True):
+        if near := analyser_offset.interpolated(times, slow_parts, lab.sampled, analyser.cycle):
             pairs.append((lab.sampled, level - near[0]))
         else:
             alone.append(lab)

@@ -181,7 +181,7 @@ def _match_labs(
     # Among thinned scans, the one that has seen the same samples as a lab is the next.
     sampled = np.array([lab.sampled for lab in own]) + (interval - settings.every)
     kind, window = _kind_and_window(name, config, scans, sampled, interval)
-    rows = window.match(scans.times, scans.ages, sampled)
+    rows = (LabMatchWindow(0.999 * interval) if past else window).match(scans.times, scans.ages, sampled)
     data = TrainingData(
         kind=kind,
         inputs=settings.model_inputs,

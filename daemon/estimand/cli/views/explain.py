@@ -3,7 +3,7 @@
 import math
 
 from estimand.cli.views.table import say, stamp, table
-from estimand.engine.correction import Verdict
+from estimand.engine.correction import LabOutcome, Verdict
 from estimand.engine.input_checks import InputHealth
 from estimand.engine.scanner import Reading
 from estimand.engine.types import Estimate, Reason, text_key
@@ -80,6 +80,8 @@ def print_explanation(reader: StateReader, sensor: str, at: float | None) -> Non
     if scan.reading:
         print("", *table(_inputs(scan.inputs, scan.reading), right=(1, 2)), sep="\n")
     if estimate.model:
+        _print_analyser(reader, sensor, estimate.model, scan.estimate.time)
+    if estimate.model and reader.config.sensors[sensor].lab:
         _print_labs(reader, sensor, estimate.model, scan.estimate.time)
 
 
@@ -134,6 +136,12 @@ def _inputs(names: tuple[str, ...], reading: Reading) -> list[tuple[str, ...]]:
     return rows
 
 
+def _print_analyser(reader: StateReader, sensor: str, model_id: str, scan_time: float) -> None:
+    if outcomes := reader.state.analyser_results.outcomes(sensor, model_id, MAX_LABS, until=scan_time):
+        print(f"\nThe last results of the analyser {outcomes[-1].lab.tag} by then:")
+        _print_results(outcomes)
+
+
 def _print_labs(reader: StateReader, sensor: str, model_id: str, scan_time: float) -> None:
     outcomes = reader.state.ledger.as_of(sensor, model_id, scan_time)
     outcomes = [outcome for outcome in outcomes if outcome.verdict is not Verdict.FITTED]
@@ -143,8 +151,12 @@ def _print_labs(reader: StateReader, sensor: str, model_id: str, scan_time: floa
     used = sum(outcome.verdict is Verdict.USED for outcome in outcomes)
     shown = f"; the last {MAX_LABS}" if len(outcomes) > MAX_LABS else ""
     print(f"\n{counted(len(outcomes), 'lab result')} as they stood then, {used} used{shown}:")
+    _print_results(outcomes[-MAX_LABS:])
+
+
+def _print_results(outcomes: list[LabOutcome]) -> None:
     rows = [("SAMPLED", "VALUE", "EXPECTED", "VERDICT", "SINCE")]
-    for _, _, lab, verdict, expected in outcomes[-MAX_LABS:]:
+    for _, _, lab, verdict, expected in outcomes:
         values = number(lab.value, 6), number(expected[0] if expected else None)
         rows.append((format_time(lab.sampled), *values, verdict, stamp(lab.reported)))
     print(*table(rows, right=(1, 2)), sep="\n")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from estimand.config.root import Config
 from estimand.engine.correction import LabOutcome
+from estimand.store.analyser_results import AnalyserResults
 from estimand.store.ledger import Ledger, TimeSource
 from estimand.store.model_store import ModelStore
 from estimand.times import format_duration, format_time
@@ -39,6 +40,18 @@ def lab_rows(config: Config, ledger: Ledger, sensor: str, count: int) -> Iterato
             who,
             _assumed(lab.time_error) if time_source is TimeSource.ASSUMED else "",
         )
+
+
+def analyser_rows(config: Config, results: AnalyserResults, sensor: str, count: int) -> Iterator[tuple[str, ...]]:
+    """The last results that the sensor's live model has had from its analyser."""
+    model_id = ModelStore(config, sensor).live_id()
+    for outcome in results.outcomes(sensor, model_id, count) if model_id else ():
+        tag, sampled, reported, value, _ = outcome.lab
+        times, expected = (
+            (format_time(round(time)) for time in (sampled, reported)),
+            _expected(outcome, config.sensors[sensor].limits),
+        )
+        yield sensor, *times, f"{value:.6g}", expected, outcome.verdict, tag, "analyser"
 
 
 def _assumed(time_error: float) -> str:

@@ -72,6 +72,9 @@ def print_models(config_file: Path, config: Config, sensor: str, reader: StateRe
 def _compare_with_live(reader: StateReader, sensor: str, model: Model, live: Model) -> Comparison | None:
     """On the results that neither was fitted on."""
     after = max(_end_of_training(model), _end_of_training(live))
+    if not reader.config.sensors[sensor].lab:
+        results = reader.state.analyser_results
+        return compare(results.outcomes(sensor, model.id), results.outcomes(sensor, live.id), after)
     ledger = reader.state.ledger
     return compare(ledger.outcomes(sensor, model.id, after), ledger.outcomes(sensor, live.id, after), after)
 
