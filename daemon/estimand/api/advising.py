@@ -11,7 +11,8 @@ from estimand.advice import methods, output
 from estimand.advice.batches import Past, past_batches
 from estimand.advice.contract import Advice
 from estimand.api.arguments import ConfigLike, Names, as_config, chosen_names
-from estimand.api.sources import Data, as_sources, source_names
+from estimand.api.checksums import checked_sources
+from estimand.api.sources import Data, as_sources
 from estimand.config.advice_entry import AdviceSource
 from estimand.config.root import Config
 from estimand.engine.types import LabResult
@@ -21,6 +22,7 @@ from estimand.history.series import History
 from estimand.offline.from_record import with_record
 from estimand.progress import Progress, silent
 from estimand.report.builder import Report
+from estimand.report.sources import CheckedSources
 
 
 @dataclass(repr=False, eq=False)
@@ -29,7 +31,7 @@ class AdviceSet(Mapping[str, Advice]):
 
     notes: list[str]
     """What could not be taken as written in the data."""
-    _sources: dict[str, list[str]]
+    _sources: CheckedSources
     errors: dict[str, str] = field(default_factory=dict)
     """For each entry that gave no advice, why."""
     _entries: dict[str, Advice] = field(default_factory=dict)
@@ -89,7 +91,7 @@ def advise(
     `recorded` adds the daemon's own record and lab results. `entries` names those wanted; by default, all.
     """
     history_sources, lab_sources = as_sources("history", history), as_sources("labs", labs)
-    sources_read = source_names(config, history_sources, lab_sources)
+    sources_read = checked_sources(config, history_sources, lab_sources)
     config_name = "config" if isinstance(config, Mapping | Config) else config
     config = as_config(config, sensors=False)
     if not config.advice:

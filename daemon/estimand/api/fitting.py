@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from estimand.api.arguments import ConfigLike, Names, TimeLike, as_config, as_time, chosen_names
+from estimand.api.checksums import checked_sources, of_merged_record
 from estimand.api.scores import ScoredSensor, delay_lines
-from estimand.api.sources import Data, as_sources, source_names
+from estimand.api.sources import Data, as_sources
 from estimand.config.root import Config
 from estimand.errors import ArgumentError, InputError
 from estimand.history.labs import LabFile
@@ -19,7 +20,9 @@ from estimand.offline.from_record import with_record
 from estimand.progress import Progress, silent
 from estimand.report import summary
 from estimand.report.builder import Report
+from estimand.report.equation import equation
 from estimand.report.sensors import failed_part, fit_part
+from estimand.report.sources import CheckedSources
 from estimand.store.files import nearest_existing
 from estimand.store.model_store import ModelStore
 from estimand.store.state import has_ledger, note_change
@@ -32,8 +35,7 @@ class FitContext:
     """What the fits of one call share, without its data."""
 
     config: Config
-    sources: dict[str, list[str]]
-    """The names of what was read, by its role."""
+    sources: CheckedSources
     recorded: bool
     notes: list[str] = field(default_factory=list)
 
@@ -49,6 +51,11 @@ class SensorFit(ScoredSensor):
         self._result = result
         self._context = context
 
+    @property
+    def equation(self) -> str | None:
+        """Of the uncorrected estimate, as the report prints it. None for a model that is not linear."""
+        return equation(self._result.model, self._context.config.sensors[self.name].limits)
+
     def save(self) -> str:
         """Write the model to the state folder, and give its id. A sensor's first model goes live."""
         if self.model_id is None:
@@ -57,7 +64,7 @@ class SensorFit(ScoredSensor):
             earlier_ids = self._store.ids()
             saved = fit_all.save_fit(config, self.name, self._result)
             if saved.model.id not in earlier_ids:
-                names = [*sources["History"], *sources["Labs"]]
+                names = [source.name for source in (*sources["History"], *sources["Labs"])]
                 if self._context.recorded:
                     names.append("the record")
                 note_change(config.state, "model_fitted", self.name, f"{saved.model.id}, from {', '.join(names)}")
@@ -179,7 +186,7 @@ class FitJob:
         if not recorded and not (self._history and (self._labs or not self.config.lab_tags)):
             wanted = "`history` and `labs`" if self.config.lab_tags else "`history`"
             raise ArgumentError(f"give {wanted}, or `recorded` for the daemon's own record")
-        self.context = FitContext(self.config, source_names(config, self._history, self._labs), recorded)
+        self.context = FitContext(self.config, checked_sources(config, self._history, self._labs), recorded)
         self._end = math.inf if until is None else as_time("until", until, self.config.zone)
 
     def read(self, progress: Progress) -> FitData:
@@ -195,6 +202,7 @@ class FitJob:
             progress("reading the record", 0.0)
             history, labs, notes = with_record(self.config, history, labs, self._end)
             self.context.notes.extend(notes)
+            self.context.sources["Record"] = [of_merged_record(history, labs)]
         return FitData(history, replace(lab_file, labs=labs), exported_tags)
 
     def run(self, data: FitData, progress: Progress) -> Iterator[tuple[str, SensorFit | InputError]]:
@@ -211,7 +219,7 @@ def add_to_report(report: Report, name: str, result: SensorFit | InputError) -> 
     if isinstance(result, InputError):
         report.add(name, partial(failed_part, name, "Not fitted", str(result)))
     else:
-        report.add(name, partial(fit_part, name, result._result, result.verdict))
+        report.add(name, partial(fit_part, name, result._context.config, result._result, result.verdict))
 
 
 def require_writable(config: Config) -> None:

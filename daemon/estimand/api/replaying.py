@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, TypeAlias
 import pandas as pd
 
 from estimand.api.arguments import ConfigLike, Names, PathLike, TimeLike, as_config, as_time, chosen_names
+from estimand.api.checksums import checked_sources
 from estimand.api.scores import ScoredSensor, delay_lines
-from estimand.api.sources import Data, as_sources, source_names
+from estimand.api.sources import Data, as_sources
 from estimand.config.root import Config
 from estimand.engine.model import Model
 from estimand.errors import ArgumentError, InputError
@@ -22,6 +23,7 @@ from estimand.progress import Progress, silent
 from estimand.report import summary
 from estimand.report.builder import Report
 from estimand.report.sensors import replay_part
+from estimand.report.sources import CheckedSource
 from estimand.store.model_store import ModelStore
 from estimand.times import format_time, scan_after
 
@@ -81,7 +83,7 @@ class Replay(Mapping[str, ScoredSensor]):
         history_sources, lab_sources = as_sources("history", history), as_sources("labs", labs)
         if (recorded and (history_sources or lab_sources)) or not (recorded or history_sources):
             raise ArgumentError("give either `history`, with any `labs`, or `recorded` for the daemon's own record")
-        self._sources = source_names(config, history_sources, lab_sources)
+        self._sources = checked_sources(config, history_sources, lab_sources)
         config, fits = as_config(config), _as_fits(models)
         names = chosen_names(list(fits) if sensors is None else sensors, config.sensors)
         config = config.with_upstream(names)
@@ -113,6 +115,10 @@ class Replay(Mapping[str, ScoredSensor]):
             config, notes = _without_missing_switches(config, switches.difference(past))
             results = replay_history(config, specs, past, lab_file.labs, progress)
         self._results = {name: results[name] for name in names}
+        if recorded:
+            self._sources["Record"] = [
+                CheckedSource(f"the scans and results of {name}", results[name].record_sha256) for name in names
+            ]
         if not any(len(result.estimates) for result in self._results.values()):
             when = format_time(min(specs[name].start for name in names))
             raise ArgumentError(

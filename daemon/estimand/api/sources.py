@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import pandas as pd
 
-from estimand.api.arguments import ConfigLike, PathLike
+from estimand.api.arguments import PathLike
 from estimand.errors import ArgumentError
 from estimand.history.reading import Source
 
@@ -28,15 +28,6 @@ def as_sources(argument: str, data: Data) -> list[Source]:
         else:
             raise ArgumentError(f"`{argument}` takes a path, a DataFrame or a list of them, not {type(item).__name__}")
     return sources
-
-
-def source_names(config: ConfigLike, history: Sequence[Source], labs: Sequence[Source]) -> dict[str, list[str]]:
-    """What a job has read, by its role, for a report."""
-    return {
-        "Config": [Path(config).name if isinstance(config, str | os.PathLike) else "a dict"],
-        "History": [source_name(source) for source in history],
-        "Labs": [source_name(source) for source in labs],
-    }
 
 
 def source_name(source: Source) -> str:

@@ -1,11 +1,12 @@
 """A report: one page, with a part for each sensor or entry of advice."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from estimand.report.page import render, write_page
 from estimand.report.sensors import Part, failed_part
+from estimand.report.sources import CheckedSources
 
 
 class Report:
@@ -14,7 +15,7 @@ class Report:
     def __init__(
         self,
         title: str,
-        sources: Mapping[str, Sequence[str]],
+        sources: CheckedSources,
         notes: Sequence[str],
         *,
         kind: str = "sensor",

@@ -21,7 +21,7 @@ class ScoreRow(NamedTuple):
 
 
 def scores(card: Scorecard, *, batches: bool) -> list[ScoreRow]:
-    """The sensor, the last lab and the linear model; none without labs."""
+    """The sensor, the last lab, the linear model and any base formula; none without labs."""
     if not len(card):
         return []
     return [
@@ -37,8 +37,9 @@ def scores(card: Scorecard, *, batches: bool) -> list[ScoreRow]:
 
 @figures.chart
 def parity(card: Scorecard, lab: str, *, batches: bool) -> Figure:
-    figure, methods = figures.canvas(3.3), _methods(card, batches)
-    panels = figure.subplots(1, 3, sharex=True, sharey=True)
+    methods = _methods(card, batches)
+    figure = figures.canvas(0.3 + 9 / len(methods))
+    panels = figure.subplots(1, len(methods), sharex=True, sharey=True)
     every = np.concatenate([card.lab, *methods.values()])
     margin = 0.04 * (float(np.ptp(every)) or abs(float(every[0])) or 1.0)
     ends = every.min() - margin, every.max() + margin
@@ -53,4 +54,5 @@ def parity(card: Scorecard, lab: str, *, batches: bool) -> Figure:
 
 def _methods(card: Scorecard, batches: bool) -> dict[str, Array]:
     holding = "Usual batch, shifted by the last lab" if batches else "Hold the last lab"
-    return {"This sensor": card.value, holding: card.last_lab, "Linear model": card.linear}
+    methods = {"This sensor": card.value, holding: card.last_lab, "Linear model": card.linear}
+    return methods if card.base is None else methods | {"Base formula with a bias update": card.base}

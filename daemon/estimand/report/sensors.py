@@ -7,23 +7,28 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from markupsafe import Markup
 
+from estimand.config.root import Config
+from estimand.config.signals import BASE
 from estimand.engine.correction import Verdict
 from estimand.engine.model import Model
 from estimand.engine.types import LabResult
 from estimand.offline.replay import SensorReplay
 from estimand.offline.scorecard import Scorecard
 from estimand.report import batch_charts, time_charts
+from estimand.report.equation import equation
+from estimand.report.grades import grade_rows
+from estimand.report.inputs import MIN_INFLUENCE, InputRow, input_rows, range_rows, shown_inputs, step_responses
+from estimand.report.lab_scatter import lab_scatter
 from estimand.report.page import render
 from estimand.report.scores import ScoreRow, parity, scores
+from estimand.report.step_response import StepTests
 from estimand.report.summary import Rating, count_reasons, rate
+from estimand.report.training_run import training_run
 
 if TYPE_CHECKING:  # a replay need not wait for scikit-learn
     from estimand.training.fit import Fit
 
-MIN_INFLUENCE = 0.02  # of the greatest influence
-MIN_SIGN_CONSISTENCY = (
-    0.5  # the mean gain over its root mean square; below this, the sign depends on the operating point
-)
+MIN_OWN_GAIN = 0.1  # how far a grade's gain must be from another's to be listed, over the mean gain
 
 WHY_UNUSED = {
     Verdict.HELD: "far from the estimate, and not borne out by a later result",
@@ -43,21 +48,15 @@ class Part(NamedTuple):
     labs: int
     scores: list[ScoreRow]
     html: Markup
+    model_id: str | None = None
+    """Empty for a model that is not saved."""
 
 
-class InputRow(NamedTuple):
-    """One input, in the table of gains."""
-
-    tag: str
-    auc: float
-    influence: float
-    """Over the greatest."""
-    slope: float
-    effect: str
-
-
-def fit_part(name: str, fit: "Fit", lines: Sequence[str]) -> Part:
-    model = fit.model
+def fit_part(name: str, config: Config, fit: "Fit", lines: Sequence[str]) -> Part:
+    model, settings = fit.model, config.sensors[name]
+    tests = StepTests(model, fit.data, settings.with_inputs(model.inputs).signals)
+    rows = input_rows(fit, settings, tests)
+    shown = shown_inputs(rows)
     return _part(
         "fit.html",
         name,
@@ -67,7 +66,15 @@ def fit_part(name: str, fit: "Fit", lines: Sequence[str]) -> Part:
         timeline=time_charts.held_out(fit),
         batches=model.longest_batch and batch_charts.fitted_batches(fit),
         narrowing=fit.narrowing and batch_charts.narrowing(fit.narrowing, model),
-        inputs=inputs(fit),
+        training_period=time_charts.training_period(fit, training_run(fit, settings.limits)),
+        inputs=rows,
+        spare_inputs=fit.spare_inputs.tags if fit.spare_inputs else (),
+        step_responses=shown and step_responses(model, tests, shown),
+        steps_shown=len(shown),
+        ranges=range_rows(fit, config),
+        running=settings.running,
+        grades=grade_rows(model, fit.scorecard, _own_gains(model, tests, rows)),
+        equation=equation(model, settings.limits),
         trials=sorted(fit.trials, key=lambda trial: (-trial.share, trial.rmse)),
         left_out=_by_reason(fit.excluded),
     )
@@ -87,6 +94,7 @@ def replay_part(name: str, replay: SensorReplay, lines: Sequence[str]) -> Part:
         timeline=len(replay.estimates) and time_charts.replayed(replay),
         batches=in_batches and batch_charts.replayed_batches(replay),
         narrowing=narrowing and batch_charts.narrowing(narrowing, model),
+        grades=grade_rows(model, replay.scorecard, {}),
         scans=len(replay.estimates),
         reasons=count_reasons(replay).most_common(),
         influences=Counter(_influences(model)).most_common(),
@@ -100,40 +108,38 @@ def failed_part(name: str, words: str, why: str) -> Part:
     return Part(name, rating, 0, [], render("sensor.html", name=name, rating=rating, lines=[why], model=None))
 
 
-def inputs(fit: "Fit") -> list[InputRow]:
-    """In the order of the ROC ranking."""
-    model, influences = fit.model, _influences(fit.model)
-    in_units = model.scale.std * (float(fit.data.values.mean()) if model.scale.log else 1.0)
-    sizes = dict(zip(model.inputs, model.sensitivities * in_units / model.domain.std, strict=True))
-
-    def effect(tag: str) -> str:
-        if tag not in influences:
-            return "not used"
-        if influences[tag] < MIN_INFLUENCE:
-            return "next to none"
-        if abs(fit.slopes[tag]) < MIN_SIGN_CONSISTENCY * sizes[tag]:
-            return "± varies"
-        return "+ raises" if fit.slopes[tag] > 0 else "− lowers"
-
-    return [
-        InputRow(tag, 0.5 + excess, influences.get(tag, 0.0), fit.slopes.get(tag, np.nan), effect(tag))
-        for tag, excess in fit.ranking.items()
-    ]
+def _own_gains(model: Model, tests: StepTests, rows: Sequence[InputRow]) -> dict[str, dict[str, float]]:
+    """By grade, the gains of the inputs in which the grades differ."""
+    grades = model.ensemble.grades
+    if not grades:
+        return {}
+    departing = {model.inputs[model.features.terms[column].input] for column in grades.feature_columns if column >= 0}
+    found: dict[str, dict[str, float]] = {name: {} for name in grades.names}
+    for row in (row for row in rows if row.tag in departing and row.influence >= MIN_INFLUENCE):
+        gains = [float(tests.gains(row.tag, name).mean()) for name in grades.names]
+        if np.ptp(gains) > MIN_OWN_GAIN * np.abs(gains).mean():
+            for name, gain in zip(grades.names, gains, strict=True):
+                found[name][row.tag] = gain
+    return found
 
 
 def _part(template: str, name: str, model: Model, card: Scorecard, lines: Sequence[str], **own: object) -> Part:
     batches = model.ensemble.resets_per_batch
     rating, table = rate(card, batches=batches), scores(card, batches=batches)
     plot = len(card) and parity(card, model.lab, batches=batches)
+    known_parts = {"the base formula": model.ensemble.base, "the grades' effects": model.ensemble.grades}
     shared = {
         "name": name,
         "model": model,
         "rating": rating,
         "lines": [line for line in lines if line != f"{rating.words}."],
         "labs": len(card),
+        "scatter": lab_scatter(card),
+        "known_parts": " and ".join(words for words, part in known_parts.items() if part),
+        "input_count": sum(tag != BASE for tag in model.inputs),
     }
     html = render(template, scores=table, near_zero=int(card.near_zero.sum()), parity=plot, **shared, **own)
-    return Part(name, rating, len(card), table, html)
+    return Part(name, rating, len(card), table, html, model.id)
 
 
 def _influences(model: Model) -> dict[str, float]:

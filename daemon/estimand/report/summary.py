@@ -16,7 +16,9 @@ if TYPE_CHECKING:  # a replay need not wait for scikit-learn
 from estimand.words import counted
 
 FEW_LABS = 20
+MIN_LABS_TO_JUDGE = 5
 MAX_LISTED = 5
+BASE_BASELINE = "the base formula with a bias update"
 HOLDING = {False: "holding the last lab", True: "the usual batch shifted by the last lab"}
 
 
@@ -32,26 +34,40 @@ def rate(card: Scorecard, *, batches: bool) -> Rating:
     """`batches` is for a quality that runs with the batch, where holding the last lab follows the usual batch."""
     if not len(card):
         return Rating("none", "Not scored: no lab result to compare with")
+    if len(card) < MIN_LABS_TO_JUDGE:
+        return Rating("none", f"Too few labs to judge: {len(card)} scored")
     if not card.beats_last_lab:
         return Rating("poor", f"No better than {HOLDING[batches]}")
     own = card.rmse(card.value)
-    gain = f"{min(1 - own / card.rmse(card.last_lab), 0.99):.0%} less error than {HOLDING[batches]}"
+    gain = f"{_saving(own, card.rmse(card.last_lab))} less error than {HOLDING[batches]}"
     # Where labs are mostly noise, any constant beats the last of them.
     if own >= CLEAR_GAIN * float(card.lab.std()):
         return Rating("poor", f"{gain}, but no better than the labs' average")
+    if card.base is not None:
+        of_base = card.rmse(card.base)
+        if own >= CLEAR_GAIN * of_base:
+            return Rating(
+                "fair", f"{gain}, but {'worse' if CLEAR_GAIN * own > of_base else 'no better'} than {BASE_BASELINE}"
+            )
+        gain += f", and {_saving(own, of_base)} less than {BASE_BASELINE}"
     if own >= CLEAR_GAIN * card.rmse(card.linear):
         return Rating("fair", f"{gain}, but no better than a linear model")
     return Rating("good", gain)
+
+
+def _saving(own: float, other: float) -> str:
+    return f"{min(1 - own / other, 0.99):.0%}"
 
 
 def of_scores(card: Scorecard, *, batches: bool) -> list[str]:
     lines = [f"{rate(card, batches=batches).words}."]
     if len(card):
         own, last, linear = (card.rmse(values) for values in (card.value, card.last_lab, card.linear))
+        of_base = "" if card.base is None else f"{BASE_BASELINE} {card.rmse(card.base):.3g}, "
         mean, worst = card.relative_errors(card.value)
         lines += [
             f"RMSE {own:.3g} on {counted(len(card), 'lab')}, each scored before it was used; "
-            f"{HOLDING[batches]} gives {last:.3g}, and a linear model {linear:.3g}.",
+            f"{HOLDING[batches]} gives {last:.3g}, {of_base}and a linear model {linear:.3g}.",
             f"R² {min(card.r2, 0.9999):.4f}; the 90% interval held {card.coverage:.0%} of the labs; "
             f"relative error {mean:.1%} on average and {worst:.1%} at most.",
         ]
@@ -74,14 +90,26 @@ def of_fit(fit: "Fit") -> list[str]:
         lines.append(f"It estimates the final quality; the interval goes from ±{first:.3g} to ±{last:.3g} in a batch.")
     if model.modes.boundaries:
         lines.append(f"Modes change at batch age {', '.join(map(format_duration, model.modes.boundaries))}.")
-    leading = max(fit.trials, key=lambda trial: trial.share)
-    blended = len(model.ensemble.members)
-    lines.append(f"A blend of {blended}, led by {leading.name}." if blended > 1 else f"The model is {leading.name}.")
+    lines.append(_of_model(fit))
     for why, count in Counter(excluded.why for excluded in fit.excluded).items():
         listed = [f"{format_time(one.lab.sampled)} ({one.lab.value:g})" for one in fit.excluded if one.why == why]
-        more = ", ..." if count > MAX_LISTED else ""
+        more = f" and {count - MAX_LISTED} more" if count > MAX_LISTED else ""
         lines.append(f"{counted(count, 'lab')} left out, {why}: {', '.join(listed[:MAX_LISTED])}{more}.")
     return lines + [f"{note[0].upper()}{note[1:]}." for note in fit.notes]
+
+
+def _of_model(fit: "Fit") -> str:
+    ensemble, leading = fit.model.ensemble, max(fit.trials, key=lambda trial: trial.share).name
+    words = (
+        f"A blend of {len(ensemble.members)}, led by {leading}"
+        if len(ensemble.members) > 1
+        else f"The model is {leading}"
+    )
+    if ensemble.base and any((member.feature_columns >= 0).any() for member in ensemble.members):
+        words += ", on top of the base formula"
+    if ensemble.grades:
+        words += f", for {counted(len(ensemble.grades.names), 'grade')} of {ensemble.grades.tag}"
+    return f"{words}."
 
 
 def count_reasons(replay: SensorReplay) -> Counter[Reason]:

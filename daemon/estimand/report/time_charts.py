@@ -14,6 +14,7 @@ from estimand.offline.replay import SensorReplay
 from estimand.report import figures
 from estimand.report.figures import AMBER, BAND, BLUE, FAINT, GREEN, GREY, INK, RED, chart, days, dots
 from estimand.report.thinning import COLUMNS, Curve, periods, thinned
+from estimand.report.training_run import TrainingRun
 
 if TYPE_CHECKING:  # a replay need not wait for scikit-learn
     from estimand.training.fit import Fit
@@ -48,6 +49,38 @@ def held_out(fit: "Fit") -> Figure:
     bottom.set_ylabel("Lab − estimate")
     figures.time_axis(bottom)
     figures.legend(top)
+    return figure
+
+
+@chart
+def training_period(fit: "Fit", run: TrainingRun) -> Figure:
+    """The estimate between the labs, and the periods that the fit left out."""
+    model, data, figure = fit.model, fit.data, figures.canvas(3.6)
+    axes, scans = figure.subplots(), data.scans
+    breaks = (np.diff(scans.times) > 1.5 * data.interval) | (np.diff(scans.batch_keys) != 0)
+    broken = np.diff(np.append(0, breaks.cumsum())[run.rows]) > 0
+    times = scans.times[run.rows]
+    for values, colour, name in (run.uncorrected, FAINT, "Uncorrected"), (run.value, BLUE, "Estimate"):
+        curve = Curve(times, values, values, values).broken(broken)
+        axes.plot(days(curve.times), curve.value, color=colour, linewidth=0.7, label=name, rasterized=True)
+    left_out = {one.lab for one in fit.excluded}
+    used = np.array([lab not in left_out for lab in data.labs])
+    dots(axes, days(np.array([lab.sampled for lab in data.labs]))[used], data.values[used], INK, "Lab")
+
+    # What the model makes of a shutdown must not flatten the rest.
+    usual = np.append(run.value[data.supported[run.rows]], data.values[used])
+    low, high = axes.get_ylim()
+    axes.set_ylim(max(low, usual.min() - np.ptp(usual) / 2), min(high, usual.max() + np.ptp(usual) / 2))
+    span = np.array([data.first_time, max(data.last_time, data.labs[-1].sampled)])
+    axes.set_xlim(*days(span + 0.005 * np.ptp(span) * np.array([-1, 1])))
+    marked = {("Not running", GREY): data.stopped, ("Unlike any lab, or left out", AMBER): scans.times[~data.supported]}
+    for (name, colour), own in marked.items():
+        if len(own):
+            _shade(axes, periods(own, np.ones(len(own), bool), data.interval), np.ptp(span) / COLUMNS, colour, name)
+    _unused_labs(axes, [excluded.lab for excluded in fit.excluded], "Lab, left out")
+    axes.set_ylabel(figures.label(model.lab))
+    figures.time_axis(axes)
+    figures.legend(axes)
     return figure
 
 
@@ -94,6 +127,17 @@ def _estimate(axes: Axes, curve: Curve, *, line: bool = True) -> None:
         axes.vlines(x[alone], *ends, color=BAND, linewidth=4.5, zorder=1, label="" if joined else "90% interval")
 
 
+def _bars(spans: Array, min_width: float) -> list[tuple[float, float]]:
+    """From rows of start and end."""
+    starts, ends = spans.T
+    return list(zip(days(starts), days(np.maximum(ends - starts, min_width)), strict=True))
+
+
+def _shade(axes: Axes, spans: Array, min_width: float, colour: str, name: str) -> None:
+    bars, full_height = _bars(spans, min_width), axes.get_xaxis_transform()
+    axes.broken_barh(bars, (0, 1), color=colour, alpha=0.22, linewidth=0, zorder=0.5, transform=full_height, label=name)
+
+
 def _unused_labs(axes: Axes, labs: list[LabResult], name: str) -> None:
     """A wild result must not flatten the rest, so it sits on the edge."""
     (first, last), (low, high) = axes.get_xlim(), axes.get_ylim()
@@ -122,9 +166,8 @@ def _status(axes: Axes, times: Array, reasons: NDArray[np.uint8], every: float) 
         shown.append("idle")
     min_width = (times[-1] - times[0]) / COLUMNS
     for row, lane in enumerate(shown):
-        starts, ends = periods(times, np.isin(reasons, np.flatnonzero(lanes == lane)), every).T
-        bars = list(zip(days(starts), days(np.maximum(ends - starts, min_width)), strict=True))
-        axes.broken_barh(bars, (row - 0.4, 0.8), color=COLOURS[lane], linewidth=0)
+        spans = periods(times, np.isin(reasons, np.flatnonzero(lanes == lane)), every)
+        axes.broken_barh(_bars(spans, min_width), (row - 0.4, 0.8), color=COLOURS[lane], linewidth=0)
     axes.set_yticks(range(len(shown)), shown, fontsize=8)
     axes.set_ylim(len(shown) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
