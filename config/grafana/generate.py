@@ -116,6 +116,9 @@ def sensor() -> dashboard.Dashboard:
     def its(metric: str) -> str:
         return f"estimand_{metric}{this}"
 
+    def by_input(metric: str) -> str:
+        return f"max by (input) ({its(metric)})"
+
     def per_lab(metric: str) -> str:
         """One point for each new or revised result. Looking back an hour keeps a restart from repeating it."""
         parts = its("lab_timestamp_seconds"), its("lab_value")
@@ -159,6 +162,18 @@ def sensor() -> dashboard.Dashboard:
         "The root mean square over up to 30 results, each scored before it was used. The estimate's should be lower.",
         {"Estimate": its("error_rms"), "Hold the last lab": its("hold_error_rms")},
     )
+    drift = chart(
+        "Drift of the gains",
+        "How far the labs have moved each input's gain. Beyond 1 either way, it has changed sign or strayed far.",
+        {"{{input}}": its("gain_drift")},
+    )
+    gains = listing(
+        "Gains",
+        "In the steady state, in lab units for each unit of the input: as the labs have left them, and as fitted.",
+        ["input"],
+        {"live": by_input("gain"), "fitted": by_input("gain_fitted"), "drift": by_input("gain_drift")},
+        height=7,
+    )
     back = dashboard.DashboardLink("Fleet").type(model.DashboardLinkType.LINK).icon("dashboard").keep_time(True)
     back.placement(None)  # the default hides it in a menu
     page = (
@@ -191,6 +206,8 @@ def sensor() -> dashboard.Dashboard:
         errors.min(0)
         .override_by_name("Estimate", style(color=fixed("blue")))
         .override_by_name("Hold the last lab", style(color=fixed("orange"))),
+        drift.axis_centered_zero(True).axis_soft_min(-1).axis_soft_max(1),
+        gains.span(12),
         timeline(
             "Input health",
             "An input that is bad, stale, out of range or frozen is lost.",

@@ -92,7 +92,7 @@ groups:
       # Most reasons for an uncertain estimate pass by themselves. These last until somebody acts.
       - alert: EstimandSensorUncertain
         expr: >-
-          group without (reason) (estimand_reason_info{reason=~"lab_faulty|labs_blocked|model_failing|input_moved|below_zero"})
+          group without (reason) (estimand_reason_info{reason=~"lab_faulty|labs_blocked|model_failing|input_moved|below_zero|correction_at_limit|correction_held"})
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -112,6 +112,19 @@ groups:
             The correction of {{ $labels.sensor }} on {{ $labels.instance }} has grown to {{ printf "%.1f" $value }}
             standard deviations of its training labs.
           runbook_url: docs/metrics.md#estimandcorrectiongrowing
+
+      # The drift changes only with a lab. A restart leaves it out for a moment, which the look back bridges.
+      - alert: EstimandGainStrayed
+        expr: abs(last_over_time(estimand_gain_drift[5m])) > 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The gain of {{ $labels.input }} in {{ $labels.sensor }} on {{ $labels.instance }} is
+            {{- $own := printf "{instance=%q, sensor=%q, input=%q}" $labels.instance $labels.sensor $labels.input }}
+            {{ range print "estimand_gain" $own | query }}{{ printf "%.3g" .Value }}{{ end }}, against the fit's
+            {{ range print "estimand_gain_fitted" $own | query }}{{ printf "%.3g" .Value }}{{ end }}.
+          runbook_url: docs/metrics.md#estimandgainstrayed
 
       - alert: EstimandWorseThanLastLab
         expr: estimand_error_rms / estimand_hold_error_rms >= 1 and estimand_scored_labs >= 20

@@ -72,9 +72,41 @@ def test_explain_shows_the_labs_as_they_stood_and_why_the_status_fell(site, live
     assert float(figures["Value"]) == pytest.approx(then["value"], abs=1e-3)
     assert float(figures["uncorrected"]) + float(figures["correction"]) == pytest.approx(then["value"], abs=2e-3)
     assert "Check that tag. It concerns B." in " ".join(now.split())
-    assert [line.split()[-1] for line in now.splitlines() if line[:2] in ("A ", "B ")] == ["ok", "bad"]
+    assert [line.split()[-1] for line in now.partition("HEALTH")[2].splitlines() if line[:2] in ("A ", "B ")] == [
+        "ok",
+        "bad",
+    ]
     assert "the record begins later" in said(site, "explain", ..., "s", "--at", "2020-01-01T00:00Z")
     assert "in the future" in said(site, "explain", ..., "s", "--at", format_time(time.time() + 3600))
+
+
+def test_explain_says_what_moved_the_value_and_status_shows_the_gains(site, live):
+    site.start()
+    live.next(status="good")
+    before = live.next(status="good")
+    live.lab(TRUTH + 0.1, seconds(before))
+    judged(site, seconds(before), "used", TRUTH + 0.1)
+    live.inputs["A"] += 0.3
+    rise = quality(live.inputs) - TRUTH
+    while (after := live.next(status="good"))["uncorrected"] < before["uncorrected"] + 0.9 * rise:
+        pass
+    wait_until(lambda: site.recorded()[-1].estimate.time >= seconds(after))
+
+    for since in (), ("--since", before["time"]):
+        screen = said(site, "explain", ..., "s", "--at", after["time"], *since)
+        print(screen)
+        assert ("when the last lab was sampled" in " ".join(screen.split())) == (not since)
+        rows = screen.partition("MOVE\n")[2].partition("\n\n")[0].splitlines()
+        moves = {row.split()[0]: float(row.split()[-1]) for row in rows}
+        assert moves.pop("In") == pytest.approx(after["value"] - before["value"], abs=0.01)
+        assert sum(moves.values()) == pytest.approx(after["value"] - before["value"], abs=0.025)
+        assert moves.pop("A") == pytest.approx(rise, rel=0.15)
+        assert {name for name, move in moves.items() if abs(move) > 0.02} <= {"(correction)"}
+    assert "no estimate at 2020" in " ".join(said(site, "explain", ..., "s", "--since", "2020-01-01T00:00Z").split())
+
+    print(screen := said(site, "status", ...))
+    gain = next(line.split() for line in screen.splitlines() if line.startswith("A "))
+    assert [float(gain[1]), float(gain[2])] == pytest.approx([rise / 0.3] * 2, rel=0.15)
 
 
 def test_status_says_when_the_lab_that_it_shows_is_not_in_use(site, live):

@@ -1,11 +1,14 @@
 """The outputs beside the value, on real servers."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 from estimand.engine.correction import Verdict
 from estimand.engine.lab_tally import LabTally
 from estimand.engine.types import Estimate, Reason, Status
-from estimand.links.opcua.codes import REASON_NUMBERS, VERDICT_NUMBERS, WRITE_FAILED
+from estimand.links.opcua.codes import NO_VERDICT, REASON_NUMBERS, VERDICT_NUMBERS, WRITE_FAILED
 from tests.links.test_opcua import add, link_for
 from tests.support.links import estimate, running
 from tests.support.opcua import KINDS, OpcUaServer, node
@@ -116,3 +119,9 @@ def test_each_word_has_a_number_of_its_own_in_the_range_of_its_status():
     assert all(REASON_NUMBERS[reason] in ranges[reason.status] for reason in Reason)
     assert len(set(REASON_NUMBERS.values())) == len(Reason)
     assert len({VERDICT_NUMBERS[verdict] for verdict in Verdict} - {0}) == len(Verdict)
+
+
+def test_the_numbers_are_the_documented_ones():
+    page = (Path(__file__).parents[2] / "docs" / "control.md").read_text()
+    documented = {word: int(number) for number, word in re.findall(r"(\d+) `(\w+)`", page.partition("## Codes")[2])}
+    assert documented == REASON_NUMBERS | VERDICT_NUMBERS | dict([WRITE_FAILED, NO_VERDICT])

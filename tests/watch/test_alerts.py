@@ -11,6 +11,7 @@ from tests.support.prometheus import CONFIG, RULES, SCRAPE, dashboard, needs_pro
 DAY = 86400
 NAME = "R 1.titre"
 SENSOR, LINK = {"sensor": NAME}, {"connection": "dcs"}
+INPUT = SENSOR | {"input": "TI-101.PV"}
 CERTIFICATE = LINK | {"certificate": "server"}
 SESSION_LOST = LINK | {"kind": "session_lost"}
 ONSET = 10  # minutes; every series has one value a minute
@@ -33,6 +34,9 @@ HEALTHY = {
     "estimand_lab_overdue": (SENSOR, 0),
     "estimand_analyser_health": (SENSOR, 0),
     "estimand_correction_ratio": (SENSOR, 0.2),
+    "estimand_gain": (INPUT, 0.4),
+    "estimand_gain_fitted": (INPUT, 0.37),
+    "estimand_gain_drift": (INPUT, 0.1),
     "estimand_error_rms": (SENSOR, 1),
     "estimand_hold_error_rms": (SENSOR, 2),
     "estimand_scored_labs": (SENSOR, 30),
@@ -83,12 +87,16 @@ FAULTS = {
     **{
         reason: Fault({"estimand_status": 1}, "uncertain", "SensorUncertain", SENSOR,
                       f"{NAME} on east stays uncertain: {reason}.", reasons=(reason,))
-        for reason in ("lab_faulty", "labs_blocked", "model_failing", "input_moved", "below_zero")
+        for reason in ("lab_faulty", "labs_blocked", "model_failing", "input_moved", "below_zero",
+                       "correction_at_limit", "correction_held")
     },
     "a correction that grows downwards": Fault(
         {"estimand_correction_ratio": -1.5}, "correction growing", "CorrectionGrowing", SENSOR,
         f"The correction of {NAME} on east has grown to 1.5 standard deviations of its training labs.",
         lasts=370, clears=120),
+    "a gain that has changed sign": Fault(
+        {"estimand_gain": -4.47, "estimand_gain_drift": -9}, "good", "GainStrayed", INPUT,
+        f"The gain of TI-101.PV in {NAME} on east is -4.47, against the fit's 0.37.", lasts=70),
     "an error above the last lab's": Fault(
         {"estimand_error_rms": 2.5}, "worse than last lab", "WorseThanLastLab", SENSOR,
         f"{NAME} on east has 1.25 times the error of holding the last lab result.", lasts=70),
@@ -119,6 +127,7 @@ FAULTS = {
     "one missed scrape": Fault(GONE | {"up": 0}, "daemon down", lasts=1),
     "a short loss of the link": Fault({"estimand_link_up": 0, "estimand_status": 0}, "bad", lasts=2),
     "a large error over few labs": Fault({"estimand_error_rms": 9, "estimand_scored_labs": 19}, lasts=90),
+    "a gain that only trades weight": Fault({"estimand_gain": -0.4, "estimand_gain_drift": -0.2}, lasts=90),
     "a correction that swings": Fault({"estimand_correction_ratio": lambda minute: 2 * (-1) ** minute}, lasts=90),
 }
 # fmt: on

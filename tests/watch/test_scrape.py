@@ -90,6 +90,10 @@ def check_fleet(prometheus, span):
 def check_sensor(prometheus, span, instance, sensor):
     assert choices(prometheus, "sensor", span, instance=instance) == {"instance": set(SENSORS), "sensor": {sensor}}
     for _, target, result in answers(prometheus, "sensor", span, instance=instance, sensor=sensor):
+        if target.get("format") == "table":
+            names = [row["metric"]["input"] for row in result]
+            assert len(set(names)) == len(names) > 1, target["expr"]
+            continue
         owners = {(row["metric"]["instance"], row["metric"]["sensor"]) for row in result}
         assert owners == {(instance, sensor)}, target["expr"]
         names = [re.sub(r"{{(\w+)}}", r"{\1}", target["legendFormat"]).format(**row["metric"]) for row in result]

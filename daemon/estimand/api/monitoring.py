@@ -6,7 +6,9 @@ from enum import IntEnum, auto
 
 from estimand.api.arguments import ConfigLike, as_config
 from estimand.engine.analyser_checks import Condition
-from estimand.engine.correction import AppliedLab, Verdict
+from estimand.engine.correction import AppliedLab, CorrectionState, Verdict
+from estimand.engine.gains import Gain, live_gains
+from estimand.engine.model import Model
 from estimand.engine.online_scores import OnlineScore, score
 from estimand.engine.types import IDLE, Estimate, LabResult, Reason, Status
 from estimand.errors import InputError
@@ -27,6 +29,7 @@ class Urgency(IntEnum):
     MODEL_FAULT = auto()
     UNCERTAIN = auto()
     LAB_UNUSED = auto()
+    GAIN_STRAYS = auto()
     WEAK_MODEL = auto()
     MODEL_WAITING = auto()
     NONE = auto()
@@ -45,6 +48,8 @@ class SensorStatus:
     score: OnlineScore | None = None
     model: str | None = None
     """The id of the live model."""
+    gains: dict[str, Gain] = field(default_factory=dict)
+    """By input: the live model's, as the labs have left them."""
     notes: list[tuple[Urgency, str]] = field(default_factory=list, repr=False)
 
     @property
@@ -163,10 +168,12 @@ def _add_models(reader: StateReader, sensor: SensorStatus) -> None:
         sensor.notes.append(
             (Urgency.LAB_UNUSED, f"its newest lab result is not in use ({why}); see `estimand lab list`")
         )
-    if correction := reader.state.checkpoints.correction(sensor.name, live_id):
-        sensor.score = score(correction.labs, across_batches=store.read(live_id).kind.final)
-        if correction.analyser:
-            _add_analyser(reader, sensor, correction.analyser.health.condition, correction.taken)
+    model = store.read(live_id)
+    correction = reader.state.checkpoints.correction(sensor.name, live_id) or CorrectionState.initial(model)
+    sensor.score = score(correction.labs, across_batches=model.kind.final)
+    _add_gains(reader, sensor, model, correction)
+    if correction.analyser:
+        _add_analyser(reader, sensor, correction.analyser.health.condition, correction.taken)
 
 
 def _add_analyser(reader: StateReader, sensor: SensorStatus, condition: Condition, taken: list[AppliedLab]) -> None:
@@ -175,6 +182,20 @@ def _add_analyser(reader: StateReader, sensor: SensorStatus, condition: Conditio
     estimate = sensor.estimate
     if estimate and estimate.value is not None and condition.reason not in (Reason.OK, estimate.reason):
         sensor.notes.append((Urgency.LAB_UNUSED, f"its analyser is not in use ({condition}); see `estimand lab list`"))
+
+
+def _add_gains(reader: StateReader, sensor: SensorStatus, model: Model, correction: CorrectionState) -> None:
+    settings = reader.config.sensors[sensor.name]
+    if model.incompatibility(settings):
+        return
+    scan = reader.record.at(sensor.name, changes=False)
+    reading = scan.reading if scan and scan.inputs == settings.signals.columns else None
+    sensor.gains = live_gains(model, correction, settings.signals, reading)
+    straying = [(name, gain) for name, gain in sensor.gains.items() if gain.strays]
+    for name, gain in sorted(straying, key=lambda item: -abs(item[1].drift))[:MAX_NAMED_TAGS]:
+        what = "changed sign" if gain.live * gain.fitted < 0 else "strayed"
+        note = f"the gain of {name} has {what}: {number(gain.live, 3)} against the fit's {number(gain.fitted, 3)}"
+        sensor.notes.append((Urgency.GAIN_STRAYS, note))
 
 
 def _former_model(reader: StateReader, name: str) -> str:

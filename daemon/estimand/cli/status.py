@@ -1,11 +1,16 @@
 """estimand status"""
 
+from typing import Annotated
+
 import typer
 
 from estimand.cli.terminal import ConfigFile
 
 
-def status(config_file: ConfigFile) -> None:
+def status(
+    config_file: ConfigFile,
+    gains: Annotated[bool, typer.Option("--gains", help="List every sensor's gains beside the fit's.")] = False,
+) -> None:
     """Show the daemon, its links and every sensor, those that need attention first."""
     from estimand.cli.views.status import print_status
     from estimand.config.loading import load_config
@@ -16,6 +21,6 @@ def status(config_file: ConfigFile) -> None:
         print(f"The daemon has never run on {config.state}; start it with `estimand run`.")
         raise typer.Exit(3)
     with read_state(config) as reader:
-        print_status(reader)
+        print_status(reader, with_gains=gains)
     # As `systemctl status` does.
     raise typer.Exit(0 if reader.running else 3)

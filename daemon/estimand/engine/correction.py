@@ -135,6 +135,10 @@ class CorrectionState:
             return [entry for entry in self.analyser.offset.labs if entry.verdict]
         return self.entries
 
+    @classmethod
+    def initial(cls, model: Model) -> "CorrectionState":
+        return cls(model.initial_state.time, model.initial_state, (), model.initial_state)
+
     @property
     def taken(self) -> list[AppliedLab]:
         """Those labs, less the ones that come from a fault."""
@@ -150,7 +154,7 @@ class LabCorrector:
         self._sensor = sensor
         self._model = model
         self._checks = checks
-        self.state = CorrectionState(model.initial_state.time, model.initial_state, (), model.initial_state)
+        self.state = CorrectionState.initial(model)
         self._judged: tuple[CorrectionState | None, Reason] = None, Reason.OK
         """The last state that `trouble` saw, and what its entries said."""
 

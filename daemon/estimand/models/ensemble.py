@@ -189,13 +189,21 @@ class Ensemble:
         """The rate totals at each scan, from those before them. `elapsed` is the time that each scan stands for."""
         if not len(totals):
             return row[..., :0]
+        sums: Array = running_sum(self.rate_steps(row, age, elapsed), totals)
+        return sums
+
+    def rate_steps(self, row: Array, age: PerScan, elapsed: PerScan) -> Array:
+        """What each scan adds to the rate totals in that time."""
         steps = [
             member.expand(row.take(member.feature_columns, axis=-1), age)[0] * as_column(elapsed / member.rate_span)
             for member in self.members
             if member.rate_span
         ]
-        sums: Array = running_sum(np.concatenate(steps, axis=-1), totals)
-        return sums
+        return np.concatenate(steps, axis=-1) if steps else row[..., :0]
+
+    def uncorrected(self, features: ScanFeatures, weights: list[PerScan] | None = None) -> PerScan:
+        """What the fit alone says. `weights` are the members', if not the fixed ones."""
+        return np.dot(weights or self.weights_without_labs, [output.uncorrected for output in self.outputs(features)])
 
     def outputs(self, features: ScanFeatures) -> list[BasisOutput]:
         """The half of a forecast that does not depend on the labs."""

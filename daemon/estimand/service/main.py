@@ -25,6 +25,7 @@ from estimand.service import sensor_loader
 from estimand.service.clock import Clock
 from estimand.service.clock_keeper import ClockKeeper
 from estimand.service.daemon import Daemon
+from estimand.service.gain_tracker import track_gains
 from estimand.service.gap_filler import GapFiller
 from estimand.service.housekeeping import Housekeeping
 from estimand.service.http import HttpServer
@@ -141,6 +142,7 @@ async def _run(path: Path, config: Config, clock: Clock, writer: StoreWriter, ht
     links.open()
     background = [first_poll, tasks.spawn(labs.run()), tasks.spawn(housekeeping.run()), tasks.spawn(models.run())]
     background.append(tasks.spawn(GapFiller(sensors, links, labs, writer, clock).run()))
+    background.append(tasks.spawn(track_gains(sensors)))
     notify("READY=1", "STATUS=Running")
     try:
         await daemon.scan_until_stopped()

@@ -64,6 +64,9 @@ METRICS: dict[tuple[str, ...], dict[str, str]] = {
     },
     ("sensor", "input"): {
         "input_health": "0 ok, 1 upstream uncertain, 2 spike, 3 bad, 4 stale, 5 out of range, 6 frozen.",
+        "gain": "The steady-state gain as the labs have left it, in lab units for each unit of the input.",
+        "gain_fitted": "The fit's gain at the same operating points.",
+        "gain_drift": "The gain's change since the fit; beyond 1 either way, it has changed sign or strayed far.",
     },
     ("sensor", "verdict"): {
         "lab_verdicts_total": "Verdicts of the live model on lab results.",
@@ -231,6 +234,12 @@ def _sensor_points(runtime: SensorRuntime) -> Iterator[Point]:
     if live:
         yield "model_info", (name, live.model.id), 1
         yield from _lab_points(live, scan)
+        if (gains := runtime.gains) and gains.model == live.model.id:
+            for tag, gain in gains.by_input.items():
+                of_input = name, tag
+                yield "gain", of_input, gain.live
+                yield "gain_fitted", of_input, gain.fitted
+                yield "gain_drift", of_input, gain.drift
         if scan and estimate.value is not None:
             yield from _correction_points(live, scan)
 

@@ -7,9 +7,11 @@ import time
 from collections import Counter, deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import NamedTuple
 
 from estimand.engine.analyser_checks import Condition
 from estimand.engine.correction import CorrectionState, Verdict
+from estimand.engine.gains import Gain
 from estimand.engine.scanner import Reading
 from estimand.engine.sensor import Scan, Sensor
 from estimand.engine.types import IDLE, Estimate, Reason, Status
@@ -37,6 +39,16 @@ ANALYSER_NEWS = {
 }
 
 
+class KnownGains(NamedTuple):
+    """The live gains, with the model and the correction that they are of."""
+
+    model: str
+    correction: CorrectionState
+    calculated_at: float
+    """By the monotonic clock."""
+    by_input: dict[str, Gain]
+
+
 class SensorRuntime:
     """Queues a sensor's scans, verdicts and checkpoints for the disk, counts them, and logs what goes wrong."""
 
@@ -61,6 +73,7 @@ class SensorRuntime:
         self.forgotten_labs: dict[str, float] = {}
         """By model id, the sample time of the newest result that it has lost with its correction."""
         self.last_scan: Scan | None = None
+        self.gains: KnownGains | None = None
         self.scan_count = 0
         self.verdict_counts: Counter[Verdict] = Counter()
         self.saved_at = -math.inf

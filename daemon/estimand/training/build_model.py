@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
 from estimand.config.sensors import SensorConfig
 from estimand.config.signals import BASE
+from estimand.engine.gains import nudged_slopes
 from estimand.engine.model import LabScale, Model
 from estimand.models.basis import Array, Indices, evenly
 from estimand.models.domain import Domain
@@ -21,8 +22,7 @@ from estimand.training.selection import Blend
 from estimand.training.targets import Targets
 
 OVERDUE = 3.0  # times the longest usual wait for a lab
-NUDGE = 0.5  # standard deviations, either way, by which an input is moved to find its gain
-PROBES = 100  # labs at which that is done
+PROBES = 100  # labs at which the gains are found
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,18 +133,9 @@ class ModelBuilder:
 
     def _gains(self, blend: Blend) -> tuple[Array, Array]:
         grid, spec, labs = self.labs.grid, self.targets.spec, self.labs[evenly(len(self.labs), PROBES)]
-        follows = spec.follows(labs.ages)
-        owners = np.array([*(term.input for term in spec.terms), -1])
-        moves = np.zeros((len(self.data.inputs), len(labs)))
-        for member, share in zip(
-            blend.ensemble.members, blend.ensemble.weights_and_scale(blend.state, 0.0)[0], strict=True
-        ):
-            x, weights = grid.rows[np.ix_(labs.grid_rows, member.feature_columns)], member.weights[: member.offsets[-1]]
-            span = labs.ages / member.rate_span if member.rate_span else 1.0
-            for index, move in enumerate(moves):
-                nudge = NUDGE * follows[:, member.feature_columns] * (owners[member.feature_columns] == index)
-                above, below = (member.expand(x + side * nudge, labs.ages)[0] for side in (1, -1))
-                move += share * span * ((above - below) @ weights) / (2 * NUDGE)
+        shares, _ = blend.ensemble.weights_and_scale(blend.state, 0.0)
+        estimate = partial(blend.ensemble.uncorrected, weights=shares)
+        moves = nudged_slopes(blend.ensemble, spec, grid.rows[labs.grid_rows], estimate)
         if base := blend.ensemble.base:
             level = self.data.values[labs.numbers] if base.log else 1.0
             moves[self.data.inputs.index(BASE)] = 1 / (base.lab_std * level)

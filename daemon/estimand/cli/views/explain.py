@@ -2,11 +2,13 @@
 
 import math
 
+from estimand.cli.views.movement import print_movement
 from estimand.cli.views.table import say, stamp, table
 from estimand.engine.correction import LabOutcome, Verdict
 from estimand.engine.input_checks import InputHealth
 from estimand.engine.scanner import Reading
 from estimand.engine.types import Estimate, Reason, text_key
+from estimand.errors import InputError
 from estimand.store.reader import StateReader
 from estimand.store.record_chunks import RecordedScan
 from estimand.times import format_duration, format_time
@@ -53,6 +55,11 @@ MEANINGS = {
     "result confirms or undoes that; draw one.",
     Reason.MODEL_FAILING: "On the latest lab results, the model was clearly worse than holding the last one. "
     "Check the inputs, and refit.",
+    Reason.CORRECTION_AT_LIMIT: "The lab results asked for more than `max_correction`. Check the inputs and the lab; "
+    "if both are right, refit.",
+    Reason.CORRECTION_HELD: "The formula `correct_when` was false or lost, and the lab results asked for quite another "
+    "correction. Release it, or check its tags.",
+    Reason.CORRECTION_RAMPING: "The correction was still on its way, at `max_step` a scan. It passes.",
     Reason.LAB_OVERDUE: "No lab result had come for a long time. Check the lab's feed, or add one with `estimand lab`.",
     Reason.INPUT_MOVED: "The named inputs were read from another address than before. The next lab result that is "
     "near the estimate clears that; draw one.",
@@ -62,13 +69,15 @@ MEANINGS = {
 }
 
 
-def print_explanation(reader: StateReader, sensor: str, at: float | None) -> None:
+def print_explanation(reader: StateReader, sensor: str, at: float | None, since: float | None = None) -> None:
     in_force = reader.in_force(sensor, at)
     if not in_force:
         _print_absence(reader, sensor, at)
         return
     estimate = in_force.estimate
     scan = reader.record.at(sensor, estimate.time, changes=False) or in_force
+    if since is not None and since >= scan.estimate.time:
+        raise InputError(f"--since: give a time before the scan at {format_time(scan.estimate.time)}")
     print(f"{sensor} at {format_time(scan.estimate.time)}: {estimate.status} ({estimate.reason})")
     meaning = MEANINGS[estimate.reason]
     if estimate.suspects:
@@ -77,6 +86,8 @@ def print_explanation(reader: StateReader, sensor: str, at: float | None) -> Non
     if scan.reading and not in_force.reading:
         say(f"This status dates from {stamp(estimate.time)}, between scans; the inputs below are the scan's.", "  ")
     print("", *table(_facts(estimate, scan)), sep="\n")
+    if scan.reading and estimate.value is not None:
+        print_movement(reader, scan, since)
     if scan.reading:
         print("", *table(_inputs(scan.inputs, scan.reading), right=(1, 2)), sep="\n")
     if estimate.model:
@@ -104,11 +115,14 @@ def _facts(estimate: Estimate, scan: RecordedScan) -> list[tuple[str, str]]:
     live = scan.model_estimates.get(estimate.model)
     if live and estimate.value is not None and estimate.uncorrected is not None:
         interval = f"90% interval {number(estimate.lower, 5)} to {number(estimate.upper, 5)}"
+        offset = f"{scan.offset:+.4g}, fading since the change of model" if scan.offset else "0"
+        if scan.offset and live.value == estimate.value:  # as under limits on the correction
+            offset += "; part of the two above"
         facts += [
             ("Value", f"{number(estimate.value, 5)}, {interval}"),
             ("  uncorrected", number(estimate.uncorrected, 5)),
             ("  correction", f"{live.value - estimate.uncorrected:+.4g}, from the labs since the fit"),
-            ("  handover offset", f"{scan.offset:+.4g}, fading since the change of model" if scan.offset else "0"),
+            ("  handover offset", offset),
         ]
     facts.append(("Model", estimate.model or "none"))
     for model_id, shadow in scan.model_estimates.items():

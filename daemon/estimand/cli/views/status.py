@@ -19,7 +19,7 @@ ALWAYS_SHOWN = {"SENSOR", "STATUS", "VALUE"}
 RIGHT_ALIGNED = {"VALUE", "90% RANGE", "LAB", "AGE", "ERR/HOLD"}
 
 
-def print_status(reader: StateReader) -> None:
+def print_status(reader: StateReader, *, with_gains: bool = False) -> None:
     sensors = sorted((sensor_status(reader, name) for name in reader.config.sensors), key=lambda sensor: sensor.rank)
     now = reader.now
     if reader.config.clock == "data":
@@ -32,6 +32,21 @@ def print_status(reader: StateReader) -> None:
     counts = Counter(sensor.status for sensor in sensors)
     print(f"Sensors: {', '.join(f'{count} {status}' for status, count in counts.items())}\n")
     _print_table(sensors, now)
+    if with_gains or len(sensors) == 1:
+        _print_gains(sensors)
+    elif any(sensor.gains for sensor in sensors):
+        print("For each input's gain, add --gains.")
+
+
+def _print_gains(sensors: list[SensorStatus]) -> None:
+    for sensor in filter(lambda sensor: sensor.gains, sensors):
+        rows = [("INPUT", "GAIN", "FITTED", "DRIFT", "")]
+        for name, gain in sensor.gains.items():
+            drift = f"{round(gain.drift, 1) + 0.0:.1f}"  # never -0.0
+            rows.append((name, number(gain.live, 3), number(gain.fitted, 3), drift, "!" if gain.strays else ""))
+        print(f"\nGains of {sensor.name}:", *table(rows, right=(1, 2, 3)), sep="\n")
+    if any(sensor.gains for sensor in sensors):
+        print("\nGAIN: lab units for each unit of the input. DRIFT: beyond 1 either way is far.")
 
 
 def _print_table(sensors: list[SensorStatus], now: float) -> None:
