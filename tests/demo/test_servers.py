@@ -26,7 +26,7 @@ def addresses():
 async def test_clients_read_the_plant_and_write_the_outputs_alone(rows, addresses):
     row = next(row for row in rows if row.labs)
     async with (
-        servers.serve(addresses, rows[0]) as plant,
+        servers.serve(addresses, "Fermenter", rows[0]) as plant,
         Client(addresses.opcua_url, timeout=30) as opcua,
         aiomqtt.Client(at.LOOPBACK, addresses.mqtt_port) as mqtt,
     ):
@@ -51,7 +51,7 @@ async def test_clients_read_the_plant_and_write_the_outputs_alone(rows, addresse
 
 async def fail_to_serve(addresses, rows, message):
     with pytest.raises(InputError, match=message):
-        async with servers.serve(addresses, rows[0]):
+        async with servers.serve(addresses, "Fermenter", rows[0]):
             pass
 
 

@@ -61,6 +61,14 @@ class PlantRow(NamedTuple):
     def batch(self) -> str:
         return IDLE if self.truth is None else f"B{self.number:03d}"
 
+    @property
+    def nodes(self) -> dict[str, float | str]:
+        return {tag: self.values[tag] for tag in (*DCS, AGE)} | {BATCH: self.batch}
+
+    @property
+    def message(self) -> dict[str, float]:
+        return {tag: self.values[tag] for tag in ANALYSERS}
+
 
 def campaign(first: int = 1, seed: int = 0) -> Iterator[PlantRow]:
     """Endless rows from batch `first` on. A batch's times and values follow from its number and the seed alone."""

@@ -2,11 +2,13 @@
 
 import csv
 import json
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from pathlib import Path
 
 from estimand.demo import addresses as at
 from estimand.demo.campaign import AGE, ANALYSERS, BATCH, CYCLE_HOURS, DCS, INPUTS, LAB, campaign
+from estimand.engine.types import LabResult
 from estimand.errors import InputError
 from estimand.times import format_time
 
@@ -14,27 +16,41 @@ CONFIG, HISTORY, LABS = "plant.yaml", "history.csv", "labs.csv"
 
 
 def write_files(folder: Path, addresses: at.Addresses, batches: int, seed: int) -> None:
+    rows = islice(campaign(1, seed), batches * CYCLE_HOURS)
+    past = ((row.time, {BATCH: row.batch, **row.values}, row.labs) for row in rows)
+    write_plant(folder, [BATCH, *INPUTS, AGE], LAB, past, _config(addresses))
+
+
+def write_plant(
+    folder: Path,
+    tags: list[str],
+    lab_tag: str,
+    past: Iterable[tuple[float, Mapping[str, object], list[LabResult]]],
+    config: str,
+) -> None:
+    """`past` has each time, with the tags' values and the results that were reported then."""
     if taken := [name for name in (CONFIG, HISTORY, LABS) if (folder / name).exists()]:
         raise InputError(f"{folder} already has {', '.join(taken)}; name another folder, or move them away")
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / HISTORY).open("x", newline="") as history_file, (folder / LABS).open("x", newline="") as lab_file:
         history, labs = csv.writer(history_file, lineterminator="\n"), csv.writer(lab_file, lineterminator="\n")
-        history.writerow(["time", BATCH, *INPUTS, AGE])
-        labs.writerow(["sampled", "reported", LAB])
-        for row in islice(campaign(1, seed), batches * CYCLE_HOURS):
-            history.writerow([format_time(row.time), row.batch, *row.values.values()])
-            labs.writerows([format_time(lab.sampled), format_time(lab.reported), lab.value] for lab in row.labs)
-    with (folder / CONFIG).open("x", encoding="utf-8") as config:
-        config.write(_config(addresses))
+        history.writerow(["time", *tags])
+        labs.writerow(["sampled", "reported", lab_tag])
+        for time, values, results in past:
+            history.writerow([format_time(time), *(values[tag] for tag in tags)])
+            labs.writerows([format_time(lab.sampled), format_time(lab.reported), lab.value] for lab in results)
+    with (folder / CONFIG).open("x", encoding="utf-8") as file:
+        file.write(config)
 
 
-def _node(name: str) -> str:
+def node(name: str) -> str:
+    """As a config has it."""
     return f'"nsu={at.NAMESPACE};s={name}"'
 
 
 def _config(addresses: at.Addresses) -> str:
     dcs = {tag: one.meaning for tag, one in DCS.items()} | {BATCH: "0 between batches", AGE: "batch age, h"}
-    tags = [f"  {tag}: {{connection: dcs, node: {_node(tag)}}}  # {meaning}" for tag, meaning in dcs.items()]
+    tags = [f"  {tag}: {{connection: dcs, node: {node(tag)}}}  # {meaning}" for tag, meaning in dcs.items()]
     tags += [
         f"  {tag}: {{connection: broker, topic: {at.ANALYSER_TOPIC}, field: {tag}}}  # {one.meaning}"
         for tag, one in ANALYSERS.items()
@@ -68,7 +84,7 @@ sensors:
     outputs:
       - {{connection: broker, topic: {at.ESTIMATE_TOPIC}}}
       - connection: dcs
-        node: {_node(at.ESTIMATE_NODE)}
-        status_node: {_node(at.STATUS_NODE)}  # 192 good, 64 uncertain, 0 bad
-        heartbeat_node: {_node(at.HEARTBEAT_NODE)}
+        node: {node(at.ESTIMATE_NODE)}
+        status_node: {node(at.STATUS_NODE)}  # 192 good, 64 uncertain, 0 bad
+        heartbeat_node: {node(at.HEARTBEAT_NODE)}
 """

@@ -3,14 +3,17 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from itertools import chain
+from typing import TypeVar
 
 from estimand.demo.addresses import Addresses
 from estimand.demo.campaign import PlantRow
-from estimand.demo.servers import serve
+from estimand.demo.servers import ServedRow, serve
 from estimand.times import format_time
 
+RowT = TypeVar("RowT", bound=ServedRow)
 
-async def paced(rows: Iterator[PlantRow], speed: float) -> AsyncIterator[PlantRow]:
+
+async def paced(rows: Iterator[RowT], speed: float) -> AsyncIterator[RowT]:
     """At most `speed` rows a second. Lost time is not made up: in a burst, one protocol would outrun the other."""
     clock = asyncio.get_running_loop().time
     # In a thread, since the servers must go on answering while the next batches are computed.
@@ -26,7 +29,7 @@ async def paced(rows: Iterator[PlantRow], speed: float) -> AsyncIterator[PlantRo
 async def play(addresses: Addresses, rows: Iterator[PlantRow], speed: float, say: Callable[[str], None]) -> None:
     """Serve the rows, whether or not anybody listens."""
     first, batch = next(rows), None
-    async with serve(addresses, first) as servers:
+    async with serve(addresses, "Fermenter", first) as servers:
         say(f"Serving {addresses.opcua_url} and {addresses.mqtt_url} at {speed:g} h of plant time a second")
         async for row in paced(chain([first], rows), speed):
             await servers.publish(row)

@@ -1,13 +1,11 @@
 """The whole demo: past batches, a fit, the plant and the daemon."""
 
 import asyncio
-import json
-import math
 import socket
 import tempfile
-from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from http.client import HTTPConnection, HTTPException
 from itertools import chain, islice
 from pathlib import Path
@@ -16,19 +14,18 @@ from rich.console import Console
 
 from estimand.config.root import MetricsConfig
 from estimand.demo import addresses as at
-from estimand.demo.campaign import PlantRow, campaign
+from estimand.demo.campaign import campaign
 from estimand.demo.files import CONFIG, HISTORY, LABS, write_files
-from estimand.demo.lifetime import Child, estimand
+from estimand.demo.lifetime import estimand
 from estimand.demo.playing import paced
-from estimand.demo.score import DemoScore, Message
-from estimand.demo.servers import Servers, serve
+from estimand.demo.replies import Replies
+from estimand.demo.score import DemoScore
+from estimand.demo.servers import serve
 from estimand.demo.view import live_view
 from estimand.errors import InputError
-from estimand.times import format_time
 from estimand.words import counted
 
-TIMEOUT_SECONDS, POLL_SECONDS = 60.0, 0.005
-STATUS_CODES = {"good": 192, "uncertain": 64, "bad": 0}
+TIMEOUT_SECONDS = 60.0
 
 
 @dataclass
@@ -68,16 +65,19 @@ class Demo:
             self.say(f"Starting the plant on {addresses.opcua_url} and {addresses.mqtt_url}")
             opcua.close()
             mqtt.close()
-            async with serve(addresses, first) as servers:
-                await servers.mqtt.subscribe(at.ESTIMATE_TOPIC)
+            async with serve(addresses, "Fermenter", first) as servers:
                 self.say(f"Starting the daemon: estimand run {CONFIG}")
                 metrics.close()
-                async with estimand(folder, "run", CONFIG) as daemon, _Replies(servers, daemon) as replies:
-                    await replies.ready(addresses.metrics_port)
+                async with (
+                    estimand(folder, "run", CONFIG) as daemon,
+                    Replies(servers, TIMEOUT_SECONDS, daemon) as replies,
+                ):
+                    is_ready = partial(asyncio.to_thread, _is_ready, addresses.metrics_port)
+                    await replies.until(is_ready, "the daemon did not become ready", poll=0.1)
                     with live_view(self.console, notes) as update:
                         async for row in paced(chain([first], rows), self.speed):
                             await servers.publish(row)
-                            self.score.add(row, await replies.estimate(row), await servers.written())
+                            self.score.add(row, await replies.estimate(row.time), await servers.written())
                             update(self.score)
                     if not self.score.value_count:
                         raise daemon.failure("no estimate with a value came back")
@@ -90,55 +90,6 @@ class Demo:
             with suppress(InputError):
                 return at.reserve(MetricsConfig().address[1])
         return at.reserve(self.metrics_port or 0, "--metrics-port")
-
-
-class _Replies:
-    """Waits for the daemon. The plant moves on only after each reply, so a busy machine gives the same estimates."""
-
-    def __init__(self, servers: Servers, daemon: Child) -> None:
-        self._servers = servers
-        self._daemon = daemon
-        self._latest: Message = {}
-
-    async def __aenter__(self) -> "_Replies":
-        self._listener = asyncio.create_task(self._listen())
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        self._listener.cancel()
-        await asyncio.gather(self._listener, return_exceptions=True)
-
-    async def ready(self, port: int) -> None:
-        await self._until(lambda: asyncio.to_thread(_is_ready, port), "the daemon did not become ready", poll=0.1)
-
-    async def estimate(self, row: PlantRow) -> Message:
-        """The estimate for this row, once it has come back on both protocols."""
-        stamp = format_time(row.time)
-
-        async def published() -> bool:
-            return self._latest.get("time") == stamp
-
-        async def written() -> bool:
-            nodes, value = await self._servers.written(), self._latest["value"]
-            same = value is None or math.isclose(nodes[at.ESTIMATE_NODE], value, rel_tol=1e-6, abs_tol=1e-12)
-            return bool(same and nodes[at.STATUS_NODE] == STATUS_CODES[self._latest["status"]])
-
-        await self._until(published, f"the estimate for {stamp} did not come back over MQTT")
-        await self._until(written, f"the estimate for {stamp} did not come back over OPC UA")
-        return self._latest
-
-    async def _listen(self) -> None:
-        async for message in self._servers.mqtt.messages:
-            self._latest = json.loads(message.payload)
-
-    async def _until(self, holds: Callable[[], Awaitable[bool]], failure: str, poll: float = POLL_SECONDS) -> None:
-        # Polls are counted, not seconds, so that Ctrl-Z or a closed lid does not use up the timeout.
-        for _ in range(round(TIMEOUT_SECONDS / poll)):
-            if await holds():
-                return
-            self._daemon.require_running()
-            await asyncio.sleep(poll)
-        raise self._daemon.failure(failure)
 
 
 def _new_folder(parent: Path | None) -> Path:
