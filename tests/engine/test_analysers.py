@@ -66,10 +66,25 @@ def test_a_typo_leaves_the_offset_alone_and_its_revision_is_as_if_it_had_never_b
     others = [one for one in unit.labs if one is not lab]
     labs = [*others, lab._replace(value=lab.value + 3), lab._replace(reported=lab.reported + 100 * MINUTE)]
     table, reasons, _ = replayed(unit, config, fitted.model, labs)
-    assert reasons[scan_of(lab.reported) + 1] == "lab_disagrees"
+    assert reasons[scan_of(lab.reported) + 1] == "ok"
     assert np.abs(table.value - sound.value)[LATER].max() < 0.15
     after = slice(scan_of(lab.reported) + 100, None)
     np.testing.assert_allclose(table.value[after], sound.value[after], atol=1e-9)
+
+
+def test_a_held_lab_lowers_the_status_where_the_analyser_has_left_the_model():
+    unit, config, fitted = beside_labs()
+    lab = unit.labs[30]
+    crept = held(np.clip((np.arange(len(unit.times)) - scan_of(lab.sampled) + 40) / 35, 0, 1))
+    _, reasons, _ = replayed(unit.with_values("GC", slice(None), shown(unit) + 1.2 * crept), config, fitted.model)
+    assert reasons[scan_of(lab.reported) + 1] == "lab_disagrees"
+
+
+def test_a_second_held_lab_lowers_the_status():
+    unit, config, fitted = beside_labs()
+    first, second = unit.labs[30:32]
+    labs = [*unit.labs[:30], first._replace(value=first.value + 3), second._replace(value=second.value - 3)]
+    assert replayed(unit, config, fitted.model, labs)[1][scan_of(second.reported) + 1] == "lab_disagrees"
 
 
 @pytest.mark.parametrize("case", [alone, beside_labs])

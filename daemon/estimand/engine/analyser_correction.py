@@ -42,6 +42,7 @@ from estimand.models.per_scan import PerScan
 MAX_KEPT_RESULTS = 2 * MAX_SCORED_LABS + 4  # with their features
 MAX_PAIRING_RESULTS = 5000  # as a few numbers each, for labs that are still to come
 MAX_JUMPS = 20
+OWN_MOVE = 1 / 3  # of a held lab's error; an analyser that has left the model by so much may be the one at fault
 ALREADY_CHECKED = Tag.model_construct(range=(-math.inf, math.inf), frozen_after=math.inf)
 
 
@@ -86,9 +87,20 @@ class AnalyserCorrector(LabCorrector):
         if own.offset:
             if len(own.offset.labs) > 1 and all(entry.verdict in FAULTS for entry in own.offset.labs[-2:]):
                 reasons.append(Reason.LAB_FAULTY)
-            if own.offset.current.outlier and own.health.condition is Condition.OK:
+            if own.offset.current.outlier and own.health.condition is Condition.OK and not self._outvoted(own.offset):
                 reasons.append(Reason.LAB_DISAGREES)
         return min(reasons, key=lambda reason: reason.code)
+
+    def _outvoted(self, state: OffsetState) -> bool:
+        """Whether the analyser has kept to the model since the lab before the held one, so that it is two to one."""
+        labs = [entry for entry in state.labs if entry.verdict in (Verdict.USED, Verdict.HELD)][-2:]
+        if [entry.verdict for entry in labs] != [Verdict.USED, Verdict.HELD]:
+            return False
+        times, residuals, cycle = state.results[:, 0], state.results[:, 1:2], self._analyser.cycle
+        before, after = (analyser_offset.interpolated(times, residuals, one.lab.sampled, cycle) for one in labs)
+        if before is None or after is None:
+            return False
+        return (before[0] - after[0]) * self._model.scale.std / state.current.outlier < OWN_MOVE
 
     def last_lab_time(self) -> float | None:
         """The sample time of the last sound lab; None without a lab."""

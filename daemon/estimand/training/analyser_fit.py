@@ -188,7 +188,7 @@ def _quick_parts(at_results: Array, at_labs: Array, levels: Array) -> tuple[Arra
 
     No model is fitted yet, so this stands in for it between two results.
     """
-    centre = np.ma.median(np.ma.masked_invalid(at_results), axis=0).filled(0.0)
+    centre = np.nanmedian(np.where(np.isnan(at_results).all(axis=0), 0.0, at_results), axis=0)
     x, x_at_labs = (np.nan_to_num(part - centre) for part in (at_results, at_labs))
     scale = np.where(x.any(axis=0), np.sqrt(np.mean(x**2, axis=0)), 1.0)
     weights = (
