@@ -275,3 +275,13 @@ def test_a_model_does_not_run_under_another_delay_or_without_its_analyser():
     for config in config_of(analyser=ANALYSER | {"delay": "9min"}, lab=None), config_of(lab="GC"):
         assert model.incompatibility(config.sensors["q"]) == "it was fitted with 'analyser: {tag: GC, delay: 8min}'"
     assert model.incompatibility(config_of(analyser=ANALYSER).sensors["q"]) == "it was fitted without a lab"
+
+
+def test_a_fit_leaves_out_the_results_of_a_start_up():
+    unit = column()
+    cold = unit.history["A"].values[600:620] - np.linspace(40, 10, 20)
+    fitted = fit(unit.with_values("A", slice(600, 620), cold), ALONE)
+    left_out = {scan_of(one.lab.sampled) for one in fitted.excluded if "start-up" in one.why}
+    assert {605, 610, 615, 620} <= left_out <= set(range(595, 665))
+    assert fitted.scorecard.rmse(fitted.scorecard.value) < 0.25
+    assert "analyser" in fitted.scorecard.holding

@@ -16,4 +16,4 @@ def test_relative_errors_leave_out_zeros_and_gaps():
 
 
 def test_one_lab_is_not_plural():
-    assert "on 1 lab," in " ".join(of_scores(card_of(5), batches=False))
+    assert "on 1 lab," in " ".join(of_scores(card_of(5)))

@@ -160,7 +160,7 @@ def test_a_final_quality_shows_its_interval_by_batch_age(tmp_path):
 
 def test_relative_errors_omit_results_near_zero():
     lab, value = np.array([1e-6, 10, 20]), np.array([0.5, 11, 20])
-    own, last, _ = scores(Scorecard(np.arange(3.0), lab, value, value - 0.6, value + 0.6, 2 * lab, lab), batches=False)
+    own, last, _ = scores(Scorecard(np.arange(3.0), lab, value, value - 0.6, value + 0.6, 2 * lab, lab))
     assert (own.mean_relative, own.max_relative, own.coverage) == pytest.approx((0.05, 0.1, 2 / 3))
     assert last.mean_relative == pytest.approx(1)
 

@@ -94,8 +94,8 @@ def test_the_estimate_between_the_labs_is_the_engines_and_follows_the_truth():
 def test_the_verdict_says_whether_the_model_beats_the_base(base_error, tone, says):
     lab = 10 * np.arange(30.0)
     card = Scorecard(lab, lab, lab + 1, lab, lab, lab + 5, lab + 3, base=lab + base_error)
-    assert rate(card, batches=False).tone == tone
-    assert says in rate(card, batches=False).words
+    assert rate(card).tone == tone
+    assert says in rate(card).words
 
 
 @pytest.fixture(scope="module")

@@ -22,7 +22,7 @@ from estimand.offline.estimate_table import EstimateTable, ModelHistory, run_mod
 from estimand.offline.from_history import HistoryScanner
 from estimand.offline.from_record import tables_for
 from estimand.offline.scan_logs import GradeLog, ScanChecksum
-from estimand.offline.scorecard import Baselines, Scorecard
+from estimand.offline.scorecard import Baselines, Scorecard, holding_of
 from estimand.progress import Progress, silent
 from estimand.store.database import explained
 from estimand.store.record import require_record
@@ -142,6 +142,7 @@ def _scored(spec: ReplaySpec, runs: list[ModelHistory], grades: GradeLog) -> Sen
         uncorrected=own.uncorrected[rows],
         base=base[0][0] if base else None,
         grades=grades.at(own.times[rows]),
+        holding=holding_of(spec.model),
     )
     return SensorReplay(spec.model, spec.start, own[counted], outcomes, scorecard)
 

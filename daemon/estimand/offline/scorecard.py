@@ -9,6 +9,7 @@ from estimand.engine.model import Model
 from estimand.models.basis import Array
 
 CLEAR_GAIN = 0.95  # of the last lab's RMSE; anything above is no better in practice
+HOLDING_THE_LAB = "holding the last lab"
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,8 @@ class Scorecard:
     base: Array | None = None
     """The `base` formula with a bias update, where the sensor has one."""
     grades: NDArray[np.object_] | None = None
+    holding: str = HOLDING_THE_LAB
+    """What `last_lab` is, in words."""
 
     def __len__(self) -> int:
         return len(self.lab)
@@ -68,3 +71,9 @@ class Scorecard:
     @property
     def beats_last_lab(self) -> bool:
         return self.rmse(self.value) < CLEAR_GAIN * self.rmse(self.last_lab)
+
+
+def holding_of(model: Model) -> str:
+    if model.ensemble.resets_per_batch:
+        return f"the usual batch shifted by the {'analyser' if model.analyser else 'last lab'}"
+    return "holding the analyser's last result" if model.analyser else HOLDING_THE_LAB

@@ -20,7 +20,7 @@ class ScoreRow(NamedTuple):
     coverage: float
 
 
-def scores(card: Scorecard, *, batches: bool) -> list[ScoreRow]:
+def scores(card: Scorecard) -> list[ScoreRow]:
     """The sensor, the last lab, the linear model and any base formula; none without labs."""
     if not len(card):
         return []
@@ -31,13 +31,13 @@ def scores(card: Scorecard, *, batches: bool) -> list[ScoreRow]:
             *card.relative_errors(values),
             card.coverage if values is card.value else np.nan,
         )
-        for method, values in _methods(card, batches).items()
+        for method, values in _methods(card).items()
     ]
 
 
 @figures.chart
-def parity(card: Scorecard, lab: str, *, batches: bool) -> Figure:
-    methods = _methods(card, batches)
+def parity(card: Scorecard, lab: str) -> Figure:
+    methods = _methods(card)
     figure = figures.canvas(0.3 + 9 / len(methods))
     panels = figure.subplots(1, len(methods), sharex=True, sharey=True)
     every = np.concatenate([card.lab, *methods.values()])
@@ -52,7 +52,6 @@ def parity(card: Scorecard, lab: str, *, batches: bool) -> Figure:
     return figure
 
 
-def _methods(card: Scorecard, batches: bool) -> dict[str, Array]:
-    holding = "Usual batch, shifted by the last lab" if batches else "Hold the last lab"
-    methods = {"This sensor": card.value, holding: card.last_lab, "Linear model": card.linear}
+def _methods(card: Scorecard) -> dict[str, Array]:
+    methods = {"This sensor": card.value, card.holding.capitalize(): card.last_lab, "Linear model": card.linear}
     return methods if card.base is None else methods | {"Base formula with a bias update": card.base}

@@ -124,9 +124,8 @@ def _own_gains(model: Model, tests: StepTests, rows: Sequence[InputRow]) -> dict
 
 
 def _part(template: str, name: str, model: Model, card: Scorecard, lines: Sequence[str], **own: object) -> Part:
-    batches = model.ensemble.resets_per_batch
-    rating, table = rate(card, batches=batches), scores(card, batches=batches)
-    plot = len(card) and parity(card, model.lab, batches=batches)
+    rating, table = rate(card), scores(card)
+    plot = len(card) and parity(card, model.lab)
     known_parts = {"the base formula": model.ensemble.base, "the grades' effects": model.ensemble.grades}
     shared = {
         "name": name,

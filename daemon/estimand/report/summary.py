@@ -19,7 +19,6 @@ FEW_LABS = 20
 MIN_LABS_TO_JUDGE = 5
 MAX_LISTED = 5
 BASE_BASELINE = "the base formula with a bias update"
-HOLDING = {False: "holding the last lab", True: "the usual batch shifted by the last lab"}
 
 
 class Rating(NamedTuple):
@@ -30,16 +29,15 @@ class Rating(NamedTuple):
     words: str
 
 
-def rate(card: Scorecard, *, batches: bool) -> Rating:
-    """`batches` is for a quality that runs with the batch, where holding the last lab follows the usual batch."""
+def rate(card: Scorecard) -> Rating:
     if not len(card):
         return Rating("none", "Not scored: no lab result to compare with")
     if len(card) < MIN_LABS_TO_JUDGE:
         return Rating("none", f"Too few labs to judge: {len(card)} scored")
     if not card.beats_last_lab:
-        return Rating("poor", f"No better than {HOLDING[batches]}")
+        return Rating("poor", f"No better than {card.holding}")
     own = card.rmse(card.value)
-    gain = f"{_saving(own, card.rmse(card.last_lab))} less error than {HOLDING[batches]}"
+    gain = f"{_saving(own, card.rmse(card.last_lab))} less error than {card.holding}"
     # Where labs are mostly noise, any constant beats the last of them.
     if own >= CLEAR_GAIN * float(card.lab.std()):
         return Rating("poor", f"{gain}, but no better than the labs' average")
@@ -59,15 +57,15 @@ def _saving(own: float, other: float) -> str:
     return f"{min(1 - own / other, 0.99):.0%}"
 
 
-def of_scores(card: Scorecard, *, batches: bool) -> list[str]:
-    lines = [f"{rate(card, batches=batches).words}."]
+def of_scores(card: Scorecard) -> list[str]:
+    lines = [f"{rate(card).words}."]
     if len(card):
         own, last, linear = (card.rmse(values) for values in (card.value, card.last_lab, card.linear))
         of_base = "" if card.base is None else f"{BASE_BASELINE} {card.rmse(card.base):.3g}, "
         mean, worst = card.relative_errors(card.value)
         lines += [
             f"RMSE {own:.3g} on {counted(len(card), 'lab')}, each scored before it was used; "
-            f"{HOLDING[batches]} gives {last:.3g}, {of_base}and a linear model {linear:.3g}.",
+            f"{card.holding} gives {last:.3g}, {of_base}and a linear model {linear:.3g}.",
             f"R² {min(card.r2, 0.9999):.4f}; the 90% interval held {card.coverage:.0%} of the labs; "
             f"relative error {mean:.1%} on average and {worst:.1%} at most.",
         ]
@@ -83,7 +81,7 @@ def of_fit(fit: "Fit") -> list[str]:
     lines = [
         f"Fitted on {used} labs{batches}, {format_time(model.trained_from)} to {format_time(model.trained_until)}; "
         f"validated {'by whole batches' if batches else 'forward in time'}.",
-        *of_scores(fit.scorecard, batches=model.ensemble.resets_per_batch),
+        *of_scores(fit.scorecard),
     ]
     if fit.narrowing:
         (_, _, first), (_, _, last) = fit.narrowing[0], fit.narrowing[-1]
@@ -132,7 +130,7 @@ def of_replay(replay: SensorReplay) -> list[str]:
     ]
     if times[0] <= model.trained_until:
         lines.append(f"Estimates up to {format_time(model.trained_until)} are in-sample: the model was fitted on them.")
-    lines += of_scores(replay.scorecard, batches=model.ensemble.resets_per_batch)
+    lines += of_scores(replay.scorecard)
     unused = Counter(one.verdict for one in replay.outcomes if one.verdict is not Verdict.USED)
     if unused:
         lines.append(f"Labs neither used nor scored: {', '.join(f'{n} {why}' for why, n in unused.items())}.")

@@ -12,7 +12,7 @@ from estimand.models.domain import Domain
 from estimand.models.ensemble import NORMAL_QUANTILE
 from estimand.models.kalman import KalmanState
 from estimand.models.member import Member
-from estimand.offline.scorecard import Baselines, Scorecard
+from estimand.offline.scorecard import Baselines, Scorecard, holding_of
 from estimand.progress import Progress
 from estimand.training.base_baseline import base_baseline
 from estimand.training.build_model import ModelBuilder
@@ -113,7 +113,7 @@ def fit_sensor(settings: SensorConfig, data: TrainingData, progress: Progress, j
         )
         for (used, _), result in results.items()
     ]
-    scorecard = replace(_scorecard(builder, held, blends), base=of_base)
+    scorecard = replace(_scorecard(builder, held, blends), base=of_base, holding=holding_of(model))
     # Where the model adds nothing, it is not the inputs that should go.
     spare = find_spare_inputs(builder, model, validation, chosen, blends[0]) if scorecard.beats_last_lab else None
     shift = find_lab_shift(settings, data)

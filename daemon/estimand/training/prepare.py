@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,8 @@ MIN_LABS = 15
 MIN_LABS_FOR_A_BIAS = 5  # with `model: none`
 MAX_GRADES = 50
 MIN_BATCHES = 3
+SETTLING_CYCLES = 12  # of an analyser: the longest for which its results are left out after a start-up
+MAX_UPSET_SHARE = 0.1  # of its results; more than that are a way in which the unit runs
 MIN_VALID = 0.5  # the share of scans in which an input must have a value
 
 
@@ -213,7 +216,7 @@ def _match_labs(
     _check_labs(name, config, data)
     if settings.optional_inputs:
         return data, whole
-    data = _with_support(name, config, data)
+    data = _with_support(name, config, _without_start_ups(data) if past else data)
     at_labs = whole[data.lab_rows]
     return replace(data, base_slopes=_base_slopes(settings, at_labs), signals_at_labs=at_labs), whole
 
@@ -232,6 +235,28 @@ def _base_slopes(settings: SensorConfig, at_labs: ScanTable) -> dict[str, tuple[
         if np.isfinite(gains).any():
             found[tag] = float(np.nanmin(gains)), float(np.nanmax(gains))
     return found
+
+
+def _without_start_ups(data: TrainingData) -> TrainingData:
+    """Unlike a lab, an analyser samples on while the unit starts or trips. The filters take a while to forget that."""
+    if data.kind.batched or not data.analyser:
+        return data
+    scans, sampled = data.scans, data.scans.times[data.lab_rows]
+    is_usual, in_upset = supported(scans.values, scans.values[data.lab_rows]), np.zeros(len(sampled), bool)
+    for rows in (rows for rows in runs(is_usual) if not is_usual[rows.start]):
+        start, end = scans.times[rows.start], scans.times[rows.stop - 1]
+        in_upset |= (sampled >= start) & (
+            sampled <= end + min(2 * (end - start), SETTLING_CYCLES * data.analyser.cycle)
+        )
+    if in_upset.mean() > MAX_UPSET_SHARE:
+        return data
+    why = "the inputs were unlike those at all other results, or had just been, as in a start-up"
+    return replace(
+        data,
+        labs=list(compress(data.labs, ~in_upset)),
+        lab_rows=data.lab_rows[~in_upset],
+        excluded=data.excluded + [ExcludedLab(lab, why) for lab in compress(data.labs, in_upset)],
+    )
 
 
 def _with_support(name: str, config: Config, data: TrainingData) -> TrainingData:
