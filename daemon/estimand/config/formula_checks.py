@@ -20,7 +20,7 @@ def resolve_formulas(tags: Mapping[str, Tag], sensors: Mapping[str, SensorConfig
     formulas = dict(_all_formulas(calculated, sensors))
     texts = {name for formula in formulas.values() for name in formula.text_names}
     for sensor in sensors.values():
-        texts.update(filter(None, [sensor.grade, sensor.batch.id if sensor.batch else None]))
+        texts.update(filter(None, [sensor.grade, sensor.phase, sensor.batch.id if sensor.batch else None]))
     known_names = {*tags, *sensors, *(name for sensor in sensors.values() for name in sensor.inputs)}
     for place, formula in formulas.items():
         try:
@@ -63,7 +63,7 @@ def _resolve(
 ) -> None:
     unread = [*sensor.inputs, *(operand for text in sensor.formulas.values() for operand in parse_formula(text).names)]
     unread += [sensor.analyser.tag] if sensor.analyser else []
-    reached = set(filter(None, [sensor.grade]))
+    reached = set(filter(None, [sensor.grade, sensor.phase]))
     own: dict[str, Tag] = {}
     while unread:
         tag = unread.pop()

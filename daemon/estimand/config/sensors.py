@@ -58,15 +58,20 @@ class Batch(Section):
     """The tag with the control system's own batch clock."""
     age_unit: Annotated[Duration, Field(gt=0)] = 1.0
     """What one count of `age` stands for."""
+    phase: Name | None = None
+    """The tag with the control system's phase, as text or a number; the modes then follow it."""
 
     @property
     def tags(self) -> list[str]:
+        """Those that tell the batch and its age."""
         return [tag for tag in (self.id, self.age) if tag]
 
     @model_validator(mode="after")
     def _has_tag(self) -> Self:
         if not self.tags:
             raise ValueError("give 'id: TAG' or 'age: TAG', or leave 'batch' out for a continuous unit")
+        if self.phase in self.tags:
+            raise ConfigError(f"'{self.phase}' already tells the batch or its age; give the phase's own tag", "phase")
         return self
 
 
@@ -151,6 +156,10 @@ class SensorConfig(Section):
         self._text_tags = frozenset(text_tags)
 
     @property
+    def phase(self) -> str | None:
+        return self.batch.phase if self.batch else None
+
+    @property
     def formulas(self) -> dict[str, str]:
         """Its own, by the names of their columns."""
         return {column: text for key, column in FORMULA_KEYS.items() if (text := getattr(self, key))}
@@ -158,7 +167,7 @@ class SensorConfig(Section):
     @property
     def signals(self) -> Signals:
         own = self.formulas
-        wanted = (*self.inputs, *own, *filter(None, [self.grade, self.analyser and self.analyser.tag]))
+        wanted = (*self.inputs, *own, *filter(None, [self.grade, self.phase, self.analyser and self.analyser.tag]))
         of_tags = ((name, str(tag.formula)) for name, tag in self._calculated_tags.items())
         return signals_for(wanted, (*of_tags, *own.items()), self._text_tags)
 
@@ -241,6 +250,8 @@ class SensorConfig(Section):
                 raise ConfigError(f"a dead time spans at most {MAX_LAG} scans; raise 'every'", "dynamics", name)
         if not self.batch and self.modes not in ("auto", "none"):
             raise ConfigError("modes follow the batch age; add 'batch', or remove 'modes'", "modes")
+        if self.phase and self.modes not in ("auto", "none"):
+            raise ConfigError("with 'phase', each phase is a mode; remove 'modes'", "modes")
         if not self.batch and self.quality == "final":
             raise ConfigError("a final quality belongs to a batch; add 'batch', or remove 'quality'", "quality")
         if self.model == "rbf-wpls" and self.correction == "adaptive":

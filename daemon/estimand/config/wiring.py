@@ -36,6 +36,8 @@ def _check_tags_are_connected(config: Config, name: str, connected: set[str]) ->
     needed: dict[Place, str] = {("lab",): sensor.lab} if sensor.lab else {}
     places: dict[str, Place] = {tag: ("inputs", index) for index, tag in enumerate(sensor.inputs)}
     places |= {column: (key,) for key, column in FORMULA_KEYS.items()} | {sensor.grade or "": ("grade",)}
+    if sensor.phase:
+        places[sensor.phase] = ("batch", "phase")
     if sensor.analyser:
         places[sensor.analyser.tag] = ("analyser", "tag")
     signals = sensor.signals

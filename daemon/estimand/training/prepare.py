@@ -245,9 +245,8 @@ def _without_start_ups(data: TrainingData) -> TrainingData:
     is_usual, in_upset = supported(scans.values, scans.values[data.lab_rows]), np.zeros(len(sampled), bool)
     for rows in (rows for rows in runs(is_usual) if not is_usual[rows.start]):
         start, end = scans.times[rows.start], scans.times[rows.stop - 1]
-        in_upset |= (sampled >= start) & (
-            sampled <= end + min(2 * (end - start), SETTLING_CYCLES * data.analyser.cycle)
-        )
+        settled_at = end + min(2 * (end - start), SETTLING_CYCLES * data.analyser.cycle)
+        in_upset |= (sampled >= start) & (sampled <= settled_at)
     if in_upset.mean() > MAX_UPSET_SHARE:
         return data
     why = "the inputs were unlike those at all other results, or had just been, as in a start-up"
