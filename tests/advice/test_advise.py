@@ -28,12 +28,13 @@ ENTRY = "{method: curve, curve: FEED, lab: Q, goal: maximise, batch: {id: BATCH}
 def exports(tmp_path, monkeypatch):
     """Batches of 20 to 23 minutes; the seventh is aborted."""
     monkeypatch.chdir(tmp_path)
-    rng, history, labs = np.random.default_rng(0), ["time,BATCH,FEED,T"], ["sampled,Q,FLAT"]
+    rng, history, labs = np.random.default_rng(0), ["time,BATCH,FEED,T,PHASE"], ["sampled,Q,FLAT"]
     for batch in range(1, 32):
         early, late = 5 + rng.standard_normal(2)
         for age in range(-2, 8 if batch == 7 else 20 + batch % 4):
             time = format_time(1.8e9 + 60 * len(history))
-            history.append(f"{time},{batch * (age >= 0)},{early if age < 10 else late},{rng.normal()}")
+            feed, phase = (early, "EARLY") if age < 10 else (late, "LATE")
+            history.append(f"{time},{batch * (age >= 0)},{feed},{rng.normal()},{phase}")
         labs.append(f"{time},{late + 0.1 * rng.normal()},3")
     Path("history.csv").write_text("\n".join(history))
     Path("labs.csv").write_text("\n".join(labs))
@@ -137,18 +138,20 @@ def test_other_commands_need_a_sensor():
         load_config(Path("plant.yaml"))
 
 
-def test_the_record_gives_the_advice_of_the_files():
-    sensors = "sensors:\n  q: {inputs: [T, FEED], lab: Q, every: 1min, batch: {id: BATCH}}\n"
-    advise(entry(), rest=sensors)
+@pytest.mark.parametrize("batch", ["BATCH", "BATCH, phase: PHASE"], ids=["by age", "by phase"])
+def test_the_record_gives_the_advice_of_the_files(batch):
+    sensors = "sensors:\n  q: {inputs: [T, FEED], lab: Q, every: 1min, batch: {id: BATCH}}\n".replace("BATCH", batch)
+    advise(entry(BATCH=batch), rest=sensors)
     from_files, config = Path("advice.csv").read_text(), load_config(Path("plant.yaml"))
     scans = play(
         DataClockScheduler(config, {"q": Sensor("q", config, None)}), read_history([Path("history.csv")], config)
     )
     config.state.mkdir(parents=True)
     with closing(State(config.state)) as state, closing(RecordWriter(config.state)) as record:
-        record.append([ScanRow.of_scan(SeriesKey("q", ("T", "FEED"), 60.0), scan) for scan in scans])
+        key = SeriesKey("q", tuple(config.sensors["q"].signals.columns), 60.0)
+        record.append([ScanRow.of_scan(key, scan) for scan in scans])
         for lab in read_labs([Path("labs.csv")], config).labs:
             state.ledger.enter(lab, "ann", 0.0)
     Path("advice.csv").unlink()
-    advise(entry(), "--recorded", rest=sensors)
+    advise(entry(BATCH=batch), "--recorded", rest=sensors)
     assert Path("advice.csv").read_text() == from_files

@@ -111,3 +111,26 @@ def test_the_plants_own_clock_must_keep_time():
     assert len(past_of(plant(), batch=Batch(age="AGE", age_unit="1min")).batches) == 5
     with pytest.raises(InputError, match="set 'age_unit' to about 1min"):
         past_of(plant(), batch=Batch(age="AGE"))
+
+
+def test_an_early_assay_is_no_final_result_where_most_finals_are_missing():
+    labs = [lab(batch, 8, 0.9) for batch in range(1, 11)] + [lab(batch, 39, 35.0) for batch in (2, 5, 6)]
+    assert finals(past_of(plant(count=10), labs)) == {"2": 35, "5": 35, "6": 35}
+
+
+def test_an_early_assay_is_no_final_result_where_the_labs_cover_part_of_the_history():
+    labs = [lab(batch, age, value) for batch in (8, 9, 10) for age, value in ((8, 0.9), (39, 35.0))]
+    assert finals(past_of(plant(count=10), labs)) == {"8": 35, "9": 35, "10": 35}
+
+
+@pytest.mark.parametrize("assays", [[(8, 0.9)], [(8, 35.1), (15, 35.2)]])
+def test_a_rare_in_process_assay_is_not_the_product_of_the_batch_before(assays):
+    labs = [lab(batch, 39, 35 + batch / 100) for batch in range(1, 21) if batch != 6]
+    assert "6" not in finals(past_of(plant(count=20), labs + [lab(7, *assay) for assay in assays]))
+
+
+@pytest.mark.parametrize("final_age", [39, 43])
+def test_a_sample_of_the_charge_drawn_just_before_the_start_is_not_of_the_batch_before(final_age):
+    course = ((-1, 0.5), (10, 8.0), (30, 28.0), (final_age, 35.0))
+    labs = [lab(batch, age, value) for batch in range(1, 6) for age, value in course]
+    assert finals(past_of(plant(), labs)) == dict.fromkeys("12345", 35)

@@ -101,7 +101,7 @@ def test_a_target_file_is_read_as_any_export_and_never_replaced():
         learn("{tag: HEAT, file: model.csv}", "--out", "model.csv")
 
 
-def test_a_final_quality_moves_to_its_target_and_noise_shows_no_effect():
+def test_a_final_quality_moves_to_its_target_and_noise_gives_no_move():
     command("furnace", HISTORY)
     curves = np.loadtxt(HISTORY, delimiter=",", skiprows=2, usecols=2).reshape(-1, furnace.CYCLE)[:, :60]
     ends = [format_time(furnace.START + (batch * furnace.CYCLE + 59) * furnace.TICK) for batch in range(15)]
@@ -109,7 +109,9 @@ def test_a_final_quality_moves_to_its_target_and_noise_shows_no_effect():
     Path("labs.csv").write_text("sampled,Q,NOISE\n" + "".join(f"{end},{q},{noise}\n" for end, q, noise in results))
     learn("{lab: Q, value: 15.1}", "--labs", "labs.csv", more="slices: 2")
     assert column("new").mean() == pytest.approx(15.1, abs=0.02)
-    assert "No change: the inputs show no effect on NOISE" in learn("{lab: NOISE, value: 3}", "--labs", "labs.csv")
+    said = learn("{lab: NOISE, value: 3}", "--labs", "labs.csv")
+    assert "No change: too few batches to tell" in said
+    assert "ramp" not in said
     assert np.array_equal(column("new"), column("old"))
 
 

@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from estimand.advice.final_results import final_results
+from estimand.advice.phase_runs import BatchPhases, PhaseRun, longest_silence, read_phases
 from estimand.config.advice_entry import AdviceSource
 from estimand.config.root import Config
 from estimand.config.sensors import SensorConfig
 from estimand.engine.types import ABSURD, LabResult
+from estimand.errors import InputError
 from estimand.history.series import History
 from estimand.models.basis import Array
 from estimand.offline.from_history import HistoryScanner, RunningScans, check_age_pace
@@ -17,7 +20,6 @@ from estimand.training.prepare import current_results
 
 MAX_LOST_SHARE = 0.1  # the share of a batch over which a tag's last value may stand in
 MIN_REPEATED_SAMPLES = 10  # samples in one batch; a tag that is sent only on change has fewer
-MIN_FINAL_AGE_SHARE = 0.9  # of a batch's length; an earlier sample does not show the final quality
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,8 @@ class PastBatch:
     """By tag, the value held at each scan; always finite."""
     quality: dict[str, float]
     """By lab tag, the final result; there is one for each lab of the source."""
+    phases: tuple[PhaseRun, ...] = ()
+    """In order; none without a phase tag."""
 
     def means(self, tag: str, edges: Array) -> Array:
         """The time average between each two of these ages. Beyond the scans, the first and last values hold."""
@@ -70,12 +74,13 @@ def past_batches(source: AdviceSource, config: Config, history: History, labs: l
     starts, lengths = scans.times[firsts] - scans.ages[firsts], scans.ages[lasts] + source.every
     check_age_pace(source.batch, scans)
     finals = {
-        tag: _final_results(_results(labs, tag, config), starts, lengths - source.every, batch_tag_times)
+        tag: final_results(_results(labs, tag, config), starts, lengths - source.every, batch_tag_times)
         for tag in source.labs
     }
     # The history may stop at a batch's last scan, so one of the usual length counts as finished.
     usual = float(np.median(lengths[:-1])) if len(spans) > 1 else np.inf
     running = scans.times[-1] == last_time and lengths[-1] < usual - source.every
+    phases = _phases(source, config, history, [(scans.times[span], scans.ages[span]) for span in spans])
 
     batches = []
     for index, span in enumerate(spans):
@@ -87,19 +92,38 @@ def past_batches(source: AdviceSource, config: Config, history: History, labs: l
         elif usable_share.min() < 1 - MAX_LOST_SHARE:
             why = f"{source.tags[usable_share.argmin()]} has no usable value for over {MAX_LOST_SHARE:.0%} of it"
             left_out.append(ExcludedBatch(name, why))
+        elif phases[index].lost_share > MAX_LOST_SHARE:
+            why = f"{source.batch.phase} has no usable value for over {MAX_LOST_SHARE:.0%} of it"
+            left_out.append(ExcludedBatch(name, why))
+        elif phases[index].change_unseen:
+            left_out.append(ExcludedBatch(name, f"{source.batch.phase} was lost when a phase began"))
         elif missing:
             left_out.append(ExcludedBatch(name, f"no usable result of {missing[0]} was sampled at its end"))
         else:
             values = {tag: _held(column) for tag, column in zip(source.tags, x.T, strict=True)}
             quality = {tag: float(finals[tag][index]) for tag in source.labs}
             ages = np.maximum.accumulate(scans.ages[span])
-            batches.append(PastBatch(name, ages, float(ages[-1] + source.every), values, quality))
+            batches.append(PastBatch(name, ages, float(ages[-1] + source.every), values, quality, phases[index].runs))
     return Past(batches, left_out)
+
+
+def _phases(
+    source: AdviceSource, config: Config, history: History, scans: list[tuple[Array, Array]]
+) -> list[BatchPhases]:
+    """`scans` holds each batch's scan times and ages."""
+    if not (tag := source.batch.phase):
+        return [BatchPhases((), 0.0, False)] * len(scans)
+    if not history.get(tag):
+        raise InputError(f"the history has no value of {tag}; export it, or remove 'phase'")
+    stale_after = config.tag(tag).stale_after or longest_silence(history[tag])
+    rising = [(times, np.maximum.accumulate(ages)) for times, ages in scans]
+    return read_phases(history[tag], stale_after, source.every, rising)
 
 
 def _scan(source: AdviceSource, config: Config, history: History) -> RunningScans:
     """As a sensor on these tags would."""
-    sensor = SensorConfig.model_construct(inputs=source.tags, lab="", every=source.every, batch=source.batch)
+    batch = source.batch.model_copy(update={"phase": None})  # a lost phase must not hide the batch
+    sensor = SensorConfig.model_construct(inputs=source.tags, lab="", every=source.every, batch=batch)
     alone = config.model_copy(update={"sensors": {"": sensor}})
     found = HistoryScanner("", alone, history, limits_from_samples(history, sensor.tags, sensor.batch)).running_scans()
     scans = found.table
@@ -126,37 +150,6 @@ def _results(labs: list[LabResult], tag: str, config: Config) -> Array:
         -1, 2
     )
     return results[(low <= results[:, 1]) & (results[:, 1] <= high)]
-
-
-def _next_starts(starts: Array, ends: Array, batch_tag_times: Array) -> Array:
-    """When the next batch starts, or may have started unseen.
-
-    The lab's export can go on where the history has a gap or has ended. There the usual idle time is assumed.
-    """
-    idle = float(np.median(starts[1:] - ends[:-1])) if len(starts) > 1 else 0.0
-    stamps = np.union1d(batch_tag_times, ends)
-    before_gaps = stamps[np.diff(stamps, append=np.inf) > idle + np.median(ends - starts) / 2]
-    unseen = np.maximum(before_gaps[before_gaps.searchsorted(ends)], ends + idle)
-    return np.asarray(np.minimum(np.append(starts[1:], np.inf), unseen))
-
-
-def _final_results(results: Array, starts: Array, last_ages: Array, batch_tag_times: Array) -> Array:
-    """Each batch's last result from near its end until the next batch starts; NaN where it has none."""
-    sampled, values = results.T
-    ends, usual = starts + last_ages, float(np.median(last_ages))
-    next_starts = _next_starts(starts, ends, batch_tag_times)
-    # Where only the product is sampled, a sample early in a batch is of the batch before.
-    batch_of_lab = starts.searchsorted(sampled, "right") - 1
-    share = (sampled - starts[batch_of_lab]) / np.maximum(last_ages[batch_of_lab], 1e-9)
-    share = share[(batch_of_lab >= 0) & (sampled < next_starts[batch_of_lab])]
-    product_only = len(share) < 1.5 * len(starts) and np.sum(
-        (share > 0.5) & (share < MIN_FINAL_AGE_SHARE)
-    ) <= 0.1 * len(share)
-    spilling = next_starts + 0.5 * np.append(last_ages[1:], usual) if product_only else next_starts
-    first = sampled.searchsorted(starts + MIN_FINAL_AGE_SHARE * last_ages)
-    own, spilt = (sampled.searchsorted(np.minimum(close, ends + usual)) for close in (next_starts, spilling))
-    chosen = np.where(own > first, own - 1, np.where(spilt > first, first, -1))
-    return np.asarray(np.append(values, np.nan)[chosen])
 
 
 def _held(values: Array) -> Array:

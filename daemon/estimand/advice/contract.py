@@ -19,7 +19,7 @@ class AdviceRow(NamedTuple):
     """Batch ages, in seconds."""
     old: float | None
     new: float
-    more: Mapping[str, float] = {}
+    more: Mapping[str, float | str] = {}
     """The method's own columns."""
 
 

@@ -141,9 +141,9 @@ def _read(
     """The samples, the lab results, and notes on what could not be taken as written."""
     tags = list({tag: None for source in needs.values() for tag in source.process_tags})
     lab_tags = list({tag: None for source in needs.values() for tag in source.labs})
-    id_tags = {source.batch.id for source in needs.values() if source.batch.id}
+    text_tags = {tag for source in needs.values() for tag in (source.batch.id, source.batch.phase) if tag}
     history_read = read_tags(
-        history if tags else [], config.zone, config.files, tags=tags if history else [], text_tags=id_tags
+        history if tags else [], config.zone, config.files, tags=tags if history else [], text_tags=text_tags
     )
     labs_read = read_all_labs(labs if lab_tags else [], config.zone, config.files, lab_tags)
     samples, results, notes = history_read.history, labs_read.labs, [*history_read.notes, *labs_read.notes]

@@ -36,9 +36,9 @@ class CurveAdvice(AdviceEntry):
     every: ScanInterval
     """The interval at which the history is read."""
     inputs: Annotated[tuple[Name, ...], Field(max_length=MAX_INPUTS)] = ()
-    """Other process tags; the phases change where their correlations do."""
+    """Other process tags; without a phase tag, the phases change where their correlations do."""
     slices: Annotated[int, Field(ge=2, le=MAX_SLICES)] = 40
-    """The number of equal steps in the curve."""
+    """The number of steps in the curve; with a phase tag, the phases share them."""
     bounds: Bounds | None = None
     """[low, high] for the new curve; 'none' leaves an end open."""
     rate_limit: RateLimit | None = None
@@ -54,7 +54,7 @@ class CurveAdvice(AdviceEntry):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        for role, tag in (("the lab", self.lab), ("the batch id", self.batch.id)):
+        for role, tag in (("the lab", self.lab), ("the batch id", self.batch.id), ("the phase", self.batch.phase)):
             if tag == self.curve:
                 raise ConfigError(f"'{tag}' is {role}; name the tag to be improved", "curve")
             if tag in self.inputs:

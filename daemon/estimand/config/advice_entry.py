@@ -18,7 +18,7 @@ class AdviceSource(NamedTuple):
 
     @property
     def process_tags(self) -> list[str]:
-        return list(dict.fromkeys([*self.tags, *self.batch.tags]))
+        return list(dict.fromkeys([*self.tags, *self.batch.tags, *filter(None, [self.batch.phase])]))
 
 
 class AdviceEntry(Section):

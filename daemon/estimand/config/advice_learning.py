@@ -86,10 +86,16 @@ class LearningAdvice(AdviceEntry):
     """How far an input may go beyond the past batches, as a share of their range."""
 
     @property
+    def phase(self) -> str | None:
+        """The tag by which the batches are aligned. A target that is given by batch age rules that out."""
+        return None if self.target.points or self.target.schedule else self.batch.phase
+
+    @property
     def source(self) -> AdviceSource:
+        batch = self.batch.model_copy(update={"phase": self.phase})
         if self.target.lab:
-            return AdviceSource(tuple(self.inputs), self.batch, self.every, (self.target.lab,))
-        return AdviceSource((*self.inputs, self.target.name), self.batch, self.every)
+            return AdviceSource(tuple(self.inputs), batch, self.every, (self.target.lab,))
+        return AdviceSource((*self.inputs, self.target.name), batch, self.every)
 
     @property
     def files(self) -> list[Path]:
@@ -103,9 +109,11 @@ class LearningAdvice(AdviceEntry):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        for role, tag in (("the target", self.target.name), ("the batch id", self.batch.id)):
+        batch_roles = ("the batch id", self.batch.id), ("the phase", self.batch.phase)
+        for role, tag in (*batch_roles, ("the target", self.target.name)):
             if tag in self.inputs:
                 raise ConfigError(f"'{tag}' is {role}; remove it from the inputs", "inputs", str(tag))
-        if self.target.name == self.batch.id:
-            raise ConfigError(f"'{self.batch.id}' is the batch id; name what is to reach the target", "target")
+        for role, tag in batch_roles:
+            if tag == self.target.name:
+                raise ConfigError(f"'{tag}' is {role}; name what is to reach the target", "target")
         return self

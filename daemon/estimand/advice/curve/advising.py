@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from markupsafe import Markup
@@ -13,8 +13,9 @@ from estimand.advice.curve import charts
 from estimand.advice.curve.evidence import CONFIDENCE, Gain
 from estimand.advice.curve.limits import CurveLimits
 from estimand.advice.curve.phases import find_phases, spread
-from estimand.advice.curve.proposal import MAX_P_VALUE, CurveOutcome, CurveProposal, propose
+from estimand.advice.curve.proposal import MAX_P_VALUE, CurveOutcome, CurveProposal, power_of_test, propose
 from estimand.advice.curve.slicing import SlicedBatches, slice_batches
+from estimand.advice.power import TOO_FEW, Power
 from estimand.config.advice_curve import CurveAdvice
 from estimand.report.figures import age_unit
 from estimand.report.page import number, render
@@ -30,6 +31,13 @@ class CurveAnalysis:
     phases: list[slice]
     proposal: CurveProposal
 
+    @cached_property
+    def power(self) -> Power | None:
+        """Of the test, where it found no link."""
+        if self.proposal.outcome is not CurveOutcome.NO_EVIDENCE:
+            return None
+        return power_of_test(self.sliced.curves, self.phases)
+
     @property
     def effect(self) -> Gain | None:
         """The expected change of the quality, in its own sign."""
@@ -41,13 +49,23 @@ class CurveAnalysis:
 
 def analyse_curve(settings: CurveAdvice, past: Past) -> CurveAnalysis:
     sliced, rate = slice_batches(settings, past), settings.rate_limit
-    phases = find_phases(sliced.x)
+    phases = sliced.grid.phases if sliced.grid else find_phases(sliced.x)
+    widths = sliced.widths
+    spacing = sliced.edges[1] if widths is None else (widths[:-1] + widths[1:]) / 2
     low, high = settings.bounds or (-math.inf, math.inf)
     limits = CurveLimits(
-        low, high, rate.change / rate.per * sliced.edges[1] if rate else math.inf, settings.total == "fixed"
+        low, high, rate.change / rate.per * spacing if rate else math.inf, settings.total == "fixed", widths
     )
     objective = sliced.quality if settings.goal == "maximise" else -sliced.quality
-    proposal = propose(sliced.curves, objective, sliced.lengths, phases, limits, guarded=settings.step == "guarded")
+    proposal = propose(
+        sliced.curves,
+        objective,
+        sliced.lengths,
+        phases,
+        limits,
+        guarded=settings.step == "guarded",
+        skipped=sliced.skipped,
+    )
     return CurveAnalysis(settings, sliced, phases, proposal)
 
 
@@ -69,7 +87,8 @@ def _rate(analysis: CurveAnalysis) -> Rating:
     proposal = analysis.proposal
     if proposal.outcome is not CurveOutcome.CHANGE:
         kept = (proposal.new == proposal.old).all()
-        return Rating("none", "No change") if kept else Rating("fair", "Change only to keep the limits")
+        why = f": {TOO_FEW}" if analysis.power and analysis.power.too_few else ""
+        return Rating("none", f"No change{why}") if kept else Rating("fair", f"Change only to keep the limits{why}")
     if analysis.settings.step == "paper":
         return Rating("poor", "The paper's step, unguarded")
     if proposal.gain and proposal.gain.lower > 0 and not _slices_beyond_data(analysis):
@@ -79,10 +98,13 @@ def _rate(analysis: CurveAnalysis) -> Rating:
 
 def _lines(analysis: CurveAnalysis) -> list[str]:
     settings, sliced, proposal = analysis.settings, analysis.sliced, analysis.proposal
+    power = analysis.power
     curve, lab, (unit, seconds) = settings.curve, settings.lab, age_unit(sliced.edges[-1])
     chance = f"p = {proposal.p_value:.2g}"
     link = f"{len(sliced.quality)} batches show that {curve} is linked to {lab} ({chance})"
     none = f"{len(sliced.quality)} batches show no link between {curve} and {lab} ({chance}, above {MAX_P_VALUE})."
+    if power and power.too_few:
+        none = f"{power.batches} batches are too few to tell whether {curve} is linked to {lab} ({chance})."
     lines = [
         {
             CurveOutcome.CHANGE: f"{link}." if proposal.p_value <= MAX_P_VALUE else none,
@@ -92,6 +114,8 @@ def _lines(analysis: CurveAnalysis) -> list[str]:
             CurveOutcome.SAME_QUALITY: f"Apart from a drift or the batch's length, {lab} is the same in every batch.",
         }[proposal.outcome]
     ]
+    if power:
+        lines.append(power.sentence(lab))
     if (proposal.allowed != proposal.old).any():
         lines.append("The past batches' mean curve breaks 'bounds' or 'rate_limit'; the new one keeps them.")
     if effect := analysis.effect:
@@ -108,21 +132,31 @@ def _lines(analysis: CurveAnalysis) -> list[str]:
         )
     if proposal.outcome is CurveOutcome.CHANGE:
         lines.append("A link is no proof of cause. Try the curve on one batch, then ask again.")
-    if sliced.lengths.max() > 1.02 * sliced.edges[-1]:
+    if sliced.grid:
+        lines.append(
+            f"The batches are aligned by {settings.batch.phase}. The advice covers each phase's usual length; "
+            "where one runs longer, hold its last value."
+        )
+    elif sliced.lengths.max() > 1.02 * sliced.edges[-1]:
         lines.append(
             f"The advice ends with the shortest batch, at {number(sliced.edges[-1] / seconds)} {unit}; "
             f"the longest ran for {number(sliced.lengths.max() / seconds)} {unit}."
         )
-    return lines
+    return [*lines, *sliced.notes]
 
 
 def _move(analysis: CurveAnalysis) -> str:
     old, new, edges = analysis.proposal.old, analysis.proposal.new, analysis.sliced.edges
     at, (unit, seconds) = int(np.abs(new - old).argmax()), age_unit(edges[-1])
-    age = (edges[at] + edges[at + 1]) / 2 / seconds
+    age = (edges[at] + edges[at + 1]) / 2
+    where = f"at {number(age / seconds)} {unit}"
+    if grid := analysis.sliced.grid:
+        name, phase = next(pair for pair in zip(grid.names, grid.phases, strict=True) if at < pair[1].stop)
+        where = f"{number((age - edges[phase.start]) / seconds)} {unit} into {name}"
+    before, after = (number(np.average(curve, weights=analysis.sliced.widths), 4) for curve in (old, new))
     return (
-        f"The mean of {analysis.settings.curve} goes from {number(old.mean(), 4)} to {number(new.mean(), 4)}. "
-        f"The largest move is {_signed(new[at] - old[at])}, at {number(age)} {unit}."
+        f"The mean of {analysis.settings.curve} goes from {before} to {after}. "
+        f"The largest move is {_signed(new[at] - old[at])}, {where}."
     )
 
 
@@ -133,12 +167,13 @@ def _signed(value: float) -> str:
 def _rows(analysis: CurveAnalysis) -> list[AdviceRow]:
     edges, old, new = analysis.sliced.edges.tolist(), analysis.proposal.old.tolist(), analysis.proposal.new.tolist()
     sigma = spread(analysis.sliced.curves).tolist()
+    if analysis.sliced.grid:
+        places = analysis.sliced.grid.columns()
+    else:
+        places = [{"phase": count} for count, phase in enumerate(analysis.phases, 1) for _ in old[phase]]
     return [
-        AdviceRow(
-            analysis.settings.curve, edges[at], edges[at + 1], old[at], new[at], {"phase": count, "spread": sigma[at]}
-        )
-        for count, phase in enumerate(analysis.phases, 1)
-        for at in range(phase.start, phase.stop)
+        AdviceRow(analysis.settings.curve, edges[at], edges[at + 1], old[at], new[at], {**place, "spread": sigma[at]})
+        for at, place in enumerate(places)
     ]
 
 
@@ -149,6 +184,8 @@ def _draw(analysis: CurveAnalysis) -> Markup:
         "advice_curve.html",
         settings=settings,
         phases=phases,
+        grid=sliced.grid,
+        rows=_rows(analysis),
         step=proposal.step,
         ages=sliced.edges / seconds,
         unit=unit,

@@ -10,10 +10,11 @@ from estimand.advice.curve.evidence import CONFIDENCE, Gain
 from estimand.advice.curve.phases import spread
 from estimand.advice.curve.proposal import CurveProposal
 from estimand.advice.curve.slicing import SlicedBatches
+from estimand.advice.phase_marks import USUAL_AGE, mark_phases
 from estimand.config.advice_curve import CurveAdvice
 from estimand.models.basis import Array
 from estimand.report import figures
-from estimand.report.figures import BAND, BLUE, FAINT, GREY, INK, RED, chart
+from estimand.report.figures import BAND, BLUE, GREY, INK, RED, chart
 
 
 @chart
@@ -38,7 +39,7 @@ def curves(settings: CurveAdvice, sliced: SlicedBatches, phases: Sequence[slice]
     for count, bound in enumerate([bound for bound in settings.bounds or () if low <= bound <= high]):
         whole.axhline(bound, color=RED, linewidth=0.9, linestyle="--", label="" if count else "Bound")
     for axes in panels:
-        _phases(axes, ages, phases, numbered=axes is whole)
+        mark_phases(axes, ages, phases, _names(sliced, phases) if axes is whole else ())
     figures.legend(whole)
     return figure
 
@@ -48,9 +49,9 @@ def cosines(sliced: SlicedBatches, phases: Sequence[slice], proposal: CurvePropo
     figure = figures.canvas(2.0)
     axes = figure.subplots()
     ages = _ages(axes, sliced)
-    axes.bar(ages[:-1] + ages[1] / 2, proposal.step.cosines, 0.8 * ages[1], color=GREY)
+    axes.bar((ages[:-1] + ages[1:]) / 2, proposal.step.cosines, 0.8 * np.diff(ages), color=GREY)
     axes.set(ylim=(-1.05, 1.05), yticks=(-1, 0, 1), ylabel="cos θ")
-    _phases(axes, ages, phases, numbered=True)
+    mark_phases(axes, ages, phases, _names(sliced, phases))
     return figure
 
 
@@ -73,7 +74,7 @@ def qualities(lab: str, quality: Array, effect: Gain | None) -> Figure:
 
 def _ages(axes: Axes, sliced: SlicedBatches) -> Array:
     unit, seconds = figures.age_unit(sliced.edges[-1])
-    axes.set_xlabel(f"Batch age ({unit})")
+    axes.set_xlabel(f"{USUAL_AGE if sliced.grid else 'Batch age'} ({unit})")
     return sliced.edges / seconds
 
 
@@ -82,12 +83,7 @@ def _band(axes: Axes, ages: Array, low: Array, high: Array, alpha: float, name: 
     axes.fill_between(ages, low, high, step="post", color=BAND, alpha=alpha, linewidth=0, label=name)
 
 
-def _phases(axes: Axes, ages: Array, phases: Sequence[slice], *, numbered: bool) -> None:
-    axes.set_xlim(0, ages[-1])
-    axes.grid(False, axis="x")
-    for count, phase in enumerate(phases, 1):
-        if phase.start:
-            axes.axvline(ages[phase.start], color=FAINT, linewidth=1)
-        if numbered and len(phases) > 1:
-            middle, place = (ages[phase.start] + ages[phase.stop]) / 2, axes.get_xaxis_transform()
-            axes.text(middle, 1.01, str(count), transform=place, ha="center", va="bottom", color=GREY)
+def _names(sliced: SlicedBatches, phases: Sequence[slice]) -> list[str]:
+    if sliced.grid:
+        return sliced.grid.names
+    return [str(count + 1) for count in range(len(phases))] if len(phases) > 1 else []

@@ -16,6 +16,7 @@ from scipy.linalg import null_space
 from scipy.special import log_ndtr, softmax
 
 from estimand.advice.curve.phases import standardised
+from estimand.advice.power import with_noise
 from estimand.models.basis import Array, Indices
 
 LENGTH = 1.5  # of the RBF, in standard deviations of its slice
@@ -23,6 +24,7 @@ SIGNAL_TO_NOISE = np.geomspace(0.1, 300, 12)
 ELSEWHERE = 0.3  # the share of a model's signal that is spread over the whole curve
 SHUFFLES = 1999
 CONFIDENCE = 0.9
+TRIALS = 1000  # made-up qualities, to find the test's power
 
 
 class Gain(NamedTuple):
@@ -83,13 +85,26 @@ class CurveEvidence:
         """How often shuffled qualities are explained as well as the real ones, in the best of these views of them."""
         order = np.vstack([np.arange(len(self._z)), _shuffles(views[0])])
         shuffled = [self.residual((y / np.linalg.norm(y))[order].T) for y in views]
-        best = np.full(len(order), -np.inf)
+        best = self._statistics(shuffled)
+        return float(np.mean(best >= best[0] - 1e-9))
+
+    def power(self, max_p_value: float, random: np.random.Generator) -> float:
+        """The test's chance of finding a quality that follows the curve's mean over one of the stretches."""
+        effects = np.column_stack([self._z[:, span].mean(axis=1) for span in self._spans if self._z[:, span].any()])
+        linked = with_noise(random.choice(effects, TRIALS, axis=1) * random.choice([-1, 1], TRIALS), random)
+        columns = self.residual(np.hstack([linked, random.standard_normal(linked.shape)]))
+        with_link, without = np.split(self._statistics([columns / np.linalg.norm(columns, axis=0)]), 2)
+        return float(np.mean(with_link > np.quantile(without, 1 - max_p_value)))
+
+    def _statistics(self, views: Sequence[Array]) -> Array:
+        """For each column of qualities, how well the best stretch explains it, in the best view."""
+        best = np.full(views[0].shape[1], -np.inf)
         for span in self._spans:
             model, straying = self._model(span, 0.0), standardised(np.mean(self._z[:, span] ** 2, axis=1))
-            for columns in shuffled:
+            for columns in views:
                 # A recipe is usually near an optimum, so a fit in which straying from it pays is less credible.
                 best = np.maximum(best, model.log_odds(columns).max(axis=0) + log_ndtr(-straying @ columns))
-        return float(np.mean(best >= best[0] - 1e-9))
+        return best
 
     def gain(self, y: Array, change: Array) -> Gain:
         """Of a standardised change to the mean curve: a mixture of Student's t, each model weighted by its odds."""

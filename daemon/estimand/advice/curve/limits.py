@@ -18,16 +18,21 @@ class CurveLimits:
 
     low: float = -math.inf
     high: float = math.inf
-    max_step: float = math.inf
+    max_step: float | Array = math.inf
     """From one slice to the next."""
     fixed_total: bool = False
+    widths: Array | None = None
+    """Of the slices, where they differ."""
+
+    def mean(self, curve: Array) -> float:
+        return float(np.average(curve, weights=self.widths))
 
     def allowed(self, old: Array) -> Array:
         """The nearest curve to `old` that keeps the limits; `old` itself where it does."""
-        level = np.full(len(old), np.clip(old.mean(), self.low, self.high))
+        level = np.full(len(old), np.clip(self.mean(old), self.low, self.high))
         if not self._satisfied_by(level, old, 0.0):
             raise InputError(
-                f"the past curves average {old.mean():.4g}, so no curve within 'bounds' has their total; "
+                f"the past curves average {self.mean(old):.4g}, so no curve within 'bounds' has their total; "
                 "widen the bounds, or remove 'total: fixed'"
             )
         everywhere = np.full(len(old), np.inf)
@@ -42,10 +47,11 @@ class CurveLimits:
         # Slices without room stay out of the problem, which they would make degenerate.
         free = ceiling > floor
         moves, aim = np.eye(len(start))[:, free], (wanted - start)[free] / unit
-        constraints = [LinearConstraint(np.ones((1, len(aim))), 0, 0)] if self.fixed_total else []
-        if math.isfinite(self.max_step):
+        widths = np.ones(len(start)) if self.widths is None else self.widths / self.widths.mean()
+        constraints = [LinearConstraint(widths[None, free], 0, 0)] if self.fixed_total else []
+        if np.isfinite(self.max_step).all():
             touched = np.diff(moves, axis=0).any(axis=1)
-            room = [(side * self.max_step - np.diff(start)[touched]) / unit for side in (-1, 1)]
+            room = [(side * self.max_step - np.diff(start))[touched] / unit for side in (-1, 1)]
             constraints.append(LinearConstraint(np.diff(moves, axis=0)[touched], *room))
         found = minimize(
             lambda move: (0.5 * (move - aim) @ (move - aim), move - aim),
@@ -63,5 +69,5 @@ class CurveLimits:
 
     def _satisfied_by(self, curve: Array, start: Array, slack: float) -> bool:
         slack += 1e-12 * float(np.abs(start).max())
-        total = not self.fixed_total or abs(curve.mean() - start.mean()) <= slack
-        return bool(total and np.abs(np.diff(curve)).max() <= self.max_step + slack)
+        total = not self.fixed_total or abs(self.mean(curve) - self.mean(start)) <= slack
+        return bool(total and (np.abs(np.diff(curve)) <= self.max_step + slack).all())

@@ -10,10 +10,12 @@ from estimand.advice.curve.evidence import CurveEvidence, Gain
 from estimand.advice.curve.limits import CurveLimits
 from estimand.advice.curve.phases import spread, standardised
 from estimand.advice.curve.step import CurveStep, fused_step
+from estimand.advice.power import Power, assess
 from estimand.models.basis import Array
 
 MAX_P_VALUE = 0.03
 BEST_SHARE, MIN_BEST = 0.3, 5
+BATCHES_PER_PATTERN = 5
 BEYOND_BEST = 1.3  # times the best batches' deviation from the mean curve
 
 
@@ -43,19 +45,30 @@ class CurveProposal:
 
 
 def propose(
-    curves: Array, objective: Array, lengths: Array, phases: list[slice], limits: CurveLimits, *, guarded: bool = True
+    curves: Array,
+    objective: Array,
+    lengths: Array,
+    phases: list[slice],
+    limits: CurveLimits,
+    *,
+    guarded: bool = True,
+    skipped: Array | None = None,
 ) -> CurveProposal:
-    """`curves` has a row a batch, oldest first. A higher `objective` is better."""
+    """`curves` has a row a batch, oldest first. A higher `objective` is better.
+
+    Where the phases are those of a phase tag, `skipped` marks each batch's that it did not run.
+    """
     sigma, count = spread(curves), len(curves)
     old, unit = np.where(sigma > 0, curves.mean(axis=0), curves[0]), np.where(sigma > 0, sigma, np.inf)
     allowed = limits.allowed(old)
-    # A drift of the plant, or a longer run, must not pass for an effect of the curve.
-    nuisance = np.column_stack([np.ones(count), standardised(np.column_stack([np.arange(count), lengths]))])
+    # A drift of the plant, a longer run or a skipped phase must not pass for an effect of the curve.
+    others = np.column_stack([np.arange(count), lengths, *([] if skipped is None else _patterns(skipped))])
+    nuisance = np.column_stack([np.ones(count), standardised(others)])
     evidence = CurveEvidence(standardised(curves), phases, nuisance)
     ranks, residuals = evidence.residual(rankdata(objective)), evidence.residual(objective - objective.mean())
     quality_varies = np.abs(ranks).max() > 1e-6 and np.abs(residuals).max() > 1e-9 * np.abs(objective).max()
     direction = ranks if guarded else objective
-    step = fused_step(curves, direction if quality_varies else np.zeros(count), phases)
+    step = fused_step(curves, direction if quality_varies else np.zeros(count), phases, scaled=skipped is not None)
     if not (quality_varies and sigma.any()):
         return CurveProposal(
             CurveOutcome.SAME_QUALITY if sigma.any() else CurveOutcome.SAME_CURVES, old, allowed, allowed, step
@@ -78,6 +91,23 @@ def propose(
     ):
         outcome, new = CurveOutcome.NO_GAIN, allowed
     return CurveProposal(outcome, old, allowed, new, step, p_value, gain(new) if (new != old).any() else None)
+
+
+def power_of_test(curves: Array, phases: list[slice]) -> Power:
+    """Of curves that differ."""
+
+    def chance(z: Array, random: np.random.Generator) -> float:
+        # A drift, and a random column in place of the batches' lengths.
+        nuisance = np.column_stack([np.ones(len(z)), np.arange(len(z)), random.standard_normal(len(z))])
+        return CurveEvidence(standardised(z), phases, nuisance).power(MAX_P_VALUE, random)
+
+    return assess(standardised(curves), chance)
+
+
+def _patterns(skipped: Array) -> list[Array]:
+    """The distinct columns, those of the most skipped phases first; few enough to leave the test its batches."""
+    distinct = [column for column in np.unique(skipped.T, axis=0) if column.any()]
+    return sorted(distinct, key=lambda column: -column.sum())[: len(skipped) // BATCHES_PER_PATTERN]
 
 
 def _step_bound(curves: Array, ranks: Array, old: Array, sigma: Array) -> Array:

@@ -21,19 +21,24 @@ class CurveStep(NamedTuple):
     """C ω σ cos θ, by slice."""
 
 
-def fused_step(curves: Array, objective: Array, phases: Sequence[slice]) -> CurveStep:
+def fused_step(curves: Array, objective: Array, phases: Sequence[slice], *, scaled: bool = False) -> CurveStep:
     """`curves` has a row a batch; a higher `objective` is better."""
     z, q = standardised(curves), standardised(objective)
-    angles = np.concatenate([cosines(z[:, phase], q) for phase in phases])
+    angles = np.concatenate([cosines(z[:, phase], q, scaled=scaled) for phase in phases])
     explained = np.array([cp2(z[:, phase], q) for phase in phases])
     weights = explained / (explained.sum() or 1.0)
     by_slice = np.repeat(len(phases) * weights, [phase.stop - phase.start for phase in phases])
     return CurveStep(angles, explained, weights, by_slice * spread(curves) * angles)
 
 
-def cosines(z: Array, q: Array) -> Array:
-    """Between each slice and the quality, in the plane of the first two loadings."""
-    plane = np.linalg.svd(np.column_stack([z, q]), full_matrices=False).Vh[:2].T
+def cosines(z: Array, q: Array, *, scaled: bool = False) -> Array:
+    """Between each slice and the quality, in the plane of the first two loadings.
+
+    A recipe's phase often has one level throughout. Its plain loadings are then at right angles to the quality's,
+    however strong the link. `scaled` by their components' sizes, they give the correlation.
+    """
+    _, sizes, loadings = np.linalg.svd(np.column_stack([z, q]), full_matrices=False)
+    plane = loadings[:2].T * (sizes[:2] if scaled else 1)
     lengths = np.linalg.norm(plane, axis=1, keepdims=True)
     directions = plane / np.where(lengths > 1e-9, lengths, np.inf)
     return np.asarray(directions[:-1] @ directions[-1] * z.any(axis=0))

@@ -25,8 +25,10 @@ def advise_learning(settings: LearningAdvice, config: Config, past: Past) -> Adv
     step = next_step(tables.inputs, tables.outputs, tables.target, limits, now, settings.explore)
     edges, slices = tables.edges.tolist(), len(tables.edges) - 1
     wanted, expected = (np.broadcast_to(values, slices).tolist() for values in (tables.target, step.expected))
+    places = tables.grid.columns() if tables.grid else [{}] * slices
+    more = [{**place, "target": wanted[at], "expected": expected[at]} for at, place in enumerate(places)]
     rows = [
-        AdviceRow(tag, edges[at], edges[at + 1], old[at], new[at], {"target": wanted[at], "expected": expected[at]})
+        AdviceRow(tag, edges[at], edges[at + 1], old[at], new[at], more[at])
         for tag, old, new in zip(settings.inputs, tables.inputs[-1].tolist(), step.inputs.tolist(), strict=True)
         for at in range(slices)
     ]
@@ -42,11 +44,12 @@ def _limits(settings: LearningAdvice, tables: LearningTables) -> tuple[StepLimit
         last
     )
     spacing = np.diff(edges[:-1] + edges[1:]).min(initial=np.inf) / 2
+    places = (edges[:-1] + edges[1:]) / 2 / spacing if tables.grid else None
     rates = [
         one.rate_limit.change / one.rate_limit.per * spacing if one.rate_limit else np.inf for one in settings_by_input
     ]
     steps = np.array([[one.step or np.inf] for one in settings_by_input])
-    limits = StepLimits(low, high, np.array(rates))
+    limits = StepLimits(low, high, np.array(rates), places)
     now = limits.within(last - steps, last + steps).tightened()
     for tag, at in np.argwhere(now.low > now.high + 1e-9 * np.abs(last))[:1]:
         raise InputError(

@@ -7,6 +7,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from estimand.advice.learning.step import LearningStep
 from estimand.advice.learning.tables import LearningTables
+from estimand.advice.phase_marks import USUAL_AGE, mark_phases
 from estimand.models.basis import Array
 from estimand.report.figures import (
     AMBER,
@@ -30,7 +31,7 @@ def input_chart(tags: list[str], tables: LearningTables, step: LearningStep) -> 
     figure = canvas(0.9 + 2.0 * len(tags))
     column = figure.subplots(len(tags), sharex=True, squeeze=False)[:, 0]
     for index, (tag, axes) in enumerate(zip(tags, column, strict=True)):
-        edges = _past(axes, tag, tables, tables.inputs[:, index])
+        edges = _past(axes, tag, tables, tables.inputs[:, index], named=not index)
         for limit, name in ((step.allowed.low, "Limits of this step"), (step.allowed.high, "")):
             axes.stairs(limit[index], edges, baseline=None, color=AMBER, linestyle=":", label=name)
         axes.stairs(step.inputs[index], edges, baseline=None, color=BLUE, linewidth=2, label="Next batch")
@@ -69,12 +70,14 @@ def progress_chart(name: str, tables: LearningTables, step: LearningStep, *, fin
     return figure
 
 
-def _past(axes: Axes, name: str, tables: LearningTables, curves: Array) -> Array:
+def _past(axes: Axes, name: str, tables: LearningTables, curves: Array, *, named: bool = True) -> Array:
     """Draws the past batches' range and the last batch; gives the slices' edges in the axis's unit."""
     unit, seconds = age_unit(tables.edges[-1])
     edges = tables.edges / seconds
     axes.use_sticky_edges = False
     axes.stairs(curves.max(axis=0), edges, baseline=curves.min(axis=0), fill=True, color=RULE, label="Past batches")
     axes.stairs(curves[-1], edges, baseline=None, color=GREY, linewidth=1.2, label="Last batch")
-    axes.set(xlabel=f"Batch age ({unit})", ylabel=label(name, 26))
+    axes.set(xlabel=f"{USUAL_AGE if tables.grid else 'Batch age'} ({unit})", ylabel=label(name, 26))
+    if tables.grid:
+        mark_phases(axes, edges, tables.grid.phases, tables.grid.names if named else ())
     return edges

@@ -11,6 +11,7 @@ from itertools import product
 import numpy as np
 from scipy.special import logsumexp
 
+from estimand.advice.power import Power, assess, with_noise
 from estimand.estimators.pls import PLS
 from estimand.models.basis import Array, Indices
 
@@ -22,6 +23,7 @@ STRENGTHS = np.logspace(-1, 6, 15)  # the effect's variance over that of the noi
 MIN_ODDS, MIN_OWN_ODDS = 50.0, 3.0  # for an effect at all, and then on one output
 MIN_ERROR_SHARE = 0.003  # of an output's variance: a plant is not linear, even where its data are free of noise
 CLEAR, NO_WORSE = 2.5, 1.1  # standard errors of a slope; the factor in held-out error that dropping the rest may cost
+TRIALS, MIN_TRIALS = 400, 20  # made-up outputs, to find the test's power; the least for each slice of a trajectory
 UNMOVED_VARIANCE = 1e-6  # the variance of a direction in which the inputs never moved
 
 
@@ -53,9 +55,7 @@ def identify(inputs: Array, outputs: Array) -> Response:
     count, tags, slices = inputs.shape
     x, scale = inputs.reshape(count, -1), np.repeat(spreads(inputs), slices)
     z = (x - x[-1]) / scale
-    memories = [memory for memory in MEMORIES if memory < slices and outputs.shape[1] > 1] + [slices]
-    ends = range(slices - outputs.shape[1], slices)
-    windows = [[_window(tags, slices, end, memory) for end in ends] for memory in memories]
+    windows = _windows(tags, slices, outputs.shape[1])
     memory, drift, log_odds = _structure(z, outputs, windows)
     # A mean of Bayes factors is one too, however the outputs' noise is related.
     odds = float(np.exp(min(logsumexp(log_odds) - np.log(len(log_odds)), 100.0)))
@@ -79,10 +79,30 @@ def identify(inputs: Array, outputs: Array) -> Response:
     )
 
 
+def power_of_test(inputs: Array, columns: int) -> Power:
+    """For so many outputs. A made-up final quality follows all the slices, and a trajectory each its own."""
+    _, tags, slices = inputs.shape
+    windows, trials = _windows(tags, slices, columns), max(TRIALS // columns, MIN_TRIALS)
+
+    def chance(scaled: Array, random: np.random.Generator) -> float:
+        z = scaled.reshape(len(scaled), -1)
+        effects = [z[:, window] @ random.standard_normal((len(window), trials)) for window in windows[0]]
+        log_odds = _evidence(z, with_noise(np.stack(effects, axis=1), random), windows)[1]
+        return float(np.mean(logsumexp(log_odds, axis=0, b=1 / columns) >= np.log(MIN_ODDS)))
+
+    return assess(inputs / spreads(inputs)[:, None], chance)
+
+
 def spreads(inputs: Array) -> Array:
     """Each tag's spread from batch to batch; 1 where it has none."""
     spread = np.sqrt(inputs.var(axis=0).mean(axis=1))
     return np.where(spread > 1e-9 * np.abs(inputs).max(axis=(0, 2)), spread, 1.0)
+
+
+def _windows(tags: int, slices: int, columns: int) -> list[list[Indices]]:
+    """By memory, shortest first, and by output."""
+    memories = [memory for memory in MEMORIES if memory < slices and columns > 1] + [slices]
+    return [[_window(tags, slices, end, memory) for end in range(slices - columns, slices)] for memory in memories]
 
 
 def _window(tags: int, slices: int, end: int, memory: int) -> Indices:
@@ -103,28 +123,36 @@ def _kalman_filter(series: Array, drift: float) -> tuple[Array, Array, Array]:
 
 
 def _structure(z: Array, outputs: Array, windows: list[list[Indices]]) -> tuple[int, float, Array]:
-    """The likeliest memory's index and drift, and each output's log Bayes factor for an effect.
+    """The likeliest memory's index and drift, and each output's log Bayes factor for an effect."""
+    with_effect, log_odds = _evidence(z, outputs[:, :, None], windows)
+    fits = with_effect[..., 0].sum(axis=2)
+    # Slices that always moved together fit any memory. The longest claims least, so a shorter one must win clearly.
+    memory = int(np.flatnonzero(fits.max(axis=1) >= fits.max() - max(3, outputs.shape[1]))[-1])
+    return memory, DRIFTS[fits[memory].argmax()], log_odds[:, 0]
+
+
+def _evidence(z: Array, outputs: Array, windows: list[list[Indices]]) -> tuple[Array, Array]:
+    """For outputs[batch, output, trial]: the log likelihoods by memory and drift, and the log Bayes factors.
 
     Unlike a p-value, that factor keeps its meaning when the test is run again after every batch.
     """
-    columns = outputs.shape[1]
-    with_effect, without = np.zeros((len(windows), len(DRIFTS), columns)), np.zeros((len(DRIFTS), columns))
+    without = np.zeros((len(DRIFTS), *outputs.shape[1:]))
+    with_effect = np.zeros((len(windows), *without.shape))
     for index, drift in enumerate(DRIFTS):
         moves, (innovations, _, variances) = _kalman_filter(z, drift)[0], _kalman_filter(outputs, drift)
         totals = (innovations**2).sum(axis=0) + 1e-18 * (outputs**2).sum(axis=0) + 1e-300
         without[index] = -(len(moves) * np.log(totals) + np.log(variances).sum()) / 2
-        for memory, output in product(range(len(windows)), range(columns)):
+        for memory, output in product(range(len(windows)), range(outputs.shape[1])):
             window = windows[memory][output]
             axes, singular, _ = np.linalg.svd(moves[:, window], full_matrices=False)
             signal = np.outer(STRENGTHS, singular**2 / len(window))
-            explained = signal / (1 + signal) @ (innovations[:, output] @ axes) ** 2 / totals[output]
-            factors = -(len(moves) * np.log(np.maximum(1 - explained, 1e-15)) + np.log1p(signal).sum(axis=1)) / 2
-            with_effect[memory, index, output] = without[index, output] + logsumexp(factors, b=1 / len(STRENGTHS))
+            explained = signal / (1 + signal) @ (axes.T @ innovations[:, output]) ** 2 / totals[output]
+            complexity = np.log1p(signal).sum(axis=1, keepdims=True)
+            factors = -(len(moves) * np.log(np.maximum(1 - explained, 1e-15)) + complexity) / 2
+            mean_factor = logsumexp(factors, axis=0, b=1 / len(STRENGTHS))
+            with_effect[memory, index, output] = without[index, output] + mean_factor
     log_odds = logsumexp(with_effect, axis=(0, 1), b=1 / (len(windows) * len(DRIFTS))) - without.max(axis=0)
-    fits = with_effect.sum(axis=2)
-    # Slices that always moved together fit any memory. The longest claims least, so a shorter one must win clearly.
-    memory = int(np.flatnonzero(fits.max(axis=1) >= fits.max() - max(3, columns))[-1])
-    return memory, DRIFTS[fits[memory].argmax()], log_odds
+    return with_effect, log_odds
 
 
 def _clear_slopes(moves: Array, innovations: Array) -> tuple[Array, float, int]:

@@ -16,6 +16,11 @@ class StepLimits:
     high: Array
     rate: Array
     """For each input, the most that it may change between slices; infinite for no limit."""
+    places: Array | None = None
+    """The slices' middles, where `rate` is for one unit of these instead."""
+
+    def _ramp(self, index: int | np.intp) -> Array:
+        return np.asarray(self.rate[index] * (np.arange(self.low.shape[1]) if self.places is None else self.places))
 
     def within(self, low: Array, high: Array) -> "StepLimits":
         return replace(self, low=np.maximum(self.low, low), high=np.minimum(self.high, high))
@@ -24,7 +29,7 @@ class StepLimits:
         """The same curves, in the least box: a bound on one slice also binds its neighbours through the rate."""
         low, high = self.low.copy(), self.high.copy()
         for index in np.flatnonzero(np.isfinite(self.rate)):
-            low[index], high[index] = -_under(-low[index], self.rate[index]), _under(high[index], self.rate[index])
+            low[index], high[index] = -_under(-low[index], self._ramp(index)), _under(high[index], self._ramp(index))
         return replace(self, low=low, high=high)
 
     def repair(self, curves: Array) -> Array:
@@ -32,14 +37,13 @@ class StepLimits:
         curves = np.clip(curves, self.low, self.high)
         for index in np.flatnonzero(np.isfinite(self.rate)):
             # The nearest curves from below and from above that keep the rate lie in the box, and so does their mean.
-            curve, rate = curves[..., index, :], self.rate[index]
-            curves[..., index, :] = (_under(curve, rate) - _under(-curve, rate)) / 2
+            curve, ramp = curves[..., index, :], self._ramp(index)
+            curves[..., index, :] = (_under(curve, ramp) - _under(-curve, ramp)) / 2
         return curves
 
 
-def _under(curves: Array, rate: float) -> Array:
-    """The highest curves below these that keep the rate."""
-    ramp = rate * np.arange(curves.shape[-1])
+def _under(curves: Array, ramp: Array) -> Array:
+    """The highest curves below these that are nowhere steeper than the ramp."""
     forward = np.minimum.accumulate(curves - ramp, axis=-1) + ramp
     backward = np.minimum.accumulate((curves + ramp)[..., ::-1], axis=-1)[..., ::-1] - ramp
     return np.asarray(np.minimum(forward, backward))

@@ -27,6 +27,7 @@ def least_squares(
     def cost(points: Array) -> Array:
         return np.asarray(((points @ matrix.T - goal) ** 2).sum(axis=1))
 
+    high = np.maximum(high, low)  # rounding may cross the sides where the limits leave no room
     positions = repair(random.uniform(low, high, shape))
     positions[0] = start
     velocities, best, least = np.zeros(shape), positions.copy(), cost(positions)

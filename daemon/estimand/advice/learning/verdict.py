@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from estimand.advice.learning.gain import MIN_ODDS
+from estimand.advice.learning.gain import MIN_ODDS, power_of_test
 from estimand.advice.learning.step import LearningStep
 from estimand.advice.learning.tables import LearningTables
 from estimand.advice.learning.trust import rms
+from estimand.advice.power import TOO_FEW
 from estimand.config.advice_learning import LearningAdvice
 from estimand.report.page import number
 from estimand.report.summary import Rating
@@ -38,11 +39,9 @@ def verdict(settings: LearningAdvice, tables: LearningTables, step: LearningStep
             rating = Rating("good", f"{hold}: on target")
             lines.append(f"The lasting error is within a batch's scatter, about {number(response.scatter, 2)}.")
         case "no effect":
-            rating = Rating("none", f"{hold}: the inputs show no effect on {name}")
-            lines.append(
-                f"The odds for an effect are {number(response.odds, 2)} to 1, and a move takes {MIN_ODDS:.0f} to 1. "
-                "Vary the inputs more from batch to batch, lower 'slices', or add batches."
-            )
+            finding, reasons = _no_effect(name, tables, step)
+            rating = Rating("none", f"{hold}: {finding}")
+            lines += reasons
         case "go back":
             rating = Rating("fair", f"Go back to the inputs of batch {tables.ids[step.kept[-1]]}")
             lines.append("The last move should have helped, and clearly did not. The next try will be shorter.")
@@ -62,3 +61,16 @@ def verdict(settings: LearningAdvice, tables: LearningTables, step: LearningStep
         where = f" in {beyond} of {step.inputs.size} slices" if step.inputs.size > 1 else ""
         lines.append(f"The advice lies beyond the range of past batches{where}.")
     return rating, lines
+
+
+def _no_effect(name: str, tables: LearningTables, step: LearningStep) -> tuple[str, list[str]]:
+    """Finding no effect means little where the test could not have found one."""
+    inputs = tables.inputs[step.kept]
+    if np.allclose(inputs, inputs[-1], rtol=1e-9, atol=0):
+        return "the inputs never varied", ["No batch shows what a change would do. Vary them from batch to batch."]
+    power = power_of_test(inputs, tables.outputs.shape[1])
+    return TOO_FEW if power.too_few else f"the inputs show no effect on {name}", [
+        f"The odds for an effect are {number(step.response.odds, 2)} to 1, and a move takes {MIN_ODDS:.0f} to 1.",
+        power.sentence(name),
+        "Vary the inputs more from batch to batch, lower 'slices', or add batches.",
+    ]
