@@ -20,6 +20,7 @@ from estimand.config.advice_curve import CurveAdvice
 from estimand.report.figures import age_unit
 from estimand.report.page import number, render
 from estimand.report.summary import Rating
+from estimand.times import format_duration
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +153,7 @@ def _move(analysis: CurveAnalysis) -> str:
     where = f"at {number(age / seconds)} {unit}"
     if grid := analysis.sliced.grid:
         name, phase = next(pair for pair in zip(grid.names, grid.phases, strict=True) if at < pair[1].stop)
-        where = f"{number((age - edges[phase.start]) / seconds)} {unit} into {name}"
+        where = f"{format_duration(age - edges[phase.start])} into {name}"
     before, after = (number(np.average(curve, weights=analysis.sliced.widths), 4) for curve in (old, new))
     return (
         f"The mean of {analysis.settings.curve} goes from {before} to {after}. "

@@ -46,7 +46,7 @@ def curves(settings: CurveAdvice, sliced: SlicedBatches, phases: Sequence[slice]
 
 @chart
 def cosines(sliced: SlicedBatches, phases: Sequence[slice], proposal: CurveProposal) -> Figure:
-    figure = figures.canvas(2.0)
+    figure = figures.canvas(2.7 if sliced.grid else 2.0)  # the phases' names may be slanted
     axes = figure.subplots()
     ages = _ages(axes, sliced)
     axes.bar((ages[:-1] + ages[1:]) / 2, proposal.step.cosines, 0.8 * np.diff(ages), color=GREY)
