@@ -13,8 +13,9 @@ pytestmark = pytest.mark.faults
 COUNT = 10_000
 EDGE = "spBv1.0/plant/NDATA/edge"
 NOT_NUMBERS = ["NaN", "Infinity", "-1e999", "null", '"bad"', '"5,000"', "[5]", '{"a":5}', '""', "9" * 5000]
-WRONG_TIMES = ['"2024-13-01T00:00Z"', '"2024-01-01T00:00"', '"9999-12-31T23:59-23:00"']
-NOT_TIMES = ['"yesterday"', "-1", "1e400", "[]"]  # beside an input, such a key is taken for no stamp at all
+WRONG_TIMES = ['"2024-01-01T00:00"']
+# Beside an input, such a key is taken for no stamp at all.
+NOT_TIMES = ['"2024-13-01T00:00Z"', '"9999-12-31T23:59-23:00"', '"yesterday"', "-1", "1e400", "[]"]
 
 
 def rubbish(rng, topic):

@@ -24,7 +24,15 @@ def uneven_batches(seed):
     serials, ages = np.repeat([100.0, 200.0, 300.0], 8), np.sort(random.uniform(0, 50, (3, 8))).ravel()
     grid = Grid(serials + ages, serials, np.column_stack([random.normal(size=(24, 2)), ages]))
     return Dataset(
-        UnitKind.BATCH_RUNNING, grid, np.arange(24), random.normal(size=24) / 2, grid.times, np.arange(24), 0.0, 50.0
+        UnitKind.BATCH_RUNNING,
+        grid,
+        np.arange(24),
+        random.normal(size=24) / 2,
+        grid.times,
+        np.arange(24),
+        0.0,
+        50.0,
+        np.zeros(24),
     )
 
 

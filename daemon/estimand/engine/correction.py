@@ -50,6 +50,8 @@ class Verdict(StrEnum):
     """Outside the tag's range or the sensor's limits, not positive on a log scale, or far from anything in training."""
     STUCK = "stuck"
     """One of a run of equal results, while the quality moved."""
+    IN_PROCESS = "in_process"
+    """An assay of a batch whose final quality the sensor estimates, and not, or not yet, its final result."""
 
 
 FAULTS = (Verdict.IMPOSSIBLE, Verdict.STUCK)
@@ -127,6 +129,9 @@ class CorrectionState:
     evidence_at_horizon: Evidence = NO_EVIDENCE
     """These two go with `current` and `at_horizon`."""
     analyser: AnalyserState | None = None
+    assays: tuple[AppliedLab, ...] = ()
+    running_batch: float = 0.0
+    """These two are for a final quality: the recent results that are not final, and the running batch's key."""
 
     @property
     def labs(self) -> Sequence[AppliedLab]:

@@ -15,11 +15,12 @@ import numpy as np
 
 from estimand.config.sensors import SensorConfig
 from estimand.config.signals import RUNNING
+from estimand.engine.alignment import NOT_STARTED, Alignment, align, align_block, falls_back, text_of
 from estimand.engine.features import FilterBank, FilterState
 from estimand.engine.input_checks import InputHealth, max_lost_inputs
 from estimand.engine.model import Model
 from estimand.engine.scan_table import ScanBlock, ScanTable
-from estimand.engine.types import Reason, Status, text_key
+from estimand.engine.types import Reason, Status
 from estimand.models.basis import Array, Indices
 from estimand.models.domain import Domain
 from estimand.models.ensemble import ScanFeatures
@@ -36,8 +37,9 @@ from estimand.models.per_scan import (
     running_sum,
     where,
 )
+from estimand.models.phases import PhaseClock
 
-OVERRUN = 1.1  # times the longest training batch
+OVERRUN = 1.1  # times the longest training batch, or phase
 MINOR_LOSS = math.sqrt(1.1**2 - 1)  # of the usual error; to add so much widens the interval by a tenth
 NEGLIGIBLE = 0.01  # of the usual error
 NO_GRADE = GradeChange()
@@ -64,6 +66,7 @@ class PipelineState(NamedTuple):
     last_inputs: Array | None = None
     """A lost input goes on from here."""
     grade_change: GradeChange = NO_GRADE
+    phase_clock: PhaseClock = NOT_STARTED
 
 
 class PipelineOutput(NamedTuple):
@@ -92,7 +95,7 @@ class FeaturePipeline:
         self._filters = FilterBank(model.features)
         self._columns = np.array([columns.index(tag) for tag in model.inputs])
         self._grade_tag = model.grade_tag
-        context = filter(None, [self._grade_tag, settings.running and RUNNING])
+        context = filter(None, [self._grade_tag, model.phase_tag, settings.running and RUNNING])
         self._context_columns = {name: columns.index(name) for name in context}
         """While one of these is lost, its last value stands."""
         self._longest_lag = max(term.lag for term in model.features.terms)
@@ -120,14 +123,16 @@ class FeaturePipeline:
         """
         if not len(table):
             return
-        regions = self.model.domain.region(table.ages)
-        breaks = self._filters.breaks(table.times, table.ages) | (np.diff(regions) != 0)
+        model = self.model
+        ages = align(table, model.phases, model.features.every, self.state.phase_clock).aligned_ages
+        regions = model.domain.region(ages)
+        breaks = self._filters.breaks(table.times, table.ages) | (np.diff(regions) != 0) | falls_back(table.ages)
         if starts is not None:
             breaks[starts[(starts > 0) & (starts < len(table))] - 1] = True
         for rows in table.block_rows(breaks):
             block = table.block(rows)
             outliers = None
-            if is_block(block.time) and self._has_estimate(block):
+            if is_block(block.time) and self._has_estimate(block, ages.item(rows.start)):
                 outliers = self._outliers(block.values.take(self._columns, axis=1), regions.item(rows.start))
             if outliers is None:
                 yield block
@@ -138,16 +143,20 @@ class FeaturePipeline:
 
     def advance(self, block: ScanBlock) -> PipelineOutput:
         model, batch = self.model, block.batch
-        reason, suspects = self.input_trouble(block.health, batch.age)
+        alignment = self._align(block) if model.phases else None
+        age = first(alignment.age) if alignment else batch.age
+        reason, suspects = self.input_trouble(block.health, age)
         if batch.reason.status is BAD:
             reason = batch.reason
+        elif model.phases and not alignment:
+            reason, suspects = Reason.INPUTS_LOST, (model.phases.tag,)
         grade = self._grade_of(block) if self._grade_tag else None
         if self._grade_tag and grade is None and reason.status is not BAD:
             reason, suspects = Reason.INPUTS_LOST, (self._grade_tag,)
         if reason.status is BAD:
             return PipelineOutput(None, reason.code, suspects)
 
-        x, region = block.values.take(self._columns, axis=-1), model.domain.region(batch.age)
+        x, region = block.values.take(self._columns, axis=-1), model.domain.region(age)
         outliers = None if reason is Reason.INPUT_REPLACED else self._outliers(first_row(x), region, any(block.health))
         alternative_x, substituted, imputation_error = None, suspects, 0.0
         if any(block.health) and anywhere(np.isnan(x)):
@@ -164,8 +173,9 @@ class FeaturePipeline:
             alternative_x[..., outliers] = np.nan
             alternative_x, _ = model.domain.impute(alternative_x, region)
 
-        features, carryover_error, carried = self._advance_both(block, x, alternative_x, substituted)
-        trouble, earlier_offset = self._reason_code(block), 0.0
+        aligned_age = alignment.age if alignment else None
+        features, carryover_error, carried = self._advance_both(block, aligned_age, x, alternative_x, substituted)
+        trouble, earlier_offset = self._reason_code(block, alignment), 0.0
         if grade is not None:
             earlier_offset, doubt = self._follow_grade(grade, block.time)
             trouble = first_reason(trouble, (Reason.GRADE_CHANGE, doubt > model.usual_error))
@@ -211,23 +221,28 @@ class FeaturePipeline:
         )
 
     def _advance_both(
-        self, block: ScanBlock, x: Array, alternative_x: Array | None, substituted: tuple[str, ...]
+        self,
+        block: ScanBlock,
+        aligned_age: PerScan,
+        x: Array,
+        alternative_x: Array | None,
+        substituted: tuple[str, ...],
     ) -> tuple[ScanFeatures, PerScan, tuple[str, ...]]:
         """The actual features, their carry-over error, and the inputs behind that error."""
-        actual, alternative, substituted_at, suspects, _, grade_change = self.state
+        actual, alternative, substituted_at, suspects, _, grade_change, phase_clock = self.state
         continuous = not self.model.kind.batched
         forgotten_at = substituted_at + self.model.features.forgotten_after if continuous else math.inf
         if block.batch.key != actual.filters.batch_key or first(block.time) > forgotten_at:
             alternative, suspects = None, ()
 
         if alternative_x is not None:
-            alternative, _ = self._advance_one(alternative or actual, block, alternative_x)
+            alternative, _ = self._advance_one(alternative or actual, block, aligned_age, alternative_x)
             substituted_at, suspects = last(block.time), tuple(dict.fromkeys(substituted + suspects))
-        actual, features = self._advance_one(actual, block, x)
+        actual, features = self._advance_one(actual, block, aligned_age, x)
 
         error, carried = 0.0, suspects
         if alternative and alternative_x is None:
-            alternative, other_features = self._advance_one(alternative, block, x)
+            alternative, other_features = self._advance_one(alternative, block, aligned_age, x)
             error = abs(self._uncorrected_estimate(other_features) - self._uncorrected_estimate(features))
             # Once the fault has come out of every lag, a continuous unit's filters only forget it. So the alternative
             # is dropped after the first scan at which the difference is negligible.
@@ -236,38 +251,58 @@ class FeaturePipeline:
             error = where((previous(negligible_so_far, 0) > 0) | (block.time > forgotten_at), 0.0, error)
             if last(negligible_so_far) or last(block.time) > forgotten_at:
                 alternative, suspects = None, ()
-        self.state = PipelineState(actual, alternative, substituted_at, suspects, last_row(x), grade_change)
+        self.state = PipelineState(
+            actual, alternative, substituted_at, suspects, last_row(x), grade_change, phase_clock
+        )
         return features, error, carried
 
     def _advance_one(
-        self, memory: FilterAndRateState, block: ScanBlock, x: Array
+        self, memory: FilterAndRateState, block: ScanBlock, aligned_age: PerScan, x: Array
     ) -> tuple[FilterAndRateState, ScanFeatures]:
         ensemble, key = self.model.ensemble, block.batch.key
-        filters, row, elapsed, restarted = self._filters.advance(memory.filters, block.time, x, key, block.age)
+        time, age = block.time, block.age if aligned_age is None else aligned_age
+        filters, row, elapsed, restarted = self._filters.advance(memory.filters, time, x, key, block.age, aligned_age)
         before = ensemble.zero_totals() if restarted else memory.rate_totals
-        totals = ensemble.integrate_rates(before, row, block.age, elapsed)
-        return FilterAndRateState(filters, last_row(totals)), ScanFeatures(block.time, key, block.age, row, totals)
+        totals = ensemble.integrate_rates(before, row, age, elapsed)
+        return FilterAndRateState(filters, last_row(totals)), ScanFeatures(time, key, age, row, totals)
 
     def _uncorrected_estimate(self, features: ScanFeatures) -> PerScan:
         """The estimate without any lab since the fit, so that the doubt does not depend on the order of the labs."""
         return self.model.ensemble.forecast(self.model.initial_state, features).uncorrected
 
-    def _reason_code(self, block: ScanBlock) -> PerScan:
+    def _reason_code(self, block: ScanBlock, alignment: Alignment | None) -> PerScan:
         """The code of the first reason, apart from its inputs, for which each scan's features cannot be trusted."""
         if block.batch.reason is not OK:
             return block.batch.reason.code
-        filters = self.state.actual.filters
+        model, filters = self.model, self.state.actual.filters
+        if alignment and model.phases:
+            clock = alignment.clock
+            longest = OVERRUN * model.phases.longest.item(clock.phase) + model.features.every
+            code = first_reason(
+                OK.code,
+                (Reason.BATCH_OVERRUN, alignment.time_in_phase > longest),
+                (Reason.NEW_PHASE, not clock.running),
+                (Reason.GAP_BRIDGED, clock.start_unseen),
+            )
+        else:
+            code = where(block.age > OVERRUN * model.longest_batch, Reason.BATCH_OVERRUN.code, OK.code)
         return first_reason(
-            OK.code,
-            (Reason.BATCH_OVERRUN, block.age > OVERRUN * self.model.longest_batch),
+            code,
             (Reason.GAP_BRIDGED, self._filters.bridging(filters, block.time, block.age)),
             (Reason.WARMING_UP, block.time < filters.warm_at),
         )
 
     def _grade_of(self, block: ScanBlock) -> str | None:
         """After a restart, the last grade stands until the tag is heard."""
-        text = next((text for tag, text in block.texts if tag == self._grade_tag), None)
-        return self.state.grade_change.grade if text is None else text_key(text)
+        return text_of(block.texts, str(self._grade_tag)) or self.state.grade_change.grade
+
+    def _align(self, block: ScanBlock) -> Alignment | None:
+        """The phase's clock runs also while too many inputs are lost."""
+        assert self.model.phases
+        alignment = align_block(self.model.phases, self.state.phase_clock, block, self.model.features.every)
+        if alignment:
+            self.state = self.state._replace(phase_clock=alignment.clock)
+        return alignment
 
     def _follow_grade(self, grade: str, time: PerScan) -> tuple[PerScan, PerScan]:
         """What is left of the earlier grade's offset, and by how much that may be wrong."""
@@ -278,11 +313,8 @@ class FeaturePipeline:
             self.state = self.state._replace(grade_change=change)
         return grades.remaining(change, time), grades.doubt(change, time)
 
-    def _has_estimate(self, block: ScanBlock) -> bool:
-        return (
-            block.batch.reason.status is not BAD
-            and self.input_trouble(block.health, block.batch.age)[0].status is not BAD
-        )
+    def _has_estimate(self, block: ScanBlock, age: float) -> bool:
+        return block.batch.reason.status is not BAD and self.input_trouble(block.health, age)[0].status is not BAD
 
     def _outliers(self, x: Array, region: int, may_be_lost: bool = True) -> Indices | None:
         """A lost input counts at the value that the others imply, and is never to blame."""

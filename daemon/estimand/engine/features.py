@@ -21,6 +21,7 @@ from estimand.models.per_scan import PerScan, as_column, first, is_block, last, 
 
 BRIDGED_SHARE = 0.05  # of a batch; with more of it made up, its integrals are in doubt
 FORGOTTEN_WARM_UPS = 3
+REAL_AGE = -1  # as a feature's input; with phases, the row's own last entry is the aligned age
 MAX_BRIDGED_MEMORIES = 5  # after a longer gap, a continuous unit's filters start again
 
 
@@ -116,6 +117,7 @@ class FilterBank:
         decay = [math.exp(-spec.every / term.tau) if term.tau else 0.0 for term in spec.terms]
         self._decay = np.where(self._integrals, 1.0, decay)
         self._gain = 1 - self._decay
+        self._real_ages = np.flatnonzero(self._inputs == REAL_AGE).tolist()
         self._recursive = bool(self._decay.any())
 
     def breaks(self, times: Array, ages: Array) -> NDArray[np.bool_]:
@@ -124,8 +126,10 @@ class FilterBank:
         gaps = np.abs(steps - self.spec.every) > self.spec.every / 4
         return np.asarray(gaps | self._age_leaps(steps, ages[:-1], ages[1:]))
 
-    def advance(self, state: FilterState, time: PerScan, x: Array, batch_key: float, age: PerScan) -> FilterOutput:
-        """Take a block of inputs, which has no `breaks` in it."""
+    def advance(
+        self, state: FilterState, time: PerScan, x: Array, batch_key: float, age: PerScan, aligned_age: PerScan = None
+    ) -> FilterOutput:
+        """Take a block of inputs, which has no `breaks` in it. With phases, the windows go by the `aligned_age`."""
         spec, z = self.spec, self.spec.scaling(x)
         start, elapsed = first(time), spec.every
         gap = start - state.time - spec.every
@@ -138,12 +142,14 @@ class FilterBank:
             state = self._cold_start(start, z.reshape(-1, self._width)[0], batch_key, first(age))
             elapsed = where(time == start, first(age), spec.every)
         elif (missing := round(gap / spec.every)) > 0:
-            state = self._bridge(state, start, missing)
+            state = self._bridge(state, start, missing, first(aligned_age))
             elapsed = where(time == start, (missing + 1) * spec.every, spec.every)
 
-        values, history = self._filter(state, z, age)
+        values, history = self._filter(state, z, age, aligned_age)
         row = np.empty((*values.shape[:-1], len(spec.terms) + 1))
-        row[..., :-1], row[..., -1] = values, age
+        row[..., :-1], row[..., -1] = values, age if aligned_age is None else aligned_age
+        for column in self._real_ages:
+            row[..., column] = age
         _, _, _, _, _, warm_at, recovered_at, bridged = state
         state = FilterState(last(time), batch_key, last(age), last_row(values), history, warm_at, recovered_at, bridged)
         return FilterOutput(state, row, elapsed, bool(restarted))
@@ -167,16 +173,16 @@ class FilterBank:
         unseen = age if age > 2 * self.spec.every else 0.0
         return FilterState(time, batch_key, 0.0, values, history, time + min(unseen, self.spec.warm_up), 0.0, unseen)
 
-    def _bridge(self, state: FilterState, time: float, missing: int) -> FilterState:
+    def _bridge(self, state: FilterState, time: float, missing: int, aligned_age: float | None) -> FilterState:
         """The state just before `time`, had the missing scans held the last inputs."""
         every, held = self.spec.every, state.history[-1]
         count = min(missing, self._depth)
         ages = state.age + every * np.arange(1, count + 1)
-        values, history = self._filter(state, np.tile(held, (count, 1)), ages)
+        values, history = self._filter(state, np.tile(held, (count, 1)), ages, aligned_age)
         # By now the held inputs have come through every lag, so the rest of the gap is one long step.
         age = state.age + missing * every
         decay = self._decay ** (missing - count)
-        gain = 1 - decay + self._time_in_window(ages[-1], age)
+        gain = 1 - decay + self._time_in_window(ages[-1], age, aligned_age)
         gap = missing * every
         return state._replace(
             age=age,
@@ -186,12 +192,13 @@ class FilterBank:
             bridged=state.bridged + gap,
         )
 
-    def _filter(self, state: FilterState, z: Array, age: PerScan) -> tuple[Array, Array]:
+    def _filter(self, state: FilterState, z: Array, age: PerScan, aligned_age: PerScan) -> tuple[Array, Array]:
         """The features at each scan, and the history after the last."""
         history = np.concatenate([state.history, z.reshape(-1, self._width)])
         values = history.take(self._places + self._width * positions(age) if is_block(age) else self._places)
         if self.spec.integrates:
-            values *= self._gain + self._time_in_window(as_column(previous(age, state.age)), as_column(age))
+            early, late = as_column(previous(age, state.age)), as_column(age)
+            values *= self._gain + self._time_in_window(early, late, as_column(aligned_age))
         else:
             values *= self._gain
         if self._recursive:
@@ -201,6 +208,9 @@ class FilterBank:
                 before = row
         return values, history[-self._depth :]
 
-    def _time_in_window(self, early: PerScan, late: PerScan) -> Array:
+    def _time_in_window(self, early: PerScan, late: PerScan, aligned_age: PerScan) -> Array:
+        if aligned_age is not None:
+            is_open = (self._opens <= aligned_age) & (aligned_age < self._closes)
+            return np.asarray(np.maximum(late - early, 0.0) * is_open)
         inside: Array = np.maximum(np.minimum(late, self._closes) - np.maximum(early, self._opens), 0.0)
         return inside

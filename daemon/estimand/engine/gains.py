@@ -18,7 +18,7 @@ import numpy as np
 from estimand.config.signals import BASE, Signals
 from estimand.engine.calculations import slopes
 from estimand.engine.correction import CorrectionState, Verdict
-from estimand.engine.features import FeatureSpec
+from estimand.engine.features import REAL_AGE, FeatureSpec
 from estimand.engine.model import Model
 from estimand.engine.scan_table import MAX_BLOCK_SCANS
 from estimand.engine.scanner import Reading
@@ -125,7 +125,7 @@ def _usual_points(model: Model) -> OperatingPoints:
     inputs = domain.centre + domain.std * np.array([domain.regions[at].mean for at in domain.region(ages)])
     rows = spec.follows(ages)
     rows[:, :-1] *= spec.scaling(inputs)[:, [term.input for term in spec.terms]]
-    rows[:, -1] = ages
+    rows[:, [*(term.input == REAL_AGE for term in spec.terms), True]] = ages[:, None]
     return OperatingPoints(rows, inputs, model.scale.inverse_transform(np.zeros(len(ages))))
 
 

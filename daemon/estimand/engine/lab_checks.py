@@ -55,6 +55,10 @@ class LabChecks:
         """By the config alone."""
         return is_possible(value, *self._bounds, log=self._model.scale.log)
 
+    def possible_assay(self, value: float) -> bool:
+        """The sensor's `limits` are those of the final quality, which an in-process assay need not keep."""
+        return is_possible(value, self._bounds[0], log=self._model.scale.log)
+
     def believable(self, value: float, expected: float, *, surprising: bool) -> bool:
         """Within the learnt range, or foreseen by the model. The tag's own `range` takes the learnt one's place."""
         low, high = self._learnt.low, self._learnt.high

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from estimand.engine.correction import CorrectionState, LabOutcome, Verdict
 
+COUNTED = (Verdict.USED, Verdict.IN_PROCESS)
+
 
 class LabTally(NamedTuple):
     """It belongs to the sensor, and so goes on from one live model to the next."""
@@ -14,9 +16,9 @@ class LabTally(NamedTuple):
 
     def after(self, outcomes: Sequence[LabOutcome], before: CorrectionState) -> "LabTally":
         """With one scan's outcomes. A result that comes again is not counted again, but a revised one is."""
-        earlier = (*before.entries, *before.labs) if before.analyser else before.entries
-        counted = {(entry.lab.sampled, entry.lab.value) for entry in earlier if entry.verdict is Verdict.USED}
-        new = sum(one.verdict is Verdict.USED and (one.lab.sampled, one.lab.value) not in counted for one in outcomes)
+        earlier = (*before.entries, *before.labs) if before.analyser else (*before.entries, *before.assays)
+        counted = {(entry.lab.sampled, entry.lab.value) for entry in earlier if entry.verdict in COUNTED}
+        new = sum(one.verdict in COUNTED and (one.lab.sampled, one.lab.value) not in counted for one in outcomes)
         latest = max(outcomes, key=lambda outcome: (outcome.lab.reported, outcome.lab.sampled))
         return LabTally(self.used + new, latest.verdict)
 

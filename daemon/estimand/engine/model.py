@@ -10,10 +10,13 @@ import numpy as np
 from estimand.config.sensors import SensorConfig
 from estimand.engine.features import FeatureSpec
 from estimand.engine.input_checks import TagLimits
+from estimand.models.assays import AssayModel
 from estimand.models.basis import Array, Indices
+from estimand.models.batch_band import BatchBand
 from estimand.models.domain import Domain
 from estimand.models.ensemble import Ensemble, EnsembleState
 from estimand.models.mode_map import ModeMap
+from estimand.models.phases import Phases
 from estimand.times import format_duration
 
 
@@ -57,7 +60,9 @@ class LabMatchWindow:
 
     within: float
     min_age: float = 0.0
-    """A final quality drawn early in the next batch still belongs to the one before."""
+    """Above zero where final results are drawn early in the next batch, so that they go to the one before."""
+    final_age: float = 0.0
+    """The least age at which a batch's last result is its final one."""
 
     def match(self, times: Array, ages: Array, sampled: Array) -> Indices:
         """Each sample time's place among these scans; −1 where it has none."""
@@ -169,10 +174,20 @@ class Model:
     formulas: dict[str, str] = field(default_factory=dict)
     """Those behind its inputs, by column."""
     analyser: AnalyserModel | None = None
+    phases: Phases | None = None
+    bands: dict[str, BatchBand] = field(default_factory=dict)
+    """Of the good batches: by grade, or under the empty text."""
+    assays: AssayModel | None = None
+    new_unit: bool = False
+    """It comes from a pool, and no lab of this sensor's own has borne it out."""
 
     @property
     def grade_tag(self) -> str | None:
         return self.ensemble.grades.tag if self.ensemble.grades else None
+
+    @property
+    def phase_tag(self) -> str | None:
+        return self.phases.tag if self.phases else None
 
     def was_fitted_on(self, sampled: float) -> bool:
         at = int(self.fitted_labs.searchsorted(sampled))
@@ -186,6 +201,8 @@ class Model:
                 return f"it was fitted with {name.strip('()')} = {text}"
         if self.grade_tag and self.grade_tag != sensor.grade:
             return f"it was fitted with 'grade: {self.grade_tag}'"
+        if self.phase_tag and self.phase_tag != sensor.phase:
+            return f"it was fitted with 'phase: {self.phase_tag}'"
         if missing := [tag for tag in self.inputs if tag not in sensor.model_inputs]:
             return f"it needs the input {', '.join(missing)}"
         if self.analyser:

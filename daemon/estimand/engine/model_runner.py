@@ -19,11 +19,13 @@ import numpy as np
 from estimand.config.root import Config
 from estimand.engine.analyser_correction import AnalyserCorrector
 from estimand.engine.analyser_signal import AnalyserSignalState
+from estimand.engine.batch_monitor import BatchMonitor, Deviation, MonitorState
 from estimand.engine.batch_tracking import BatchContext
 from estimand.engine.correction import LabCorrector, LabOutcome
 from estimand.engine.correction_limits import AppliedCorrection, CorrectionLimiter
 from estimand.engine.evidence import DomainCheck, UnsupportedScans
 from estimand.engine.feature_pipeline import FeaturePipeline, PipelineOutput, PipelineState, first_reason
+from estimand.engine.final_correction import FinalCorrector
 from estimand.engine.lab_checks import LabChecks
 from estimand.engine.lab_matching import LabQueue
 from estimand.engine.model import Model, UnitKind
@@ -56,6 +58,7 @@ class EstimateBlock(NamedTuple):
     """Of the labs that were taken at the first scan."""
     error: Exception | None = None
     """Behind the reason `fault`."""
+    deviation: Deviation | None = None
 
 
 class ModelResult(NamedTuple):
@@ -81,6 +84,7 @@ class RunnerState:
     applied: AppliedCorrection | None = None
     """Only where the sensor limits its correction."""
     analyser: AnalyserSignalState | None = None
+    monitor: MonitorState | None = None
 
 
 class ModelRunner:
@@ -94,7 +98,10 @@ class ModelRunner:
         self.pipeline = FeaturePipeline(model, settings)
         self.labs = LabQueue(model.lab_window)
         self.analyser = AnalyserCorrector(sensor, config, model, model.analyser) if model.analyser else None
-        self.corrector = self.analyser or LabCorrector(sensor, model, LabChecks(model, settings, config.tag(model.lab)))
+        checks = LabChecks(model, settings, config.tag(model.lab))
+        self._finals = FinalCorrector(sensor, model, checks) if model.kind.final else None
+        self.corrector = self.analyser or self._finals or LabCorrector(sensor, model, checks)
+        self._monitor = BatchMonitor(model, settings) if model.bands else None
         self.domain_check = DomainCheck(model)
         self.limiter = CorrectionLimiter(model, settings) if settings.limits_correction and not is_baseline else None
         self._limits = settings.limits
@@ -104,7 +111,10 @@ class ModelRunner:
     def checkpoint(self) -> RunnerState:
         applied = self.limiter.applied if self.limiter else None
         signal = self.analyser.signal.checkpoint() if self.analyser else None
-        return RunnerState(self.pipeline.state, self._first_scan, self.domain_check.unsupported, applied, signal)
+        monitor = self._monitor.state if self._monitor else None
+        return RunnerState(
+            self.pipeline.state, self._first_scan, self.domain_check.unsupported, applied, signal, monitor
+        )
 
     def restore(self, state: RunnerState) -> None:
         self.pipeline.state, self._first_scan = state.pipeline, state.first_scan
@@ -113,6 +123,8 @@ class ModelRunner:
             self.limiter.applied = state.applied
         if self.analyser and state.analyser:
             self.analyser.signal.restore(state.analyser)
+        if self._monitor and state.monitor:
+            self._monitor.state = state.monitor
 
     def take_filters_of(self, other: "ModelRunner") -> None:
         """Go on from a runner of the same model that has seen a more complete past. What was published stands."""
@@ -124,6 +136,8 @@ class ModelRunner:
         self.domain_check.shift(step)
         if self.analyser:
             self.analyser.shift(step)
+        if self._monitor:
+            self._monitor.shift(step)
 
     def run(self, table: ScanTable) -> Iterator[EstimateBlock]:
         """Over past scans. The blocks cover the table's rows in order."""
@@ -156,6 +170,8 @@ class ModelRunner:
                 self.model.id,
                 uncorrected,
             )
+            if block.deviation and not math.isnan(deviation := block.deviation.values.item()):
+                estimate = estimate._replace(deviation=deviation, deviating=block.deviation.deviating(0))
         return ModelResult(estimate, block.features, block.outcomes, block.error, state_before, self.pipeline.state)
 
     def advance(self, block: ScanBlock) -> EstimateBlock:
@@ -187,6 +203,8 @@ class ModelRunner:
         outcomes: tuple[LabOutcome, ...] = ()
         if self.analyser and (cycle := self.analyser.signal.advance(block.time, block.values, features)):
             outcomes = tuple(self.analyser.take(cycle))
+        if self._finals:
+            outcomes = tuple(self._finals.follow(block.batch))
         if due := self.labs.pop_due(start, last(block.time), features):
             outcomes += tuple(self.corrector.apply(due))
         if features is None:
@@ -195,6 +213,8 @@ class ModelRunner:
         self._first_scan = min(self._first_scan, start)
         reason, input_error = self._judge_inputs(output, features)
         value, std, uncorrected, _ = model.ensemble.forecast(self.corrector.state.current, features)
+        if self._finals:
+            value, std = self._finals.with_assays(features, value, std)
         if self.analyser:
             offset, offset_variance = self.analyser.offset(features.time)
             value, input_error = value + offset, (input_error * input_error + offset_variance) ** 0.5
@@ -202,7 +222,8 @@ class ModelRunner:
         levels = np.array([value, value - half_width, value + half_width, uncorrected]).T
         numbers = model.scale.inverse_transform(levels)
         if self.limiter:
-            numbers, of_limiter = self.limiter.limit(numbers, block, has_labs=bool(self.corrector.state.entries))
+            state = self.corrector.state
+            numbers, of_limiter = self.limiter.limit(numbers, block, has_labs=bool(state.entries or state.assays))
             reason = where(of_limiter < reason, of_limiter, reason)
         numbers, implausible = self._bounded(numbers)
         is_new_campaign = features.grade != self.corrector.state.current.grade
@@ -215,8 +236,17 @@ class ModelRunner:
             (self.corrector.trouble(features.batch_key), True),
             (Reason.LAB_OVERDUE, self.lab_overdue(features)),
         )
-        mode = model.modes.mode(block.age) + 1
-        return EstimateBlock(block.time, block.batch, reason, suspects, numbers, mode, features, outcomes)
+        deviation = self._monitor.advance(block, features) if self._monitor else None
+        if deviation:
+            reason = first_reason(reason, (Reason.OUT_OF_STEP, self._not_borne_out_since(deviation.out_of_step_at)))
+        mode = model.modes.mode(features.age) + 1
+        return EstimateBlock(
+            block.time, block.batch, reason, suspects, numbers, mode, features, outcomes, None, deviation
+        )
+
+    def _not_borne_out_since(self, time: PerScan) -> PerScan:
+        evidence = self.corrector.state.evidence
+        return time > (-math.inf if evidence.contradictions else evidence.borne_out_at)
 
     def _judge_inputs(self, output: PipelineOutput, features: ScanFeatures) -> tuple[PerScan, PerScan]:
         """The pipeline's reason in the light of the labs' evidence, and the standard error that the inputs add."""
@@ -235,6 +265,7 @@ class ModelRunner:
         reason = first_reason(
             reason,
             (Reason.NEW_GRADE, features.grade is not None and not state.evidence.covers_grade(model, features.grade)),
+            (Reason.NEW_UNIT, model.new_unit and state.evidence.borne_out_at == -math.inf),
             (Reason.UNSAMPLED_AGE, unsampled),
             (Reason.FAULT_LINGERS, carryover_error > model.usual_error),
             # What labs taught beyond the training domain holds there, but may not hold back inside it.

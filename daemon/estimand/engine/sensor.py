@@ -107,12 +107,13 @@ class Sensor:
                 result = results[live.model.id] = live.scan(reading)
                 estimate = self._bumpless(result.estimate, results)
             error = result.error or error
+            self._age = result.features.age if result.features else reading.batch.age
             if result.outcomes:
                 self.labs = self.labs.after(result.outcomes, correction)
             self.estimate = self._with_own_doubts(estimate, live)
         else:
             self.estimate = Estimate(time, self.name, Reason.NO_MODEL, batch=reading.batch.id)
-        self._last_scan_estimate, self._age = self.estimate, reading.batch.age
+        self._last_scan_estimate = self.estimate
         return Scan(self.estimate, reading, results, self._handover_offset, error, self.labs)
 
     def recheck_status(self, now: float) -> Estimate | None:
@@ -135,6 +136,7 @@ class Sensor:
         self.estimate = scanned._replace(time=now, reason=reason, suspects=suspects)
         if reason.status is Status.BAD:
             self.estimate = self.estimate._replace(value=None, lower=None, upper=None, uncorrected=None, mode=None)
+            self.estimate = self.estimate._replace(deviation=None, deviating=())
         return self.estimate
 
     def checkpoint(self, now: float) -> SensorState:

@@ -58,7 +58,10 @@ class Reason(StrEnum):
     INPUT_UNCERTAIN = "input_uncertain"
     BATCH_TAG_LOST = "batch_tag_lost"
     BATCH_OVERRUN = "batch_overrun"
+    NEW_PHASE = "new_phase"
     NEW_GRADE = "new_grade"
+    NEW_UNIT = "new_unit"
+    OUT_OF_STEP = "out_of_step"
     UNSAMPLED_AGE = "unsampled_age"
     OUTSIDE_DOMAIN = "outside_domain"
     FAULT_LINGERS = "fault_lingers"
@@ -129,6 +132,10 @@ class Estimate(NamedTuple):
     """The inputs responsible for the reason."""
     model: str = ""
     uncorrected: float | None = None
+    deviation: float | None = None
+    """How far the batch is from the past good ones; above 1 is an alarm. None where that cannot be told."""
+    deviating: tuple[str, ...] = ()
+    """The inputs behind an alarm, the greatest first."""
 
     @property
     def status(self) -> Status:
@@ -152,6 +159,8 @@ class Estimate(NamedTuple):
             "batch": self.batch,
             "suspects": list(self.suspects),
             "uncorrected": self.uncorrected,
+            "deviation": self.deviation,
+            "deviating": list(self.deviating),
         }
 
 

@@ -11,6 +11,7 @@ from estimand.models.domain import Code, Domain, Region
 
 MAX_ROWS = 20_000
 MAX_REGIONS = 8
+MIN_REGION_ROWS = 10
 MAX_CODES = 20  # values of one input
 MIN_SPELL_SCANS = 20  # for which a code stands, on average
 MIN_AGE_TOLERANCE = 0.05  # of a batch
@@ -20,8 +21,8 @@ RANGE_MARGIN = 0.5  # of the span seen in training, on either side of it
 INDEX_MARGIN = 4.0  # on squared distances, so twice as far out as nearly all held-out scans
 
 
-def fit_domain(x: Array, ages: Array, batch_keys: Array) -> Domain:
-    """x may hold NaNs; batch_keys are all zero for a continuous unit."""
+def fit_domain(x: Array, ages: Array, batch_keys: Array, phase_starts: tuple[float, ...] = ()) -> Domain:
+    """x may hold NaNs; batch_keys are all zero for a continuous unit. No region reaches across a phase's start."""
     low, high = np.nanquantile(x, [0.001, 0.999], axis=0)
     x = np.clip(x, low, high)
     centre = (low + high) / 2
@@ -32,19 +33,27 @@ def fit_domain(x: Array, ages: Array, batch_keys: Array) -> Domain:
     z = np.where(np.isnan(z), np.nanmean(z, axis=0), z)
 
     count = min(MAX_REGIONS, len(z) // 50 + 1) if batch_keys.any() else 1
-    edges = np.quantile(ages, np.arange(2 * count + 1) / (2 * count))
     rows = evenly(len(z), MAX_ROWS)
     groups = np.unique(batch_keys[rows], return_inverse=True)[1]
-    regions = []
-    for middle in range(1, 2 * count, 2):
-        # Regions overlap, since no two batches keep quite the same time.
-        near = (ages[rows] >= edges[max(middle - 2, 0)]) & (ages[rows] <= edges[min(middle + 2, 2 * count)])
-        regions.append(_region(z[rows][near], groups[near]))
+    boundaries, regions = [], []
+    for start, end in pairwise((-math.inf, *phase_starts, math.inf)):
+        in_phase = (ages >= start) & (ages < end)
+        if np.count_nonzero(in_phase[rows]) < MIN_REGION_ROWS:
+            boundaries.append(start)
+            regions.append(_region(z[rows], groups))
+            continue
+        parts = max(round(count * float(in_phase.mean())), 1)
+        edges = np.quantile(ages[in_phase], np.arange(2 * parts + 1) / (2 * parts))
+        boundaries += [start, *edges[2:-1:2].tolist()]
+        for middle in range(1, 2 * parts, 2):
+            # Regions overlap, since no two batches keep quite the same time.
+            near = (ages[rows] >= edges[max(middle - 2, 0)]) & (ages[rows] <= edges[min(middle + 2, 2 * parts)])
+            regions.append(_region(z[rows][near], groups[near]))
 
     precision = np.linalg.inv(_covariance(z))
     own = (z - z.mean(axis=0)) @ precision
     persistence = np.clip(np.einsum("ij,ij->j", own[1:], own[:-1]) / ((own**2).sum(axis=0) + 1e-12), 0.0, 0.9999)
-    return Domain(centre, std, univariate_limit, persistence, tuple(edges[2:-1:2].tolist()), tuple(regions))
+    return Domain(centre, std, univariate_limit, persistence, tuple(boundaries[1:]), tuple(regions))
 
 
 def find_codes(x: Array, at_labs: Array, *, batched: bool) -> tuple[Code, ...]:
@@ -64,13 +73,19 @@ def find_codes(x: Array, at_labs: Array, *, batched: bool) -> tuple[Code, ...]:
 
 
 def find_unsampled_ages(
-    lab_ages: Array, batch_keys: Array, length: float
+    lab_ages: Array, batch_keys: Array, length: float, phase_starts: tuple[float, ...] = ()
 ) -> tuple[tuple[tuple[float, float], ...], float]:
-    """The stretches of age that are further from every lab than labs usually are from each other; and that distance."""
+    """The stretches of age that are further from every lab than labs usually are from each other; and that distance.
+
+    A phase without a lab is such a stretch, however short it is.
+    """
     gaps = np.diff(lab_ages)[np.diff(batch_keys) == 0]
     tolerance = max(float(np.median(gaps)) if len(gaps) else 0.1 * length, MIN_AGE_TOLERANCE * length)
     ages = [-math.inf, *np.unique(lab_ages).tolist(), math.inf]
     stretches = [(early + tolerance, late - tolerance) for early, late in pairwise(ages)]
+    for start, end in pairwise((-math.inf, *phase_starts, math.inf)):
+        if not ((lab_ages >= start) & (lab_ages < end)).any():
+            stretches.append((math.nextafter(start, -math.inf), end))
     return tuple((start, end) for start, end in stretches if max(start, 0.0) < end), tolerance
 
 

@@ -25,12 +25,12 @@ class Kernel:
     inverse_lengthscale: Array
     amplitude: float
 
-    def basis(self, scaling: Scaling, rows: Array, size: int) -> tuple[Basis, Array]:
+    def basis(self, scaling: Scaling, rows: Array, size: int, max_linear: int = MAX_LINEAR) -> tuple[Basis, Array]:
         """At most `size` radial columns that stand for the process where `rows` lie, and each weight's prior."""
         z = scaling(rows[evenly(len(rows), MAX_CANDIDATES)])
         linear = np.diag(self.linear)
-        if len(linear) > MAX_LINEAR:
-            linear = linear @ np.linalg.eigh(linear @ z.T @ z @ linear)[1][:, -MAX_LINEAR:]
+        if len(linear) > max_linear:
+            linear = linear @ np.linalg.eigh(linear @ z.T @ z @ linear)[1][:, -max_linear:]
         u = z * self.inverse_lengthscale
         chosen, factor = _pivoted_cholesky(u, size)
         whitening = solve_triangular(factor, np.eye(len(factor)), lower=True).T

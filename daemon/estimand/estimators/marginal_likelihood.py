@@ -131,10 +131,11 @@ class Radial:
     """variance · exp(−‖u − u′‖²), u being the features over their length scales. The variance comes first."""
 
     features: Linear
+    usual: float = 0.5
 
     def prior(self) -> tuple[Array, Array]:
         means, widths = self.features.prior()
-        return np.append(math.log(0.5), means), np.append(1.5, widths)
+        return np.append(math.log(self.usual), means), np.append(1.5, widths)
 
     @cached_property
     def _work(self) -> Array:
@@ -156,6 +157,29 @@ class Radial:
             return np.append(sums.sum() / 2, self.features.by_parameter(by_feature))
 
         return gradient
+
+
+@dataclass(frozen=True, eq=False)
+class Grouped:
+    """A term of which each group of rows has an independent copy, with the same parameters."""
+
+    term: KernelTerm
+    same_group: Array
+    """1 for each two rows of one group, and 0 for the others."""
+
+    def prior(self) -> tuple[Array, Array]:
+        return self.term.prior()
+
+    @cached_property
+    def _work(self) -> Array:
+        return np.empty(self.same_group.shape)
+
+    def add_to(self, K: Array, theta: Array) -> Gradient:
+        work = self._work
+        work.fill(0.0)
+        gradient = self.term.add_to(work, theta)
+        K += np.multiply(work, self.same_group, out=work)
+        return lambda w: gradient(np.multiply(w, self.same_group, out=work))
 
 
 class MarginalLikelihood:

@@ -50,6 +50,7 @@ class ScanFeatures(NamedTuple):
     batch_key: float
     """Any number that is the same throughout a batch and differs between batches; 0 for a continuous unit."""
     age: PerScan
+    """The aligned age, where the model has phases."""
     row: Array
     rate_totals: Array
     """The time integral over the batch of each rate member's basis, concatenated."""

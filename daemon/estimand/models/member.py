@@ -92,7 +92,7 @@ class Member:
     """Which entries of a feature row it reads."""
     modes: ModeMap
     bases: tuple[Basis | LocalPredictor, ...]
-    """One a mode. A local predictor counts as a basis of one column, its prediction."""
+    """One a mode, and then any that all modes share. A local predictor is a basis of one column, its prediction."""
     weights: Array
     residual_scales: Array
     """One a mode."""
@@ -130,7 +130,9 @@ class Member:
             columns, variance = self.bases[0](x)
             return columns, variance, self.residual_scales.item()
         mode_weights = self.modes.weights(age)
-        rows, by_row = x.reshape(-1, x.shape[-1]), mode_weights.reshape(-1, len(self.bases))
+        rows = x.reshape(-1, x.shape[-1])
+        by_row = np.ones((len(rows), len(self.bases)))
+        by_row[:, : len(self.modes)] = mode_weights
         columns, variance = np.zeros((len(rows), self.offsets[-1])), np.zeros(len(rows))
         for mode in np.flatnonzero(by_row.any(axis=0)).tolist():
             active = np.flatnonzero(by_row[:, mode])

@@ -1,6 +1,6 @@
 """Models run over past scans, with their estimates as columns."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple, Self
 
@@ -29,6 +29,7 @@ class EstimateTable:
     batch_ids: NDArray[np.object_]
     batch_keys: Array
     ages: Array
+    """Aligned, where the model has phases and an estimate."""
     reasons: NDArray[np.uint8]
     """The `Reason.code` of each."""
     suspects: NDArray[np.object_]
@@ -38,6 +39,9 @@ class EstimateTable:
     lower: Array
     upper: Array
     uncorrected: Array
+    deviation: Array
+    """NaN where it cannot be told."""
+    deviating: NDArray[np.object_]
 
     @classmethod
     def collect(cls, scans: ScanTable, blocks: Iterable[EstimateBlock]) -> Self:
@@ -45,16 +49,26 @@ class EstimateTable:
         reasons, modes = np.empty(count, np.uint8), np.empty(count, np.uint8)
         numbers, suspects = np.empty((count, 4)), np.empty(count, dtype=object)
         suspects.fill(())
+        ages, deviation, deviating = scans.ages.copy(), np.full(count, np.nan), suspects.copy()
         start = 0
         for block in blocks:
             rows = slice(start, start + np.size(block.time))
             reasons[rows], modes[rows], numbers[rows] = block.reason, block.mode, block.numbers
             if block.suspects:
                 suspects[rows][NAMING[reasons[rows]]] = boxed([block.suspects])
+            if block.features:
+                ages[rows] = block.features.age
+            if block.deviation:
+                deviation[rows] = block.deviation.values
+                for row in np.flatnonzero(deviation[rows] > 1).tolist():
+                    deviating[start + row] = block.deviation.deviating(row)
             start = rows.stop
         bad = IS_BAD[reasons]
         numbers[bad], modes[bad] = np.nan, 0
-        return cls(scans.times, scans.batch_ids, scans.batch_keys, scans.ages, reasons, suspects, modes, *numbers.T)
+        deviation[bad], deviating[bad] = np.nan, boxed([()])
+        context = scans.times, scans.batch_ids, scans.batch_keys, ages
+        value, lower, upper, uncorrected = numbers.T
+        return cls(*context, reasons, suspects, modes, value, lower, upper, uncorrected, deviation, deviating)
 
     @classmethod
     def concatenate(cls, tables: Sequence["EstimateTable"]) -> "EstimateTable":
@@ -104,7 +118,13 @@ def run_models(
     with threadpool_limits(1):
         for table in tables:
             for runner, own_pieces, own_outcomes in zip(runners, pieces, outcomes, strict=True):
-                blocks = [block._replace(features=None) for block in runner.run(table)]
-                own_pieces.append(EstimateTable.collect(table, blocks))
-                own_outcomes += [(first(block.time), outcome) for block in blocks for outcome in block.outcomes]
+                own_pieces.append(EstimateTable.collect(table, _noting_outcomes(runner.run(table), own_outcomes)))
     return [ModelHistory(EstimateTable.concatenate(pieces.pop(0)), own_outcomes) for own_outcomes in outcomes]
+
+
+def _noting_outcomes(
+    blocks: Iterable[EstimateBlock], outcomes: list[tuple[float, LabOutcome]]
+) -> Iterator[EstimateBlock]:
+    for block in blocks:
+        outcomes.extend((first(block.time), outcome) for outcome in block.outcomes)
+        yield block

@@ -25,7 +25,9 @@ Columns = dict[str, NDArray[Any]]
 def estimates_frame(estimates: Mapping[str, EstimateTable]) -> pd.DataFrame:
     """All sensors' rows in the order of time. A bad estimate has NaN for its numbers, and no mode."""
     columns = _columns(estimates)
-    frame = pd.DataFrame(columns).astype(dict.fromkeys(("sensor", "status", "reason", "batch", "suspects"), "str"))
+    frame = pd.DataFrame(columns).astype(
+        dict.fromkeys(("sensor", "status", "reason", "batch", "suspects", "deviating"), "str")
+    )
     frame["time"] = frame["time"].dt.tz_localize("UTC")
     frame["mode"] = frame["mode"].astype("Int64").mask(columns["mode"] == 0)
     return frame
@@ -41,7 +43,8 @@ def write_estimates(path: Path, estimates: Mapping[str, EstimateTable]) -> None:
             bad = columns["mode"] == 0
             for name in ("value", "lower", "upper", "mode", "uncorrected"):
                 columns[name] = np.where(bad, "", columns[name].astype(object))
-            for name in ("batch", "suspects"):
+            columns["deviation"] = np.where(np.isnan(columns["deviation"]), "", columns["deviation"].astype(object))
+            for name in ("batch", "suspects", "deviating"):
                 safe = {text: as_cell(text) for text in set(columns[name].tolist())}
                 columns[name] = np.array([safe[text] for text in columns[name].tolist()], dtype=object)
             columns["time"] = iso_times(columns["time"])
@@ -76,6 +79,8 @@ def _columns(estimates: Mapping[str, EstimateTable]) -> Columns:
         "batch": table.batch_ids,
         "suspects": np.array(list(map("; ".join, table.suspects.tolist())), dtype=object),
         "uncorrected": table.uncorrected,
+        "deviation": table.deviation,
+        "deviating": np.array(list(map("; ".join, table.deviating.tolist())), dtype=object),
     }
 
 

@@ -41,10 +41,10 @@ def fitted_batches(fit: "Fit") -> Figure:
     unit, seconds = figures.age_unit(model.longest_batch)
     if not model.kind.final:
         kept = ~np.isin([lab.sampled for lab in data.labs], [excluded.lab.sampled for excluded in fit.excluded])
-        dots(panels[0], scans.ages[data.lab_rows[kept]] / seconds, data.values[kept])
+        dots(panels[0], scans.aligned_ages[data.lab_rows[kept]] / seconds, data.values[kept])
         panels[0].set_title(f"{figures.label(model.lab, 30)} (lab)")
     for axes, column in zip(panels[-len(columns) :], columns, strict=True):
-        _trajectories(axes, scans.batch_keys, scans.ages / seconds, scans.values[:, column])
+        _trajectories(axes, scans.batch_keys, scans.aligned_ages / seconds, scans.values[:, column])
         axes.set_title(figures.label(data.inputs[column], 36))
     for axes in panels:
         _modes(axes, model, model.longest_batch, seconds)

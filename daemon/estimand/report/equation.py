@@ -36,9 +36,12 @@ class Term(NamedTuple):
 
 
 def equation(model: Model, limits: tuple[float, float] | None = None) -> str | None:
-    """Statements of the form `name = formula`; the last gives `estimate`. None for a model that is not linear."""
+    """Statements of the form `name = formula`; the last gives `estimate`. None for a model that is not linear.
+
+    One with phases is not linear in the time, by which it aligns them.
+    """
     members = model.ensemble.members
-    if len({member.modes for member in members}) > 1 or not all(map(_is_linear, members)):
+    if model.phases or len({member.modes for member in members}) > 1 or not all(map(_is_linear, members)):
         return None
     return _Writer(model).text(limits)
 

@@ -84,7 +84,7 @@ def replay_part(name: str, replay: SensorReplay, lines: Sequence[str]) -> Part:
     model = replay.model
     in_batches = model.longest_batch and np.isfinite(replay.estimates.value).any()
     narrowing = batch_charts.replayed_narrowing(replay) if in_batches and model.kind.final else []
-    outcomes = [one for one in replay.outcomes if one.verdict is not Verdict.USED]
+    outcomes = [one for one in replay.outcomes if one.verdict not in (Verdict.USED, Verdict.IN_PROCESS)]
     return _part(
         "replay.html",
         name,

@@ -110,7 +110,8 @@ class StepTests:
         shown, paths = evenly(len(ages), TIMES_SHOWN), []
         for number in chosen:
             scans = with_imputed_inputs(data.scans[batches[number]], self._model.domain)
-            paths.append(feature_rows(scans, self._spec, scans.ages.searchsorted(ages[shown]).clip(0, len(scans) - 1)))
+            at = np.maximum.accumulate(scans.aligned_ages).searchsorted(ages[shown])
+            paths.append(feature_rows(scans, self._spec, at.clip(0, len(scans) - 1)))
         rows = np.array(paths)
         rows[..., -1] = ages[shown]
         return ages[shown], response[shown], rows, np.array([batches[number].stop - 1 for number in chosen])

@@ -86,7 +86,13 @@ def of_fit(fit: "Fit") -> list[str]:
     if fit.narrowing:
         (_, _, first), (_, _, last) = fit.narrowing[0], fit.narrowing[-1]
         lines.append(f"It estimates the final quality; the interval goes from ±{first:.3g} to ±{last:.3g} in a batch.")
-    if model.modes.boundaries:
+    if model.phases:
+        phases = (
+            f"{name} ({format_duration(usual)})"
+            for name, usual in zip(model.phases.names, model.phases.usual, strict=True)
+        )
+        lines.append(f"The phases, with their usual durations: {', '.join(phases)}.")
+    elif model.modes.boundaries:
         lines.append(f"Modes change at batch age {', '.join(map(format_duration, model.modes.boundaries))}.")
     lines.append(_of_model(fit))
     for why, count in Counter(excluded.why for excluded in fit.excluded).items():
@@ -132,6 +138,9 @@ def of_replay(replay: SensorReplay) -> list[str]:
         lines.append(f"Estimates up to {format_time(model.trained_until)} are in-sample: the model was fitted on them.")
     lines += of_scores(replay.scorecard)
     unused = Counter(one.verdict for one in replay.outcomes if one.verdict is not Verdict.USED)
+    if assays := unused.pop(Verdict.IN_PROCESS, 0):
+        use = "served as predictors" if model.assays else "had no effect, since the fit saw too few"
+        lines.append(f"Only final results are scored; {counted(assays, 'in-process assay')} {use}.")
     if unused:
         lines.append(f"Labs neither used nor scored: {', '.join(f'{n} {why}' for why, n in unused.items())}.")
     if replay.suspects:

@@ -47,9 +47,9 @@ def training_run(fit: "Fit", limits: tuple[float, float] | None) -> TrainingRun:
     features = feature_rows(with_imputed_inputs(data.scans, model.domain), spec, rows)
     totals = np.concatenate(
         [
-            ensemble.integrate_rates(ensemble.zero_totals(), features[batch], ages, np.diff(ages, prepend=0.0))
+            ensemble.integrate_rates(ensemble.zero_totals(), features[batch], scans.aligned_ages[batch], elapsed)
             for batch in scans.batch_rows()
-            for ages in [scans.ages[batch]]
+            for elapsed in [np.diff(scans.ages[batch], prepend=0.0)]
         ]
     )
 
@@ -58,7 +58,7 @@ def training_run(fit: "Fit", limits: tuple[float, float] | None) -> TrainingRun:
     def block(start: int, stop: int) -> ScanFeatures:
         own = slice(start, stop)
         key = scans.batch_keys.item(start)
-        plain = ScanFeatures(scans.times[own], key, scans.ages[own], features[own], totals[own])
+        plain = ScanFeatures(scans.times[own], key, scans.aligned_ages[own], features[own], totals[own])
         return plain._replace(grade=grades[start], earlier_grade_offset=earlier_offsets[own])
 
     labs, values = [data.labs[number] for number in numbers], data.values[numbers]

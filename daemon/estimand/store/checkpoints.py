@@ -79,7 +79,7 @@ class Checkpoints:
 
 
 def _batch_setting(settings: SensorConfig) -> str:
-    return settings.batch.model_dump_json() if settings.batch else ""
+    return settings.batch.model_dump_json(exclude={"phase"}) if settings.batch else ""
 
 
 def _read(kind: type[T], packed: bytes, what: str, consequence: str) -> T | None:

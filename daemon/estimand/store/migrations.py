@@ -40,6 +40,7 @@ def _model(model: Stored, _: ReadArray) -> Stored:
         low = max(low, (mean - 3 * std) / 10)
     limits = {"low": low, "high": high, "noise": 0.0, "max_repeats": 5, "never_negative": False}
     empty = {"held_out_errors": np.zeros((0, 2)), "formulas": {}, "analyser": None}
+    empty |= {"phases": None, "bands": {}, "assays": None, "new_unit": False}
     return model | {"kind": kind, "lab_limits": limits} | empty
 
 
@@ -53,7 +54,7 @@ def _runner(runner: Stored, _: ReadArray) -> Stored:
     trail = runner["trail"]
     doubted_at, batch = trail["doubted_at"], trail["taken"]["features"]["serial"]
     unsupported = {"start": doubted_at, "end": doubted_at, "batch_key": batch, "inputs": np.zeros(0)}
-    empty = {"applied": None, "analyser": None}
+    empty = {"applied": None, "analyser": None, "monitor": None}
     return runner | {"trail": trail | {"inputs": runner["inputs"]}, "unsupported": unsupported} | empty
 
 
@@ -66,6 +67,15 @@ _NO_EVIDENCE = {
     "grades": [],
 }
 
+_NO_PHASE = {
+    "batch_key": math.nan,
+    "age": 0.0,
+    "phase": 0,
+    "elapsed": np.zeros(0),
+    "running": True,
+    "start_unseen": False,
+}
+
 MIGRATIONS: dict[int, dict[str, Migration]] = {
     1: {
         "Model": _model,
@@ -75,9 +85,15 @@ MIGRATIONS: dict[int, dict[str, Migration]] = {
         "Ensemble": _adding(level_variance=0.0, lab_step_variance=1.0, base=None, grades=None),
         "Member": _adding(gain_limits=None),
         "Scaling": _adding(limit=None),
-        "TrailState": _adding(grade_change={"grade": None, "time": -math.inf, "step": 0.0, "size": 0.0}),
+        "TrailState": _adding(
+            grade_change={"grade": None, "time": -math.inf, "step": 0.0, "size": 0.0}, phase_clock=_NO_PHASE
+        ),
+        "LabReach": lambda window, _: window | {"final_age": window["least_age"]},
+        "Schedule": _adding(blend=0.2),
         "Belief": _adding(cusum=0.0, recent_scale=math.inf, grades=[], grade=None, single_lab_grades=[]),
-        "CorrectionState": _adding(evidence=_NO_EVIDENCE, evidence_at_horizon=_NO_EVIDENCE, analyser=None),
+        "CorrectionState": _adding(
+            evidence=_NO_EVIDENCE, evidence_at_horizon=_NO_EVIDENCE, analyser=None, assays=[], running_batch=0.0
+        ),
         "Lab": _adding(time_error=0.0),
         "Moment": _adding(inputs=np.zeros(0), grade=None, earlier_grade_offset=0.0),
         "SensorState": _adding(

@@ -81,7 +81,7 @@ class ScanRow(NamedTuple):
         offset: float,
         models: Mapping[str, tuple[float | None, ...]],
     ) -> "ScanRow":
-        time, _, reason, value, lower, upper, mode, batch_id, suspects, model, uncorrected = estimate
+        time, _, reason, value, lower, upper, mode, batch_id, suspects, model, uncorrected, _, _ = estimate
         if value is None:
             value = lower = upper = uncorrected = math.nan
         if reading is None:

@@ -27,7 +27,7 @@ STORED_TYPES = {
         "Model",
         """id kind inputs lab habits=tag_limits lab_limits domain recipe=features scale ensemble belief=initial_state
         gains=sensitivities usual_error held_out_errors schedule=modes longest_batch reach=lab_window lab_overdue
-        fitted_labs trained_from trained_until formulas analyser""",
+        fitted_labs trained_from trained_until formulas analyser phases bands assays new_unit""",
     ),
     "Baselines": _stored("Yardsticks", "linear last_lab base"),
     "TagLimits": _stored(
@@ -49,8 +49,12 @@ STORED_TYPES = {
     "Feature": _stored("Term", "input lag tau window"),
     "Scaling": _stored("Scaling", "centre=mean gain=inverse_std limit"),
     "LabScale": _stored("LabScale", "centre=mean spread=std log"),
-    "LabMatchWindow": _stored("LabReach", "within least_age=min_age"),
-    "ModeMap": _stored("Schedule", "boundaries end"),
+    "LabMatchWindow": _stored("LabReach", "within least_age=min_age final_age"),
+    "BatchBand": _stored("BatchBand", "edges mean spread regions precisions shifts limits"),
+    "AssayModel": _stored("AssayModel", "course assay_ages batch_ages table"),
+    "AssayCourse": _stored("AssayCourse", "ages usual spread gap max_departure max_step"),
+    "ModeMap": _stored("Schedule", "boundaries end blend"),
+    "Phases": _stored("Phases", "tag names usual longest"),
     "Ensemble": _stored(
         "Ensemble",
         """members priors usual_wait unaided_errors=errors_without_labs unaided_stretch=interval_scale_without_labs
@@ -73,7 +77,9 @@ STORED_TYPES = {
     "Component": _stored("Component", "kind variance tau period phase"),
     # A correction
     "CorrectionState": _stored(
-        "CorrectionState", "horizon checkpoint=at_horizon entries belief=current evidence evidence_at_horizon analyser"
+        "CorrectionState",
+        """horizon checkpoint=at_horizon entries belief=current evidence evidence_at_horizon analyser assays
+        running_batch""",
     ),
     "AnalyserState": _stored("AnalyserState", "health cycle_at result_at offset"),
     "AnalyserHealth": _stored("AnalyserHealth", "condition lost_cycles repeats rest used jumped_at held_levels"),
@@ -105,13 +111,15 @@ STORED_TYPES = {
     "Sources": _stored("Sources", "configured confirmed changed_at"),
     "UnsupportedScans": _stored("UnsupportedScans", "start end batch_key inputs"),
     "BatchState": _stored("BatchState", "id start serial=key known_until"),
-    "RunnerState": _stored("RunState", "trail=pipeline since=first_scan unsupported applied analyser"),
+    "RunnerState": _stored("RunState", "trail=pipeline since=first_scan unsupported applied analyser monitor"),
+    "MonitorState": _stored("MonitorState", "batch_key recent_scores step_level out_of_step_at"),
     "AnalyserSignalState": _stored("AnalyserSignalState", "held scans"),
     "HeldValue": _stored("HeldValue", "value seen_at result_at moved_at cycle_ends_at"),
     "PipelineState": _stored(
         "TrailState",
-        "taken=actual other=alternative doubted_at=substituted_at suspects inputs=last_inputs grade_change",
+        "taken=actual other=alternative doubted_at=substituted_at suspects inputs=last_inputs grade_change phase_clock",
     ),
+    "PhaseClock": _stored("PhaseClock", "batch_key age phase elapsed running start_unseen"),
     "FilterAndRateState": _stored("Strand", "features=filters totals=rate_totals"),
     "FilterState": _stored(
         "FeatureState", "time serial=batch_key age values history warm_at healed_at=recovered_at bridged"

@@ -50,6 +50,8 @@ class AnalysedPast(NamedTuple):
     analyser: AnalyserModel
     results: list[LabResult]
     """On the lab's scale, in the order of sampling, with the labs that were drawn while the analyser gave none."""
+    as_shown: list[LabResult]
+    """Its own results, without the offset."""
     calibrations: list[LabResult]
     notes: list[str]
 
@@ -83,7 +85,7 @@ def fit_analyser(name: str, config: Config, scans: ScanTable, every: float, labs
         resolution=analyser.resolution / (float(np.median(raw)) if log else 1.0),
     )
     note = f"the analyser {tag} gave {counted(len(results), 'result')}, one every {format_duration(analyser.cycle)}"
-    past = AnalysedPast(analyser, results, calibrations, [f"{note}; they stand for the labs in these figures"])
+    past = AnalysedPast(analyser, results, results, calibrations, [f"{note}; they stand for the labs in these figures"])
     if not settings.lab:
         return past
     lab_range = config.tag(settings.lab).range
@@ -234,7 +236,7 @@ def _with_offset(
         note = f"by {counted(len(lab_times), 'result')} of {lab_tag}, the analyser read {size} off at the end"
     on_scale = [result._replace(value=value) for result, value in zip(results, values.tolist(), strict=True)]
     merged = sorted(on_scale + alone, key=lambda result: result.sampled)
-    return AnalysedPast(replace(analyser, offset=offset), merged, past.calibrations, [*past.notes, note])
+    return AnalysedPast(replace(analyser, offset=offset), merged, past.as_shown, past.calibrations, [*past.notes, note])
 
 
 def _without_outliers(pairs: Array) -> Array:

@@ -12,10 +12,9 @@ from estimand.engine.gains import nudged_slopes
 from estimand.engine.model import LabScale, Model
 from estimand.models.basis import Array, Indices, evenly
 from estimand.models.domain import Domain
-from estimand.models.ensemble import NORMAL_QUANTILE, Ensemble
+from estimand.models.ensemble import Ensemble
 from estimand.models.mode_map import ModeMap
 from estimand.offline.tag_limits import limits_from_labs
-from estimand.training.cross_validation import CrossValidation, CVResult
 from estimand.training.dataset import Dataset
 from estimand.training.prepare import TrainingData
 from estimand.training.selection import Blend
@@ -66,6 +65,8 @@ class ModelBuilder:
         # Labs that were left out count as fitted too, unless they came after the training data.
         end = max(data.last_time, data.labs[-1].sampled)
         seen = [lab.sampled for lab in data.labs] + [one.lab.sampled for one in data.excluded]
+        # Those of a batch that has not ended are still to serve as its assays.
+        seen += [lab.sampled for lab in data.assays if lab.sampled <= blend.state.time]
         used_values = np.delete(data.values, self.targets.dropped)
         model = Model(
             id="",
@@ -88,6 +89,7 @@ class ModelBuilder:
             lab_overdue=self._overdue() if members[0].corrects and not data.kind.final else math.inf,
             fitted_labs=np.array(sorted(time for time in seen if time <= end)),
             analyser=data.analyser,
+            phases=data.phases,
             trained_from=data.first_time,
             trained_until=data.last_time,
             formulas={
@@ -108,19 +110,6 @@ class ModelBuilder:
 
     def rmse(self, labs: Dataset, levels: Array) -> float:
         return float(np.sqrt(np.mean((self.in_lab_units(levels + labs.known) - self.data.values[labs.numbers]) ** 2)))
-
-    def narrowing(
-        self, validation: CrossValidation, results: list[CVResult], blend: Blend, stages: ModeMap
-    ) -> list[tuple[float, float, float]]:
-        """A stage reads only slices that no longer change, so a batch's last row serves for any age."""
-        rows = []
-        for age in (0.0, *(np.array(stages.boundaries) + stages.overlaps).tolist()):
-            seen = validation.blend(results, blend.ensemble.priors, age)
-            half = NORMAL_QUANTILE * blend.state.interval_scale * seen.std
-            value = seen.value + validation.held.known
-            width = self.in_lab_units(value + half) - self.in_lab_units(value - half)
-            rows.append((age, self.rmse(validation.held, seen.value), float(width.mean()) / 2))
-        return rows
 
     def _overdue(self) -> float:
         if analyser := self.data.analyser:  # its own silence is judged cycle by cycle

@@ -22,6 +22,7 @@ from estimand.training.feature_candidates import FeatureCandidates, FeatureSet
 from estimand.training.filter_fit import CorrectionSpec
 from estimand.training.gain_bounds import GainBounds
 from estimand.training.gp_members import LevelProcess, RateProcess
+from estimand.training.phase_members import PhasedProcess
 from estimand.training.regression_members import Regression, without_inputs
 
 ESTIMATORS: dict[str, type[Estimator[Any]]] = {"rvm": RVM, "gpr": GPR, "pls": PLS, "rbf-wpls": RBFWPLS}
@@ -112,6 +113,8 @@ def for_running_quality(
     if model == "none":
         return CandidateSet([_base_alone(data, correction)], linear, last_lab, [])
     members = [_member(model, best, modes, correction, bounds, relevance=True) for modes in maps]
+    if settings.phase and best is not of_kind["integrals"]:
+        members.append(_member(model, of_kind["integrals"], maps[-1], correction, bounds, relevance=True))
     if settings.model == "auto" and not bounds:
         members.append(_member("rvm", best, max(maps, key=len), correction, None))
         if correction.kind == "adaptive" and len(maps[0]) == 1:
@@ -169,9 +172,11 @@ def _member(
     is_ridge = model == "pls" and bounds is not None
     name = f"{'Bounded ridge regression' if is_ridge else model.upper()} on {features.name}"
     if len(modes) > 1:
-        name += f", {len(modes)} modes"
+        name += f", {len(modes)} {'modes' if modes.blend else 'phases'}"
     if model == "gpr" or is_ridge:
         name = f"{name}, inputs weighted" if relevance else name
+        if not modes.blend and not bounds:
+            return PhasedProcess(name, features, modes, relevance, correction)
         return LevelProcess(name, features, modes, relevance, correction, bounds, linear=is_ridge)
     return Regression(name, features.columns, modes, ESTIMATORS[model](), correction)
 

@@ -6,14 +6,15 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from estimand.engine.alignment import AlignedScans
 from estimand.engine.feature_pipeline import impute_lost
 from estimand.engine.features import FeatureSpec, FilterBank, FilterState
 from estimand.engine.model import UnitKind
-from estimand.engine.scan_table import ScanTable
 from estimand.models.basis import Array, Indices, evenly
 from estimand.models.domain import Domain
 from estimand.models.ensemble import Ensemble, ScanFeatures
 from estimand.models.member import Member
+from estimand.models.mode_map import ModeMap
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,9 +30,9 @@ class Grid:
         return self.rows[:, -1]
 
     def integrate(self, rates: Array) -> Array:
-        """Running sums over each batch of a value per unit of age."""
+        """Running sums over each batch of a value per second."""
         starts = np.diff(self.batch_keys, prepend=np.nan) != 0
-        steps = rates * np.where(starts, self.ages, np.diff(self.ages, prepend=0.0))[:, None]
+        steps = rates * np.where(starts, self.ages, np.diff(self.times, prepend=0.0))[:, None]
         return np.concatenate([part.cumsum(axis=0) for part in np.split(steps, np.flatnonzero(starts)[1:])])
 
 
@@ -56,6 +57,7 @@ class Dataset:
     """What the base formula and the grade's own effects give for each lab."""
     grades: NDArray[np.object_] | None = None
     """Each lab's, until their effects have been taken out."""
+    phases: ModeMap | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -141,12 +143,12 @@ class Dataset:
         return self.grid.integrate(rates / member.rate_span)[self.grid_rows]
 
 
-def with_imputed_inputs(scans: ScanTable, domain: Domain) -> ScanTable:
+def with_imputed_inputs(scans: AlignedScans, domain: Domain) -> AlignedScans:
     """With the lost inputs filled in, as they are live."""
     if not np.isnan(scans.values).any():
         return scans
     values = scans.values.copy()
-    regions = domain.region(scans.ages)
+    regions = domain.region(scans.aligned_ages)
     for rows in scans.block_rows(np.diff(regions) != 0):
         start = rows.start
         if np.isnan(values[start]).any():
@@ -156,19 +158,23 @@ def with_imputed_inputs(scans: ScanTable, domain: Domain) -> ScanTable:
     return replace(scans, values=values)
 
 
-def feature_rows(scans: ScanTable, spec: FeatureSpec, wanted: Indices) -> Array:
+def feature_rows(scans: AlignedScans, spec: FeatureSpec, wanted: Indices) -> Array:
     """Run the engine's own filters over all the scans, and keep the rows of these, which are in rising order."""
     filters, state = FilterBank(spec), FilterState()
+    has_phases = not np.array_equal(scans.aligned_ages, scans.ages)
     kept = np.empty((len(wanted), len(spec.terms) + 1))
     for rows in scans.block_rows(filters.breaks(scans.times, scans.ages)):
         key = scans.batch_keys.item(rows.start)
-        state, block, _, _ = filters.advance(state, scans.times[rows], scans.values[rows], key, scans.ages[rows])
+        ages, aligned_ages = scans.ages[rows], scans.aligned_ages[rows] if has_phases else None
+        state, block, _, _ = filters.advance(state, scans.times[rows], scans.values[rows], key, ages, aligned_ages)
         own = slice(*wanted.searchsorted([rows.start, rows.stop]))
         kept[own] = block[wanted[own] - rows.start]
     return kept
 
 
-def feature_grid(scans: ScanTable, spec: FeatureSpec, lab_rows: Indices, unlabelled: Indices) -> tuple[Grid, Indices]:
+def feature_grid(
+    scans: AlignedScans, spec: FeatureSpec, lab_rows: Indices, unlabelled: Indices
+) -> tuple[Grid, Indices]:
     """Also gives each lab's row of the grid."""
     kept = np.union1d(lab_rows, unlabelled)
     return Grid(scans.times[kept], scans.batch_keys[kept], feature_rows(scans, spec, kept)), kept.searchsorted(lab_rows)

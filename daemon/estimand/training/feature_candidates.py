@@ -10,7 +10,7 @@ import numpy as np
 
 from estimand.config.sensors import MAX_LAG, Dynamics, SensorConfig
 from estimand.config.signals import BASE
-from estimand.engine.features import Feature
+from estimand.engine.features import REAL_AGE, Feature
 from estimand.engine.model import UnitKind
 from estimand.models.basis import Array, Indices
 from estimand.models.mode_map import ModeMap
@@ -53,6 +53,7 @@ class FeatureCandidates:
         """For a final quality: a mode for each number of slices that are complete."""
         self._dynamics = [settings.dynamics.get(tag, Dynamics()) for tag in data.inputs if tag != BASE]
         self._with_age = data.kind is UnitKind.BATCH_RUNNING
+        self._has_phases = data.phases is not None
         self._columns: dict[Feature, int] = {}
 
     @property
@@ -72,6 +73,9 @@ class FeatureCandidates:
                 if known.filter is not None and not spec.window:
                     term = Feature(index, known.dead_time, known.filter)
                 features.setdefault(self.add_term(term), (index, place))
+        if self._with_age and self._has_phases and any(spec.window for spec in filters):
+            # An integral is taken about the input's mean, so the total needs the real time too.
+            features[self.add_term(Feature(REAL_AGE))] = (len(self._dynamics) + 1, len(filters) - 1)
         if self._with_age:
             features[-1] = (len(self._dynamics), len(filters))
         columns = np.array(list(features))
@@ -115,7 +119,7 @@ def for_running_quality(settings: SensorConfig, data: TrainingData) -> FeatureCa
 def for_final_quality(settings: SensorConfig, data: TrainingData) -> FeatureCandidates:
     features, length = FeatureCandidates(settings, data), float(np.median(data.batch_lengths))
     # The last stage must begin before nearly every lab is drawn.
-    last = 0.97 * float(np.quantile(data.scans.ages[data.lab_rows], 0.1))
+    last = 0.97 * float(np.quantile(data.scans.aligned_ages[data.lab_rows], 0.1))
     boundaries = np.linspace(0, last, STAGES + 1)[1:]
     features.stages = ModeMap(tuple(boundaries.tolist()), max(length, last * (1 + 1 / STAGES)))
     # A stage starts to blend in before its boundary, and by then its newest slice must be complete.

@@ -12,6 +12,7 @@ from estimand.models.domain import Domain
 from estimand.models.ensemble import NORMAL_QUANTILE
 from estimand.models.kalman import KalmanState
 from estimand.models.member import Member
+from estimand.models.mode_map import ModeMap
 from estimand.offline.scorecard import Baselines, Scorecard, holding_of
 from estimand.progress import Progress
 from estimand.training.base_baseline import base_baseline
@@ -19,9 +20,11 @@ from estimand.training.build_model import ModelBuilder
 from estimand.training.candidates import mode_maps
 from estimand.training.cross_validation import Candidate, CrossValidation, CVResult
 from estimand.training.dataset import Dataset, with_imputed_inputs
+from estimand.training.final_stages import fit_stages
 from estimand.training.gain_bounds import gain_bounds
 from estimand.training.input_choice import roc_ranking
 from estimand.training.lab_timing import LabShift, find_lab_shift
+from estimand.training.past_batches import JudgedBatch, judge_batches
 from estimand.training.prepare import ExcludedLab, TrainingData
 from estimand.training.scan_interval import at_interval
 from estimand.training.selection import Blend, blend, choose
@@ -66,6 +69,8 @@ class Fit:
     """Those that could go together. `notes` says so too."""
     lab_shift: LabShift | None
     """Where the labs seem to be stamped too early. `notes` says so too."""
+    batches: list[JudgedBatch]
+    """Those of a grade that has a band."""
 
 
 def fit_sensor(settings: SensorConfig, data: TrainingData, progress: Progress, jobs: int = 1) -> Fit:
@@ -76,7 +81,8 @@ def fit_sensor(settings: SensorConfig, data: TrainingData, progress: Progress, j
     targets = find_targets(settings, data, scans, workers)
     labs, notes = targets.labs, data.notes + targets.notes
 
-    maps = mode_maps(settings, scans, labs, notes)
+    by_phase = data.phases.modes if data.phases and settings.modes != "none" else None
+    maps = [ModeMap(), by_phase] if by_phase else mode_maps(settings, scans, labs, notes)
     bounds = gain_bounds(settings, data, targets.spec, targets.scale.std)
     candidates = strategy.members(settings, labs, targets.features, targets.costs, maps, bounds)
     validation = CrossValidation(labs, strategy.splits(labs))
@@ -94,7 +100,9 @@ def fit_sensor(settings: SensorConfig, data: TrainingData, progress: Progress, j
     blends = [blend(team[0][0], [results[one] for one in team], [fitted[one] for one in team]) for team in teams]
 
     builder = ModelBuilder(settings, data, targets, domain)
-    modes = next((result.candidate.modes for result in chosen if result.candidate.modes in maps[1:]), maps[0])
+    modes = by_phase or next(
+        (result.candidate.modes for result in chosen if result.candidate.modes in maps[1:]), maps[0]
+    )
     model, slopes = builder.model(builder.with_known_parts(blends[0]), modes)
     linear, last_lab = (builder.model(one, modes)[0] for one in blends[1:])
     base, of_base = base_baseline(builder, validation.splits)
@@ -113,9 +121,16 @@ def fit_sensor(settings: SensorConfig, data: TrainingData, progress: Progress, j
         )
         for (used, _), result in results.items()
     ]
-    scorecard = replace(_scorecard(builder, held, blends), base=of_base, holding=holding_of(model))
-    # Where the model adds nothing, it is not the inputs that should go.
-    spare = find_spare_inputs(builder, model, validation, chosen, blends[0]) if scorecard.beats_last_lab else None
+    past, narrowing, scored = judge_batches(data), [], blends
+    if data.kind.final:
+        stages = fit_stages(builder, validation, chosen, blends[0])
+        model, narrowing, notes = replace(model, assays=stages.assays), stages.narrowing, notes + stages.notes
+        scored = [replace(blends[0], held_out=stages.held_out), *blends[1:]]
+    model, notes = replace(model, bands=past.bands), notes + past.notes
+    scorecard = replace(_scorecard(builder, held, scored), base=of_base, holding=holding_of(model))
+    # Where the model adds nothing, it is not the inputs that should go. Nor does that trial know of assays.
+    has_spares = scorecard.beats_last_lab and not model.assays
+    spare = find_spare_inputs(builder, model, validation, chosen, blends[0]) if has_spares else None
     shift = find_lab_shift(settings, data)
     notes += [finding.note for finding in (shift, spare) if finding]
     return Fit(
@@ -128,20 +143,24 @@ def fit_sensor(settings: SensorConfig, data: TrainingData, progress: Progress, j
         slopes=slopes,
         excluded=sorted(data.excluded + targets.excluded, key=lambda one: one.lab.sampled),
         notes=notes,
-        narrowing=builder.narrowing(validation, chosen, blends[0], targets.features.stages) if data.kind.final else [],
+        narrowing=narrowing,
         spare_inputs=spare,
         lab_shift=shift,
+        batches=past.judged,
     )
 
 
 def _domain(data: TrainingData) -> Domain:
     scans = data.scans if data.supported.all() else data.scans[data.supported]
-    codes = find_codes(scans.values, data.scans.values[data.lab_rows], batched=data.kind.batched)
-    domain = replace(fit_domain(scans.values, scans.ages, scans.batch_keys), codes=codes)
+    # A final result bears out all that happened in its batch.
+    sampled = np.isin(data.scans.batch_keys, data.lab_batches) if data.kind.final else data.lab_rows
+    codes = find_codes(scans.values, data.scans.values[sampled], batched=data.kind.batched)
+    phase_starts = data.phases.modes.boundaries if data.phases else ()
+    domain = replace(fit_domain(scans.values, scans.aligned_ages, scans.batch_keys, phase_starts), codes=codes)
     if data.kind is not UnitKind.BATCH_RUNNING:
         return domain
-    lab_ages, length = data.scans.ages[data.lab_rows], float(np.median(data.batch_lengths))
-    unsampled, tolerance = find_unsampled_ages(lab_ages, data.lab_batches, length)
+    lab_ages, length = data.scans.aligned_ages[data.lab_rows], float(np.median(data.batch_lengths))
+    unsampled, tolerance = find_unsampled_ages(lab_ages, data.lab_batches, length, phase_starts)
     return replace(domain, unsampled_ages=unsampled, age_tolerance=tolerance)
 
 

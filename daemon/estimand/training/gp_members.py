@@ -59,7 +59,7 @@ def in_mode(modes: ModeMap, mode: int, ages: Array) -> Indices:
     """The rows that a mode speaks for, those where it blends with a neighbour included."""
     start = modes.boundaries[mode - 1] - modes.overlaps[mode - 1] if mode else -math.inf
     end = modes.boundaries[mode] + modes.overlaps[mode] if mode < len(modes.boundaries) else math.inf
-    return np.flatnonzero((ages >= start) & (ages <= end))
+    return np.flatnonzero((ages >= start) & (ages < end))
 
 
 def labs_of(modes: ModeMap, mode: int, data: Dataset) -> Indices:
@@ -113,18 +113,23 @@ class LevelProcess:
         member = Member(self.name, features.columns, modes, tuple(bases), weights, scales, residual, adaptive=True)
         if bounds:
             member = replace(member, gain_limits=bounds.limits(bases, features.columns))
-        fitted = joint_posterior(member, data, prior)
-        if self.correction.kind == "adaptive":
-            return fitted
-        errors = np.zeros(len(data))
-        for kept, held in folds(len(data), data.groups, FOLDS):
-            without_these, _ = joint_posterior(member, data[kept], prior)
-            errors[held] = data.y[held] - outputs_at_labs(without_these, data[held]).uncorrected
-        by_mode = np.full((count, len(data)), np.nan)
-        for mode in range(count):
-            own = labs_of(modes, mode, data)
-            by_mode[mode, own] = errors[own]
-        return with_correction(fitted[0], data, by_mode, prior, self.correction)
+        return with_weights(member, data, prior, self.correction)
+
+
+def with_weights(member: Member, data: Dataset, prior: Array, correction: CorrectionSpec) -> tuple[Member, KalmanState]:
+    """Fit the weights of an adaptive member, and then give it the correction that is asked for."""
+    fitted = joint_posterior(member, data, prior)
+    if correction.kind == "adaptive":
+        return fitted
+    errors = np.zeros(len(data))
+    for kept, held in folds(len(data), data.groups, FOLDS):
+        without_these, _ = joint_posterior(member, data[kept], prior)
+        errors[held] = data.y[held] - outputs_at_labs(without_these, data[held]).uncorrected
+    by_mode = np.full((len(member.modes), len(data)), np.nan)
+    for mode in range(len(member.modes)):
+        own = labs_of(member.modes, mode, data)
+        by_mode[mode, own] = errors[own]
+    return with_correction(fitted[0], data, by_mode, prior, correction)
 
 
 @dataclass(frozen=True, eq=False)

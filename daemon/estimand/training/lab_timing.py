@@ -9,6 +9,7 @@ counts only if the other inputs bear it out, or if they explain nothing at the s
 behave like a controller's output.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -65,6 +66,8 @@ class LabShift(NamedTuple):
 def find_lab_shift(settings: SensorConfig, data: TrainingData) -> LabShift | None:
     if data.kind.final or len(data.labs) < MIN_LABS:
         return None
+    # A wrong delay spoils an analyser's offset too.
+    data = replace(data, labs=[data.as_shown.get(lab.sampled, lab) for lab in data.labs])
     # The base would be read at the wrong time too, so here it is an input like any other.
     labs = LabsToExplain.of(settings.model_copy(update={"base": None}), data, MAX_LABS)
     responses = Responses(data)

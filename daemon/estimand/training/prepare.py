@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from estimand.config.root import Config
 from estimand.config.sensors import SensorConfig
 from estimand.config.signals import BASE
+from estimand.engine.alignment import AlignedScans, align
 from estimand.engine.calculations import slopes
 from estimand.engine.features import BRIDGED_SHARE
 from estimand.engine.input_checks import TagLimits, max_lost_inputs
@@ -21,12 +22,15 @@ from estimand.engine.types import LabResult, text_key
 from estimand.errors import InputError
 from estimand.history.series import History
 from estimand.models.basis import Array, Indices
+from estimand.models.phases import Phases
 from estimand.offline.from_history import FlaggedSeries, HistoryScanner, RunningScans, check_age_pace
 from estimand.offline.tag_limits import limits_from_samples, with_limits_from_scans
 from estimand.progress import Progress
 from estimand.times import format_time, parse_period
 from estimand.training.analyser_fit import STALE_CYCLES, fit_analyser
-from estimand.training.scan_interval import LAB_WINDOW_SCANS, SCANS_A_SAMPLE, training_interval, with_interval
+from estimand.training.final_results import final_marks, kind_and_window
+from estimand.training.phase_fit import fit_phases
+from estimand.training.scan_interval import SCANS_A_SAMPLE, training_interval, with_interval
 from estimand.training.support import describe, shutdowns, supported
 from estimand.words import counted
 
@@ -57,7 +61,7 @@ class TrainingData:
     """Between the scans: the sensor's `every`, or a multiple of it where the history is far coarser."""
     resolution: float
     """The shortest time scale that the scans can show."""
-    scans: ScanTable
+    scans: AlignedScans
     """Those with an estimate; a lost input is NaN."""
     supported: NDArray[np.bool_]
     """Marks the scans that are like those at the labs, and outside `leave_out`. They alone make the domain."""
@@ -81,6 +85,12 @@ class TrainingData:
     """With one, `labs` are its results on the lab's scale."""
     ranking: dict[str, float] | None = None
     """Where `best_inputs` has chosen the inputs: the ROC ranking of all that it chose from."""
+    phases: Phases | None = None
+    assays: list[LabResult] = field(default_factory=list)
+    assay_rows: Indices = field(default_factory=lambda: np.zeros(0, np.intp))
+    """For a final quality: the in-process results, which are not among `labs`, and their scans."""
+    as_shown: dict[float, LabResult] = field(default_factory=dict)
+    """An analyser's results without their offset from the lab, by their sample times."""
 
     @property
     def tags(self) -> list[str]:
@@ -109,7 +119,7 @@ class TrainingData:
         return self.scans.batch_keys[self.lab_rows]
 
 
-def _with_columns(scans: ScanTable, columns: list[int]) -> ScanTable:
+def _with_columns(scans: AlignedScans, columns: list[int]) -> AlignedScans:
     if columns == list(range(scans.values.shape[1])):
         return scans
     return replace(scans, values=scans.values[:, columns], health=scans.health[:, columns])
@@ -169,12 +179,15 @@ def _match_labs(
     part: slice,
 ) -> tuple[TrainingData, ScanTable]:
     """Also gives the same scans with all their columns, not only the model's inputs."""
-    settings, whole = config.sensors[name], running.table
+    settings = config.sensors[name]
+    phases = fit_phases(name, settings.phase, running.table, interval) if settings.phase else None
+    whole = align(running.table, phases, interval)
     columns = [settings.signals.columns.index(tag) for tag in settings.model_inputs]
     may_be_lost = len(columns) - 1 if settings.optional_inputs else max_lost_inputs(len(columns))
     estimable = np.isnan(whole.values)[:, columns].sum(axis=1) <= may_be_lost
-    for run in runs(whole.texts) if settings.grade else ():
-        estimable[run] &= settings.grade in dict(whole.texts[run.start])
+    needed_texts = set(filter(None, [settings.grade, settings.phase]))
+    for run in runs(whole.texts) if needed_texts else ():
+        estimable[run] &= needed_texts <= dict(whole.texts[run.start]).keys()
     whole = whole if estimable.all() else whole[estimable]
     scans = _with_columns(whole, columns)
 
@@ -183,8 +196,8 @@ def _match_labs(
     own = (past.results if past else own)[part]
     # Among thinned scans, the one that has seen the same samples as a lab is the next.
     sampled = np.array([lab.sampled for lab in own]) + (interval - settings.every)
-    kind, window = _kind_and_window(name, config, scans, sampled, interval)
-    rows = (LabMatchWindow(0.999 * interval) if past else window).match(scans.times, scans.ages, sampled)
+    kind, window = kind_and_window(name, settings, scans, sampled, interval)
+    rows = (LabMatchWindow(0.999 * interval) if past else window).match(scans.times, scans.aligned_ages, sampled)
     data = TrainingData(
         kind=kind,
         inputs=settings.model_inputs,
@@ -202,7 +215,11 @@ def _match_labs(
         notes=[f"batch {batch} is left out: its start is not in the history" for batch in running.unknown_starts],
         grade_tag=settings.grade,
         stopped=running.stopped,
+        phases=phases,
     )
+    if kind.final:
+        data = _with_assays_apart(settings, config, data)
+        own, rows = data.labs, data.lab_rows
     recorded = settings.batch is not None and isinstance(history[settings.batch.tags[0]], FlaggedSeries)
     reasons = _exclusion_reasons(name, config, data, recorded)
     kept = [index for index, why in enumerate(reasons) if not why]
@@ -211,7 +228,8 @@ def _match_labs(
         excluded += [
             ExcludedLab(result, "the analyser leapt away and back, as in a calibration") for result in past.calibrations
         ]
-        data = replace(data, analyser=past.analyser, notes=data.notes + past.notes)
+        as_shown = {result.sampled: result for result in past.as_shown}
+        data = replace(data, analyser=past.analyser, as_shown=as_shown, notes=data.notes + past.notes)
     data = replace(data, labs=[own[index] for index in kept], lab_rows=rows[kept], excluded=excluded)
     _check_labs(name, config, data)
     if settings.optional_inputs:
@@ -219,6 +237,19 @@ def _match_labs(
     data = _with_support(name, config, _without_start_ups(data) if past else data)
     at_labs = whole[data.lab_rows]
     return replace(data, base_slopes=_base_slopes(settings, at_labs), signals_at_labs=at_labs), whole
+
+
+def _with_assays_apart(settings: SensorConfig, config: Config, data: TrainingData) -> TrainingData:
+    scans, rows, log = data.scans, data.lab_rows, settings.scale == "log"
+    is_assay = (rows >= 0) & ~final_marks(scans, rows, data.lab_window)
+    # The history may end before its last batch does.
+    lengths = data.batch_lengths
+    if is_assay.any() and scans.times[-1] == data.last_time and lengths[-1] < np.quantile(lengths, 0.25):
+        is_assay |= (rows >= 0) & (scans.batch_keys[rows] == scans.batch_keys[-1])
+    bounds = config.tag(settings.result_tag).range
+    usable = is_assay & np.array([is_possible(value, bounds, log=log) for value in data.values.tolist()], bool)
+    labs, assays = list(compress(data.labs, ~is_assay)), list(compress(data.labs, usable))
+    return replace(data, labs=labs, lab_rows=rows[~is_assay], assays=assays, assay_rows=rows[usable])
 
 
 def _base_slopes(settings: SensorConfig, at_labs: ScanTable) -> dict[str, tuple[float, float]]:
@@ -277,43 +308,13 @@ def _batch_lengths(scans: ScanTable) -> Array:
     return np.array([scans.ages[rows.stop - 1] for rows in scans.batch_rows()])
 
 
-def _kind_and_window(
-    name: str, config: Config, scans: ScanTable, sampled: Array, interval: float
-) -> tuple[UnitKind, LabMatchWindow]:
-    settings, at_its_scan = config.sensors[name], LabMatchWindow(LAB_WINDOW_SCANS * interval)
-    if not settings.batch or not len(scans):
-        return UnitKind.BATCH_RUNNING if settings.batch else UnitKind.CONTINUOUS, at_its_scan
-    lengths = _batch_lengths(scans)
-    at_end = LabMatchWindow(float(np.median(lengths)), 0.8 * float(np.quantile(lengths, 0.1)))
-    is_running = settings.quality == "running" or settings.analyser
-    if is_running or (settings.quality == "auto" and not _one_at_each_end(scans, sampled, at_end)):
-        return UnitKind.BATCH_RUNNING, at_its_scan
-    if at_end.min_age < 2 * interval:
-        raise InputError(f"{name}: a batch lasts too few scans to estimate its final quality; shorten 'every'")
-    # No further past a batch's end than samples are drawn, or a short batch's lab would go to the one before it.
-    rows = at_end.match(scans.times, scans.ages, sampled)
-    waits = np.append((sampled - scans.times[rows])[rows >= 0], 0.0)
-    within = min(1.5 * float(np.quantile(waits, 0.9)) + at_end.within / 4, at_end.within)
-    return UnitKind.BATCH_FINAL, replace(at_end, within=within)
-
-
-def _one_at_each_end(scans: ScanTable, sampled: Array, window: LabMatchWindow) -> bool:
-    within = sampled[(sampled >= scans.times[0]) & (sampled <= scans.times[-1] + window.within)]
-    rows = window.match(scans.times, scans.ages, within)
-    rows, within = rows[rows >= 0], within[rows >= 0]
-    ends = np.array([batch.stop - 1 for batch in scans.batch_rows()])
-    late = scans.ages[rows] >= 0.9 * scans.ages[ends[ends.searchsorted(rows)]]
-    near = within - scans.times[rows] <= np.diff(scans.times).max(initial=0) + 0.1 * window.within
-    return bool(len(rows) and np.mean(late & near) > 0.8 and len(rows) < 1.5 * len(np.unique(scans.batch_keys[rows])))
-
-
 def _exclusion_reasons(name: str, config: Config, data: TrainingData, recorded: bool) -> list[str]:
     """For each lab; empty where it is used. `recorded` says that the batches come from the daemon's record."""
     settings, scans, rows = config.sensors[name], data.scans, data.lab_rows.tolist()
     periods = [parse_period(*period, config.zone) for period in settings.leave_out]
     batch_starts = np.array([batch.start for batch in scans.batch_rows()])
 
-    def reason(lab: LabResult, row: int, next_row: int) -> str:
+    def reason(lab: LabResult, row: int) -> str:
         assert lab.value is not None
         if any(start <= lab.sampled <= end for start, end in periods):
             return "in a period under 'leave_out'"
@@ -329,15 +330,13 @@ def _exclusion_reasons(name: str, config: Config, data: TrainingData, recorded: 
             return "no batch of known age, or too few inputs, at its sample time"
         if row < 0:
             return "too few inputs then"
-        if settings.quality == "final" and next_row >= 0 and scans.batch_keys[next_row] == scans.batch_keys[row]:
-            return "a later result gives its batch's final quality"
         if recorded:  # its integrals would rest on values held while the daemon was down
             seen = (row - batch_starts[batch_starts.searchsorted(row, "right") - 1]) * data.interval
             if scans.ages[row] - seen > max(BRIDGED_SHARE * scans.ages[row], 2 * data.interval):
                 return f"over {BRIDGED_SHARE:.0%} of the batch went unseen"
         return ""
 
-    return list(map(reason, data.labs, rows, [*rows[1:], -1]))
+    return list(map(reason, data.labs, rows))
 
 
 def _check_scans(name: str, config: Config, running: RunningScans) -> None:
@@ -378,7 +377,8 @@ def _check_labs(name: str, config: Config, data: TrainingData) -> None:
     needed = MIN_LABS_FOR_A_BIAS if settings.model == "none" else MIN_LABS
     if count < needed:
         reasons = [excluded.why for excluded in data.excluded]
-        lost = "".join(f"; {reasons.count(why)} left out: {why}" for why in dict.fromkeys(reasons))
+        lost = f", besides {counted(len(data.assays), 'in-process assay')}" if data.assays else ""
+        lost += "".join(f"; {reasons.count(why)} left out: {why}" for why in dict.fromkeys(reasons))
         raise InputError(
             f"{name}: a fit needs at least {needed} results of {tag}, and does well from about 100; "
             f"{count} {'is' if count == 1 else 'are'} usable{lost}. "

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from estimand.estimators.marginal_likelihood import MarginalLikelihood
+from estimand.estimators.marginal_likelihood import Fixed, Grouped, KernelTerm, Linear, MarginalLikelihood
 from estimand.models.basis import Array, Scaling
 from estimand.training.dataset import Dataset
 from estimand.training.feature_candidates import FeatureSet
@@ -60,4 +60,10 @@ def _robust_deviation(sizes: Array) -> float:
 
 def _likelihood(data: Dataset, features: FeatureSet) -> MarginalLikelihood:
     x = data.x(features.columns)
-    return drifting_kernel(data, Scaling.of(x)(x), np.zeros((x.shape[1], 0)), steps=25)[3]
+    z, no_families = Scaling.of(x)(x), np.zeros((x.shape[1], 0))
+    by_phase: list[KernelTerm] = []
+    if data.phases:  # or else the step from one phase to the next would pass for a bad lab
+        modes = data.phases.mode(data.ages)
+        same_phase = (modes == modes[:, None]).astype(float)
+        by_phase = [Fixed(same_phase, 0.2), Grouped(Linear(z, no_families, usual=0.05), same_phase)]
+    return drifting_kernel(data, z, no_families, steps=25, more=by_phase)[3]

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from estimand.engine.alignment import AlignedScans
 from estimand.engine.model import Model
-from estimand.engine.scan_table import ScanTable
 from estimand.models.basis import Array, evenly
 from estimand.models.ensemble import ScanFeatures
 from estimand.training.dataset import feature_rows
@@ -15,7 +15,7 @@ RUN_IN = 3  # memories, after which filters count as warm
 TOLERATED = 0.5  # of the estimate's own standard deviation, which it then raises by a tenth
 
 
-def with_settling_time(model: Model, scans: ScanTable) -> Model:
+def with_settling_time(model: Model, scans: AlignedScans) -> Model:
     """Start the filters cold at several points of the history, and compare the estimates with warm ones."""
     spec, state = model.features, model.initial_state
     memory = round(spec.memory / spec.every)

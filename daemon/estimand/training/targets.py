@@ -7,9 +7,9 @@ import numpy as np
 
 from estimand.config.sensors import SensorConfig
 from estimand.config.signals import BASE
+from estimand.engine.alignment import AlignedScans
 from estimand.engine.features import Feature, FeatureSpec
 from estimand.engine.model import LabScale
-from estimand.engine.scan_table import ScanTable
 from estimand.models.basis import Indices, Scaling, evenly
 from estimand.models.ensemble import BaseTerm
 from estimand.training.dataset import Dataset, feature_grid
@@ -43,7 +43,7 @@ class Targets:
     notes: list[str]
 
 
-def find_targets(settings: SensorConfig, data: TrainingData, scans: ScanTable, workers: Workers) -> Targets:
+def find_targets(settings: SensorConfig, data: TrainingData, scans: AlignedScans, workers: Workers) -> Targets:
     """`scans` have their lost inputs filled in."""
     features, log = STRATEGIES[data.kind].features(settings, data), settings.scale == "log"
     base = BaseTerm(features.add_term(Feature(data.inputs.index(BASE))), 1.0, log) if settings.base else None
@@ -91,7 +91,7 @@ def find_targets(settings: SensorConfig, data: TrainingData, scans: ScanTable, w
     )
 
 
-def _scaling(settings: SensorConfig, data: TrainingData, scans: ScanTable) -> Scaling:
+def _scaling(settings: SensorConfig, data: TrainingData, scans: AlignedScans) -> Scaling:
     """The base passes as it is. A bound on a gain holds however far out its input is."""
     is_base = np.array([tag == BASE for tag in data.inputs])
     scaling = Scaling.of(scans.values[data.supported])
@@ -99,7 +99,7 @@ def _scaling(settings: SensorConfig, data: TrainingData, scans: ScanTable) -> Sc
     return scaling.linear_in(is_base | np.array([tag in settings.gains for tag in data.inputs]))
 
 
-def _dataset(data: TrainingData, scans: ScanTable, spec: FeatureSpec, log: bool) -> Dataset:
+def _dataset(data: TrainingData, scans: AlignedScans, spec: FeatureSpec, log: bool) -> Dataset:
     numbers = evenly(len(data.labs), MAX_LABS)
     # A rate is summed over its whole batch, whatever the labs support.
     unlabelled = np.flatnonzero(data.supported | data.kind.batched)
@@ -110,7 +110,8 @@ def _dataset(data: TrainingData, scans: ScanTable, spec: FeatureSpec, log: bool)
     length = max(float(np.median(data.batch_lengths)), data.interval) if data.kind.batched else 0.0
     grades = data.grades_at(data.lab_rows[numbers]) if data.grade_tag else None
     nothing = np.zeros(len(numbers))
-    return Dataset(data.kind, grid, grid_rows, levels[numbers], reported, numbers, 0.0, length, nothing, grades)
+    phases = data.phases.modes if data.phases else None
+    return Dataset(data.kind, grid, grid_rows, levels[numbers], reported, numbers, 0.0, length, nothing, grades, phases)
 
 
 def _without(labs: Dataset, marked: np.ndarray) -> tuple[Dataset, Indices]:

@@ -23,6 +23,10 @@ MEANINGS = {
     Reason.NO_BATCH: "The unit was idle. There is nothing to do.",
     Reason.NOT_RUNNING: "The formula `running` was false. If the unit was running, check that formula and its tags.",
     Reason.NEW_GRADE: "Lab results had yet to bear the model out for this grade. It takes two; draw them.",
+    Reason.NEW_PHASE: "The batch was in a phase that no training batch had. Refit if that phase is now usual.",
+    Reason.NEW_UNIT: "The model came from the pool, and no lab result of this unit had borne it out. Draw a sample.",
+    Reason.OUT_OF_STEP: "The batch looked like the usual batch at another age, as after a hold. Draw a sample; a "
+    "result near the estimate clears that. If the control system has a phase tag, give it as `batch.phase`.",
     Reason.GRADE_CHANGE: "The grade had just changed, and the change was still passing through the unit. It passes.",
     Reason.BATCH_START_UNKNOWN: "The batch began while estimand could not see it, so its age is unknown. "
     "Give its start with `estimand batch`.",
@@ -32,7 +36,8 @@ MEANINGS = {
     Reason.INPUT_UNCERTAIN: "A spike was held back, a sensor that feeds this one was uncertain, or the grade or "
     "`running` was lost. If it lasts, check that input.",
     Reason.BATCH_TAG_LOST: "The batch tag was lost, and the batch was taken to be still running. Check that tag.",
-    Reason.BATCH_OVERRUN: "The batch was 10% older than the longest in training. Refit if such batches are now usual.",
+    Reason.BATCH_OVERRUN: "The batch, or its phase, had lasted 10% longer than the longest in training. "
+    "Refit if that is now usual.",
     Reason.UNSAMPLED_AGE: "No lab result had borne the model out at this age of a batch. Draw a sample at such an age.",
     Reason.OUTSIDE_DOMAIN: "Inputs were where no lab result had borne the model out. Check them; if they are right, "
     "draw a sample. If the move is for good, refit with `estimand fit --recorded`.",

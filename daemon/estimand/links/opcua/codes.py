@@ -45,6 +45,9 @@ REASON_NUMBERS = {
     Reason.ANALYSER_JUMPED: 33,
     Reason.ANALYSER_STUCK: 34,
     Reason.ANALYSER_LOST: 35,
+    Reason.NEW_PHASE: 36,
+    Reason.NEW_UNIT: 37,
+    Reason.OUT_OF_STEP: 38,
     # Bad: from 100 to 127
     Reason.STOPPED: 100,
     Reason.FAULT: 101,
@@ -66,6 +69,7 @@ VERDICT_NUMBERS = {
     Verdict.NO_INPUTS: 6,
     Verdict.IMPOSSIBLE: 7,
     Verdict.STUCK: 8,
+    Verdict.IN_PROCESS: 9,
 }
 NO_VERDICT = Word("none", 0)
 
