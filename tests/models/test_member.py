@@ -51,8 +51,8 @@ def test_the_filter_and_its_shortcut_both_equal_the_exact_gaussian_process(seed)
     for row in range(23):
         state = member.update(state, outputs.at(row), since[row], Measurement(data.y[row]), 10.0)
     assert member.forecast(state, outputs.at(23), since[23]) == pytest.approx(exact)
-    _, state = joint_posterior(member, data[np.arange(23)], PRIOR, freeze=False)
-    assert member.forecast(state, outputs.at(23), since[23]) == pytest.approx(exact)
+    fitted, state = joint_posterior(member, data[np.arange(23)], PRIOR)
+    assert fitted.forecast(state, outputs_at_labs(fitted, data).at(23), since[23]) == pytest.approx(exact)
 
 
 def test_the_bias_update_takes_its_share_of_each_innovation_up_to_a_limit():
