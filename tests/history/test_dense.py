@@ -113,7 +113,7 @@ def test_a_long_table_keeps_its_sample_points_units_and_qualities(save):
 
 
 def test_batch_tags_keep_every_sample(save):
-    paths = save(csv(rows(A=SECONDS / 8, LOT=1 + SECONDS // 2017, AGE=SECONDS % 2017)))
+    paths = save(csv(rows(A=SECONDS / 8, LOT=1 + (SECONDS + 900) // 2017, AGE=(SECONDS + 900) % 2017)))
     config = config_of(["A"], batch={"id": "LOT", "age": "AGE", "age_unit": "1s"})
     assert_thinned_alike(paths, config)
     assert [len(read_history(paths, config)[tag]) for tag in ("LOT", "AGE")] == [len(SECONDS)] * 2

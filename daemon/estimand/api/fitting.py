@@ -9,11 +9,10 @@ from functools import partial
 from estimand.api.arguments import ConfigLike, Names, TimeLike, as_config, as_time, chosen_names
 from estimand.api.checksums import checked_sources, of_merged_record
 from estimand.api.scores import ScoredSensor, delay_lines
-from estimand.api.sources import Data, as_sources
+from estimand.api.sources import Data, as_sources, read_sources
 from estimand.config.root import Config
 from estimand.errors import ArgumentError, InputError
 from estimand.history.labs import LabFile
-from estimand.history.reading import read_history, read_labs
 from estimand.history.series import History
 from estimand.history.summary import TagSummary, summarise
 from estimand.offline.from_record import with_record
@@ -193,9 +192,8 @@ class FitJob:
         """Also fills in the context's notes."""
         progress("reading the files", 0.0)
         optional = self.config.optional_tags
-        history = read_history(self._history, self.config, optional, until=self._end) if self._history else {}
+        history, lab_file = read_sources(self._history, self._labs, self.config, optional, self._end)
         exported_tags = summarise(history)
-        lab_file = read_labs(self._labs, self.config)
         history, labs = fit_all.until(history, lab_file.labs, self._end)
         self.context.notes.extend(lab_file.notes)
         if self.context.recorded:

@@ -10,11 +10,10 @@ import pandas as pd
 from estimand.api.arguments import ConfigLike, Names, PathLike, TimeLike, as_config, as_time, chosen_names
 from estimand.api.checksums import checked_sources
 from estimand.api.scores import ScoredSensor, delay_lines
-from estimand.api.sources import Data, as_sources
+from estimand.api.sources import Data, as_sources, read_sources
 from estimand.config.root import Config
 from estimand.engine.model import Model
 from estimand.errors import ArgumentError, InputError
-from estimand.history.reading import read_history, read_labs
 from estimand.offline.estimates_file import estimates_frame, write_estimates
 from estimand.offline.replay import ReplaySpec, replay_history, replay_record
 from estimand.offline.saved_models import baselines_of, newest_model
@@ -105,13 +104,13 @@ class Replay(Mapping[str, ScoredSensor]):
                 config = config.with_inputs(name, chosen.inputs)
 
         progress("reading the files", 0.0)
-        lab_file = read_labs(lab_sources, config)
+        switches = set(config.process_tags).difference(config.for_fitting().process_tags)
+        chosen_models = {name: spec.model for name, spec in specs.items()}
+        past, lab_file = read_sources(history_sources, lab_sources, config, switches, models=chosen_models)
         notes: list[str] = []
         if recorded:
             results = replay_record(config, {name: specs[name] for name in names}, progress)
         else:
-            switches = set(config.process_tags).difference(config.for_fitting().process_tags)
-            past = read_history(history_sources, config, optional=switches)
             config, notes = _without_missing_switches(config, switches.difference(past))
             results = replay_history(config, specs, past, lab_file.labs, progress)
         self._results = {name: results[name] for name in names}

@@ -25,6 +25,10 @@ class Files(Section):
     """How to take a lab result such as <0.1."""
     encoding: str | None = None
     """The encoding of text files that are not Unicode, such as cp1251 or gbk; by default, cp1252."""
+    elapsed_unit: Literal["ms", "s", "min", "h", "d"] | None = None
+    """The unit of a batch's elapsed time, where its heading names none."""
+    batch_per_file: bool = False
+    """Each file or sheet with dates is one batch, and its name is the batch's id."""
 
     @field_validator("encoding")
     @classmethod

@@ -31,6 +31,7 @@ class Batches:
     ids: Cells
     starts: Floats
     ends: Floats
+    first_start_seen: bool = False
 
     @classmethod
     def of(cls, series: Series) -> "Batches":
@@ -38,7 +39,8 @@ class Batches:
         first = np.flatnonzero(np.append(True, good.values[1:] != good.values[:-1])[: len(good)])
         ids, starts = good.values[first], good.times[first]
         running = ids != ""
-        return cls(ids[running], starts[running], np.append(starts[1:], np.inf)[: len(ids)][running])
+        ends = np.append(starts[1:], np.inf)[: len(ids)]
+        return cls(ids[running], starts[running], ends[running], not running[:1].all())
 
     @property
     def length(self) -> float:

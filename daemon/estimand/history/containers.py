@@ -3,10 +3,12 @@
 import csv
 import gzip
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
@@ -81,12 +83,18 @@ def _zip_sheets(path: Path, code_page: str | None, limit: int) -> Iterator[Sheet
         if any(member.flag_bits & ENCRYPTED for member in members):
             raise InputError(f"{path}: needs a password; unpack it, and name its files")
         _check_size(str(path), sum(member.file_size for member in members), limit)
-        for member in sorted(members, key=lambda member: member.filename):
+        for member in sorted(members, key=lambda member: _natural_order(member.filename)):
             name = f"{path}, file {member.filename!r}" if len(members) > 1 else str(path)
             try:
-                yield from _sheets(name, partial(archive.open, member), code_page, limit // len(members))
+                for sheet in _sheets(name, partial(archive.open, member), code_page, limit // len(members)):
+                    yield replace(sheet, title=member.filename) if len(members) > 1 else sheet
             except (NoTableError, csv.Error):  # such as a PDF that came with the export
                 yield Sheet.empty(Origin(name))
+
+
+def _natural_order(name: str) -> str:
+    """B2 comes before B10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
 
 
 def _is_hidden(member: str) -> bool:

@@ -33,7 +33,7 @@ class Column:
 def no_table(sheet: Sheet) -> NoTableError:
     return NoTableError(
         f"{sheet.origin}: found no table; it needs a row of column names above the data, "
-        "and a column of times such as 2025-03-01T14:30:00Z"
+        "and a column of times such as 2025-03-01T14:30:00Z. Only a sensor with 'batch' can do without dates"
     )
 
 
@@ -118,13 +118,13 @@ def _column_of_numeric_times(rows: list[list[str]]) -> int | None:
         return None
     for index, column in enumerate(zip(*rows, strict=True)):
         numbers = list(filter(is_number, column))
-        times = [cell for cell in numbers if is_numeric_instant(cell) or (index == 0 and _is_serial_day(cell))]
+        times = [cell for cell in numbers if is_numeric_instant(cell) or (index == 0 and is_serial_day(cell))]
         if times and len(times) >= MIN_FILLED_SHARE * len(numbers):
             return index
     return None
 
 
-def _is_serial_day(cell: str) -> bool:
+def is_serial_day(cell: str) -> bool:
     return (
         is_stamp(cell, numbers=True)
         and bool(re.fullmatch(r"\d{5}([.,]\d+)?", cell))

@@ -84,6 +84,16 @@ DETAIL = _any_of(
 IDENTITY = _any_of(r"(?<![a-z])(?:id|no|nr)(?![a-z])|id$|number|product|produkt|description|beschreibung|server|host")
 """Looked for in the heading of a DETAIL that may yet name a series, as a refinery's products do."""
 BATCH = _any_of(r"(?<![a-z])(?:batch|charge|(?:lot|lote|heat)(?:id|no|nr)?(?![a-z]))|партия|批")
+BATCH_ID = _any_of(
+    rf"(?:batch|lot|lote|run|heat|charge|chargen|experiment|fermentation|партия|批次?){_JOIN}"
+    r"(?:id|no|nr|num|number|nummer|name|code|ref|reference|index|#|号)?\W*"
+)
+"""The whole heading of a column of batch ids."""
+NOTES = _any_of(
+    rf"\W*(?:notes?|read{_JOIN}me|info(?:rmation)?|about|comments?|remarks?|legend|description|meta{_JOIN}data|cover"
+    rf"|change{_JOIN}log|instructions?|notizen|hinweise|bemerkungen)(?:\.\w+)?\W*"
+)
+"""The name of a sheet that explains the others."""
 
 # What a second row of headings may say of the columns of one loop.
 MEASURED = _any_of(

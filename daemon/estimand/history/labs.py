@@ -5,9 +5,10 @@ value that a historian has held from row to row counts once too (`held_values.py
 """
 
 import math
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby
 from statistics import fmean
 from typing import NamedTuple
 
@@ -19,8 +20,11 @@ from estimand.history.held_values import held_rows
 from estimand.history.notes import Notes, Origin, RowError, quoted
 from estimand.history.tables import ReadContext
 from estimand.history.tag_rows import TagRows
+from estimand.history.timeline import Timeline
 from estimand.notation.numbers import TRUTHS
 from estimand.times import MICROSECONDS, format_time
+
+MIN_FILLED_DOWN = 0.75  # in a table of batches, a column with fewer repeats is a coarse measurement, not a held assay
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,11 @@ class _Row(NamedTuple):
 
 def gather_labs(parts: Iterable[TagRows], context: ReadContext, delay: Callable[[str], float]) -> LabFile:
     rows = [row for part in parts for row in _rows(part, context, delay(part.tag))]
-    rows = _without_held_values(_without_rejected(rows, context.notes), context.notes)
+    rows = _without_rejected(rows, context.notes)
+    least_held = 0.0
+    if context.timeline and context.timeline.made_up:
+        rows, least_held = _with_final_results_once(rows, context.timeline, context.notes), MIN_FILLED_DOWN
+    rows = _without_held_values(rows, least_held, context.notes)
     rows = list(_distinct(rows, context.notes))
     return LabFile([row.lab for row in rows], {row.lab.tag for row in rows if row.assumed}, context.notes.written())
 
@@ -117,7 +125,27 @@ def _without_rejected(rows: list[_Row], notes: Notes) -> list[_Row]:
     return kept
 
 
-def _without_held_values(rows: list[_Row], notes: Notes) -> list[_Row]:
+def _with_final_results_once(rows: list[_Row], timeline: Timeline, notes: Notes) -> list[_Row]:
+    """A table of batches may repeat each one's final quality in all of its rows."""
+    batches = list(timeline.made_up.values())
+    starts = [batch.start for batch in batches]
+    by_tag: dict[str, dict[int, list[_Row]]] = {}
+    for row in rows:
+        by_tag.setdefault(row.lab.tag, {}).setdefault(bisect_right(starts, row.lab.sampled) - 1, []).append(row)
+    finals: dict[str, list[_Row]] = {}
+    for tag, by_batch in by_tag.items():
+        is_constant = all(len({row.lab.value for row in own}) == 1 for own in by_batch.values())
+        if not is_constant or min(len({row.lab.sampled for row in own}) for own in by_batch.values()) == 1:
+            continue
+        for number, (first, *_) in by_batch.items():
+            end, delay = batches[number].end, first.lab.reported - first.lab.sampled
+            finals.setdefault(tag, []).append(first._replace(lab=first.lab._replace(sampled=end, reported=end + delay)))
+        notes.add(first.origin, f"{tag} is the same throughout each batch, and is taken as its final result")
+    return [row for row in rows if row.lab.tag not in finals] + list(chain(*finals.values()))
+
+
+def _without_held_values(rows: list[_Row], least_held: float, notes: Notes) -> list[_Row]:
+    """A tag keeps all its rows if under the share `least_held` of them are held."""
     by_tag: dict[str, dict[float, _Row]] = {}
     for row in rows:
         by_tag.setdefault(row.lab.tag, {})[row.lab.sampled] = row
@@ -125,6 +153,8 @@ def _without_held_values(rows: list[_Row], notes: Notes) -> list[_Row]:
     for tag, by_time in by_tag.items():
         times = np.array(sorted(by_time))
         held = held_rows(times, np.array([by_time[time].lab.value for time in times]))
+        if held.mean() < least_held:
+            continue
         note = (
             f"{tag} holds its value from row to row, as a historian exports an analyser; "
             f"its {len(times)} rows count as {np.count_nonzero(~held)} results, each at its first row"

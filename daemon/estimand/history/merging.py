@@ -17,8 +17,8 @@ from estimand.times import format_time
 ROUNDING = 1e-5  # two exports of one sample may differ in their sixth digit
 
 
-def merge(parts: list[TagRows], keep: str | None) -> Series:
-    """Sort by time and keep one sample an instant; `keep` says which, where they differ."""
+def merge(parts: list[TagRows], keep: str | None, *, made_up: bool = False) -> Series:
+    """Sort by time and keep one sample an instant; `keep` says which, where they differ. Times may be `made_up`."""
     times = np.concatenate([part.times for part in parts])
     values = np.concatenate([part.values for part in parts])
     if values.dtype == object:
@@ -38,6 +38,11 @@ def merge(parts: list[TagRows], keep: str | None) -> Series:
             pair = early[clash][0], late[clash][0]
             here, there = (sheets[sheet[row]][0].at(lines[row]) for row in pair)
             first, last = ("bad" if bad[row] else values[row] for row in pair)
+            if made_up:
+                raise InputError(
+                    f"{there}: '{parts[0].tag}' is {last}, but {first} in {here}, at the same time of the same batch; "
+                    "give each batch an id of its own, or set 'files.duplicates' in the config to first or last"
+                )
             raise InputError(
                 f"{there}: '{parts[0].tag}' is {last} at {format_time(times[pair[0]])}, but {first} in {here}; check "
                 "that the times have kept their seconds and zone, or set 'files.duplicates' in the config "

@@ -4,9 +4,15 @@ Where the first rows show the decimal mark, pandas parses the plain numbers, whi
 sheet whose later rows put that mark in doubt, the first pass is made again on the text.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
+import numpy as np
+
+from estimand.errors import InputError
+from estimand.history.batch_dating import batch_names, batch_tables, dated_sheet
+from estimand.history.header import no_table
+from estimand.history.headings import BATCH, NOTES
 from estimand.history.layout import Layout, find_layout
 from estimand.history.notes import Notes, Origin
 from estimand.history.numbers import Notation
@@ -15,28 +21,72 @@ from estimand.history.sheets import NoTableError, RaggedRowsError, Sheet
 from estimand.history.tables import AnotherTableError, ReadContext, TableReader
 from estimand.history.tag_rows import TagRows
 from estimand.history.timestamps import Calendar
+from estimand.history.undated import UndatedTable, find_shape, read_undated
+from estimand.notation.numbers import is_number
+from estimand.notation.stamps import is_stamp
 
 
-def read_sheets(sheets: Iterable[Sheet], context: ReadContext) -> Iterator[TagRows]:
-    """The sheets of one source, of which at least one must hold a table."""
-    without_table: list[tuple[Origin, NoTableError]] = []
-    has_table = False
-    for sheet in sheets:
+def read_sheets(sheets: Callable[[], Iterable[Sheet]], name: str, context: ReadContext) -> Iterator[TagRows]:
+    """The sheets of one source, of which at least one must hold a table. `name` serves as a batch's id.
+
+    Tables without dates are read on a second pass, since the other sheets decide which of them are batches.
+    """
+    unread: dict[Origin, InputError] = {}
+    undated: list[UndatedTable] = []
+    undated_faults: list[InputError] = []
+    has_table, dated_values = False, 0
+    for sheet in sheets():
         try:
-            layout = find_layout(sheet, context.names, labs=context.labs)
-        except NoTableError as error:
-            without_table.append((sheet.origin, error))
-            continue
-        has_table = True
-        for table in _read_tables(sheet, layout, context):
-            yield from table.resolve()
-        if sheet.assumed_western and context.names.takes_all and not all(map(str.isascii, context.names.seen)):
-            fix = "if names look garbled, set 'files.encoding' in the config, such as cp1251"
-            context.notes.add(sheet.origin, f"is not Unicode, and was read as cp1252; {fix}")
+            if context.names.takes_all and NOTES.fullmatch(sheet.title):
+                raise no_table(sheet)
+            if context.timeline and (shape := find_shape(sheet, context)):
+                unread[sheet.origin] = no_table(sheet)
+                undated.append(read_undated(sheet, shape, context))
+                continue
+            for rows in _read_sheet(sheet, context):
+                dated_values += 0 if rows.values.dtype == object else int(np.isfinite(rows.values).sum())
+                context.sheet_names[sheet.origin] = sheet.title or name
+                yield rows
+            has_table = True
+        except InputError as error:
+            if not isinstance(error, NoTableError) and not _only_explains(sheet, context):
+                if sheet.origin not in unread:
+                    raise
+                undated_faults.append(error)
+            unread[sheet.origin] = error
+    if undated_faults and not dated_values:
+        raise undated_faults[0]
+    tables = batch_tables(undated, dated_values, labs=context.labs)
+    named = {table.origin: (table, batch) for table, batch in zip(tables, batch_names(tables, name), strict=True)}
+    for sheet in sheets() if named else ():
+        if sheet.origin in named:
+            yield from _read_sheet(dated_sheet(sheet, *named[sheet.origin], context), context)
+            del unread[sheet.origin]
+            has_table = True
     if not has_table:
-        raise without_table[0][1]
-    for origin, _ in without_table:
+        raise next(iter(unread.values()))
+    for origin in unread:
         context.notes.add(origin, "no table with a column of times; not read")
+
+
+def _only_explains(sheet: Sheet, context: ReadContext) -> bool:
+    """Whether it is a sheet of notes beside others, so that its faults do not matter."""
+    if not sheet.title:
+        return False
+    if NOTES.fullmatch(sheet.title):
+        return True
+    cells = [cell for row in sheet.head for cell in row if cell]
+    logs_text = any(map(is_stamp, cells)) and any(context.names.wanted(cell) or BATCH.search(cell) for cell in cells)
+    return not logs_text and not any(map(is_number, cells))
+
+
+def _read_sheet(sheet: Sheet, context: ReadContext) -> Iterator[TagRows]:
+    layout = find_layout(sheet, context.names, labs=context.labs)
+    for table in _read_tables(sheet, layout, context):
+        yield from table.resolve()
+    if sheet.assumed_western and context.names.takes_all and not all(map(str.isascii, context.names.seen)):
+        fix = "if names look garbled, set 'files.encoding' in the config, such as cp1251"
+        context.notes.add(sheet.origin, f"is not Unicode, and was read as cp1252; {fix}")
 
 
 def _read_tables(sheet: Sheet, layout: Layout, context: ReadContext) -> list[TableReader]:

@@ -4,7 +4,7 @@ import codecs
 import csv
 import io
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import IO
 
@@ -55,6 +55,8 @@ class Sheet:
     assumed_western: bool = False
     lines_above: int = 0
     """Where the sheet is one of several tables in a file."""
+    title: str = ""
+    """Its name in a workbook or an archive that has several."""
 
     @classmethod
     def empty(cls, origin: Origin) -> "Sheet":
@@ -87,7 +89,7 @@ def text_sheet(name: str, opener: Opener, code_page: str | None) -> Sheet:
     text = start.decode(encoding, "replace").removeprefix("\ufeff").replace("\0", " ")
     lines = list(islice(io.StringIO(text, newline=None), HEAD_ROWS))
     heads = {mark: list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in _separators(lines)}
-    separator = max(heads, key=lambda mark: sum(map(_has_time, heads[mark])))
+    separator = max(heads, key=lambda mark: (sum(map(_has_time, heads[mark])), _rows_cut(heads[mark])))
     width = max(map(len, heads[separator]), default=0) + 1  # one spare column shows a row that is too long
     if width > MAX_COLUMNS + 1:
         raise InputError(f"{name}: more than {MAX_COLUMNS} columns; export fewer tags a file")
@@ -137,6 +139,10 @@ def _separators(lines: list[str]) -> str:
     return "".join(mark for mark in SEPARATORS if any(mark in line for line in lines)) or ","
 
 
+def _rows_cut(rows: list[list[str]]) -> int:
+    return sum(len(row) > 1 for row in rows)
+
+
 def _has_time(row: list[str]) -> bool:
     cells = row[:50] + row[-50:]
     return len(row) > 1 and any(
@@ -151,7 +157,10 @@ def workbook_sheets(name: str, opener: Opener) -> Iterator[Sheet]:
         for title in book.sheet_names:
             sheet = book.get_sheet_by_name(title, load_merged_cells=False)
             rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
-            yield sheet_of_rows(Origin(f"{name}, sheet '{title}'" if len(book.sheet_names) > 1 else name), rows)
+            if len(book.sheet_names) > 1:
+                yield replace(sheet_of_rows(Origin(f"{name}, sheet '{title}'"), rows), title=title)
+            else:
+                yield sheet_of_rows(Origin(name), rows)
 
 
 def sheet_of_rows(origin: Origin, rows: Sequence[Sequence[object]]) -> Sheet:

@@ -32,6 +32,7 @@ from estimand.history.spool import Held, Spool, in_memory
 from estimand.history.tag_rows import ALL_ROWS, Labels, Rows, TagRows
 from estimand.history.thinning import is_dense
 from estimand.history.time_columns import TimeColumn, stamp_cells
+from estimand.history.timeline import Timeline
 from estimand.history.timestamps import Calendar
 from estimand.notation.numbers import is_number
 from estimand.notation.quality import is_bad
@@ -61,6 +62,10 @@ class ReadContext:
     spool: Spool | None = None
     every: float = 0.0
     """Rows that are far denser than this scan interval go to the spool."""
+    timeline: Timeline | None = None
+    """With one, batches need no dates."""
+    sheet_names: dict[Origin, str] = field(default_factory=dict)
+    """Of the sheets with dates: the title, or else the name of the file."""
 
     def holder(self, times: Floats, tags: int = 1) -> Callable[[T], Held[T]]:
         """What keeps rows with these times until they are needed."""

@@ -14,22 +14,33 @@ from estimand.engine.types import LabResult
 from estimand.history.batch_ids import Batches
 from estimand.history.series import History, Series
 from estimand.models.basis import Array, evenly
+from estimand.notation.elapsed import heads_elapsed_time
 from estimand.offline.tag_limits import MARGIN, limits_from_samples
-from estimand.times import parse_duration
+from estimand.times import format_duration, parse_duration
 from estimand.training.prepare import MIN_BATCHES, MIN_LABS, current_results
 from estimand.training.suggest_analyser import AnalyserTag, as_analyser
+from estimand.training.suggest_batch import (
+    BatchTags,
+    as_clock,
+    codes_by_batch,
+    suggest_age,
+    suggest_phase,
+    suggest_recipe,
+)
 from estimand.training.suggest_grade import CodedTag, coded_tags, suggest_grade
 from estimand.training.suggest_running import Running, suggest_running
 from estimand.training.support import Period, shutdowns, supported
 
 INTERVALS = "10ms 20ms 50ms 100ms 200ms 500ms 1s 2s 5s 10s 15s 30s 1min 2min 3min 5min 10min 15min 20min 30min"
 INTERVALS += " 1h 2h 3h 4h 6h 8h 12h 24h 7d"
+DECIMAL_INTERVALS = "3s 6s 12s 36s 6min 12min"  # as 0.1 min or 0.2 h; only for a history with just that step
 JUDGED_TIMES = 5000  # at which the tags are judged
 MAX_SCANS = 600_000  # a year of minutes; a fit's time grows with them
 MIN_VALID = 0.6  # a margin over what a fit demands, since only some times are judged
 TIME_UNITS = (0.001, 1, 60, 3600, 86_400)  # in seconds
 MAX_LABS_LOST = 0.2  # scans start once every input has a sample, so a late tag costs the labs before it
 COPY = "a copy of the lab"
+SPARSE = 1 / 3  # of the samples of the busiest tag, which an assay has at most
 HELD_OUT = 0.25  # of the labs
 MIN_LABS_HELD_OUT, MIN_LABS_BEFORE = 5, 2 * MIN_LABS  # a fit may find fewer than are counted here
 
@@ -57,6 +68,8 @@ class ConfigSuggestion:
     sensors: list[SensorSuggestion] = field(default_factory=list)
     left_out: dict[str, list[str]] = field(default_factory=dict)
     """The names of tags and labs, by the reason."""
+    batch: BatchTags | None = None
+    """The tags that tell the batch, for all the sensors."""
     shutdowns: dict[str, list[Period]] = field(default_factory=dict)
     """By lab: the periods in which the inputs were unlike those at any of its results."""
 
@@ -89,6 +102,9 @@ class _Tags:
     holds: dict[str, float]
     coded: dict[str, CodedTag]
     batches: Batches | None
+    recipe: str | None
+    every: str | None
+    """The scan interval, where it is given."""
 
 
 def usual_step(history: History) -> float:
@@ -97,36 +113,79 @@ def usual_step(history: History) -> float:
 
 
 def suggest_config(
-    history: History, labs: list[LabResult], ids: dict[str, Batches], batch: str | None, texts: History | None = None
+    history: History,
+    labs: list[LabResult],
+    ids: dict[str, Batches],
+    batch: str | None,
+    texts: History | None = None,
+    *,
+    continuous: bool = False,
+    every: str | None = None,
 ) -> ConfigSuggestion:
-    """`ids` holds the tags that look like batch ids, and `batch` is the one to use. `texts` has tags read as text."""
+    """`ids` holds the tags that look like batch ids, and `batch` is the one to use. `texts` has tags read as text.
+
+    Without an id, an age that resets makes it a batch unit, unless it is known to be `continuous`.
+    """
     found, results = ConfigSuggestion(), {}
     for tag in dict.fromkeys(lab.tag for lab in labs):
         own = _Results(*np.array([(lab.sampled, lab.reported, lab.value) for lab in current_results(labs, tag)]).T)
-        if why := _name_fault(tag) or _lab_fault(own, tag.casefold() in map(str.casefold, ids)):
+        if why := _name_fault(tag) or _lab_fault(tag, own, tag.casefold() in map(str.casefold, ids)):
             found.leave_out(tag, why)
         else:
             results[tag] = own
     lab_names, usable = {tag.casefold() for tag in results}, {}
+    others = {tag: one for tag, one in history.items() if tag not in ids and tag.casefold() not in lab_names}
+    others = {tag: one for tag, one in others.items() if not _name_fault(tag)}
+    clocks = {tag: clock for tag, series in others.items() if (clock := as_clock(tag, series))}
+    age = None if batch or continuous else suggest_age(clocks, others)
+    batches = ids[batch] if batch else clocks[age].batches() if age else None
+    sequences = {
+        tag: codes
+        for tag, series in others.items()
+        if batches and tag not in clocks and (codes := codes_by_batch((texts or {}).get(tag, series), batches))
+    }
+    phase = suggest_phase(sequences)
+    if batches:
+        found.batch = BatchTags(batch, age, clocks[age].unit if age else None, phase)
     for tag, series in history.items():
+        if tag in (batch, age, phase):
+            continue
         if tag in ids:
-            why = "" if tag == batch else "looks like a batch id; --batch chooses one"
+            why = "looks like a batch id; --batch chooses one"
+        elif tag in clocks:
+            why = "only the time since a start"
         elif not (why := "is a lab result" if tag.casefold() in lab_names else _name_fault(tag)):
             why = _tag_fault(series, results)
         if why:
             found.leave_out(tag, why)
-        elif tag != batch:
+        else:
             usable[tag] = series
+    for tag in _assays(usable, results) if batches else ():
+        found.leave_out(tag, "sampled only with the lab, so it is an assay and no measurement")
+        del usable[tag]
     step = usual_step(usable)
-    others = {tag: one for tag, one in history.items() if tag not in ids and tag.casefold() not in lab_names}
     copies = {tag for why, names in found.left_out.items() if why.startswith(COPY) for tag in names}
-    coded = coded_tags({tag: one for tag, one in others.items() if not _name_fault(tag)}, texts or {}, step)
+    coded = coded_tags(
+        {tag: one for tag, one in others.items() if tag != phase and tag not in clocks}, texts or {}, step
+    )
     coded = {tag: one for tag, one in coded.items() if tag not in copies}
-    tags = _Tags(usable, step, _holds(usable), coded, ids[batch] if batch else None)
+    recipe = suggest_recipe({tag: codes for tag, codes in sequences.items() if tag not in copies})
+    tags = _Tags(usable, step, _holds(usable), coded, batches, recipe, every)
     for tag, own in results.items():
         _propose(found, tag, own, tags)
     _take_out_grades(found)
     return found
+
+
+def _assays(tags: History, results: dict[str, _Results]) -> list[str]:
+    """A table of batches has its other assays beside the lab's, and live they would come as late as it does."""
+    most = max(map(len, tags.values()), default=0)
+    return [
+        tag
+        for tag, series in tags.items()
+        if len(times := series.times[np.isfinite(series.values)]) <= SPARSE * most
+        if any(np.isin(times, own.sampled).mean() > 0.8 for own in results.values())
+    ]
 
 
 def _take_out_grades(found: ConfigSuggestion) -> None:
@@ -142,13 +201,13 @@ def _name_fault(name: str) -> str:
     return "" if fits else f"its name has control characters or is over {MAX_NAME} long"
 
 
-def _lab_fault(own: _Results, is_batch_id: bool) -> str:
+def _lab_fault(tag: str, own: _Results, is_batch_id: bool) -> str:
     values = own.values
     if len(values) < MIN_LABS:
         return f"a lab with fewer than {MIN_LABS} results"
     if not np.ptp(values):
         return "a lab whose results are all the same"
-    if _is_elapsed_time(own):
+    if heads_elapsed_time(tag) or _is_elapsed_time(own):
         return "in the lab file, but is only the time since a start"
     steps = np.diff(values)
     if is_batch_id or ((values % 1 == 0).all() and np.mean(steps[steps != 0] > 0) > 0.95 and len(set(values)) > 10):
@@ -220,7 +279,7 @@ def _propose(found: ConfigSuggestion, lab: str, own: _Results, offered: _Tags) -
     if not tags:
         return found.leave_out(lab, "a lab with no usable input")
     clock = max(tags.values(), key=len).times
-    every = _interval(step, float(np.median(np.diff(own.sampled))), float(np.ptp(clock)), batches)
+    every = offered.every or _interval(step, float(np.median(np.diff(own.sampled))), float(np.ptp(clock)), batches)
     least = STALE_SCANS * parse_duration(every)
     holds = {tag: max(hold, least) for tag, hold in offered.holds.items()}
     times = batches.running(clock) if batches else clock
@@ -243,7 +302,7 @@ def _propose(found: ConfigSuggestion, lab: str, own: _Results, offered: _Tags) -
     usable = own.sampled >= max(tags[tag].times[0] for tag in inputs)
     if batches:
         # The first batch may have begun before the history did.
-        usable &= batches.latest(own.sampled) >= (batches.starts[0] <= clock[0])
+        usable &= batches.latest(own.sampled) >= (batches.starts[0] <= clock[0] and not batches.first_start_seen)
         if len(np.unique(batches.latest(own.sampled[usable]))) < MIN_BATCHES:
             return found.leave_out(lab, f"a lab with results from fewer than {MIN_BATCHES} whole batches")
     else:
@@ -269,6 +328,8 @@ def _propose(found: ConfigSuggestion, lab: str, own: _Results, offered: _Tags) -
     coded = {tag: one for tag, one in offered.coded.items() if measured and _may_be_grade(one, own.sampled, batches)}
     if grade := suggest_grade(coded, own.sampled, own.values, at_labs, ages):
         own = own[coded[grade].rows(own.sampled) >= 0]
+    elif set(inputs) != {offered.recipe}:
+        grade = offered.recipe
     hold_out_from = _hold_out_from(own, times, [seen[tag] for tag in inputs], batches)
     sensor = SensorSuggestion(lab, len(own.sampled), inputs, every, running, grade, tuple(alike), hold_out_from)
     return found.sensors.append(sensor)
@@ -325,4 +386,6 @@ def _interval(step: float, lab_gap: float, span: float, batches: Batches | None)
     """The history's own step; but scans of under a minute only where labs or batches are quick too."""
     pace = min(lab_gap, batches.length) if batches else lab_gap
     wanted = max(step, min(pace / 200, 60.0), span / MAX_SCANS, 0.01)
+    if wanted == step and (exact := format_duration(round(step, 2))) in DECIMAL_INTERVALS.split():
+        return exact
     return min(INTERVALS.split(), key=lambda text: abs(np.log(parse_duration(text) / wanted)))

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from estimand.config.files import Files
 from estimand.times import format_duration
+from estimand.training.suggest_batch import BatchTags
 from estimand.training.suggest_config import ConfigSuggestion, SensorSuggestion
 from estimand.training.support import Period, describe
 from estimand.words import printable
@@ -63,7 +64,7 @@ def sensor_names(sensors: list[SensorSuggestion]) -> list[str]:
 
 
 def draft(
-    suggested: ConfigSuggestion, zone: str | None, files: Files, batch: str | None, assumed_delay: set[str]
+    suggested: ConfigSuggestion, zone: str | None, files: Files, assumed_delay: set[str], *, rows_have_no_times: bool
 ) -> str:
     lines = [
         f"# yaml-language-server: $schema={SCHEMA_FILE}",
@@ -75,7 +76,7 @@ def draft(
     if settings := files.model_dump(exclude_defaults=True):
         lines.append("files:  # what the exports leave open")
         for key, value in settings.items():
-            lines.append(f"  {key}: {scalar(value) if isinstance(value, str) else _list(value)}")
+            lines.append(f"  {key}: {_value(value)}")
         lines.append("")
     names = sensor_names(suggested.sensors)
     lines.append("sensors:")
@@ -83,17 +84,43 @@ def draft(
         lines.append(f"  {scalar(name)}:")
         lines += _inputs(suggested.sensors, index)
         lines.append(f"    lab: {scalar(sensor.lab)}  # about {sensor.results} usable results")
-        comment = "" if index else "  # how often to estimate"
+        meaning = (
+            "the time between rows, which the files do not give" if rows_have_no_times else "how often to estimate"
+        )
+        comment = "" if index else f"  # {meaning}"
         lines.append(f"    every: {sensor.every}{comment}")
-        if batch:
-            lines.append(f"    batch: {{id: {scalar(batch)}}}")
+        if suggested.batch:
+            lines.append(f"    batch: {_batch(suggested.batch)}")
         lines += _knowledge(sensor)
         if not index:
             lines.append("    # limits: [0, none]  # what the quality can physically be")
             lines += ["    # outputs:", f"    #   - {{connection: broker, topic: {scalar(f'estimates/{name}')}}}"]
     if suggested.left_out:
         lines += ["", "# Left out:", *left_out_lines(suggested, "#   ", MAX_NAMED)]
-    return "\n".join(lines + _hints(suggested.sensors[0], batch, assumed_delay)) + "\n"
+    return "\n".join(lines + _hints(suggested.sensors[0], suggested.batch, assumed_delay)) + "\n"
+
+
+def unit_words(batch: BatchTags | None) -> str:
+    """Such as "with the batch id LOT"."""
+    if not batch:
+        return "for a continuous unit"
+    tags = (("batch id", batch.id), ("batch age", batch.age), ("phase", batch.phase))
+    return "with " + " and ".join(f"the {role} {printable(tag)}" for role, tag in tags if tag)
+
+
+def _value(value: str | bool | Iterable[str]) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return scalar(value) if isinstance(value, str) else _list(value)
+
+
+def _batch(batch: BatchTags) -> str:
+    entries = [f"id: {scalar(batch.id)}"] if batch.id else []
+    if batch.age and batch.age_unit:
+        entries += [f"age: {scalar(batch.age)}", f"age_unit: {format_duration(batch.age_unit)}"]
+    if batch.phase:
+        entries.append(f"phase: {scalar(batch.phase)}")
+    return f"{{{', '.join(entries)}}}"
 
 
 def _knowledge(sensor: SensorSuggestion) -> list[str]:
@@ -117,7 +144,7 @@ def findings(sensor: SensorSuggestion, unlike_any_lab: list[Period]) -> list[str
     if unlike_any_lab:
         lines.append(f"Down, or unlike it was at any lab result: {describe(unlike_any_lab)}. A fit leaves that out.")
     if sensor.grade:
-        lines.append(f"{sensor.grade} is its grade: the values last, come back and make a difference to the lab.")
+        lines.append(f"{sensor.grade} is its grade: its values last and come back, and each gets its own offset.")
     for tag, _ in sensor.analysers:
         if tag in sensor.inputs:
             lines.append(f"The input {tag} reads like the lab. If it is an analyser, name it under 'analyser' instead.")
@@ -141,7 +168,7 @@ def _inputs(sensors: list[SensorSuggestion], index: int) -> list[str]:
     return [*lines[:-1], lines[-1] + "]"]
 
 
-def _hints(sensor: SensorSuggestion, batch: str | None, assumed_delay: set[str]) -> list[str]:
+def _hints(sensor: SensorSuggestion, batch: BatchTags | None, assumed_delay: set[str]) -> list[str]:
     delay_hint, delay_setting = [], ""
     if sensor.lab in assumed_delay:
         delay_hint = [
@@ -159,7 +186,7 @@ def _hints(sensor: SensorSuggestion, batch: str | None, assumed_delay: set[str])
         "# tags:",
         *(
             f"#   {scalar(tag)}: {{connection: dcs, node: {scalar(f'nsu=urn:plant;s={tag}')}}}"
-            for tag in filter(None, [sensor.inputs[0], batch])
+            for tag in filter(None, [sensor.inputs[0], *([batch.id, batch.age, batch.phase] if batch else [])])
         ),
         f"#   {scalar(sensor.lab)}: {{connection: broker, topic: lab/results{delay_setting}}}",
     ]
