@@ -181,7 +181,7 @@ class FitJob:
         self._labs = as_sources("labs", labs)
         whole_config = as_config(config)
         self.sensors = chosen_names(sensors, whole_config.sensors)
-        self.config = whole_config.for_fitting().with_upstream(self.sensors)
+        self.config = whole_config.for_fitting().with_upstream(whole_config.with_pools(self.sensors))
         if not recorded and not (self._history and (self._labs or not self.config.lab_tags)):
             wanted = "`history` and `labs`" if self.config.lab_tags else "`history`"
             raise ArgumentError(f"give {wanted}, or `recorded` for the daemon's own record")

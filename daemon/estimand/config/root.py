@@ -16,6 +16,7 @@ from estimand.config.fields import ConfigError, File, Name, Place, PositiveDurat
 from estimand.config.files import Files
 from estimand.config.for_each import ForEach
 from estimand.config.formula_checks import resolve_formulas
+from estimand.config.pools import check_pools
 from estimand.config.protocols.dispatch import AnyConnection, AnyTag
 from estimand.config.sensors import SensorConfig
 from estimand.errors import suggestion
@@ -115,8 +116,9 @@ class Config(ForEach):
 
     @property
     def optional_tags(self) -> set[str]:
-        """The process tags that a fit can do without, since `best_inputs` need not choose them."""
-        least = (one.with_inputs({*one.inputs} - {*one.optional_inputs}) for one in self.sensors.values())
+        """The process tags that a fit can do without, since `best_inputs` or a pool need not have them."""
+        alone = (one for one in self.sensors.values() if not one.pool)
+        least = (one.with_inputs({*one.inputs} - {*one.optional_inputs}) for one in alone)
         return set(self.process_tags).difference(*(one.tags for one in least))
 
     @property
@@ -173,6 +175,14 @@ class Config(ForEach):
         """With only these sensors and those that feed them."""
         return self.only([each for name in names for each in (name, *self.all_upstream(name))])
 
+    def pool(self, pool: str) -> list[str]:
+        return [name for name, sensor in self.sensors.items() if sensor.pool == pool]
+
+    def with_pools(self, names: list[str]) -> list[str]:
+        """These sensors, and all that share a pool with one."""
+        pools = {self.sensors[name].pool for name in names} - {None}
+        return [name for name, sensor in self.sensors.items() if name in names or sensor.pool in pools]
+
     def scan_order(self) -> list[str]:
         """The sensors, each after those that feed it."""
         return list(TopologicalSorter({name: self.upstream(name) for name in self.sensors}).static_order())
@@ -200,6 +210,7 @@ class Config(ForEach):
         resolve_formulas(self.tags, self.sensors)
         self._check_tags()
         self._check_sensors()
+        check_pools(self.sensors)
         for name, entry in self.advice.items():
             if isinstance(entry, LearningAdvice):
                 entry.check_schedule(self.advice, "advice", name)

@@ -120,6 +120,8 @@ class SensorConfig(Section):
     """A formula, such as FEED > 20. While it is false, the estimate is bad and nothing is learnt."""
     grade: Name | None = None
     """The tag with the product, feedstock or recipe, as text or a code."""
+    pool: Name | None = None
+    """Sensors with the same pool are fitted together, with their inputs paired by position."""
     base: FormulaText | None = None
     """A formula for the quality; the model learns what it misses."""
     gains: dict[Name, GainBounds] = Field(default_factory=dict)

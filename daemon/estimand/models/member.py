@@ -169,6 +169,19 @@ class Member:
             grown[size:, size:] = covariance
         return KalmanState(np.pad(state.mean, (0, more)), grown)
 
+    def for_another_unit(self, state: KalmanState, level_variance: float) -> KalmanState:
+        """Without the bias and the residual, which were one unit's own, and with that much doubt about the level."""
+        own, mean, covariance = slice(self._bias_and_residual_size), state.mean.copy(), state.covariance.copy()
+        mean[own], covariance[own], covariance[:, own] = 0.0, 0.0, 0.0
+        covariance[own, own] = self.blank_state().covariance[own, own]
+        level = np.zeros(len(mean))
+        if self.adaptive:  # the constant columns, whose weights outlast a batch
+            constants = self.offsets[-1:] if self.rate_span else self.offsets[: len(self.modes)]
+            level[own.stop + np.array(constants)] = 1.0
+        elif self.corrects and not self.bias_gain:
+            level[0] = 1.0
+        return KalmanState(mean, covariance + level_variance * np.outer(level, level))
+
     def learnt_weights(self, state: KalmanState) -> Array:
         """w + δw"""
         return self.weights + state.mean[self._bias_and_residual_size : self._size] if self.adaptive else self.weights

@@ -37,7 +37,7 @@ def with_record(
         for tag, recorded in recorded_tags(settings, _noted(name, recorded_tables(config, name, end), notes)).items():
             if tag not in config.sensors:
                 history[tag] = recorded.over(history.get(tag))
-    if missing := [tag for tag in config.process_tags if tag not in history]:
+    if missing := [tag for tag in config.process_tags if tag not in history and tag not in config.optional_tags]:
         raise InputError(
             f"the record has no {', '.join(missing)}; give an export with --history, or reload the daemon with this "
             "config and let it record for a while"

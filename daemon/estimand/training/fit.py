@@ -76,7 +76,7 @@ class Fit:
 def fit_sensor(settings: SensorConfig, data: TrainingData, progress: Progress, jobs: int = 1) -> Fit:
     strategy, workers = STRATEGIES[data.kind], Workers(jobs, progress)
     progress("computing features", 0.0)
-    domain = _domain(data)
+    domain = training_domain(data)
     scans = with_imputed_inputs(data.scans, domain)
     targets = find_targets(settings, data, scans, workers)
     labs, notes = targets.labs, data.notes + targets.notes
@@ -150,7 +150,7 @@ def fit_sensor(settings: SensorConfig, data: TrainingData, progress: Progress, j
     )
 
 
-def _domain(data: TrainingData) -> Domain:
+def training_domain(data: TrainingData) -> Domain:
     scans = data.scans if data.supported.all() else data.scans[data.supported]
     # A final result bears out all that happened in its batch.
     sampled = np.isin(data.scans.batch_keys, data.lab_batches) if data.kind.final else data.lab_rows

@@ -20,6 +20,7 @@ from estimand.store.codec import pack
 from estimand.store.model_store import ModelStore
 from estimand.training.fit import Fit, fit_sensor
 from estimand.training.input_choice import prepare_chosen
+from estimand.training.pool_fit import fit_pool
 from estimand.training.upstream import held_out_estimates
 from estimand.words import counted
 
@@ -30,11 +31,17 @@ def fit_all(
     config: Config, names: Sequence[str], history: History, labs: list[LabResult], progress: Progress
 ) -> Iterator[tuple[str, Fit | InputError]]:
     """Writes nothing. A sensor that cannot be fitted gives its error, and does not stop the others."""
-    order = TopologicalSorter({name: [one for one in config.all_upstream(name) if one in names] for name in names})
-    order.prepare()
     feeders = {source for name in names for source in config.all_upstream(name)}
     upstream: dict[str, Model | None] = {}  # None for one that could not be fitted
     jobs = min(cpu_count(), MAX_JOBS)
+    for pool in dict.fromkeys(filter(None, (config.sensors[name].pool for name in names))):
+        for name, of_unit in _fit_pool(pool, config, history, labs, prefixed(progress, pool), jobs).items():
+            if name in names:
+                upstream[name] = of_unit.model if isinstance(of_unit, Fit) else None
+                yield name, of_unit
+    alone = [name for name in names if not config.sensors[name].pool]
+    order = TopologicalSorter({name: [one for one in config.all_upstream(name) if one in alone] for name in alone})
+    order.prepare()
     while order.is_active():
         ready = order.get_ready()
         work = [_job(config, name, history, labs, upstream) for name in ready]
@@ -62,6 +69,16 @@ def until(history: History, labs: list[LabResult], end: float) -> tuple[History,
     """What was known at that time."""
     known = {tag: series[: int(np.searchsorted(series.times, end, "right"))] for tag, series in history.items()}
     return known, [lab for lab in labs if lab.reported <= end]
+
+
+def _fit_pool(
+    pool: str, config: Config, history: History, labs: list[LabResult], progress: Progress, jobs: int
+) -> Mapping[str, Fit | InputError]:
+    try:
+        with threadpool_limits(1):
+            return fit_pool(pool, config, history, labs, progress, jobs)
+    except InputError as error:
+        return {name: InputError(f"{name} is not fitted: {error}") for name in config.pool(pool)}
 
 
 def _job(

@@ -50,6 +50,15 @@ class ExcludedLab(NamedTuple):
     why: str
 
 
+class PoolLayout(NamedTuple):
+    """What a pool's units have in common, as found from all of them."""
+
+    interval: float
+    phases: Phases | None
+    kind: UnitKind
+    window: LabMatchWindow
+
+
 @dataclass(frozen=True, eq=False)
 class TrainingData:
     """One sensor's past, ready for a fit."""
@@ -132,12 +141,18 @@ def current_results(labs: list[LabResult], tag: str) -> list[LabResult]:
 
 
 def prepare(
-    name: str, config: Config, history: History, labs: list[LabResult], progress: Progress, part: slice = slice(None)
+    name: str,
+    config: Config,
+    history: History,
+    labs: list[LabResult],
+    progress: Progress,
+    part: slice = slice(None),
+    layout: PoolLayout | None = None,
 ) -> TrainingData:
-    """`part` keeps to some of the results, in the order of their sample times."""
+    """`part` keeps to some of the results, in the order of their sample times. A pool's unit may have few or none."""
     settings = config.sensors[name]
     limits = limits_from_samples(history, settings.tags, settings.batch)
-    interval = training_interval(name, config, history, limits)
+    interval = layout.interval if layout else training_interval(name, config, history, limits)
     scanning = with_interval(config, name, interval)
 
     def scan_and_match() -> tuple[TrainingData, ScanTable]:
@@ -145,7 +160,7 @@ def prepare(
             partial(progress, "scanning the history")
         )
         _check_scans(name, config, running)
-        return _match_labs(name, config, history, labs, running, limits, interval, part)
+        return _match_labs(name, config, history, labs, running, limits, interval, part, layout)
 
     data, scans = scan_and_match()
     if settings.optional_inputs:  # these scans only serve to choose among them
@@ -177,10 +192,14 @@ def _match_labs(
     limits: dict[str, TagLimits],
     interval: float,
     part: slice,
+    layout: PoolLayout | None,
 ) -> tuple[TrainingData, ScanTable]:
     """Also gives the same scans with all their columns, not only the model's inputs."""
     settings = config.sensors[name]
-    phases = fit_phases(name, settings.phase, running.table, interval) if settings.phase else None
+    phases = None
+    if settings.phase:
+        phases = layout.phases if layout else fit_phases(name, settings.phase, running.table, interval)
+        phases = phases and replace(phases, tag=settings.phase)
     whole = align(running.table, phases, interval)
     columns = [settings.signals.columns.index(tag) for tag in settings.model_inputs]
     may_be_lost = len(columns) - 1 if settings.optional_inputs else max_lost_inputs(len(columns))
@@ -196,7 +215,7 @@ def _match_labs(
     own = (past.results if past else own)[part]
     # Among thinned scans, the one that has seen the same samples as a lab is the next.
     sampled = np.array([lab.sampled for lab in own]) + (interval - settings.every)
-    kind, window = kind_and_window(name, settings, scans, sampled, interval)
+    kind, window = (layout.kind, layout.window) if layout else kind_and_window(name, settings, scans, sampled, interval)
     rows = (LabMatchWindow(0.999 * interval) if past else window).match(scans.times, scans.aligned_ages, sampled)
     data = TrainingData(
         kind=kind,
@@ -231,8 +250,9 @@ def _match_labs(
         as_shown = {result.sampled: result for result in past.as_shown}
         data = replace(data, analyser=past.analyser, as_shown=as_shown, notes=data.notes + past.notes)
     data = replace(data, labs=[own[index] for index in kept], lab_rows=rows[kept], excluded=excluded)
-    _check_labs(name, config, data)
-    if settings.optional_inputs:
+    if not layout:
+        check_labs(name, settings, data)
+    if settings.optional_inputs or not data.labs:
         return data, whole
     data = _with_support(name, config, _without_start_ups(data) if past else data)
     at_labs = whole[data.lab_rows]
@@ -293,7 +313,7 @@ def _with_support(name: str, config: Config, data: TrainingData) -> TrainingData
     scans, notes = data.scans, data.notes
     support = data.supported.copy()
     # A batch is told by its tags, and passes through states on purpose in which it is never sampled.
-    if not data.kind.batched:
+    if not data.kind.batched and len(data.labs) > 1:
         support = supported(scans.values, scans.values[data.lab_rows])
         lab_gap = float(np.median(np.diff(scans.times[data.lab_rows])))
         if periods := shutdowns(scans.times, support, lab_gap):
@@ -371,18 +391,23 @@ def _check_scans(name: str, config: Config, running: RunningScans) -> None:
         raise InputError(f"{name}: {error}") from None
 
 
-def _check_labs(name: str, config: Config, data: TrainingData) -> None:
-    settings, count = config.sensors[name], len(data.labs)
+def check_labs(name: str, settings: SensorConfig, data: TrainingData) -> None:
+    count = len(data.labs)
     tag = settings.analyser.tag if settings.analyser else settings.lab
     needed = MIN_LABS_FOR_A_BIAS if settings.model == "none" else MIN_LABS
     if count < needed:
         reasons = [excluded.why for excluded in data.excluded]
         lost = f", besides {counted(len(data.assays), 'in-process assay')}" if data.assays else ""
         lost += "".join(f"; {reasons.count(why)} left out: {why}" for why in dict.fromkeys(reasons))
+        span = (
+            ""
+            if settings.pool
+            else f". The history runs from {format_time(data.first_time)} to {format_time(data.last_time)}"
+        )
         raise InputError(
             f"{name}: a fit needs at least {needed} results of {tag}, and does well from about 100; "
-            f"{count} {'is' if count == 1 else 'are'} usable{lost}. "
-            f"The history runs from {format_time(data.first_time)} to {format_time(data.last_time)}"
+            f"{count} {'is' if count == 1 else 'are'} usable{lost}"
+            f"{span}"
         )
     batches = len(np.unique(data.lab_batches))
     if settings.batch and batches < MIN_BATCHES:

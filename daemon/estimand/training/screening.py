@@ -1,5 +1,6 @@
 """Quick Gaussian processes that find the bad labs and the time scale before any member is fitted."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,7 +20,7 @@ ROUNDS = 4
 
 def screening_cost(data: Dataset, features: FeatureSet) -> float:
     """Lower is better; comparable between feature sets on the same labs."""
-    return _likelihood(_clipped(data).sample(BLOCK), features).cost
+    return quick_process(_clipped(data).sample(BLOCK), features).cost
 
 
 def bad_labs(data: Dataset, features: FeatureSet) -> np.ndarray:
@@ -42,7 +43,7 @@ def _bad_in_block(data: Dataset, features: FeatureSet) -> np.ndarray:
     bad = np.zeros(len(data), dtype=bool)
     for _ in range(ROUNDS):
         kept = np.flatnonzero(~bad)
-        residuals, deviations = _likelihood(data[kept], features).leave_one_out()
+        residuals, deviations = quick_process(data[kept], features).leave_one_out()
         size = np.abs(residuals / deviations)
         # Faults inflate the fitted noise, and among few labs so much that none would stand out from it.
         size /= min(1.0, max(_robust_deviation(size), 0.6))
@@ -58,7 +59,10 @@ def _robust_deviation(sizes: Array) -> float:
     return float(np.quantile(sizes, 0.8)) / 1.2816
 
 
-def _likelihood(data: Dataset, features: FeatureSet) -> MarginalLikelihood:
+def quick_process(
+    data: Dataset, features: FeatureSet, more: Sequence[KernelTerm] = (), steps: int = 25
+) -> MarginalLikelihood:
+    """One without relevances. `more` are its last terms."""
     x = data.x(features.columns)
     z, no_families = Scaling.of(x)(x), np.zeros((x.shape[1], 0))
     by_phase: list[KernelTerm] = []
@@ -66,4 +70,4 @@ def _likelihood(data: Dataset, features: FeatureSet) -> MarginalLikelihood:
         modes = data.phases.mode(data.ages)
         same_phase = (modes == modes[:, None]).astype(float)
         by_phase = [Fixed(same_phase, 0.2), Grouped(Linear(z, no_families, usual=0.05), same_phase)]
-    return drifting_kernel(data, z, no_families, steps=25, more=by_phase)[3]
+    return drifting_kernel(data, z, no_families, steps, more=[*by_phase, *more])[3]
