@@ -21,7 +21,8 @@ from estimand.offline.scorecard import Scorecard
 from estimand.report.inputs import range_rows
 from estimand.report.sensors import fit_part
 from estimand.report.step_response import StepTests
-from estimand.report.summary import rate
+from estimand.report.summary import of_scores, rate
+from estimand.report.terms import OF_A_LAB, OF_AN_ANALYSER
 from estimand.report.training_run import training_run
 from tests.report.test_pages import figure_texts, words
 from tests.support.units import MINUTE, Unit, batch_config, column, config_of, fit, reactor
@@ -176,3 +177,12 @@ def test_a_frame_and_a_dict_have_the_documented_checksums():
         hashlib.sha256(b'{"a": ["x"], "b": "1"}').hexdigest(),
         hashlib.sha256(json.dumps(["A", "G"]).encode() + rows).hexdigest(),
     )
+
+
+def test_a_replay_gives_the_error_at_the_good_scans_apart():
+    lab = 10 * np.arange(30.0)
+    value = lab + np.where(lab < 20, 50, 1)
+    card = Scorecard(lab, lab, value, lab, lab, lab + 5, lab + 3, was_good=lab >= 20)
+    says = "The status was uncertain at 2 of them. On the rest, the RMSE is 1, and holding the last lab gives 5."
+    assert says in of_scores(card, OF_A_LAB)
+    assert "on 30 analyser results" in " ".join(of_scores(card, OF_AN_ANALYSER))

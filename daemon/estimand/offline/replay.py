@@ -6,16 +6,17 @@ from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, compress
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from estimand.config.root import Config
 from estimand.engine.correction import LabOutcome, Verdict
 from estimand.engine.model import Model
 from estimand.engine.scan_table import ScanTable
-from estimand.engine.types import LabResult
+from estimand.engine.types import LabResult, Reason
 from estimand.history.series import History
 from estimand.models.basis import Indices
 from estimand.offline.estimate_table import EstimateTable, ModelHistory, run_models
@@ -38,6 +39,15 @@ class ReplaySpec(NamedTuple):
     """The model runs over all the data, but only the scans from here on count."""
 
 
+class AnalyserScore(NamedTuple):
+    """Against an analyser beside the lab, while the status was good. Without the mean, which is its offset."""
+
+    results: int
+    error_std: float
+    holding_std: float
+    """Of holding its last result."""
+
+
 @dataclass(frozen=True, eq=False)
 class SensorReplay:
     """What one sensor did in a replay, from `start` on."""
@@ -49,6 +59,7 @@ class SensorReplay:
     """The last word on each lab result, in the order of their sample times."""
     scorecard: Scorecard
     """On the labs that the model went on to use."""
+    analyser_score: AnalyserScore | None
     record_sha256: str = ""
     """Of the scans and lab results that it read, if they came from the record."""
 
@@ -62,6 +73,10 @@ class SensorReplay:
         """The estimates that have a value."""
         has_value = np.isfinite(self.estimates.value)
         return self.estimates if has_value.all() else self.estimates[has_value]
+
+    def straddles_the_fit(self, outcome: LabOutcome) -> bool:
+        """Whether it was too late only because the fit had already gone past its sample time."""
+        return outcome.verdict is Verdict.TOO_LATE and outcome.lab.sampled <= self.model.trained_until
 
     @property
     def used_labs(self) -> list[LabResult]:
@@ -143,8 +158,26 @@ def _scored(spec: ReplaySpec, runs: list[ModelHistory], grades: GradeLog) -> Sen
         base=base[0][0] if base else None,
         grades=grades.at(own.times[rows]),
         holding=holding_of(spec.model),
+        was_good=own.reasons[rows] == Reason.OK.code,
     )
-    return SensorReplay(spec.model, spec.start, own[counted], outcomes, scorecard)
+    of_analyser = _analyser_score(spec.model, runs, scored & (own.reasons == Reason.OK.code))
+    return SensorReplay(spec.model, spec.start, own[counted], outcomes, scorecard, of_analyser)
+
+
+def _analyser_score(model: Model, runs: list[ModelHistory], counts: NDArray[np.bool_]) -> AnalyserScore | None:
+    """Its many results show how well the estimate follows the moves, which a few noisy labs cannot."""
+    if not model.analyser or model.analyser.tag == model.lab:
+        return None
+    latest = {one.lab.sampled: one for _, one in runs[0].outcomes if one.lab.tag == model.analyser.tag}
+    results = [one.lab for one in latest.values() if one.verdict is Verdict.USED]
+    rows = runs[0].estimates.times.searchsorted([one.sampled for one in results], "right") - 1
+    kept = (rows >= 0) & counts[rows]
+    if kept.sum() < 2:
+        return None
+    results, rows = list(compress(results, kept)), rows[kept]
+    values = np.array([one.value for one in results], np.float64)
+    own, holding = (float(np.std(values - _before_each_lab(run, results, rows)[0])) for run in runs[:2])
+    return AnalyserScore(len(results), own, holding)
 
 
 def _before_each_lab(run: ModelHistory, labs: list[LabResult], rows: Indices) -> np.ndarray:

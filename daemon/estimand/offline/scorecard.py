@@ -10,6 +10,7 @@ from estimand.models.basis import Array
 
 CLEAR_GAIN = 0.95  # of the last lab's RMSE; anything above is no better in practice
 HOLDING_THE_LAB = "holding the last lab"
+ALL = slice(None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +43,14 @@ class Scorecard:
     grades: NDArray[np.object_] | None = None
     holding: str = HOLDING_THE_LAB
     """What `last_lab` is, in words."""
+    was_good: NDArray[np.bool_] | None = None
+    """In a replay: whether the status was good at the lab's scan."""
 
     def __len__(self) -> int:
         return len(self.lab)
 
-    def rmse(self, values: Array) -> float:
-        return float(np.sqrt(np.mean((values - self.lab) ** 2)))
+    def rmse(self, values: Array, among: NDArray[np.bool_] | slice = ALL) -> float:
+        return float(np.sqrt(np.mean((values - self.lab)[among] ** 2)))
 
     @property
     def near_zero(self) -> NDArray[np.bool_]:

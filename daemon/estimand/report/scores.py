@@ -36,7 +36,7 @@ def scores(card: Scorecard) -> list[ScoreRow]:
 
 
 @figures.chart
-def parity(card: Scorecard, lab: str) -> Figure:
+def parity(card: Scorecard, lab: str, source: str) -> Figure:
     methods = _methods(card)
     figure = figures.canvas(0.3 + 9 / len(methods))
     panels = figure.subplots(1, len(methods), sharex=True, sharey=True)
@@ -46,7 +46,7 @@ def parity(card: Scorecard, lab: str) -> Figure:
     for axes, (method, values) in zip(panels, methods.items(), strict=True):
         axes.plot(ends, ends, color=figures.INK, linewidth=0.7)
         figures.dots(axes, card.lab, values, figures.BLUE if values is card.value else figures.GREY, alpha=0.65)
-        axes.set(xlim=ends, ylim=ends, title=method, xlabel=f"{figures.label(lab, 30)} (lab)")
+        axes.set(xlim=ends, ylim=ends, title=method, xlabel=f"{figures.label(lab, 30)} ({source})")
         axes.locator_params(nbins=5)
     panels[0].set_ylabel("Estimate")
     return figure

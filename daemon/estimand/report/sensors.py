@@ -22,7 +22,8 @@ from estimand.report.lab_scatter import lab_scatter
 from estimand.report.page import render
 from estimand.report.scores import ScoreRow, parity, scores
 from estimand.report.step_response import StepTests
-from estimand.report.summary import Rating, count_reasons, rate
+from estimand.report.summary import STRADDLES, Rating, count_reasons, rate
+from estimand.report.terms import Terms, fit_terms, replay_terms
 from estimand.report.training_run import training_run
 
 if TYPE_CHECKING:  # a replay need not wait for scikit-learn
@@ -62,6 +63,7 @@ def fit_part(name: str, config: Config, fit: "Fit", lines: Sequence[str]) -> Par
         name,
         model,
         fit.scorecard,
+        fit_terms(model),
         lines,
         timeline=time_charts.held_out(fit),
         batches=model.longest_batch and batch_charts.fitted_batches(fit),
@@ -90,6 +92,7 @@ def replay_part(name: str, replay: SensorReplay, lines: Sequence[str]) -> Part:
         name,
         model,
         replay.scorecard,
+        replay_terms(model),
         lines,
         timeline=len(replay.estimates) and time_charts.replayed(replay),
         batches=in_batches and batch_charts.replayed_batches(replay),
@@ -99,7 +102,9 @@ def replay_part(name: str, replay: SensorReplay, lines: Sequence[str]) -> Part:
         reasons=count_reasons(replay).most_common(),
         influences=Counter(_influences(model)).most_common(),
         suspects=replay.suspects,
-        left_out=_by_reason([(one.lab, WHY_UNUSED[one.verdict]) for one in outcomes]),
+        left_out=_by_reason(
+            [(one.lab, STRADDLES if replay.straddles_the_fit(one) else WHY_UNUSED[one.verdict]) for one in outcomes]
+        ),
     )
 
 
@@ -123,14 +128,18 @@ def _own_gains(model: Model, tests: StepTests, rows: Sequence[InputRow]) -> dict
     return found
 
 
-def _part(template: str, name: str, model: Model, card: Scorecard, lines: Sequence[str], **own: object) -> Part:
-    rating, table = rate(card), scores(card)
-    plot = len(card) and parity(card, model.lab)
+def _part(
+    template: str, name: str, model: Model, card: Scorecard, terms: Terms, lines: Sequence[str], **own: object
+) -> Part:
+    rating, table = rate(card, terms), scores(card)
+    plot = len(card) and parity(card, model.lab, terms.source)
     known_parts = {"the base formula": model.ensemble.base, "the grades' effects": model.ensemble.grades}
     shared = {
         "name": name,
         "model": model,
         "rating": rating,
+        "result": terms.result,
+        "source": terms.source,
         "lines": [line for line in lines if line != f"{rating.words}."],
         "labs": len(card),
         "scatter": lab_scatter(card),

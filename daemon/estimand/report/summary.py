@@ -9,16 +9,18 @@ from estimand.engine.correction import Verdict
 from estimand.engine.types import REASONS, Reason, Status
 from estimand.offline.replay import SensorReplay
 from estimand.offline.scorecard import CLEAR_GAIN, Scorecard
+from estimand.report.terms import OF_A_LAB, Terms, fit_terms, replay_terms
 from estimand.times import format_duration, format_time
+from estimand.words import counted
 
 if TYPE_CHECKING:  # a replay need not wait for scikit-learn
     from estimand.training.fit import Fit
-from estimand.words import counted
 
 FEW_LABS = 20
 MIN_LABS_TO_JUDGE = 5
 MAX_LISTED = 5
 BASE_BASELINE = "the base formula with a bias update"
+STRADDLES = "drawn within the training period, but reported after it"
 
 
 class Rating(NamedTuple):
@@ -29,18 +31,18 @@ class Rating(NamedTuple):
     words: str
 
 
-def rate(card: Scorecard) -> Rating:
+def rate(card: Scorecard, terms: Terms = OF_A_LAB) -> Rating:
     if not len(card):
-        return Rating("none", "Not scored: no lab result to compare with")
+        return Rating("none", f"Not scored: no {terms.source} result to compare with")
     if len(card) < MIN_LABS_TO_JUDGE:
-        return Rating("none", f"Too few labs to judge: {len(card)} scored")
+        return Rating("none", f"Too few {terms.result}s to judge: {len(card)} scored")
     if not card.beats_last_lab:
         return Rating("poor", f"No better than {card.holding}")
     own = card.rmse(card.value)
     gain = f"{_saving(own, card.rmse(card.last_lab))} less error than {card.holding}"
     # Where labs are mostly noise, any constant beats the last of them.
     if own >= CLEAR_GAIN * float(card.lab.std()):
-        return Rating("poor", f"{gain}, but no better than the labs' average")
+        return Rating("poor", f"{gain}, but no better than the {terms.result}s' average")
     if card.base is not None:
         of_base = card.rmse(card.base)
         if own >= CLEAR_GAIN * of_base:
@@ -57,31 +59,37 @@ def _saving(own: float, other: float) -> str:
     return f"{min(1 - own / other, 0.99):.0%}"
 
 
-def of_scores(card: Scorecard) -> list[str]:
-    lines = [f"{rate(card).words}."]
+def of_scores(card: Scorecard, terms: Terms) -> list[str]:
+    lines = [f"{rate(card, terms).words}."]
     if len(card):
         own, last, linear = (card.rmse(values) for values in (card.value, card.last_lab, card.linear))
         of_base = "" if card.base is None else f"{BASE_BASELINE} {card.rmse(card.base):.3g}, "
         mean, worst = card.relative_errors(card.value)
         lines += [
-            f"RMSE {own:.3g} on {counted(len(card), 'lab')}, each scored before it was used; "
+            f"RMSE {own:.3g} on {counted(len(card), terms.result)}, each scored before it was used; "
             f"{card.holding} gives {last:.3g}, {of_base}and a linear model {linear:.3g}.",
-            f"R² {min(card.r2, 0.9999):.4f}; the 90% interval held {card.coverage:.0%} of the labs; "
+            f"R² {min(card.r2, 0.9999):.4f}; the 90% interval held {card.coverage:.0%} of the {terms.result}s; "
             f"relative error {mean:.1%} on average and {worst:.1%} at most.",
         ]
+        if (good := card.was_good) is not None and 0 < good.sum() < len(card):
+            lines.append(
+                f"The status was uncertain at {len(card) - good.sum()} of them. On the rest, the RMSE is "
+                f"{card.rmse(card.value, good):.3g}, and {card.holding} gives {card.rmse(card.last_lab, good):.3g}."
+            )
         if len(card) < FEW_LABS:
-            lines.append("So few labs make these figures rough.")
+            lines.append(f"So few {terms.result}s make these figures rough.")
     return lines
 
 
 def of_fit(fit: "Fit") -> list[str]:
-    model, data = fit.model, fit.data
+    model, data, terms = fit.model, fit.data, fit_terms(fit.model)
     batches = f" from {len(np.unique(data.lab_batches))} batches" if model.longest_batch else ""
     used = len(data.labs) + len(data.excluded) - len(fit.excluded)
     lines = [
-        f"Fitted on {used} labs{batches}, {format_time(model.trained_from)} to {format_time(model.trained_until)}; "
+        f"Fitted on {counted(used, terms.result)}{batches}, "
+        f"{format_time(model.trained_from)} to {format_time(model.trained_until)}; "
         f"validated {'by whole batches' if batches else 'forward in time'}.",
-        *of_scores(fit.scorecard),
+        *of_scores(fit.scorecard, terms),
     ]
     if fit.narrowing:
         (_, _, first), (_, _, last) = fit.narrowing[0], fit.narrowing[-1]
@@ -98,7 +106,7 @@ def of_fit(fit: "Fit") -> list[str]:
     for why, count in Counter(excluded.why for excluded in fit.excluded).items():
         listed = [f"{format_time(one.lab.sampled)} ({one.lab.value:g})" for one in fit.excluded if one.why == why]
         more = f" and {count - MAX_LISTED} more" if count > MAX_LISTED else ""
-        lines.append(f"{counted(count, 'lab')} left out, {why}: {', '.join(listed[:MAX_LISTED])}{more}.")
+        lines.append(f"{counted(count, terms.result)} left out, {why}: {', '.join(listed[:MAX_LISTED])}{more}.")
     return lines + [f"{note[0].upper()}{note[1:]}." for note in fit.notes]
 
 
@@ -136,13 +144,23 @@ def of_replay(replay: SensorReplay) -> list[str]:
     ]
     if times[0] <= model.trained_until:
         lines.append(f"Estimates up to {format_time(model.trained_until)} are in-sample: the model was fitted on them.")
-    lines += of_scores(replay.scorecard)
-    unused = Counter(one.verdict for one in replay.outcomes if one.verdict is not Verdict.USED)
+    terms = replay_terms(model)
+    lines += of_scores(replay.scorecard, terms)
+    if score := replay.analyser_score:
+        lines.append(
+            f"Against the analyser's {score.results} results while the status was good, the error's standard "
+            f"deviation is {score.error_std:.3g}; {replay.scorecard.holding} gives {score.holding_std:.3g}."
+        )
+    if straddling := sum(map(replay.straddles_the_fit, replay.outcomes)):
+        lines.append(f"{counted(straddling, terms.result)} left out, {STRADDLES}.")
+    unused = Counter(one.verdict for one in replay.outcomes if not replay.straddles_the_fit(one))
+    del unused[Verdict.USED]
     if assays := unused.pop(Verdict.IN_PROCESS, 0):
         use = "served as predictors" if model.assays else "had no effect, since the fit saw too few"
         lines.append(f"Only final results are scored; {counted(assays, 'in-process assay')} {use}.")
     if unused:
-        lines.append(f"Labs neither used nor scored: {', '.join(f'{n} {why}' for why, n in unused.items())}.")
+        verdicts = ", ".join(f"{count} {why}" for why, count in unused.items())
+        lines.append(f"{terms.result.capitalize()}s neither used nor scored: {verdicts}.")
     if replay.suspects:
         named = ", ".join(f"{tag} ({count})" for tag, count in replay.suspects.most_common(MAX_LISTED))
         lines.append(f"Inputs most often behind a lowered status: {named}.")

@@ -8,11 +8,12 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from estimand.engine.correction import Verdict
-from estimand.engine.types import IDLE, REASONS, LabResult, Status
+from estimand.engine.types import IDLE, REASONS, LabResult, Reason, Status
 from estimand.models.basis import Array
 from estimand.offline.replay import SensorReplay
 from estimand.report import figures
 from estimand.report.figures import AMBER, BAND, BLUE, FAINT, GREEN, GREY, INK, RED, chart, days, dots
+from estimand.report.terms import fit_terms, replay_terms
 from estimand.report.thinning import COLUMNS, Curve, periods, thinned
 from estimand.report.training_run import TrainingRun
 
@@ -28,7 +29,7 @@ def held_out(fit: "Fit") -> Figure:
     """The forecast at each held-out lab, and below it the lab's miss."""
     card, data, figure = fit.scorecard, fit.data, figures.canvas(4.3)
     top, bottom = figure.subplots(2, sharex=True, height_ratios=(5, 2))
-    order = card.sampled.argsort()
+    order, source = card.sampled.argsort(), fit_terms(fit.model).source.capitalize()
     sampled, lab = card.sampled[order], card.lab[order]
     curve = Curve(sampled, card.value[order], card.lower[order], card.upper[order])
     all_sampled = np.array([one.sampled for one in data.labs])
@@ -37,16 +38,16 @@ def held_out(fit: "Fit") -> Figure:
     _estimate(top, curve.broken(breaks))
     _estimate(bottom, Curve(sampled, *(one - curve.value for one in curve[1:])).broken(breaks), line=False)
 
-    dots(top, days(sampled), lab, INK, "Lab, held out")
+    _results(top, sampled, lab, f"{source}, held out")
     unscored = ~np.isin(all_sampled, [*sampled, *(excluded.lab.sampled for excluded in fit.excluded)])
-    dots(top, days(all_sampled[unscored]), data.values[unscored], FAINT, "Lab, not scored", zorder=0.9)
-    _unused_labs(top, [excluded.lab for excluded in fit.excluded], "Lab, left out")
+    dots(top, days(all_sampled[unscored]), data.values[unscored], FAINT, f"{source}, not scored", zorder=0.9)
+    _unused_labs(top, [excluded.lab for excluded in fit.excluded], f"{source}, left out")
     bottom.axhline(0, color=BLUE, linewidth=0.8)
     inside = (curve.lower <= lab) & (lab <= curve.upper)
     dots(bottom, days(sampled), lab - curve.value, INK)
     dots(bottom, days(sampled[~inside]), (lab - curve.value)[~inside], AMBER)
     top.set_ylabel(figures.label(fit.model.lab))
-    bottom.set_ylabel("Lab − estimate")
+    bottom.set_ylabel(f"{source} − estimate")
     figures.time_axis(bottom)
     figures.legend(top)
     return figure
@@ -56,28 +57,24 @@ def held_out(fit: "Fit") -> Figure:
 def training_period(fit: "Fit", run: TrainingRun) -> Figure:
     """The estimate between the labs, and the periods that the fit left out."""
     model, data, figure = fit.model, fit.data, figures.canvas(3.6)
-    axes, scans = figure.subplots(), data.scans
+    axes, scans, source = figure.subplots(), data.scans, fit_terms(model).source.capitalize()
     breaks = (np.diff(scans.times) > 1.5 * data.interval) | (np.diff(scans.batch_keys) != 0)
     broken = np.diff(np.append(0, breaks.cumsum())[run.rows]) > 0
     times = scans.times[run.rows]
-    for values, colour, name in (run.uncorrected, FAINT, "Uncorrected"), (run.value, BLUE, "Estimate"):
+    for values, colour, name in (run.uncorrected, GREEN, "Uncorrected"), (run.value, BLUE, "Estimate"):
         curve = Curve(times, values, values, values).broken(broken)
         axes.plot(days(curve.times), curve.value, color=colour, linewidth=0.7, label=name, rasterized=True)
     left_out = {one.lab for one in fit.excluded}
     used = np.array([lab not in left_out for lab in data.labs])
-    dots(axes, days(np.array([lab.sampled for lab in data.labs]))[used], data.values[used], INK, "Lab")
-
-    # What the model makes of a shutdown must not flatten the rest.
-    usual = np.append(run.value[data.supported[run.rows]], data.values[used])
-    low, high = axes.get_ylim()
-    axes.set_ylim(max(low, usual.min() - np.ptp(usual) / 2), min(high, usual.max() + np.ptp(usual) / 2))
+    _results(axes, np.array([lab.sampled for lab in data.labs])[used], data.values[used], source)
+    _scale_to(axes, np.append(np.quantile(run.value[data.supported[run.rows]], [0.02, 0.98]), data.values[used]))
     span = np.array([data.first_time, max(data.last_time, data.labs[-1].sampled)])
     axes.set_xlim(*days(span + 0.005 * np.ptp(span) * np.array([-1, 1])))
-    marked = {("Not running", GREY): data.stopped, ("Unlike any lab, or left out", AMBER): scans.times[~data.supported]}
+    marked = {("Not running", GREY): data.stopped, ("Unusual inputs, or left out", AMBER): scans.times[~data.supported]}
     for (name, colour), own in marked.items():
         if len(own):
             _shade(axes, periods(own, np.ones(len(own), bool), data.interval), np.ptp(span) / COLUMNS, colour, name)
-    _unused_labs(axes, [excluded.lab for excluded in fit.excluded], "Lab, left out")
+    _unused_labs(axes, [excluded.lab for excluded in fit.excluded], f"{source}, left out")
     axes.set_ylabel(figures.label(model.lab))
     figures.time_axis(axes)
     figures.legend(axes)
@@ -93,13 +90,16 @@ def replayed(replay: SensorReplay) -> Figure:
     estimates = replay.estimates
     _estimate(top, thinned(Curve(times, estimates.value, estimates.lower, estimates.upper), every))
     used = [lab for lab in replay.used_labs if lab.sampled >= times[0]]
-    dots(top, days(np.array([lab.sampled for lab in used])), np.array([lab.value for lab in used]), INK, "Lab")
+    values, source = np.array([lab.value for lab in used]), replay_terms(model).source.capitalize()
+    _results(top, np.array([lab.sampled for lab in used]), values, source)
+    if (good := estimates.reasons == Reason.OK.code).mean() > 0.5:
+        _scale_to(top, np.append([estimates.lower[good].min(), estimates.upper[good].max()], values))
     first, last = days(np.array([times[0], times[-1] + every]))
     if times[0] <= model.trained_until:
         until = min(last, float(days(np.array(model.trained_until))))
         top.axvspan(first, until, color=figures.RULE, linewidth=0, zorder=0, label="In-sample")
     top.set_xlim(first - 0.005 * (last - first), last + 0.005 * (last - first))
-    _unused_labs(top, [one.lab for one in replay.outcomes if one.verdict is not Verdict.USED], "Lab, not used")
+    _unused_labs(top, [one.lab for one in replay.outcomes if one.verdict is not Verdict.USED], f"{source}, not used")
     if model.longest_batch:
         _batch_names(top, replay)
     _status(bottom, times, replay.estimates.reasons, every)
@@ -125,6 +125,19 @@ def _estimate(axes: Axes, curve: Curve, *, line: bool = True) -> None:
             )
         ends = curve.lower[alone], curve.upper[alone]
         axes.vlines(x[alone], *ends, color=BAND, linewidth=4.5, zorder=1, label="" if joined else "90% interval")
+
+
+def _results(axes: Axes, sampled: Array, values: Array, name: str) -> None:
+    """Many of them go behind the estimate, which they would hide."""
+    crowded = len(values) > figures.MAX_VECTORS
+    dots(axes, days(sampled), values, GREY if crowded else INK, name, zorder=1.5 if crowded else 3)
+
+
+def _scale_to(axes: Axes, usual: Array) -> None:
+    """What the model makes of a shutdown or a start-up must not flatten the rest."""
+    (low, high), margin = axes.get_ylim(), np.ptp(usual) / 3
+    if margin:
+        axes.set_ylim(max(low, usual.min() - margin), min(high, usual.max() + margin))
 
 
 def _bars(spans: Array, min_width: float) -> list[tuple[float, float]]:
