@@ -6,14 +6,16 @@ from pathlib import Path
 from grafana_foundation_sdk.builders import common, dashboard
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import dashboard as model
+from grafana_foundation_sdk.models.common import GraphThresholdsStyleMode
 from panels import board, chart, choice, count, figure, fixed, limit, listing, named, style, timeline
 
 FLEET, SENSOR = "estimand-fleet", "estimand-sensor"
 RANK, STATE = "sensor:estimand_attention:rank", "sensor:estimand_state:code"  # from config/prometheus/
 RANKS = {
-    8: ("daemon down", "red"),
-    7: ("bad", "red"),
-    6: ("writes refused", "red"),
+    9: ("daemon down", "red"),
+    8: ("bad", "red"),
+    7: ("writes refused", "red"),
+    6: ("batch deviating", "red"),
     5: ("worse than last lab", "orange"),
     4: ("correction growing", "orange"),
     3: ("lab overdue", "orange"),
@@ -32,6 +34,7 @@ HEALTH = {
     6: ("frozen", "blue"),
 }
 MODES = {mode: (f"mode {mode}", ("blue", "purple", "light-blue", "light-purple")[mode % 4]) for mode in range(1, 21)}
+DEVIATING = {1: ("worst", "red")} | dict.fromkeys(range(2, 6), (" ", "orange"))
 COLOURED = {"type": "color-text"}
 
 
@@ -58,11 +61,13 @@ def fleet() -> dashboard.Dashboard:
         listing(
             "Sensors by need of attention",
             "The worst first. Error ratio: the running error over that of holding the last lab; below 1 is better. "
-            "Correction: in standard deviations of the training labs. Coverage: labs inside the 90% interval.",
+            "Correction: in standard deviations of the training labs. Coverage: labs inside the 90% interval. "
+            "Deviation: of the running batch from the good ones; above 1 is an alarm.",
             ["sensor", "instance", "reason"],
             {
                 "attention": each(RANK),
                 "estimate": each("estimand_estimate"),
+                "deviation": each("estimand_deviation"),
                 "error ratio": f"{each('estimand_error_rms')} / {each('estimand_hold_error_rms')}",
                 "correction": f"abs({each('estimand_correction_ratio')})",
                 "coverage": each("estimand_coverage_ratio"),
@@ -75,6 +80,7 @@ def fleet() -> dashboard.Dashboard:
         .sort_by([common.TableSortByFieldState().display_name(by).desc(True) for by in ("attention", "error ratio")])
         .override_by_name("sensor", style(links=[link]))
         .override_by_name("attention", style(mappings=named(RANKS), custom_cellOptions=COLOURED, custom_width=170))
+        .override_by_name("deviation", warn_from(1))
         .override_by_name("error ratio", warn_from(1))
         .override_by_name("correction", warn_from(1))
         .override_by_name("coverage", style(unit="percentunit", decimals=0))
@@ -88,10 +94,10 @@ def fleet() -> dashboard.Dashboard:
     for panel in (
         count("Daemons down", "Daemons that Prometheus cannot reach.", f"{up} == 0", "red"),
         count("Links down", "Connections that are not up and subscribed.", f"{links} == 0", "red"),
-        count("Bad", "Sensors with no estimate, on a dead daemon too. Idle units are left out.", f"{rank} >= 7", "red"),
-        count("Uncertain", "Sensors whose estimate is in doubt.", f"{state} == 1 and {rank} < 7", "yellow"),
-        count("Good", "Sensors whose estimate is good.", f"{state} == 2 and {rank} < 7", "green"),
-        count("Idle", "Sensors on a unit between batches.", f"{state} == 3 and {rank} < 7", "text"),
+        count("Bad", "Sensors with no estimate, on a dead daemon too. Idle units are left out.", f"{rank} >= 8", "red"),
+        count("Uncertain", "Sensors whose estimate is in doubt.", f"{state} == 1 and {rank} < 8", "yellow"),
+        count("Good", "Sensors whose estimate is good.", f"{state} == 2 and {rank} < 8", "green"),
+        count("Idle", "Sensors on a unit between batches.", f"{state} == 3 and {rank} < 8", "text"),
         ranking,
         listing("Alerts", "docs/metrics.md says what to do for each.", alert_labels, {"_": alerts}, height=6),
         timeline(
@@ -162,6 +168,19 @@ def sensor() -> dashboard.Dashboard:
         "The root mean square over up to 30 results, each scored before it was used. The estimate's should be lower.",
         {"Estimate": its("error_rms"), "Hold the last lab": its("hold_error_rms")},
     )
+    deviation = (
+        chart(
+            "Deviation of the batch",
+            "How far the inputs are from those of the past good batches at this point. Above 1 is an alarm.",
+            {"Deviation": worst("max", its("deviation"))},
+            width=24,
+            height=6,
+        )
+        .min(0)
+        .axis_soft_max(1.5)
+        .thresholds(limit(1, "red", "transparent"))
+        .thresholds_style(common.GraphThresholdsStyleConfig().mode(GraphThresholdsStyleMode.DASHED))
+    )
     drift = chart(
         "Drift of the gains",
         "How far the labs have moved each input's gain. Beyond 1 either way, it has changed sign or strayed far.",
@@ -193,6 +212,21 @@ def sensor() -> dashboard.Dashboard:
         estimate,
         timeline("Status", "The worst in each step.", {"Status": worst("min", STATE + this)}, STATES, 3),
         timeline("Mode", "Empty while there is no estimate.", {"Mode": its("mode")}, MODES, 3),
+        timeline(
+            "Phase",
+            "For a sensor with batch.phase.",
+            {"{{phase}}": worst("max", its("phase_info"))},
+            {1: (" ", "purple")},
+            height=5,
+        ),
+        deviation,
+        timeline(
+            "Deviating inputs",
+            "The inputs behind an alarm. Empty while the batch is like the good ones.",
+            {"{{input}}": worst("min", its("deviating_rank"))},
+            DEVIATING,
+            height=4,
+        ),
         timeline(
             "Reason for the status",
             "Each reason that was given within a step.",

@@ -72,6 +72,18 @@ groups:
           summary: 'The plant refuses the estimates of {{ $labels.sensor }} on {{ $labels.instance }}.'
           runbook_url: docs/metrics.md#estimandwritesrefused
 
+      # The daemon has already waited three scans. The look back keeps a deviation about 1 from raising it again and again.
+      - alert: EstimandBatchDeviating
+        expr: max_over_time(estimand_deviation[5m]) > 1
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The batch of {{ $labels.sensor }} on {{ $labels.instance }} deviates from the good ones
+            {{- $own := printf "{instance=%q, sensor=%q}" $labels.instance $labels.sensor }}
+            {{- range $at, $one := printf "sort(min_over_time(estimand_deviating_rank%s[5m]))" $own | query }}
+            {{- if $at }},{{ else }}:{{ end }} {{ $one.Labels.input }}{{ end }}.
+          runbook_url: docs/metrics.md#estimandbatchdeviating
+
       - alert: EstimandLabOverdue
         expr: estimand_lab_overdue == 1
         for: 15m
@@ -175,10 +187,11 @@ groups:
       # once. A dead daemon's sensors have no series, so the rule keeps them from its own last results.
       - record: sensor:estimand_attention:rank
         expr: |
-          8 * group without () (last_over_time(sensor:estimand_attention:rank[1h]))
+          9 * group without () (last_over_time(sensor:estimand_attention:rank[1h]))
             and on (job, instance) ALERTS{alertname=~"EstimandDown|EstimandStalled"}
-          or 7 * group without (alertname, alertstate, severity) (ALERTS{alertname="EstimandSensorBad"})
-          or 6 * group without (alertname, alertstate, severity) (ALERTS{alertname="EstimandWritesRefused"})
+          or 8 * group without (alertname, alertstate, severity) (ALERTS{alertname="EstimandSensorBad"})
+          or 7 * group without (alertname, alertstate, severity) (ALERTS{alertname="EstimandWritesRefused"})
+          or 6 * group without (alertname, alertstate, severity) (ALERTS{alertname="EstimandBatchDeviating"})
           or 5 * group without (alertname, alertstate, severity) (ALERTS{alertname="EstimandWorseThanLastLab"})
           or 4 * group without (alertname, alertstate, severity) (ALERTS{alertname="EstimandCorrectionGrowing"})
           or 3 * group without (alertname, alertstate, severity) (ALERTS{alertname="EstimandLabOverdue"})

@@ -37,10 +37,11 @@ class Outputs:
         config[-1]["status_node"] = node(self.names["status"])
         self.link = link_for(folder, server, {}, outputs=config)
 
-    async def send(self, value, reason=Reason.OK, used=0, verdict=None):
+    async def send(self, value, reason=Reason.OK, used=0, verdict=None, deviation=None):
         numbers = (value, value - 1, value + 2) if value else ()
         uncorrected = value and value - 0.5
-        self.link.write(Estimate(0.0, SENSOR, reason, *numbers, uncorrected=uncorrected), LabTally(used, verdict))
+        sent = Estimate(0.0, SENSOR, reason, *numbers, uncorrected=uncorrected, deviation=deviation)
+        self.link.write(sent, LabTally(used, verdict))
         await self.link.drain()
 
     def shown(self, *fields):
@@ -76,6 +77,21 @@ async def test_each_field_reaches_its_node_in_a_safe_order(server, tmp_path):
             assert 30 not in levels
             assert state["reason"] == 1
             assert state["value"] < 40 or state["lab_count"] == 2
+
+
+@pytest.mark.parametrize(("kind", "usual", "alarm"), [("Float", 0.25, 1.25), ("Int16", 1, 2)])
+async def test_no_old_alarm_or_all_clear_stands_in_the_deviation_node(server, tmp_path, kind, usual, alarm):
+    outputs = Outputs(server, tmp_path, deviation=kind)
+    steps = [(10, 0.25, usual), (10, None, -1), (10, 1.25, alarm), (None, None, -1), (10, 0.25, usual)]
+    async with running(outputs.link):
+        for value, deviation, shown in steps:
+            await outputs.send(value, Reason.OK if value else Reason.NO_BATCH, deviation=deviation)
+            assert outputs.shown("deviation", "status") == [shown, 192 if value else 0]
+
+
+async def test_check_refuses_a_deviation_node_that_cannot_say_none(server, tmp_path):
+    rows = await Outputs(server, tmp_path, deviation="UInt16").link.probe(0)
+    assert [row.name for row in rows if row.problem] == [f"{SENSOR} deviation"]
 
 
 async def test_a_string_node_gets_the_word(server, tmp_path):

@@ -235,3 +235,17 @@ def test_a_damaged_chunk_is_named(record):
         explained(record.path.with_name("state.db")),
     ):
         list(record.tables("s"))
+
+
+def test_a_deviation_is_kept_and_a_row_without_one_spends_no_room_on_it(record, settle):
+    plain, usual, alarm = scan(1.0), scan(2.0), scan(3.0, models=("live", "shadow"))
+    usual = usual._replace(estimate=usual.estimate._replace(deviation=0.0))
+    alarm = alarm._replace(estimate=alarm.estimate._replace(deviation=2.5, deviating=("B", "A")))
+    change = alarm.estimate._replace(time=3.5, reason=Reason.BATCH_TAG_LOST)
+    rows = [*(ScanRow.of_scan(SERIES, one) for one in (plain, usual, alarm)), ScanRow.of_change(SERIES, change)]
+    record.append(rows)
+    settle()
+    found = list(record.scans("s"))
+    assert [one.estimate for one in found] == [plain.estimate, usual.estimate, alarm.estimate, change]
+    assert found[2].model_estimates["shadow"] == (3.1, 1.0, 4.0)
+    assert (len(rows[0].numbers), rows[0].labels[-7:]) == (8 * (8 + 2 * len(SERIES.inputs)), ",[],[]]")

@@ -33,6 +33,8 @@ HEALTHY = {
     "estimand_model_fault": (SENSOR, 0),
     "estimand_lab_overdue": (SENSOR, 0),
     "estimand_analyser_health": (SENSOR, 0),
+    "estimand_deviation": (SENSOR, 0.4),
+    "estimand_deviating_rank": (INPUT, "stale"),
     "estimand_correction_ratio": (SENSOR, 0.2),
     "estimand_gain": (INPUT, 0.4),
     "estimand_gain_fitted": (INPUT, 0.37),
@@ -81,6 +83,14 @@ FAULTS = {
     "a stuck analyser beside labs": Fault(
         {"estimand_analyser_health": 2}, "good", "AnalyserFailing", SENSOR,
         f"The analyser of {NAME} on east is stuck or lost."),
+    "a deviating batch": Fault(
+        {"estimand_deviation": 2.5, "estimand_deviating_rank": 1}, "batch deviating", "BatchDeviating", SENSOR,
+        f"The batch of {NAME} on east deviates from the good ones: TI-101.PV.", lasts=1, clears=7),
+    "a deviation that hovers about its limit": Fault(
+        {"estimand_deviation": lambda minute: 0.9 if minute % 2 else 1.1,
+         "estimand_deviating_rank": lambda minute: "stale" if minute % 2 else 1},
+        "batch deviating", "BatchDeviating", SENSOR,
+        f"The batch of {NAME} on east deviates from the good ones: TI-101.PV.", clears=7),
     "an overdue lab": Fault(
         {"estimand_lab_overdue": 1, "estimand_status": 1}, "lab overdue", "LabOverdue", SENSOR,
         f"{NAME} on east has had no lab result for a long time."),
@@ -124,6 +134,7 @@ FAULTS = {
     # None of these is worth an alert.
     "an idle batch unit": Fault({"estimand_status": 0}, "idle", reasons=("no_batch",), lasts=90),
     "an uncertain estimate": Fault({"estimand_status": 1}, "uncertain", reasons=("warming_up",)),
+    "a batch at its limit": Fault({"estimand_deviation": 1}),
     "one missed scrape": Fault(GONE | {"up": 0}, "daemon down", lasts=1),
     "a short loss of the link": Fault({"estimand_link_up": 0, "estimand_status": 0}, "bad", lasts=2),
     "a large error over few labs": Fault({"estimand_error_rms": 9, "estimand_scored_labs": 19}, lasts=90),
@@ -201,6 +212,15 @@ def test_a_job_without_targets_raises_an_alert(tmp_path):
     given = [(series("up", daemon("east")), ["_"] * 5 + [1])]
     alert = firing(4, "EstimandDown", {"job": "estimand"}, "The job estimand has no target.")
     run(tmp_path, given, [expect(5, "ALERTS", {})], [alert])
+
+
+@needs_prometheus
+def test_a_batch_alert_names_the_worst_input_first(tmp_path):
+    own = daemon("east") | SENSOR
+    given = [(series("estimand_deviation", own), [3])]
+    given += [(series("estimand_deviating_rank", own | {"input": tag}), [rank]) for tag, rank in (("A", 2), ("B", 1))]
+    summary = f"The batch of {NAME} on east deviates from the good ones: B, A."
+    run(tmp_path, given, [], [firing(0, "EstimandBatchDeviating", own, summary)])
 
 
 @needs_prometheus

@@ -21,7 +21,7 @@ SCORED = "count(estimand_scored_labs >= 3 and estimand_status == 2 and sensor:es
 
 @contextmanager
 def demo(folder, port):
-    options = ["--hours", "0", "--past-batches", "4", "--speed", "10", "--metrics-port", str(port), "--folder", folder]
+    options = ["--hours", "0", "--past-batches", "6", "--speed", "10", "--metrics-port", str(port), "--folder", folder]
     with subprocess.Popen([sys.executable, "-m", "estimand", "demo", *options], stdout=subprocess.DEVNULL) as process:
         try:
             yield process
@@ -93,6 +93,9 @@ def check_sensor(prometheus, span, instance, sensor):
         if target.get("format") == "table":
             names = [row["metric"]["input"] for row in result]
             assert len(set(names)) == len(names) > 1, target["expr"]
+            continue
+        if target["legendFormat"] == "{{phase}}" or "deviating_rank" in target["expr"]:
+            assert not result, "the demo has no phase tag, and its first batch is healthy"
             continue
         owners = {(row["metric"]["instance"], row["metric"]["sensor"]) for row in result}
         assert owners == {(instance, sensor)}, target["expr"]

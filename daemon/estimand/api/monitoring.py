@@ -8,10 +8,12 @@ from estimand.api.arguments import ConfigLike, as_config
 from estimand.engine.analyser_checks import Condition
 from estimand.engine.correction import AppliedLab, CorrectionState, Verdict
 from estimand.engine.gains import Gain, live_gains
+from estimand.engine.lab_tally import COUNTED
 from estimand.engine.model import Model
 from estimand.engine.online_scores import OnlineScore, score
 from estimand.engine.types import IDLE, Estimate, LabResult, Reason, Status
 from estimand.errors import InputError
+from estimand.store.batch_progress import deviating_inputs, phase_name
 from estimand.store.model_store import ModelStore
 from estimand.store.reader import StateReader, has_run, read_state
 from estimand.store.status import CATCHING_UP, SHADOW, DaemonStatus
@@ -26,6 +28,7 @@ class Urgency(IntEnum):
 
     BAD = auto()
     WRITE_REFUSED = auto()
+    BATCH_DEVIATES = auto()
     MODEL_FAULT = auto()
     UNCERTAIN = auto()
     LAB_UNUSED = auto()
@@ -50,6 +53,8 @@ class SensorStatus:
     """The id of the live model."""
     gains: dict[str, Gain] = field(default_factory=dict)
     """By input: the live model's, as the labs have left them."""
+    phase: str = ""
+    """The running batch's, where the sensor has `batch.phase`."""
     notes: list[tuple[Urgency, str]] = field(default_factory=list, repr=False)
 
     @property
@@ -169,11 +174,24 @@ def _add_models(reader: StateReader, sensor: SensorStatus) -> None:
             (Urgency.LAB_UNUSED, f"its newest lab result is not in use ({why}); see `estimand lab list`")
         )
     model = store.read(live_id)
+    _add_batch(reader, sensor, model)
     correction = reader.state.checkpoints.correction(sensor.name, live_id) or CorrectionState.initial(model)
     sensor.score = score(correction.labs, across_batches=model.kind.final)
     _add_gains(reader, sensor, model, correction)
     if correction.analyser:
         _add_analyser(reader, sensor, correction.analyser.health.condition, correction.taken)
+
+
+def _add_batch(reader: StateReader, sensor: SensorStatus, model: Model) -> None:
+    estimate = sensor.estimate
+    if not estimate or not (model.phases or estimate.deviating):
+        return
+    scan = reader.record.at(sensor.name, estimate.time, changes=False)
+    sensor.phase = phase_name(model, estimate, scan.reading if scan else None)
+    if estimate.deviating:
+        inputs = deviating_inputs(reader, scan, model if model.id == estimate.model else None) if scan else []
+        causes = "; ".join(map(str, inputs or estimate.deviating))
+        sensor.notes.append((Urgency.BATCH_DEVIATES, f"the batch deviates ({estimate.deviation:.2f}): {causes}"))
 
 
 def _add_analyser(reader: StateReader, sensor: SensorStatus, condition: Condition, taken: list[AppliedLab]) -> None:
@@ -210,6 +228,6 @@ def _why_lab_is_unused(reader: StateReader, sensor: SensorStatus, model_id: str)
         return ""
     if outcomes := reader.state.ledger.outcomes(sensor.name, model_id, sensor.lab.sampled):
         verdict = outcomes[0].verdict
-        return "" if verdict in (Verdict.USED, Verdict.FITTED) else verdict
+        return "" if verdict in (*COUNTED, Verdict.FITTED) else verdict
     next_scan = sensor.estimate.time + reader.config.sensors[sensor.name].every
     return "waiting" if sensor.lab.sampled > next_scan else ""

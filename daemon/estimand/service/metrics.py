@@ -21,6 +21,7 @@ from estimand.engine.sensor import Scan
 from estimand.engine.types import Estimate, Reason, Status
 from estimand.service.sensor_runtime import SensorRuntime
 from estimand.service.sensor_set import SensorSet
+from estimand.store.batch_progress import phase_name
 from estimand.store.status import DaemonStatus, LinkStatus
 
 STATUS_CODES = {Status.BAD: 0, Status.UNCERTAIN: 1, Status.GOOD: 2}
@@ -38,6 +39,7 @@ METRICS: dict[tuple[str, ...], dict[str, str]] = {
         "model_fault": "1 where the model that should be live is missing, unreadable or unsuitable.",
         "mode": "The mode, counted from 1.",
         "batch_age_seconds": "The age of the running batch.",
+        "deviation": "How far the running batch is from the past good ones; above 1 is an alarm.",
         "scan_timestamp_seconds": "The time of the last scan.",
         "scan_interval_seconds": "The setting `every`.",
         "scans_total": "Scans run.",
@@ -62,7 +64,11 @@ METRICS: dict[tuple[str, ...], dict[str, str]] = {
     ("sensor", "model"): {
         "model_info": "The live model.",
     },
+    ("sensor", "phase"): {
+        "phase_info": "The running batch's phase.",
+    },
     ("sensor", "input"): {
+        "deviating_rank": "For each input behind a deviation above 1, its place among them; 1 is the worst.",
         "input_health": "0 ok, 1 upstream uncertain, 2 spike, 3 bad, 4 stale, 5 out of range, 6 frozen.",
         "gain": "The steady-state gain as the labs have left it, in lab units for each unit of the input.",
         "gain_fitted": "The fit's gain at the same operating points.",
@@ -219,10 +225,14 @@ def _sensor_points(runtime: SensorRuntime) -> Iterator[Point]:
     yield "status", labels, STATUS_CODES[estimate.status]
     yield "reason_info", (name, estimate.reason.value), 1
     yield "mode", labels, estimate.mode
+    yield "deviation", labels, estimate.deviation
+    for rank, tag in enumerate(estimate.deviating, start=1):
+        yield "deviating_rank", (name, tag), rank
     yield "scan_interval_seconds", labels, sensor.settings.every
     yield "scans_total", labels, runtime.scan_count
     # The usual verdicts start at 0, so that Prometheus sees the first one as an increase.
-    for verdict, count in {Verdict.USED: 0, Verdict.HELD: 0, **runtime.verdict_counts}.items():
+    usual = [Verdict.USED, Verdict.HELD, *([Verdict.IN_PROCESS] if live and live.model.kind.final else [])]
+    for verdict, count in {**dict.fromkeys(usual, 0), **runtime.verdict_counts}.items():
         yield "lab_verdicts_total", (name, verdict.value), count
     if scan:
         yield "scan_timestamp_seconds", labels, scan.reading.time
@@ -233,6 +243,8 @@ def _sensor_points(runtime: SensorRuntime) -> Iterator[Point]:
             yield "input_health", (name, tag), health
     if live:
         yield "model_info", (name, live.model.id), 1
+        if scan and (phase := phase_name(live.model, estimate, scan.reading)):
+            yield "phase_info", (name, phase), 1
         yield from _lab_points(live, scan)
         if (gains := runtime.gains) and gains.model == live.model.id:
             for tag, gain in gains.by_input.items():

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from estimand.engine.analyser_checks import Condition
 from estimand.engine.correction import CorrectionState, Verdict
 from estimand.engine.gains import Gain
+from estimand.engine.lab_tally import COUNTED
 from estimand.engine.scanner import Reading
 from estimand.engine.sensor import Scan, Sensor
 from estimand.engine.types import IDLE, Estimate, Reason, Status
@@ -86,6 +87,8 @@ class SensorRuntime:
         self._saved_checkpoint: SensorCheckpoint | None = None
         self._logged_reason = Reason.OK
         self._logged_condition = Condition.OK
+        self._logged_alarm: float | None = None
+        """The key of the batch whose alarm stands."""
 
     @asynccontextmanager
     async def collecting_readings(self) -> AsyncIterator[deque[Reading]]:
@@ -102,8 +105,8 @@ class SensorRuntime:
         live = self.sensor.live
         if not live or live.model.id not in self.forgotten_labs:
             return False
-        newest = self.forgotten_labs[live.model.id]
-        if any(one.verdict is Verdict.USED and one.lab.sampled >= newest for one in live.corrector.state.entries):
+        newest, state = self.forgotten_labs[live.model.id], live.corrector.state
+        if any(one.verdict in COUNTED and one.lab.sampled >= newest for one in (*state.entries, *state.assays)):
             del self.forgotten_labs[live.model.id]
             return False
         return True
@@ -126,6 +129,7 @@ class SensorRuntime:
         if scan.error:
             self._log.log("faults", f"{self.sensor.name}: the model failed: {scan.error!r}", logging.ERROR)
         self._log_status(scan.estimate)
+        self._log_alarm(scan)
         if self.sensor.live and self.sensor.live.analyser:
             self._log_analyser(self.sensor.live.analyser.own.health.condition)
 
@@ -173,6 +177,19 @@ class SensorRuntime:
             is_fault = condition in (Condition.STUCK, Condition.LOST)
             text = f"{self.sensor.name}: its analyser {ANALYSER_NEWS[condition]}"
             self._log.log("analysers", text, logging.WARNING if is_fault else logging.INFO)
+
+    def _log_alarm(self, scan: Scan) -> None:
+        """A scan without a deviation neither starts an alarm nor ends one."""
+        estimate = scan.estimate
+        alarm = scan.reading.batch.key if estimate.deviating else None
+        if estimate.deviation is None or alarm == self._logged_alarm:
+            return
+        has_ended, self._logged_alarm = self._logged_alarm == scan.reading.batch.key, alarm
+        batch = f"{estimate.sensor}: {f'batch {estimate.batch}' if estimate.batch else 'its batch'}"
+        if estimate.deviating:
+            self._log.log("deviations", f"{batch} deviates from the good batches in {', '.join(estimate.deviating)}")
+        elif has_ended:
+            self._log.log("deviations", f"{batch} is like the good batches again", logging.INFO)
 
     def _log_status(self, estimate: Estimate) -> None:
         """Only the way into and out of bad is worth a line; the record and the metrics have the rest."""

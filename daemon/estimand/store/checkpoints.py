@@ -70,9 +70,9 @@ class Checkpoints:
         """
         query = """
             SELECT sampled FROM verdicts AS latest WHERE sensor = ?1 AND model = ?2
-            AND (verdict = 'no_inputs' OR (verdict = 'used' AND NOT ?3))
+            AND (verdict = 'no_inputs' OR (verdict IN ('used', 'in_process') AND NOT ?3))
             AND EXISTS (SELECT * FROM judgements
-                WHERE sensor = ?1 AND model = ?2 AND sampled = latest.sampled AND verdict = 'used')
+                WHERE sensor = ?1 AND model = ?2 AND sampled = latest.sampled AND verdict IN ('used', 'in_process'))
             ORDER BY sampled DESC LIMIT 1"""
         row = self._db.execute(query, (sensor, model, has_correction)).fetchone()
         return float(row[0]) if row else None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from estimand.engine.contributions import ExplainedScan, contributions
-from estimand.engine.correction import Verdict
+from estimand.engine.lab_tally import COUNTED
 from estimand.engine.model import LabMatchWindow
 from estimand.errors import InputError
 from estimand.store.feature_rebuild import ModelPast
@@ -82,7 +82,7 @@ def _scan_at(reader: StateReader, sensor: str, time: float) -> RecordedScan | No
 def _last_sample(reader: StateReader, scan: RecordedScan) -> RecordedScan | None:
     estimate = scan.estimate
     outcomes = reader.state.ledger.as_of(estimate.sensor, estimate.model, estimate.time)
-    sampled = [one.lab.sampled for one in outcomes if one.verdict is Verdict.USED and one.lab.sampled < estimate.time]
+    sampled = [one.lab.sampled for one in outcomes if one.verdict in COUNTED and one.lab.sampled < estimate.time]
     found = _scan_at(reader, estimate.sensor, sampled[-1]) if sampled else None
     return found if found and _same_batch(found, scan) else None
 

@@ -221,6 +221,9 @@ class RecordChunk:
                     value=row[VALUE], lower=row[LOWER], upper=row[UPPER], uncorrected=row[UNCORRECTED]
                 )
                 models[labels.model] = ModelEstimate(row[VALUE], row[LOWER], row[UPPER])
+            if labels.deviating is not None:
+                last_column = TIME + row_width(self.labels[int(row[LABELS])], len(inputs)) - 1
+                estimate = estimate._replace(deviation=row[last_column], deviating=tuple(labels.deviating))
             if not labels.batch_reason:
                 yield RecordedScan(estimate, inputs, every, None, 0.0, {})
                 continue

@@ -5,6 +5,8 @@ as JSON. Its numbers are doubles, in this order:
 
     time, value, lower, upper, uncorrected, offset, batch key, batch age,
     each input's value, each input's sample time, and the value, lower and upper end of each of the `models`.
+
+A change of status between scans has only the first five. Either kind ends with the batch's deviation, if there is one.
 """
 
 import json
@@ -45,6 +47,8 @@ class RowLabels(NamedTuple):
     """The shadows that had a value, and the live model while its own estimate differs from the one published."""
     texts: Sequence[Sequence[str]] = ()
     """Pairs of a tag and its text."""
+    deviating: Sequence[str] | None = None
+    """Left out of a row that has no deviation."""
 
     @property
     def text_pairs(self) -> Texts:
@@ -81,19 +85,25 @@ class ScanRow(NamedTuple):
         offset: float,
         models: Mapping[str, tuple[float | None, ...]],
     ) -> "ScanRow":
-        time, _, reason, value, lower, upper, mode, batch_id, suspects, model, uncorrected, _, _ = estimate
+        time, _, reason, value, lower, upper, mode, batch_id, suspects, model, uncorrected, deviation, deviating = (
+            estimate
+        )
+        # A sensor that never has a deviation spends no room on one.
+        last_label, last_number = ((), b"") if deviation is None else ((deviating,), _doubles(1).pack(deviation))
         if value is None:
             value = lower = upper = uncorrected = math.nan
         if reading is None:
-            labels = _labels_text(reason, mode, batch_id, suspects, model, "", b"", ())
-            return cls(time, series, labels, _doubles(5).pack(time, value, lower, upper, uncorrected))
+            labels = _labels_text(reason, mode, batch_id, suspects, model, "", b"", (), (), *last_label)
+            return cls(time, series, labels, _doubles(5).pack(time, value, lower, upper, uncorrected) + last_number)
         _, values, health, input_times, (batch_reason, _, batch_key, age), texts = reading
-        labels = _labels_text(reason, mode, batch_id, suspects, model, batch_reason, health, tuple(models), texts)
+        labels = _labels_text(
+            reason, mode, batch_id, suspects, model, batch_reason, health, tuple(models), texts, *last_label
+        )
         numbers = _doubles(8).pack(time, value, lower, upper, uncorrected, offset, batch_key, age)
         numbers += values.tobytes() + _doubles(len(input_times)).pack(*input_times)
         for own in models.values():
             numbers += _doubles(3).pack(*own)
-        return cls(time, series, labels, numbers)
+        return cls(time, series, labels, numbers + last_number)
 
 
 @cache
@@ -111,8 +121,9 @@ def row_width(labels_text: str, inputs: int) -> int:
     """How many numbers a row with these labels has. Raises ValueError or TypeError where they are damaged."""
     labels = RowLabels(*json.loads(labels_text))
     Reason(labels.reason)
+    of_deviation = int(labels.deviating is not None)
     if not labels.batch_reason:
-        return 5
+        return 5 + of_deviation
     Reason(labels.batch_reason)
     bytes.fromhex(labels.health)
-    return 8 + 2 * inputs + 3 * len(labels.models)
+    return 8 + 2 * inputs + 3 * len(labels.models) + of_deviation

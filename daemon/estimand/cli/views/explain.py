@@ -6,9 +6,12 @@ from estimand.cli.views.movement import print_movement
 from estimand.cli.views.table import say, stamp, table
 from estimand.engine.correction import LabOutcome, Verdict
 from estimand.engine.input_checks import InputHealth
+from estimand.engine.model import Model
 from estimand.engine.scanner import Reading
 from estimand.engine.types import Estimate, Reason, text_key
 from estimand.errors import InputError
+from estimand.store.batch_progress import deviating_inputs, phase_name
+from estimand.store.model_store import ModelStore
 from estimand.store.reader import StateReader
 from estimand.store.record_chunks import RecordedScan
 from estimand.times import format_duration, format_time
@@ -90,7 +93,12 @@ def print_explanation(reader: StateReader, sensor: str, at: float | None, since:
     say(meaning, "  ")
     if scan.reading and not in_force.reading:
         say(f"This status dates from {stamp(estimate.time)}, between scans; the inputs below are the scan's.", "  ")
-    print("", *table(_facts(estimate, scan)), sep="\n")
+    model = _model(reader, estimate)
+    print("", *table(_facts(estimate, scan, model)), sep="\n")
+    if estimate.deviating:
+        print("\nThe batch deviated from the good batches at this point:")
+        for one in deviating_inputs(reader, scan, model):
+            say(f"{one}.", "  ! ", "    ")
     if scan.reading and estimate.value is not None:
         print_movement(reader, scan, since)
     if scan.reading:
@@ -114,7 +122,15 @@ def _print_absence(reader: StateReader, sensor: str, at: float | None) -> None:
         print(f"For the last scan before that, give --at {format_time(last.estimate.time)}")
 
 
-def _facts(estimate: Estimate, scan: RecordedScan) -> list[tuple[str, str]]:
+def _model(reader: StateReader, estimate: Estimate) -> Model | None:
+    """None once it has been removed; the record still has most of what there is to say."""
+    try:
+        return ModelStore(reader.config, estimate.sensor).read(estimate.model) if estimate.model else None
+    except InputError:
+        return None
+
+
+def _facts(estimate: Estimate, scan: RecordedScan, model: Model | None) -> list[tuple[str, str]]:
     """`estimate` is the scan's own, or a later change of its status."""
     facts = []
     live = scan.model_estimates.get(estimate.model)
@@ -139,6 +155,10 @@ def _facts(estimate: Estimate, scan: RecordedScan) -> list[tuple[str, str]]:
         facts.append(("Batch", f"{estimate.batch}, {age}"))
     if estimate.mode:
         facts.append(("Mode", str(estimate.mode)))
+    if model and (phase := phase_name(model, estimate, scan.reading)):
+        facts.append(("Phase", printable(phase)))
+    if estimate.deviation is not None:
+        facts.append(("Deviation", f"{estimate.deviation:.2f}; above 1 is an alarm"))
     return facts
 
 
@@ -168,8 +188,10 @@ def _print_labs(reader: StateReader, sensor: str, model_id: str, scan_time: floa
         print("\nThe model had taken no lab result since its fit.")
         return
     used = sum(outcome.verdict is Verdict.USED for outcome in outcomes)
+    assays = sum(outcome.verdict is Verdict.IN_PROCESS for outcome in outcomes)
+    uses = f"{used} used as final and {assays} as in-process" if assays else f"{used} used"
     shown = f"; the last {MAX_LABS}" if len(outcomes) > MAX_LABS else ""
-    print(f"\n{counted(len(outcomes), 'lab result')} as they stood then, {used} used{shown}:")
+    print(f"\n{counted(len(outcomes), 'lab result')} as they stood then, {uses}{shown}:")
     _print_results(outcomes[-MAX_LABS:])
 
 

@@ -11,9 +11,9 @@ from estimand.engine.types import Estimate, Reason
 from estimand.store.reader import StateReader
 from estimand.store.status import DaemonStatus, LinkStatus
 from estimand.times import format_duration
-from estimand.words import counted, number
+from estimand.words import counted, number, printable
 
-MAX_BATCH_LETTERS = 10
+MAX_BATCH_LETTERS = 10  # of its id, and of its phase
 HEADINGS = ("SENSOR", "STATUS", "VALUE", "90% RANGE", "BATCH/MODE", "LAB", "AGE", "ERR/HOLD", "MODEL")
 ALWAYS_SHOWN = {"SENSOR", "STATUS", "VALUE"}
 RIGHT_ALIGNED = {"VALUE", "90% RANGE", "LAB", "AGE", "ERR/HOLD"}
@@ -30,7 +30,9 @@ def print_status(reader: StateReader, *, with_gains: bool = False) -> None:
     else:
         say(_absent_daemon(reader))
     counts = Counter(sensor.status for sensor in sensors)
-    print(f"Sensors: {', '.join(f'{count} {status}' for status, count in counts.items())}\n")
+    deviating = sum(bool(sensor.estimate and sensor.estimate.deviating) for sensor in sensors)
+    alarms = f"; {deviating} with a deviating batch" if deviating else ""
+    print(f"Sensors: {', '.join(f'{count} {status}' for status, count in counts.items())}{alarms}\n")
     _print_table(sensors, now)
     if with_gains or len(sensors) == 1:
         _print_gains(sensors)
@@ -124,13 +126,16 @@ def _link_problems(link: LinkStatus, now: float) -> list[str]:
     return problems
 
 
+def _shortened(name: str) -> str:
+    """Like names differ at their ends."""
+    return "…" + name[1 - MAX_BATCH_LETTERS :] if len(name) > MAX_BATCH_LETTERS else name
+
+
 def _cells(sensor: SensorStatus, now: float) -> tuple[str, ...]:
     estimate = sensor.estimate or Estimate(now, sensor.name, Reason.STOPPED)
     interval = "-" if estimate.value is None else f"{number(estimate.lower)}..{number(estimate.upper)}"
-    batch = estimate.batch
-    if len(batch) > MAX_BATCH_LETTERS:
-        batch = "…" + batch[1 - MAX_BATCH_LETTERS :]
-    batch_and_mode = f"{batch}/{estimate.mode or '-'}" if batch else "-"
+    mode = _shortened(printable(sensor.phase)) or estimate.mode or "-"
+    batch_and_mode = f"{_shortened(estimate.batch)}/{mode}" if estimate.batch or sensor.phase else "-"
     lab = lab_age = "-"
     if sensor.lab:
         lab = number(sensor.lab.value)

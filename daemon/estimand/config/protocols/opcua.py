@@ -46,7 +46,9 @@ def _index(given: object, validate: ValidatorFunctionWrapHandler) -> object:
 
 
 NodeId = Annotated[str, AfterValidator(_node_id)]
-OutputField = Literal["value", "lower", "upper", "uncorrected", "correction", "reason", "lab_count", "lab_verdict"]
+OutputField = Literal[
+    "value", "lower", "upper", "uncorrected", "correction", "reason", "lab_count", "lab_verdict", "deviation"
+]
 Fingerprint = Annotated[str, AfterValidator(_sha256_digits)]
 Index = Annotated[NonNegativeInt | tuple[NonNegativeInt, ...], WrapValidator(_index)]
 Member = Annotated[str, Field(min_length=1, max_length=MAX_MEMBER_LENGTH)]
@@ -134,7 +136,7 @@ class OpcUaOutput(Output):
     """The nodes that an estimate is written to."""
 
     node: NodeId
-    """Gets the field. A number is not written while the estimate is bad."""
+    """Gets the field. The value and its parts are not written while the estimate is bad."""
     field: OutputField = "value"
     """What the OPC UA node gets."""
     status_node: Annotated[str, AfterValidator(_node_id_or_none)] | None = None

@@ -15,9 +15,8 @@ WORDS = {"true": True, "false": False, "null": None}
 
 
 def write_estimate(estimate: Estimate) -> bytes:
-    if not all(
-        map(math.isfinite, filter(None, (estimate.value, estimate.lower, estimate.upper, estimate.uncorrected)))
-    ):
+    numbers = estimate.value, estimate.lower, estimate.upper, estimate.uncorrected, estimate.deviation
+    if not all(map(math.isfinite, filter(None, numbers))):
         raise ValueError("the estimate is not a finite number")
     fields = estimate.published()
     fields["model"] = estimate.model

@@ -22,7 +22,9 @@ TYPE_RANGES: dict[NodeType, tuple[float, float]] = {
 }
 
 
-def as_node_type(value: float | Word, node_type: NodeType, counter: bool = False) -> float | str:
+def as_node_type(
+    value: float | Word, node_type: NodeType, counter: bool = False, round_up: bool = False
+) -> float | str:
     """Raises ValueError if the node cannot hold it. A counter wraps round instead."""
     if isinstance(value, Word):
         return value.text if node_type == NodeType.String else as_node_type(value.number, node_type)
@@ -35,7 +37,7 @@ def as_node_type(value: float | Word, node_type: NodeType, counter: bool = False
         value %= 2**24 if node_type == NodeType.Float else high + 1  # beyond 2**24 a Float no longer counts by one
     if not (math.isfinite(value) and low <= value <= high):
         raise ValueError(f"is of type {node_type.name}, which cannot hold the value")
-    return float(value) if isinstance(high, float) else round(value)
+    return float(value) if isinstance(high, float) else math.ceil(value) if round_up else round(value)
 
 
 async def node_types(session: OpcUaSession, nodes: list[str]) -> dict[str, NodeType | str]:

@@ -10,7 +10,7 @@ from estimand.config.protocols.opcua import NodePart
 from estimand.links.opcua.codes import WRITE_FAILED, Word
 from estimand.links.opcua.labs import sample_time
 from estimand.links.opcua.node_types import as_node_type, node_types
-from estimand.links.opcua.sensor_writer import GOOD, NUMBERS
+from estimand.links.opcua.sensor_writer import GOOD, NO_DEVIATION, NUMBERS
 from estimand.links.opcua.session import OpcUaSession, good_value, unix_time
 from estimand.links.opcua.spec import OpcUaSpec
 from estimand.links.opcua.structures import Structures
@@ -26,6 +26,7 @@ WRITTEN_ROLES: dict[str, float | Word] = {
     **dict.fromkeys(("output", *NUMBERS, *COUNTERS), 0),
     **dict.fromkeys(("reason", "lab_verdict"), WRITE_FAILED),
     "status": GOOD,
+    "deviation": NO_DEVIATION,
 }
 """Each with something that its node must be able to hold."""
 

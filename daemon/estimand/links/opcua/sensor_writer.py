@@ -3,7 +3,7 @@
 A write of several nodes is not atomic, and any part may be refused or delayed. So an estimate takes these steps:
 
 1. Lower each status that must fall.
-2. Write the numbers and the verdict.
+2. Write the numbers, the verdict and the deviation.
 3. Write the reason and the lab count, once the server has accepted the numbers that they speak of.
 4. Raise each status, once the server has accepted all that it vouches for.
 
@@ -24,6 +24,7 @@ from estimand.links.opcua.write_queue import Write, WriteQueue
 GOOD, BAD = 192, 0
 QUALITY = {Status.GOOD: GOOD, Status.UNCERTAIN: 64, Status.BAD: BAD}
 NUMBERS = ("value", "lower", "upper", "uncorrected", "correction")
+NO_DEVIATION = -1.0  # is written, since a node that was left alone would go on showing an old alarm or all-clear
 
 OnResult = Callable[[Write], None]
 
@@ -62,14 +63,18 @@ class FieldNode:
     def is_behind(self) -> bool:
         """Whether another word or count is on its way. Numbers change at every scan, so they do not count."""
         pending = self.next or self.sent
-        return self.field not in NUMBERS and pending is not None and (not self.held or self.held.value != pending.value)
+        if pending is None or self.field in NUMBERS or self.field == "deviation":
+            return False
+        return not self.held or self.held.value != pending.value
 
     def send(self) -> bool:
         """Says whether it could."""
         if not self.next or self.sent or any(status.is_too_high for status in self.statuses):
             return False
         self.sent, self.next = self.next, None
-        self._queue.put(Write(self._node, self.sent.value, self._take_result, is_counter=self.field == "lab_count"))
+        # A deviation of 1.2 is an alarm, and must stay above 1 in an integer node.
+        is_counter, rounds_up = self.field == "lab_count", self.field == "deviation"
+        self._queue.put(Write(self._node, self.sent.value, self._take_result, is_counter, rounds_up))
         return True
 
     def invalidate(self) -> None:
@@ -142,11 +147,13 @@ class SensorWriter:
         self._quality = BAD
         self._reason = Reason.STOPPED
         self._labs: LabTally | None = None
+        self._deviation = NO_DEVIATION
         self._unwritten: set[FieldNode] = set()
         """Those of `_others` that have yet to get the newest estimate. Each gets every one, in case it was reset."""
 
     def take(self, estimate: Estimate, labs: LabTally | None) -> None:
         self._reason, self._labs = estimate.reason, labs
+        self._deviation = NO_DEVIATION if estimate.deviation is None else estimate.deviation
         self._quality = BAD if estimate.value is None else QUALITY[estimate.status]
         self._unwritten.update(self._others)
         if estimate.value is None:
@@ -170,9 +177,11 @@ class SensorWriter:
                 self._unwritten.discard(node)
 
     def _next_for(self, node: FieldNode) -> Content | None:
-        """The reason, the verdict or the lab count, as far as the numbers in the server bear it out."""
+        """The deviation, or the reason, verdict or lab count as far as the numbers in the server bear it out."""
         if node.field == "reason":
             content = self._reason_content()
+        elif node.field == "deviation":
+            content = Content(self._deviation, self._quality)
         elif not self._labs:
             content = None
         elif node.field == "lab_verdict":

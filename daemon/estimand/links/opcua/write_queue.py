@@ -33,6 +33,8 @@ class Write:
     on_result: "Callable[[Write], None] | None"
     """Called when the server answers, and once before that if the answer is overdue."""
     is_counter: bool = False
+    rounds_up: bool = False
+    """For an integer node."""
     queued_at: float = 0.0
     is_answered: bool = False
     was_overdue: bool = False
@@ -150,7 +152,7 @@ class WriteQueue:
             if write.is_answered:
                 newest = self._last_sent[node]
                 if newest is not write and node not in self._waiting:
-                    self.put(Write(node, newest.value, None, newest.is_counter))
+                    self.put(Write(node, newest.value, None, newest.is_counter, newest.rounds_up))
                 continue
             write.is_answered, write.refusal = True, refusals.get(node, "")
             if write.refusal:
@@ -172,7 +174,9 @@ class WriteQueue:
                 if write.node in templates and not write.is_answered:
                     operation, variant = templates[write.node]
                     try:
-                        variant.Value = as_node_type(write.value, variant.VariantType, write.is_counter)
+                        variant.Value = as_node_type(
+                            write.value, variant.VariantType, write.is_counter, write.rounds_up
+                        )
                         operations[write.node] = operation
                     except ValueError as error:
                         refusals[write.node] = f"{write.node} {error}"
