@@ -9,8 +9,10 @@ from estimand.cli.simulate import PAST_BATCHES, PastBatches, Seed, Speed
 
 
 def demo(
-    hours: Annotated[int, typer.Option(min=0, help="Simulated hours to show, 413 for each batch; 0 is endless.")] = 826,
-    speed: Speed = 15.0,
+    hours: Annotated[
+        int, typer.Option(min=0, help="Simulated hours to show, 413 for each batch; 0 is endless.")
+    ] = 1239,
+    speed: Speed = 20.0,
     past_batches: PastBatches = PAST_BATCHES,
     seed: Seed = 0,
     metrics_port: Annotated[

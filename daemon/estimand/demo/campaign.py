@@ -1,6 +1,6 @@
 """Batch after batch as the plant shows them: tags once an hour, idle time between batches, late and noisy labs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from itertools import count
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estimand.demo.penicillin import BATCH_HOURS, Log, ferment
-from estimand.demo.recipes import draw_recipe
+from estimand.demo.recipes import Recipe, draw_recipe, with_feed_cut
 from estimand.engine.types import LabResult
 
 HOUR = 3600.0
@@ -56,6 +56,8 @@ class PlantRow(NamedTuple):
     """The penicillin in g/L; None between batches."""
     labs: list[LabResult]
     """The results that are reported at this time."""
+    is_faulty: bool = False
+    """Of the batch."""
 
     @property
     def batch(self) -> str:
@@ -70,16 +72,24 @@ class PlantRow(NamedTuple):
         return {tag: self.values[tag] for tag in ANALYSERS}
 
 
-def campaign(first: int = 1, seed: int = 0) -> Iterator[PlantRow]:
-    """Endless rows from batch `first` on. A batch's times and values follow from its number and the seed alone."""
+def campaign(first: int = 1, seed: int = 0, is_faulty: Callable[[int], bool] = lambda _: False) -> Iterator[PlantRow]:
+    """Endless rows from batch `first` on. A batch's times and values follow from its number and the seed alone.
+
+    Each batch whose number `is_faulty` has its feed cut.
+    """
+
+    def recipe(number: int) -> Recipe:
+        usual = draw_recipe(number, seed)
+        return with_feed_cut(usual) if is_faulty(number) else usual
+
     for group in count(first, SIDE_BY_SIDE):
         numbers = range(group, group + SIDE_BY_SIDE)
-        log = ferment([draw_recipe(number, seed) for number in numbers])
+        log = ferment([recipe(number) for number in numbers])
         for index, number in enumerate(numbers):
-            yield from _cycle(log, index, number, seed)
+            yield from _cycle(log, index, number, seed, is_faulty(number))
 
 
-def _cycle(log: Log, index: int, number: int, seed: int) -> Iterator[PlantRow]:
+def _cycle(log: Log, index: int, number: int, seed: int, is_faulty: bool) -> Iterator[PlantRow]:
     """The charged vessel waits, the batch runs, and the emptying lasts until the last lab is in."""
     start = START + ((number - 1) * CYCLE_HOURS + IDLE_HOURS // 2) * HOUR
     truth = log["penicillin"][index].tolist()
@@ -89,9 +99,8 @@ def _cycle(log: Log, index: int, number: int, seed: int) -> Iterator[PlantRow]:
         age, time = min(max(hour, 0), BATCH_HOURS), start + hour * HOUR
         values = {tag: float(f"{column[age]:.6g}") for tag, column in columns.items()}
         values[AGE] = float(age if age == hour else 0)
-        yield PlantRow(
-            time, number, values, truth[age] if age == hour else None, [x for x in labs if x.reported == time]
-        )
+        reported = [lab for lab in labs if lab.reported == time]
+        yield PlantRow(time, number, values, truth[age] if age == hour else None, reported, is_faulty)
 
 
 def _labs(truth: list[float], start: float, rng: np.random.Generator) -> list[LabResult]:

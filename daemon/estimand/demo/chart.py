@@ -8,14 +8,14 @@ from rich.text import Text
 from estimand.demo.penicillin import BATCH_HOURS
 from estimand.demo.score import DemoScore
 
-ESTIMATE, TRUTH, LAB = "bold cyan", "magenta", "bold yellow"
+ESTIMATE, TRUTH, LAB, ALARM = "bold cyan", "magenta", "bold yellow", "bold red"
 BRAILLE, DOTS = 0x2800, ((0x01, 0x02, 0x04, 0x40), (0x08, 0x10, 0x20, 0x80))
 TOP = 1.6  # g/L; above any batch of this plant
 MARGIN = 5
 
 
 class Chart:
-    """The estimate, the truth and the labs, in whatever room rich gives it."""
+    """The estimate, the truth, the labs and the alarms, in whatever room rich gives it."""
 
     def __init__(self, score: DemoScore) -> None:
         self._tally = score
@@ -36,6 +36,8 @@ class Chart:
         for style, curve in curves.items():
             for cell, dot in dots(curve):
                 cells[cell] = chr(ord(cells.get(cell, chr(BRAILLE))[0]) | dot), style
+        for cell, _ in dots((p.age, TOP) for p in points if p.estimate["deviating"]):
+            cells[cell] = "!", ALARM
         for cell, _ in dots((age, lab.value) for lab, age in self._tally.labs):
             cells[cell] = "o", LAB
 

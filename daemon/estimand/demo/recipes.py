@@ -1,7 +1,7 @@
 """What one penicillin batch is given: its charge, its set-points and its disturbances. Ages are in hours."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ WANDER = {"aeration": 0.3, "agitator_power": 1.0, "feed": 0.005, "feed_temperatu
 WANDER_HOURS = 20
 NOISE = {"oxygen": 0.002, "co2": 0.06}
 KINETIC_SPREAD = 0.06
+CUT_FROM, CUT_UNTIL, CUT_TO = 150, 250, 0.6  # h, h, and the share of the feed that is left
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,7 @@ class Recipe:
         """One row for each input in WANDER, one column for each age."""
         rows = []
         for stream, (name, amplitude) in enumerate(WANDER.items()):
-            profile = getattr(self, name)
-            planned = np.broadcast_to(profile(ages) if callable(profile) else profile, ages.shape)
+            planned = _planned(getattr(self, name), ages)
             if not (np.isfinite(planned) & (planned >= 0)).all():
                 raise ValueError(f"{name} must be finite and not negative")
             rows.append(np.where(planned > 0, np.maximum(planned + amplitude * self._wander(stream, ages), 0), 0))
@@ -78,3 +78,16 @@ def draw_recipe(number: int, seed: int = 0, *, vary_kinetics: bool = True) -> Re
         production=float(production),
         seed=int(rng.integers(2**63)),
     )
+
+
+def with_feed_cut(recipe: Recipe) -> Recipe:
+    """The same batch, with a feed line that is partly blocked for a while."""
+
+    def feed(ages: Array) -> Array:
+        return _planned(recipe.feed, ages) * np.where((ages >= CUT_FROM) & (ages < CUT_UNTIL), CUT_TO, 1.0)
+
+    return replace(recipe, feed=feed)
+
+
+def _planned(profile: Profile, ages: Array) -> Array:
+    return np.broadcast_to(profile(ages) if callable(profile) else profile, ages.shape)

@@ -26,6 +26,7 @@ from estimand.errors import InputError
 from estimand.words import counted
 
 TIMEOUT_SECONDS = 60.0
+FAULTY_EVERY = 3  # batches, from the second that is shown
 
 
 @dataclass
@@ -57,7 +58,7 @@ class Demo:
 
             fit = ("fit", CONFIG, "--history", HISTORY, "--labs", LABS)
             self.say(f"Fitting: estimand {' '.join(fit)}")
-            rows = islice(campaign(self.past_batches + 1, self.seed), self.hours)
+            rows = islice(campaign(self.past_batches + 1, self.seed, self._is_faulty), self.hours)
             async with estimand(folder, *fit) as fitting:
                 first = await asyncio.to_thread(next, rows)
                 await fitting.finish()
@@ -84,6 +85,9 @@ class Demo:
 
     def say(self, *lines: str) -> None:
         self.console.out("\n".join(lines), highlight=False)
+
+    def _is_faulty(self, number: int) -> bool:
+        return (number - self.past_batches) % FAULTY_EVERY == 2
 
     def _reserve_metrics(self) -> socket.socket:
         if self.metrics_port is None:
