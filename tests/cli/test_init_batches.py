@@ -96,6 +96,30 @@ def test_a_timer_in_a_continuous_unit_is_no_age_and_no_input():
     assert "only the time since a start: SINCE_WASH" in said
 
 
+def test_an_age_beside_the_id_keeps_a_first_batch_whose_start_is_not_seen():
+    sensors, _ = written(with_dates(fermentations())[20:], "--lab", "TITRE")
+    assert (sensors["titre"].batch.id, sensors["titre"].batch.age) == ("Batch ID", "Time (h)")
+
+
+@pytest.mark.parametrize(("pause", "per_file"), [("1D", True), ("0D", False)])
+def test_files_with_dates_are_batches_where_pauses_part_them(pause, per_file):
+    table = with_dates(fermentations())
+    table["time"] += table["Batch ID"] * pd.Timedelta(pause)
+    table[["time", "TITRE"]].dropna().to_csv("labs.csv", index=False)
+    for number, run in table.groupby("Batch ID"):
+        run[["time", "FEED", "CO2"]].to_csv(f"{number}.csv", index=False)
+    command("init", "plant.yaml", "--labs", "labs.csv", *(f"--history={number}.csv" for number in range(1, 9)))
+    config = load_config(Path("plant.yaml"))
+    assert config.files.batch_per_file == bool(config.sensors["titre"].batch) == per_file
+
+
+def test_a_tag_that_follows_a_dense_lab_closely_is_no_copy_of_it():
+    table = fermentations().drop(columns=["TITRE", "BIOMASS"])
+    table["OUR"] = table.CO2 + np.random.default_rng(1).normal(0, 0.1, len(table))
+    sensors, _ = written(table.assign(COPY=table.CO2 * 1000), "--lab", "CO2")
+    assert sensors["co2"].inputs == ("FEED", "OUR")
+
+
 def stepped(table, values):
     """The steps come a little later in each batch."""
     return np.array(values)[np.digitize(table.index % len(ROWS) - table["Batch ID"], [15, 35])]

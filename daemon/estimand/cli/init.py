@@ -135,7 +135,7 @@ def _draft_config(
     from estimand.history.first_batch import with_first_start
     from estimand.history.reading import read_tags
     from estimand.history.summary import summarise
-    from estimand.training.prepare import MIN_BATCHES
+    from estimand.training.suggest_batch import sheets_are_batches
     from estimand.training.suggest_config import suggest_config, usual_step
     from estimand.training.suggest_grade import coded_tags
     from estimand.words import printable
@@ -151,6 +151,9 @@ def _draft_config(
     evident = [tag for tag in ids if HEADING.search(tag)] or list(ids)
     if batch is None and len(evident) == 1:
         chosen = evident[0]
+    if timeline and not ids and not settings.files.batch_per_file and sheets_are_batches(timeline.sheets, history):
+        per_file = settings.model_copy(update={"files": settings.files.model_copy(update={"batch_per_file": True})})
+        return _draft_config(per_file, history_files, lab_files, lab_tags, batch, every)
     if timeline and chosen:
         timeline.add_dated(with_first_start(texts[chosen], history), history)
     coded = coded_tags({tag: history[tag] for tag in texts}, texts, usual_step(history))
@@ -195,8 +198,6 @@ def _draft_config(
             say(finding, "    ")
     if len(suggested.sensors) > config_draft.MAX_NAMED:
         print(f"  and {len(suggested.sensors) - config_draft.MAX_NAMED} more")
-    if not suggested.batch and len(history_files) >= MIN_BATCHES and batch != "none":
-        print("If each file is one batch, add --batch-per-file.")
     text = config_draft.draft(
         suggested, settings.timezone, settings.files, results.assumed_delay, rows_have_no_times=rows_have_no_times
     )

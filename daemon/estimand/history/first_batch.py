@@ -30,7 +30,8 @@ def with_first_start(ids: Series, history: History) -> Series:
     whole = lengths[1:][np.isfinite(ends[1:])]
     if lengths[0] < max(MIN_LENGTH_SHARE * whole.min(), step):
         return ids
-    equally_long = len(whole) >= MIN_EQUALLY_LONG and np.ptp([lengths[0], *whole]) <= step
+    alike = np.count_nonzero(abs(lengths[1:] - lengths[0]) <= step)  # the last one too, though its end is not seen
+    equally_long = alike >= MIN_EQUALLY_LONG and np.ptp([lengths[0], *whole]) <= step
     if not equally_long and not _begins_like_the_others(numeric, starts, lengths, step):
         return ids
     return Series(np.append(ids.times[0] - step, ids.times), np.append(np.array([""], dtype=object), ids.values))
@@ -44,18 +45,18 @@ def _begins_like_the_others(tags: list[Series], starts: Floats, lengths: Floats,
             for start, length in zip(starts[1:], lengths[1:], strict=True)
         ]
     )
-    like_a_start = np.ones(len(later), bool)
+    first_misses, later_misses = 0, np.zeros(len(later), int)
     for series in tags:
         first, *others = _held(series, starts).tolist()
         if np.isnan(first) or np.isnan(others).any():
             continue
         margin = np.ptp(others) / 2
         low, high = min(others) - margin, max(others) + margin
-        # A tag in which the first batch differs is no evidence, so the remaining ones must suffice.
-        if low <= first <= high:
-            values = _held(series, later)
-            like_a_start &= ~((values < low) | (values > high))
-    return not like_a_start.any()
+        values = _held(series, later)
+        first_misses += not low <= first <= high
+        later_misses += (values < low) | (values > high)
+    # Among few batches a tag may miss by chance, but any later row must miss clearly more often.
+    return bool(2 * first_misses < later_misses.min())
 
 
 def _held(series: Series, times: Floats) -> Floats:

@@ -164,7 +164,7 @@ def _read_history(
     spans = SheetSpans()
     for tag, parts in _series(sources, context):
         if parts:
-            if context.settings.batch_per_file:
+            if context.settings.batch_per_file or (tags is None and len(context.sheet_names) > 1):
                 spans.add(parts)
             made_up = bool(context.timeline and context.timeline.made_up)
             series = needed(tag, merge(parts, context.settings.duplicates, made_up=made_up))
@@ -184,9 +184,10 @@ def _read_history(
 
 def _mark_batches(history: History, timeline: Timeline, spans: SheetSpans, context: ReadContext) -> None:
     """Shows in each id tag the starts and ends that the files imply, and tells the timeline of the dated batches."""
-    if of_sheets := spans.batches(context.sheet_names):
+    timeline.sheets = spans.batches(context.sheet_names, strict=context.settings.batch_per_file)
+    if timeline.sheets and context.settings.batch_per_file:
         for tag in set(timeline.id_tags).difference(history):
-            timeline.by_id_tag.setdefault(tag, {}).update({batch.id: batch for batch in of_sheets})
+            timeline.by_id_tag.setdefault(tag, {}).update({batch.id: batch for batch in timeline.sheets})
     for tag in dict.fromkeys([*timeline.id_tags, *timeline.by_id_tag]):
         ids = history.get(tag)
         if tag in timeline.by_id_tag:

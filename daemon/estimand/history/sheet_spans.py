@@ -25,12 +25,12 @@ class SheetSpans:
             own_step = float(np.median(np.diff(times))) if len(times) > 1 else np.inf
             self._spans[part.origin] = min(first, times.item(0)), max(last, times.item(-1)), min(step, own_step)
 
-    def batches(self, names: dict[Origin, str]) -> list[PlacedBatch]:
-        """In the order of time."""
+    def batches(self, names: dict[Origin, str], *, strict: bool) -> list[PlacedBatch]:
+        """In the order of time. Sheets that overlap are an error if `strict`."""
         origins = [origin for origin in names if origin in self._spans and np.isfinite(self._spans[origin][2])]
         origins.sort(key=lambda origin: self._spans[origin])
         for earlier, later in pairwise(origins):
-            if self._spans[later][0] <= self._spans[earlier][1]:
+            if strict and self._spans[later][0] <= self._spans[earlier][1]:
                 raise InputError(
                     f"{later}: it begins before {earlier} ends, so the two cannot be batches of one unit; "
                     "give each unit its own files, or give the elapsed time in place of dates"

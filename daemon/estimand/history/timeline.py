@@ -63,6 +63,8 @@ class Timeline:
     """By id and start, since an id may come back."""
     by_id_tag: dict[str, dict[str, PlacedBatch]] = field(default_factory=dict)
     """The batches whose id tag has to be made for them."""
+    sheets: list[PlacedBatch] = field(default_factory=list)
+    """Each sheet with dates, as the batch that it may be."""
 
     @property
     def row_step(self) -> float | None:

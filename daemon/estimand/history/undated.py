@@ -217,7 +217,9 @@ def _names_other_columns(row: list[str], header: list[list[str]], shape: Shape) 
 
 def _filled_down(cells: list[str], origin: Origin, lines: Integers) -> Cells:
     """An id may stand only in its batch's first row, as over merged cells."""
-    spellings = {cell: spelt_as_id(cell) for cell in set(cells) if cell and not is_bad(cell)}
+    first_spellings: dict[str, str] = {}
+    names = {cell: spelt_as_id(cell) for cell in dict.fromkeys(cells) if cell and not is_bad(cell)}
+    spellings = {cell: first_spellings.setdefault(name.casefold(), name) for cell, name in names.items()}
     ids, last = [], None
     for cell, line in zip(cells, lines, strict=True):
         if (last := spellings.get(cell, last)) is None:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from difflib import SequenceMatcher
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from estimand.engine.types import text_key
 from estimand.history.batch_ids import MIN_BATCH_SAMPLES, MOSTLY, Batches
 from estimand.history.headings import DETAIL
 from estimand.history.series import History, Series
+from estimand.history.timeline import PlacedBatch
 from estimand.models.basis import Array, evenly
 from estimand.notation.elapsed import UNITS, heads_elapsed_time
 from estimand.times import format_time
@@ -30,6 +31,7 @@ AGE_BINS, MIN_EXPLAINED = 10, 0.5
 MAX_PHASES, MAX_JUDGED_BATCHES = 30, 60
 MIN_LIKENESS = 0.7  # of a batch's phases to the usual sequence
 MAX_SMALL_CODE = 9
+MIN_PAUSE_ROWS = 3
 
 
 class BatchTags(NamedTuple):
@@ -107,11 +109,34 @@ def suggest_age(clocks: dict[str, Clock], history: History) -> str | None:
         batches = clock.batches()
         if np.allclose(np.diff(batches.starts[1:]), UNITS["d"], rtol=0.01) and batches.length > 0.9 * UNITS["d"]:
             return False
-        others = [series for other, series in history.items() if other not in clocks and len(series)]
-        return 3 * sum(_follows_age(series, batches) for series in others) >= max(len(others), 1)
+        return _tags_follow_age([series for other, series in history.items() if other not in clocks], batches)
 
     found = [tag for tag, clock in clocks.items() if times_batches(tag, clock)]
     return min(found, key=lambda tag: len(clocks[tag].runs), default=None)
+
+
+def age_of(batches: Batches, clocks: dict[str, Clock]) -> str | None:
+    """The clock that starts with each of these batches. It gives the age of the first one too."""
+    for tag, clock in clocks.items():
+        is_in_step = clock.unit and len(clock.runs) == len(batches.ids) > 1
+        if is_in_step and np.abs(clock.batches().starts - batches.starts)[1:].max() <= MAX_BEND * batches.length:
+            return tag
+    return None
+
+
+def sheets_are_batches(sheets: list[PlacedBatch], history: History) -> bool:
+    """Of sheets with dates: whether pauses part them, and the tags go the same way in each."""
+    if len(sheets) < MIN_BATCHES or any(b.start - a.end < MIN_PAUSE_ROWS * a.step for a, b in pairwise(sheets)):
+        return False
+    ids, starts, ends = zip(*((sheet.id, sheet.start, sheet.end) for sheet in sheets), strict=True)
+    batches = Batches(np.array(ids, dtype=object), np.array(starts), np.array(ends))
+    has_clock = any(as_clock(tag, series) for tag, series in history.items())
+    return not has_clock and _tags_follow_age(list(history.values()), batches)
+
+
+def _tags_follow_age(tags: list[Series], batches: Batches) -> bool:
+    """Whether a third of them do."""
+    return 3 * sum(_follows_age(series, batches) for series in tags) >= max(len(tags), 1)
 
 
 def _follows_age(series: Series, batches: Batches) -> bool:

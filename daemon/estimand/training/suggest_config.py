@@ -21,6 +21,7 @@ from estimand.training.prepare import MIN_BATCHES, MIN_LABS, current_results
 from estimand.training.suggest_analyser import AnalyserTag, as_analyser
 from estimand.training.suggest_batch import (
     BatchTags,
+    age_of,
     as_clock,
     codes_by_batch,
     suggest_age,
@@ -139,12 +140,14 @@ def suggest_config(
     clocks = {tag: clock for tag, series in others.items() if (clock := as_clock(tag, series))}
     age = None if batch or continuous else suggest_age(clocks, others)
     batches = ids[batch] if batch else clocks[age].batches() if age else None
+    if batch and batches and not batches.first_start_seen and (age := age_of(batches, clocks)):
+        batches = replace(batches, first_start_seen=True)
     sequences = {
         tag: codes
         for tag, series in others.items()
         if batches and tag not in clocks and (codes := codes_by_batch((texts or {}).get(tag, series), batches))
     }
-    phase = suggest_phase(sequences)
+    phase, most_samples = suggest_phase(sequences), max(map(len, history.values()), default=0)
     if batches:
         found.batch = BatchTags(batch, age, clocks[age].unit if age else None, phase)
     for tag, series in history.items():
@@ -155,7 +158,7 @@ def suggest_config(
         elif tag in clocks:
             why = "only the time since a start"
         elif not (why := "is a lab result" if tag.casefold() in lab_names else _name_fault(tag)):
-            why = _tag_fault(series, results)
+            why = _tag_fault(series, results, most_samples)
         if why:
             found.leave_out(tag, why)
         else:
@@ -230,7 +233,7 @@ def _is_elapsed_time(own: _Results) -> bool:
     return False
 
 
-def _tag_fault(series: Series, results: dict[str, _Results]) -> str:
+def _tag_fault(series: Series, results: dict[str, _Results], most_samples: int) -> str:
     good = series[np.isfinite(series.values)]
     if not len(good):
         return "only text or bad samples (a unit beside a number makes it text)"
@@ -238,12 +241,12 @@ def _tag_fault(series: Series, results: dict[str, _Results]) -> str:
     if not (changes := int(np.count_nonzero(steps))):
         return "constant"
     for lab, own in results.items():
-        if _copies(good, changes, own):
+        if _copies(good, changes, own, is_dense=len(own.values) > SPARSE * most_samples):
             return f"{COPY} {lab}, which would leak it into the fit"
     return "only ever rises, like a counter" if changes > 20 and steps.min() >= 0 else ""
 
 
-def _copies(good: Series, changes: int, own: _Results) -> bool:
+def _copies(good: Series, changes: int, own: _Results, *, is_dense: bool) -> bool:
     """A historian may hold a result from its sample or its report on, or draw lines between results."""
     # Many results may be the same, such as zero early in a batch, and so may an honest tag be.
     levels, counts = np.unique(own.values, return_counts=True)
@@ -255,8 +258,9 @@ def _copies(good: Series, changes: int, own: _Results) -> bool:
         seen = seen[telling]
         if np.median(np.abs(seen - values)) < 0.002 * spread:
             return True
-        # Rounded or in another unit, a copy still moves only when the lab does.
-        if changes <= 2 * len(own.values) and np.ptp(seen) and abs(np.corrcoef(seen, values)[0, 1]) > 0.98:
+        # Rounded or in another unit, a copy still moves only when the lab does. Beside a dense lab, every tag does.
+        least = 0.9999 if is_dense else 0.98
+        if changes <= 2 * len(own.values) and np.ptp(seen) and abs(np.corrcoef(seen, values)[0, 1]) > least:
             return True
     return False
 
