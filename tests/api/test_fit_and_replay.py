@@ -59,8 +59,9 @@ def test_frames_and_a_dict_give_what_the_commands_give_from_files(unit, more, tm
     said = command(f"fit {files} --until {format_time(unit.split)}") + command(f"replay {files} --out out.csv")
     assert all(line in said for line in fits["q"].verdict + replayed["q"].verdict)
     assert f"model {fits.save()['q']}, live" in said
-    written = pd.read_csv("out.csv", parse_dates=["time"], dtype={"mode": "Int64", "batch": str, "suspects": str})
-    pd.testing.assert_frame_equal(replayed.frame(), written.fillna({"batch": "", "suspects": ""}))
+    texts = ["batch", "suspects", "deviating"]
+    written = pd.read_csv("out.csv", parse_dates=["time"], dtype={"mode": "Int64"} | dict.fromkeys(texts, str))
+    pd.testing.assert_frame_equal(replayed.frame(), written.fillna(dict.fromkeys(texts, "")))
 
 
 def test_saving_and_promoting():

@@ -9,13 +9,13 @@ import pandas as pd
 
 from estimand.api.arguments import ConfigLike, Names, PathLike, TimeLike, as_config, as_time, chosen_names
 from estimand.api.checksums import checked_sources
-from estimand.api.scores import ScoredSensor, delay_lines
+from estimand.api.scores import ScoredSensor, batches_frame, delay_lines
 from estimand.api.sources import Data, as_sources, read_sources
 from estimand.config.root import Config
 from estimand.engine.model import Model
 from estimand.errors import ArgumentError, InputError
 from estimand.offline.estimates_file import estimates_frame, write_estimates
-from estimand.offline.replay import ReplaySpec, replay_history, replay_record
+from estimand.offline.replay import ReplaySpec, SensorReplay, replay_history, replay_record
 from estimand.offline.saved_models import baselines_of, newest_model
 from estimand.offline.scorecard import Baselines
 from estimand.progress import Progress, silent
@@ -63,7 +63,19 @@ def replay(
     ).frame()
 
 
-class Replay(Mapping[str, ScoredSensor]):
+class ReplayedSensor(ScoredSensor):
+    """One sensor's part in a replay."""
+
+    def __init__(self, name: str, result: SensorReplay, verdict: list[str]) -> None:
+        super().__init__(name, result.model.id or None, verdict, result.scorecard)
+        self._batches = result.batches
+
+    def batches(self) -> pd.DataFrame:
+        """A row for each batch, with its first alarm and the tags behind it. Empty for a continuous unit."""
+        return batches_frame(self._batches)
+
+
+class Replay(Mapping[str, ReplayedSensor]):
     """A replay with each sensor's scores, by name. It takes the arguments of `replay`; a notebook shows its report."""
 
     def __init__(
@@ -129,9 +141,9 @@ class Replay(Mapping[str, ScoredSensor]):
         self._sensors = {}
         for name, result in self._results.items():
             verdict = summary.of_replay(result) + delay_lines(config, lab_file, name)
-            self._sensors[name] = ScoredSensor(name, result.model.id or None, verdict, result.scorecard)
+            self._sensors[name] = ReplayedSensor(name, result, verdict)
 
-    def __getitem__(self, name: str) -> ScoredSensor:
+    def __getitem__(self, name: str) -> ReplayedSensor:
         return self._sensors[name]
 
     def __iter__(self) -> Iterator[str]:

@@ -1,12 +1,15 @@
 """What a fit and a replay both say of a sensor: its verdict, and its errors on labs that it had not seen."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from estimand.config.root import Config
 from estimand.history.labs import LabFile
+from estimand.offline.batch_table import BatchRow
 from estimand.offline.scorecard import Scorecard
 from estimand.times import format_duration, to_datetime
 
@@ -55,6 +58,29 @@ class ScoredSensor:
     def __repr__(self) -> str:
         title = f"{self.name}: model {self.model_id}" if self.model_id else f"{self.name}: model not saved"
         return "\n  ".join([title, *self.verdict])
+
+
+def batches_frame(batches: Sequence[BatchRow]) -> pd.DataFrame:
+    """The report's table of batches. Where a batch had no alarm, `first_alarm` is NaT and `deviating` is empty."""
+    alarms = [batch.alarm for batch in batches]
+    return pd.DataFrame(
+        {
+            "batch": pd.array([batch.id for batch in batches], "str"),
+            "grade": pd.array([batch.grade for batch in batches], "str"),
+            "start": _times([batch.start for batch in batches]),
+            "max_deviation": np.array([batch.max_deviation for batch in batches]),
+            "alarm_share": np.array([batch.alarm_share for batch in batches]),
+            "first_alarm": _times([alarm.time if alarm else None for alarm in alarms]),
+            "phase": pd.array([alarm.phase if alarm else "" for alarm in alarms], "str"),
+            "deviating": pd.array(["; ".join(alarm.tags) if alarm else "" for alarm in alarms], "str"),
+        }
+    )
+
+
+def _times(times: Sequence[float | None]) -> pd.DatetimeIndex:
+    return pd.DatetimeIndex(
+        [None if time is None else to_datetime(time) for time in times], dtype="datetime64[us, UTC]"
+    )
 
 
 def delay_lines(config: Config, labs: LabFile, sensor: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -18,11 +18,13 @@ from estimand.engine.model import Model
 from estimand.engine.scan_table import ScanTable
 from estimand.engine.types import LabResult, Reason
 from estimand.history.series import History
-from estimand.models.basis import Indices
+from estimand.models.basis import Array, Indices
+from estimand.offline.batch_selection import BandView, band_views
+from estimand.offline.batch_table import BatchRow, replayed_batches
 from estimand.offline.estimate_table import EstimateTable, ModelHistory, run_models
 from estimand.offline.from_history import HistoryScanner
 from estimand.offline.from_record import tables_for
-from estimand.offline.scan_logs import GradeLog, ScanChecksum
+from estimand.offline.scan_logs import GradeLog, ScanChecksum, values_at
 from estimand.offline.scorecard import Baselines, Scorecard, holding_of
 from estimand.progress import Progress, silent
 from estimand.store.database import explained
@@ -62,6 +64,9 @@ class SensorReplay:
     analyser_score: AnalyserScore | None
     record_sha256: str = ""
     """Of the scans and lab results that it read, if they came from the record."""
+    batches: Sequence[BatchRow] = ()
+    """Their rows are those of `valid`."""
+    band_views: Sequence[BandView] = ()
 
     @cached_property
     def suspects(self) -> Counter[str]:
@@ -100,12 +105,15 @@ def replay_history(
         progress("replaying", (number + done) / len(order))
 
     for number, name in enumerate(order):
-        scanner = HistoryScanner(name, config, history, specs[name].model.tag_limits, end)
+        scanner = partial(HistoryScanner, name, config, history, specs[name].model.tag_limits, end)
         grades = GradeLog(specs[name].model.grade_tag)
-        runs = _run(name, config, specs[name], grades.follow(scanner.tables(partial(show, number))), labs)
+        runs = _run(name, config, specs[name], grades.follow(scanner().tables(partial(show, number))), labs)
         if name in feeders:
             history[name] = runs[0].estimates.as_input()
-        replays[name] = _scored(specs[name], runs, grades)
+        replay = _scored(specs[name], runs, grades)
+        if replay.model.kind.batched:
+            replay = _with_batches(replay, grades, config.sensors[name].signals.columns, scanner().tables())
+        replays[name] = replay
     return replays
 
 
@@ -121,7 +129,12 @@ def replay_record(
             labs = state.ledger.as_taken(spec.model.lab, name)
         grades, checksum = GradeLog(spec.model.grade_tag), ScanChecksum(labs)
         runs = _run(name, config, spec, grades.follow(checksum.follow(tables_for(config, name, spec.model))), labs)
-        replays[name] = replace(_scored(spec, runs, grades), record_sha256=checksum.hexdigest())
+        replay = replace(_scored(spec, runs, grades), record_sha256=checksum.hexdigest())
+        if spec.model.kind.batched:
+            replay = _with_batches(
+                replay, grades, config.sensors[name].signals.columns, tables_for(config, name, spec.model)
+            )
+        replays[name] = replay
     return replays
 
 
@@ -162,6 +175,19 @@ def _scored(spec: ReplaySpec, runs: list[ModelHistory], grades: GradeLog) -> Sen
     )
     of_analyser = _analyser_score(spec.model, runs, scored & (own.reasons == Reason.OK.code))
     return SensorReplay(spec.model, spec.start, own[counted], outcomes, scorecard, of_analyser)
+
+
+def _with_batches(
+    replay: SensorReplay, grades: GradeLog, columns: Sequence[str], tables: Iterable[ScanTable]
+) -> SensorReplay:
+    """`tables` are the scans once more. Only the alarms tell which of them to keep, and all would not fit in memory."""
+    model, valid = replay.model, replay.valid
+
+    def read(rows: Indices, tags: list[str]) -> Array:
+        return values_at(tables, valid.times[rows], [columns.index(tag) for tag in tags])
+
+    batches = replayed_batches(model, valid, grades)
+    return replace(replay, batches=batches, band_views=band_views(model, batches, valid.ages, read))
 
 
 def _analyser_score(model: Model, runs: list[ModelHistory], counts: NDArray[np.bool_]) -> AnalyserScore | None:

@@ -32,6 +32,17 @@ class GradeLog:
         return boxed(self._grades)[np.searchsorted(self._starts, times, "right") - 1] if self._tag else None
 
 
+def values_at(tables: Iterable[ScanTable], times: Array, columns: list[int]) -> Array:
+    """Scans × columns, at some rising scan times. It takes no table after the last of them."""
+    values = np.full((len(times), len(columns)), np.nan)
+    for table in filter(len, tables):
+        _, wanted, rows = np.intersect1d(times, table.times, assume_unique=True, return_indices=True)
+        values[wanted] = table.values[rows[:, None], columns]
+        if table.times[-1] >= times[-1]:
+            break
+    return values
+
+
 class ScanChecksum:
     """A SHA-256 of labs and scans. It does not depend on how the scans are cut into pieces."""
 

@@ -13,6 +13,7 @@ from estimand.config.sensors import SIGNS, SensorConfig
 from estimand.engine.model import Model
 from estimand.models.basis import Array, evenly
 from estimand.report import figures
+from estimand.report.age_axis import AgeAxis
 from estimand.report.page import number
 from estimand.report.step_response import StepResponse, StepTests
 
@@ -120,12 +121,19 @@ def step_responses(model: Model, tests: StepTests, inputs: Sequence[InputRow]) -
         end = min(end, max([10 * model.features.every, *(1.5 * one.settling_time for one in matter)]))
     unit, seconds = figures.age_unit(end)
     across = min(len(inputs), PANELS_A_ROW)
+    title, width = (
+        f"{'Batch age' if model.kind.batched else 'Time since the step'} ({unit})",
+        0.84 * figures.WIDTH / across,
+    )
+    axis, names_height = AgeAxis(model) if model.phases else None, 0.0
+    if axis:
+        title, seconds, names_height = axis.label, axis.seconds, axis.height_of_names(width)
     down = math.ceil(len(inputs) / across)
     # A fixed layout, since solving one takes seconds for dozens of panels.
-    height = 0.75 + 1.85 * down
+    height = 0.75 + names_height + 1.85 * down
     figure = figures.canvas(height)
     figure.set_layout_engine("none")
-    margins = {"left": 0.08, "right": 0.98, "top": 1 - 0.7 / height, "bottom": 0.48 / height}
+    margins = {"left": 0.08, "right": 0.98, "top": 1 - (0.7 + names_height) / height, "bottom": 0.48 / height}
     panels = figure.subplots(down, across, squeeze=False, gridspec_kw={**margins, "wspace": 0.08, "hspace": 0.55})
     low = min(0.0, *(one.moves.min() for one in responses))
     high = max(0.0, *(one.moves.max() for one in responses))
@@ -137,11 +145,16 @@ def step_responses(model: Model, tests: StepTests, inputs: Sequence[InputRow]) -
     for place, (axes, row, response) in enumerate(zip(panels.flat, inputs, responses, strict=False)):
         _panel(axes, row, response, tests.step(row.tag), end, seconds, steady=not model.kind.batched)
         axes.set(xlim=(-0.06 * end / seconds, end / seconds), ylim=(low - margin, high + margin))
+        if axis:
+            axis.shade(axes)
+            if place < across:
+                axis.name(axes, width)
+                axes.set_title(axes.get_title("left"), fontsize=8.5, y=1.0, pad=6 + 72 * names_height)
         axes.locator_params(nbins=4)
         axes.tick_params(labelleft=place % across == 0)
     for axes in panels.flat[len(inputs) :]:
         axes.remove()
-    figure.supxlabel(f"{'Batch age' if model.kind.batched else 'Time since the step'} ({unit})", fontsize=9, y=0)
+    figure.supxlabel(title, fontsize=9, y=0)
     figure.supylabel(f"Move of {figures.label(model.lab, 24)}", fontsize=9, x=0)
     names = {name: line for axes in figure.axes for line, name in zip(*axes.get_legend_handles_labels(), strict=True)}
     figure.legend(names.values(), names, loc="upper right", ncols=len(names), borderaxespad=0)

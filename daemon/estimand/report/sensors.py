@@ -14,7 +14,7 @@ from estimand.engine.model import Model
 from estimand.engine.types import LabResult
 from estimand.offline.replay import SensorReplay
 from estimand.offline.scorecard import Scorecard
-from estimand.report import batch_charts, time_charts
+from estimand.report import batch_sections, time_charts
 from estimand.report.equation import equation
 from estimand.report.grades import grade_rows
 from estimand.report.inputs import MIN_INFLUENCE, InputRow, input_rows, range_rows, shown_inputs, step_responses
@@ -22,9 +22,8 @@ from estimand.report.lab_scatter import lab_scatter
 from estimand.report.page import render
 from estimand.report.scores import ScoreRow, parity, scores
 from estimand.report.step_response import StepTests
-from estimand.report.summary import STRADDLES, Rating, count_reasons, rate
+from estimand.report.summary import NEW_UNIT, STRADDLES, Rating, count_reasons, rate
 from estimand.report.terms import Terms, fit_terms, replay_terms
-from estimand.report.training_run import training_run
 
 if TYPE_CHECKING:  # a replay need not wait for scikit-learn
     from estimand.training.fit import Fit
@@ -55,6 +54,11 @@ class Part(NamedTuple):
 
 def fit_part(name: str, config: Config, fit: "Fit", lines: Sequence[str]) -> Part:
     model, settings = fit.model, config.sensors[name]
+    if model.new_unit:  # its data and scores are those of another unit
+        words = [line for line in lines if line != f"{NEW_UNIT.words}."]
+        html = render("sensor.html", name=name, rating=NEW_UNIT, lines=words, model=None)
+        return Part(name, NEW_UNIT, 0, [], html, model.id)
+    batch, run = batch_sections.of_fit(fit, settings.limits)
     tests = StepTests(model, fit.data, settings.with_inputs(model.inputs).signals)
     rows = input_rows(fit, settings, tests)
     shown = shown_inputs(rows)
@@ -65,10 +69,10 @@ def fit_part(name: str, config: Config, fit: "Fit", lines: Sequence[str]) -> Par
         fit.scorecard,
         fit_terms(model),
         lines,
-        timeline=time_charts.held_out(fit),
-        batches=model.longest_batch and batch_charts.fitted_batches(fit),
-        narrowing=fit.narrowing and batch_charts.narrowing(fit.narrowing, model),
-        training_period=time_charts.training_period(fit, training_run(fit, settings.limits)),
+        timeline=len(fit.scorecard) and time_charts.held_out(fit),
+        batch=batch,
+        is_fit=True,
+        training_period=time_charts.training_period(fit, run),
         inputs=rows,
         spare_inputs=fit.spare_inputs.tags if fit.spare_inputs else (),
         step_responses=shown and step_responses(model, tests, shown),
@@ -84,8 +88,6 @@ def fit_part(name: str, config: Config, fit: "Fit", lines: Sequence[str]) -> Par
 
 def replay_part(name: str, replay: SensorReplay, lines: Sequence[str]) -> Part:
     model = replay.model
-    in_batches = model.longest_batch and np.isfinite(replay.estimates.value).any()
-    narrowing = batch_charts.replayed_narrowing(replay) if in_batches and model.kind.final else []
     outcomes = [one for one in replay.outcomes if one.verdict not in (Verdict.USED, Verdict.IN_PROCESS)]
     return _part(
         "replay.html",
@@ -95,8 +97,8 @@ def replay_part(name: str, replay: SensorReplay, lines: Sequence[str]) -> Part:
         replay_terms(model),
         lines,
         timeline=len(replay.estimates) and time_charts.replayed(replay),
-        batches=in_batches and batch_charts.replayed_batches(replay),
-        narrowing=narrowing and batch_charts.narrowing(narrowing, model),
+        batch=batch_sections.of_replay(replay),
+        is_fit=False,
         grades=grade_rows(model, replay.scorecard, {}),
         scans=len(replay.estimates),
         reasons=count_reasons(replay).most_common(),

@@ -1,17 +1,20 @@
 """A fit or a replay in a few plain sentences."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from estimand.engine.correction import Verdict
 from estimand.engine.types import REASONS, Reason, Status
+from estimand.offline.batch_table import BatchRow
 from estimand.offline.replay import SensorReplay
 from estimand.offline.scorecard import CLEAR_GAIN, Scorecard
 from estimand.report.terms import OF_A_LAB, Terms, fit_terms, replay_terms
+from estimand.report.training_batches import fitted_batches
 from estimand.times import format_duration, format_time
-from estimand.words import counted
+from estimand.words import counted, printable
 
 if TYPE_CHECKING:  # a replay need not wait for scikit-learn
     from estimand.training.fit import Fit
@@ -29,6 +32,9 @@ class Rating(NamedTuple):
     tone: str
     """good, fair, poor or none."""
     words: str
+
+
+NEW_UNIT = Rating("none", "Not scored: a new unit, with the model of its pool")
 
 
 def rate(card: Scorecard, terms: Terms = OF_A_LAB) -> Rating:
@@ -59,7 +65,7 @@ def _saving(own: float, other: float) -> str:
     return f"{min(1 - own / other, 0.99):.0%}"
 
 
-def of_scores(card: Scorecard, terms: Terms) -> list[str]:
+def of_scores(card: Scorecard, terms: Terms = OF_A_LAB) -> list[str]:
     lines = [f"{rate(card, terms).words}."]
     if len(card):
         own, last, linear = (card.rmse(values) for values in (card.value, card.last_lab, card.linear))
@@ -83,7 +89,10 @@ def of_scores(card: Scorecard, terms: Terms) -> list[str]:
 
 def of_fit(fit: "Fit") -> list[str]:
     model, data, terms = fit.model, fit.data, fit_terms(fit.model)
-    batches = f" from {len(np.unique(data.lab_batches))} batches" if model.longest_batch else ""
+    notes = [f"{note[0].upper()}{note[1:]}." for note in fit.notes]
+    if model.new_unit:  # its data and scores are those of another unit
+        return [f"{NEW_UNIT.words}.", *notes]
+    batches = f" from {counted(len(np.unique(data.lab_batches)), 'batch')}" if model.longest_batch else ""
     used = len(data.labs) + len(data.excluded) - len(fit.excluded)
     lines = [
         f"Fitted on {counted(used, terms.result)}{batches}, "
@@ -96,7 +105,7 @@ def of_fit(fit: "Fit") -> list[str]:
         lines.append(f"It estimates the final quality; the interval goes from ±{first:.3g} to ±{last:.3g} in a batch.")
     if model.phases:
         phases = (
-            f"{name} ({format_duration(usual)})"
+            f"{printable(name)} ({format_duration(usual)})"
             for name, usual in zip(model.phases.names, model.phases.usual, strict=True)
         )
         lines.append(f"The phases, with their usual durations: {', '.join(phases)}.")
@@ -107,7 +116,18 @@ def of_fit(fit: "Fit") -> list[str]:
         listed = [f"{format_time(one.lab.sampled)} ({one.lab.value:g})" for one in fit.excluded if one.why == why]
         more = f" and {count - MAX_LISTED} more" if count > MAX_LISTED else ""
         lines.append(f"{counted(count, terms.result)} left out, {why}: {', '.join(listed[:MAX_LISTED])}{more}.")
-    return lines + [f"{note[0].upper()}{note[1:]}." for note in fit.notes]
+    return lines + _of_alarms(fitted_batches(fit), "training batch") + notes
+
+
+def _of_alarms(batches: Sequence[BatchRow], noun: str) -> list[str]:
+    judged = sum(batch.is_judged for batch in batches)
+    if not judged:
+        return []
+    alarms = [printable(f"{one.name} ({', '.join(one.alarm.tags)})") for one in batches if one.alarm]
+    named = f": {', '.join(alarms[:MAX_LISTED])}" if alarms else ""
+    more = f" and {len(alarms) - MAX_LISTED} more" if len(alarms) > MAX_LISTED else ""
+    rest = f" Another {len(batches) - judged} could not be judged." if judged < len(batches) else ""
+    return [f"{len(alarms) or 'None'} of {counted(judged, noun)} raised an alarm{named}{more}.{rest}"]
 
 
 def _of_model(fit: "Fit") -> str:
@@ -164,4 +184,4 @@ def of_replay(replay: SensorReplay) -> list[str]:
     if replay.suspects:
         named = ", ".join(f"{tag} ({count})" for tag, count in replay.suspects.most_common(MAX_LISTED))
         lines.append(f"Inputs most often behind a lowered status: {named}.")
-    return lines
+    return lines + _of_alarms(replay.batches, "batch")

@@ -21,7 +21,7 @@ if TYPE_CHECKING:  # a replay need not wait for scikit-learn
     from estimand.training.fit import Fit
 
 MAX_BATCH_NAMES = 16
-COLOURS = {"good": GREEN, "uncertain": AMBER, "bad": RED, "idle": FAINT}
+COLOURS = {"good": GREEN, "uncertain": AMBER, "bad": RED, "idle": FAINT, "alarm": INK}
 
 
 @chart
@@ -34,7 +34,8 @@ def held_out(fit: "Fit") -> Figure:
     curve = Curve(sampled, card.value[order], card.lower[order], card.upper[order])
     all_sampled = np.array([one.sampled for one in data.labs])
     batch_keys = data.lab_batches[all_sampled.searchsorted(sampled)]
-    breaks = (np.diff(batch_keys) != 0) | (np.diff(sampled) > 10 * np.median(np.diff(all_sampled)))
+    usual_gap = np.median(np.diff(all_sampled)) if len(all_sampled) > 1 else np.inf
+    breaks = (np.diff(batch_keys) != 0) | (np.diff(sampled) > 10 * usual_gap)
     _estimate(top, curve.broken(breaks))
     _estimate(bottom, Curve(sampled, *(one - curve.value for one in curve[1:])).broken(breaks), line=False)
 
@@ -86,7 +87,7 @@ def replayed(replay: SensorReplay) -> Figure:
     """Every scan, and below it the status."""
     model, times, figure = replay.model, replay.estimates.times, figures.canvas(4.3)
     every = model.features.every
-    top, bottom = figure.subplots(2, sharex=True, height_ratios=(5, 1))
+    top, bottom = figure.subplots(2, sharex=True, height_ratios=(5, 1.25 if model.bands else 1))
     estimates = replay.estimates
     _estimate(top, thinned(Curve(times, estimates.value, estimates.lower, estimates.upper), every))
     used = [lab for lab in replay.used_labs if lab.sampled >= times[0]]
@@ -99,10 +100,11 @@ def replayed(replay: SensorReplay) -> Figure:
         until = min(last, float(days(np.array(model.trained_until))))
         top.axvspan(first, until, color=figures.RULE, linewidth=0, zorder=0, label="In-sample")
     top.set_xlim(first - 0.005 * (last - first), last + 0.005 * (last - first))
-    _unused_labs(top, [one.lab for one in replay.outcomes if one.verdict is not Verdict.USED], f"{source}, not used")
+    unused = [one.lab for one in replay.outcomes if one.verdict not in (Verdict.USED, Verdict.IN_PROCESS)]
+    _unused_labs(top, unused, f"{source}, not used")
     if model.longest_batch:
         _batch_names(top, replay)
-    _status(bottom, times, replay.estimates.reasons, every)
+    _status(bottom, times, estimates.reasons, estimates.deviation > 1 if model.bands else None, every)
     top.set_ylabel(figures.label(model.lab))
     figures.time_axis(bottom)
     figures.legend(top)
@@ -171,17 +173,22 @@ def _batch_names(axes: Axes, replay: SensorReplay) -> None:
         above.set_xlabel("Batch", loc="left", color=GREY, fontsize=8)
 
 
-def _status(axes: Axes, times: Array, reasons: NDArray[np.uint8], every: float) -> None:
+def _status(
+    axes: Axes, times: Array, reasons: NDArray[np.uint8], alarms: NDArray[np.bool_] | None, every: float
+) -> None:
     """A lane each, so that a short spell is not hidden by its neighbours, and print needs no colour."""
     lanes = np.array(["idle" if why in IDLE else why.status.value for why in REASONS])
     shown = [status.value for status in Status]
     if np.isin(reasons, [why.code for why in IDLE]).any():
         shown.append("idle")
     min_width = (times[-1] - times[0]) / COLUMNS
-    for row, lane in enumerate(shown):
-        spans = periods(times, np.isin(reasons, np.flatnonzero(lanes == lane)), every)
+    marks = {lane: np.isin(reasons, np.flatnonzero(lanes == lane)) for lane in shown}
+    if alarms is not None:
+        marks["alarm"] = alarms
+    for row, (lane, chosen) in enumerate(marks.items()):
+        spans = periods(times, chosen, every)
         axes.broken_barh(_bars(spans, min_width), (row - 0.4, 0.8), color=COLOURS[lane], linewidth=0)
-    axes.set_yticks(range(len(shown)), shown, fontsize=8)
-    axes.set_ylim(len(shown) - 0.4, -0.6)
+    axes.set_yticks(range(len(marks)), list(marks), fontsize=8)
+    axes.set_ylim(len(marks) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.grid(False, axis="y")

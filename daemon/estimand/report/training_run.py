@@ -12,6 +12,7 @@ import numpy as np
 
 from estimand.engine.model import Model
 from estimand.engine.scan_table import boxed, runs
+from estimand.models.assays import AssayModel
 from estimand.models.basis import Array, Indices, evenly
 from estimand.models.ensemble import Ensemble, EnsembleState, ScanFeatures
 from estimand.report.step_response import is_local
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 MAX_SCANS, MAX_LOCAL_SCANS = 10_000, 1_500
 MAX_LABS = 400  # that correct it; a figure has too few columns to show more corrections
+NO_ROWS = np.zeros(0, np.intp)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,13 +36,14 @@ class TrainingRun:
     uncorrected: Array
 
 
-def training_run(fit: "Fit", limits: tuple[float, float] | None) -> TrainingRun:
+def training_run(fit: "Fit", limits: tuple[float, float] | None, also: Indices = NO_ROWS) -> TrainingRun:
+    """`also` are scans that must be among those taken."""
     model, data = fit.model, fit.data
     left_out = {one.lab for one in fit.excluded}
     numbers = np.flatnonzero([lab not in left_out for lab in data.labs])
     numbers = numbers[evenly(len(numbers), MAX_LABS)]
     spread = evenly(len(data.scans), MAX_LOCAL_SCANS if is_local(model) else MAX_SCANS)
-    rows = np.union1d(spread, data.lab_rows[numbers])
+    rows = np.unique(np.concatenate([spread, also, data.lab_rows[numbers]]))
     scans, grades = data.scans[rows], data.grades_at(rows) if model.grade_tag else np.full(len(rows), None)
     ensemble, state = _with_frozen_weights(model)
     spec = replace(model.features, every=data.interval)
@@ -74,8 +77,26 @@ def training_run(fit: "Fit", limits: tuple[float, float] | None) -> TrainingRun:
             taken += 1
         forecast = ensemble.forecast(state, block(start, stop))
         levels[:, start:stop] = forecast.value, forecast.uncorrected
+    if model.assays:
+        levels[0] = _with_assays(fit, model.assays, rows, levels[0])
     value, uncorrected = model.scale.inverse_transform(levels).clip(*limits or (None, None))
     return TrainingRun(rows, value, uncorrected)
+
+
+def _with_assays(fit: "Fit", assays: AssayModel, rows: Indices, forecast: Array) -> Array:
+    """Each assay counts from its report on, for its own batch."""
+    data, corrected = fit.data, forecast.copy()
+    scans, keys = data.scans[rows], data.scans.batch_keys[data.assay_rows]
+    ages, reported = data.scans.aligned_ages[data.assay_rows], np.array([lab.reported for lab in data.assays])
+    levels = np.array([fit.model.scale.transform(lab.value) for lab in data.assays if lab.value is not None])
+    for batch in scans.batch_rows():
+        own = np.flatnonzero(keys == scans.batch_keys[batch.start])
+        known_from = batch.start + scans.times[batch].searchsorted(reported[own])
+        for start, stop in pairwise(np.union1d(known_from, [batch.stop]).tolist()):
+            known, part = own[known_from <= start], slice(start, stop)
+            summary = assays.course.summarise(ages[known], levels[known])
+            corrected[part], _ = assays.corrected(summary, scans.aligned_ages[part], forecast[part], 0.0)
+    return corrected
 
 
 def _earlier_grade_offsets(fit: "Fit", times: Array) -> Array:
