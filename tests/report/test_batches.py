@@ -144,8 +144,8 @@ def test_each_grade_has_its_own_chart_and_a_rare_one_is_not_judged():
 
 
 def test_assays_are_drawn_with_their_course_and_none_is_left_out():
-    data = plant(16)
-    fits, replay = fitted_and_replayed(data, 13, quality="final")
+    data = plant(18)
+    fits, replay = fitted_and_replayed(data, 16, quality="final")
     for result in (fits, replay):
         text, drawn = page(result)
         assert {"Usual course", "In-process assay", "Forecast", "Final result"} <= drawn
@@ -154,12 +154,12 @@ def test_assays_are_drawn_with_their_course_and_none_is_left_out():
 
 
 def test_a_fits_forecast_moves_with_each_assay_as_it_is_reported():
-    history, labs = plant(13)
+    history, labs = plant(17)
     # What the inputs cannot tell, and the assays can.
-    labs["Q"] += np.random.default_rng(1).normal(0, 40, 13).repeat(6)
-    fit = fitted_and_replayed((history, labs), 12, quality="final")[0]["q"]._result
+    labs["Q"] += np.random.default_rng(1).normal(0, 40, 17).repeat(6)
+    fit = fitted_and_replayed((history, labs), 16, quality="final")[0]["q"]._result
     without = replace(fit, model=replace(fit.model, assays=None))
-    values = [training_run(one, None).value.reshape(12, SCANS) for one in (fit, without)]
+    values = [training_run(one, None).value.reshape(16, SCANS) for one in (fit, without)]
     np.testing.assert_array_equal(values[0][:, :7], values[1][:, :7])
     errors = [np.std(one[:, 15] - fit.data.values) for one in values]
     assert errors[0] < 0.5 * errors[1]
@@ -174,6 +174,7 @@ def test_a_pools_units_show_only_what_is_their_own():
             history, labs = plant(count, seed=seed)
             histories.append(history.add_prefix(f"{name}_"))
             all_labs.append(labs.rename(columns={"Q": f"{name}_Q"})[:: 1 if count > 2 else 5])
+    all_labs[0] = all_labs[0].assign(NEW_Q=np.nan)
     fits = estimand.fit({"sensors": sensors}, histories, all_labs)
     text, _ = page(fits["R2"])
     assert "from 2 batches" in text
@@ -182,4 +183,4 @@ def test_a_pools_units_show_only_what_is_their_own():
     text, drawn = page(fits["NEW"])
     assert not drawn
     assert "a new unit" in text
-    assert not re.search("RMSE|less error|Fitted on", text + " ".join(fits["NEW"].verdict))
+    assert not re.search("This sensor|scored before|less error|Fitted on", text + " ".join(fits["NEW"].verdict))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -72,6 +73,7 @@ def fit_part(name: str, config: Config, fit: "Fit", lines: Sequence[str]) -> Par
         timeline=len(fit.scorecard) and time_charts.held_out(fit),
         batch=batch,
         is_fit=True,
+        pool=settings.pool,
         training_period=time_charts.training_period(fit, run),
         inputs=rows,
         spare_inputs=fit.spare_inputs.tags if fit.spare_inputs else (),
@@ -144,7 +146,8 @@ def _part(
         "source": terms.source,
         "lines": [line for line in lines if line != f"{rating.words}."],
         "labs": len(card),
-        "scatter": lab_scatter(card),
+        # The uncorrected estimate knows nothing of the assays, so its errors would overstate the scatter.
+        "scatter": lab_scatter(replace(card, uncorrected=card.value) if model.assays else card),
         "known_parts": " and ".join(words for words, part in known_parts.items() if part),
         "input_count": sum(tag != BASE for tag in model.inputs),
     }
