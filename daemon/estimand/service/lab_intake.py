@@ -196,13 +196,14 @@ class LabIntake:
         faults: dict[str, str] = {}
         for name, runtime in self._sensors.runtimes.items():
             tag, runner = runtime.sensor.settings.result_tag, runtime.sensor.live
-            entries = runner.corrector.state.labs if runner else ()
+            entries = (*runner.corrector.state.labs[-1:], *runner.corrector.state.assays[-1:]) if runner else ()
+            newest = max((entry.lab.sampled for entry in entries), default=-math.inf)
             if tag in fault_by_tag:
                 faults[name] = fault_by_tag[tag]
-            elif entries and entries[-1].lab.sampled > latest:
+            elif newest > latest:
                 # Nothing has shown whether the clock was wrong then, or is wrong now.
                 faults[name] = (
-                    f"{tag} has a result sampled {format_time(entries[-1].lab.sampled)}, which is after the present; "
+                    f"{tag} has a result sampled {format_time(newest)}, which is after the present; "
                     "check this machine's clock, and if that is right, withdraw the result and add it at its true time"
                 )
         for fault in set(faults.values()) - self._logged_faults:
