@@ -153,6 +153,14 @@ def test_assays_are_drawn_with_their_course_and_none_is_left_out():
         assert "Labs left out None." in text
 
 
+def test_a_final_result_that_was_not_believed_is_shown_with_its_batch():
+    history, labs = plant(19)
+    labs = labs[5::6].reset_index(drop=True)
+    labs.loc[16, "Q"] = 300
+    _, replay = fitted_and_replayed((history, labs), 16)
+    assert "Result 300, not used" in page(replay)[1]
+
+
 def test_a_fits_forecast_moves_with_each_assay_as_it_is_reported():
     history, labs = plant(17)
     # What the inputs cannot tell, and the assays can.

@@ -110,5 +110,6 @@ def _legend(figure: Figure, batches: list[Trajectory], *, has_band: bool) -> Non
     if has_band:
         entries.append((Patch(color=BAND), "Band of the good batches"))
     handles, labels = zip(*entries, strict=True)
-    short = all(len(batch.name) <= 8 for batch in alarmed[:MAX_NAMED])
-    figure.legend(handles, labels, loc="outside upper right", ncols=6 if short else 4)
+    # In inches. The band's own entry takes one more.
+    width = 0.7 + 0.08 * max((len(label) for label in labels[: min(len(alarmed), MAX_NAMED)]), default=0)
+    figure.legend(handles, labels, loc="outside upper right", ncols=min(int((figures.WIDTH - 1) / width), 6))

@@ -17,7 +17,7 @@ from estimand.offline.batch_table import BatchRow
 from estimand.offline.replay import SensorReplay
 from estimand.report import figures
 from estimand.report.age_axis import AgeAxis
-from estimand.report.figures import BAND, BLUE, GREY, INK, chart, dots
+from estimand.report.figures import BAND, BLUE, FAINT, GREY, INK, RED, chart, dots
 from estimand.report.training_run import TrainingRun
 
 if TYPE_CHECKING:  # a replay need not wait for scikit-learn
@@ -52,11 +52,13 @@ class Forecast(NamedTuple):
     interval: tuple[Array, Array] | None
     finals: Array
     """Its final result, if it has one."""
+    unused: Array
+    """A final result that the sensor did not believe."""
 
 
-def fitted_labs(fit: "Fit") -> Results:
+def fitted_labs(fit: "Fit", *, used: bool = True) -> Results:
     data = fit.data
-    kept = ~np.isin([lab.sampled for lab in data.labs], [excluded.lab.sampled for excluded in fit.excluded])
+    kept = np.isin([lab.sampled for lab in data.labs], [one.lab.sampled for one in fit.excluded], invert=used)
     return Results(data.lab_rows[kept], data.scans.aligned_ages[data.lab_rows[kept]], data.values[kept])
 
 
@@ -78,18 +80,20 @@ def drawn_rows(model: Model, batches: Sequence[BatchRow]) -> Indices:
 
 
 def fitted_forecasts(fit: "Fit", batches: Sequence[BatchRow], run: TrainingRun) -> list[Forecast]:
-    finals, ages, found = fitted_labs(fit), fit.data.scans.aligned_ages[run.rows], []
+    results = fitted_labs(fit), fitted_labs(fit, used=False)
+    ages, found = fit.data.scans.aligned_ages[run.rows], []
     for batch in _evenly(batches, MAX_FORECASTS):
         own = slice(*run.rows.searchsorted([batch.rows.start, batch.rows.stop]))
-        found.append(Forecast(batch.name, ages[own], run.value[own], None, finals.of(batch).values))
+        found.append(Forecast(batch.name, ages[own], run.value[own], None, *(one.of(batch).values for one in results)))
     return found
 
 
 def replayed_forecasts(replay: SensorReplay) -> list[Forecast]:
-    finals, found = replayed_results(replay, Verdict.USED), []
+    results, found = [replayed_results(replay, verdict) for verdict in (Verdict.USED, Verdict.HELD)], []
     for batch in _evenly(replay.batches, MAX_FORECASTS):
         own = replay.valid[_some_rows(batch)]
-        found.append(Forecast(batch.name, own.ages, own.value, (own.lower, own.upper), finals.of(batch).values))
+        finals, unused = (one.of(batch).values for one in results)
+        found.append(Forecast(batch.name, own.ages, own.value, (own.lower, own.upper), finals, unused))
     return found
 
 
@@ -123,7 +127,7 @@ def running_quality(model: Model, batches: Sequence[BatchRow], ages: Array, valu
     axes.add_collection(LineCollection(lines, colors=BLUE, linewidths=0.7, alpha=alpha, rasterized=True))
     axes.autoscale_view()
     crowded = len(labs.values) > figures.MAX_VECTORS
-    dots(axes, labs.ages / axis.seconds, labs.values, GREY if crowded else INK, zorder=0.9 if crowded else 3)
+    dots(axes, labs.ages / axis.seconds, labs.values, FAINT if crowded else INK, zorder=0.9 if crowded else 3)
     axes.set_ylabel(figures.label(model.lab, 30))
     axis.apply(axes)
     return figure
@@ -175,6 +179,8 @@ def forecasts(model: Model, batches: Sequence[Forecast]) -> Figure:
             axes.fill_between(x, *interval, color=BAND, linewidth=0, label="90% interval", rasterized=True)
         for final in batch.finals:
             axes.axhline(final, color=INK, linestyle="--", linewidth=0.9, label="Final result")
+        for final in batch.unused[-1:]:
+            axes.text(0.03, 0.04, f"Result {final:.4g}, not used", transform=axes.transAxes, color=RED, fontsize=8)
         name = figures.label(batch.name, int(width / 0.08))
         axes.text(0.03, 0.97, name, transform=axes.transAxes, va="top", fontweight="bold", fontsize=8.5)
         axes.set_ylim(low - margin, high + 3 * margin)
