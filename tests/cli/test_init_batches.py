@@ -73,6 +73,12 @@ def test_rows_without_times_are_a_scan_apart(options, every):
     assert ("give it with --every" in said) == (not options)
 
 
+def test_a_table_without_times_or_ids_is_explained():
+    fermentations().drop(columns=["Time (h)", "Batch ID"]).to_csv("runs.csv", index=False)
+    said = command("init", "plant.yaml", "--history", "runs.csv", "--labs", "runs.csv", "--lab", "TITRE", code=1)
+    assert "no dates and no batch ids" in said
+
+
 def test_an_unknown_unit_names_the_option():
     fermentations().rename(columns={"Time (h)": "Time"}).to_csv("runs.csv", index=False)
     arguments = "init", "plant.yaml", "--history", "runs.csv", "--labs", "runs.csv"

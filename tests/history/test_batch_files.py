@@ -188,6 +188,7 @@ def test_later_files_move_no_earlier_batch():
     ("history", "labs", "message"),
     [
         ([TABLE, TABLE.assign(A=0)], None, "give each batch an id of its own"),
+        (timed("time", ["1.71042E+12"] * 10), None, "is not a time"),
         (TABLE, TABLE[["Batch ID", "Y"]], "nothing says when each was sampled"),
         (timed("Time (min)", [*AGES[:5], "soon", *AGES[6:]]), None, "row 5: 'soon' is not an elapsed time"),
         (timed("Time (d)", AGES * 1000), None, "check the unit of the elapsed time"),
@@ -230,6 +231,12 @@ def test_labs_by_batch_beside_a_history_with_dates():
     assert results == [("B2", 3600.0, 4.0), ("B2", 89 * 120.0, 5.0)]
     assert "row 2: outside its batch, or the history lacks that batch's start or end" in notes
     assert "made up" not in notes
+
+
+@pytest.mark.parametrize("labs", [TABLE[["Y"]].assign(Z=1), TABLE[["Y"]].assign(reported="2025-03-01T10:00Z")])
+def test_labs_with_neither_a_sampling_time_nor_a_batch_are_refused(labs):
+    with pytest.raises(InputError, match="when the samples were taken"):
+        read(dated((10, 12)), labs)
 
 
 def test_one_file_with_dates_a_batch():

@@ -179,6 +179,11 @@ def _draft_config(
     suggested = suggest_config(history, results.labs, ids, chosen, texts, continuous=batch == "none", every=every)
     if suggested.left_out:
         print("\nLeft out:", *config_draft.left_out_lines(suggested, "  ", MAX_LISTED), sep="\n")
+    if not suggested.sensors and timeline and len(timeline.made_up) == 1:
+        raise InputError(
+            "No config is written: the history has no dates and no batch ids, so it counts as one batch. "
+            "Add a column of times, or name the column of batch ids with --batch"
+        )
     if not suggested.sensors:
         raise InputError(
             "No config is written: every lab is left out, for the reasons above. "

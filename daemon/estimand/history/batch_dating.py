@@ -177,6 +177,8 @@ def _history_times(table: UndatedTable, ids: Cells, timeline: Timeline, context:
 def _lab_times(table: UndatedTable, ids: Cells, timeline: Timeline, context: ReadContext) -> Floats:
     times, batches = np.full(len(ids), np.nan), _by_batch(ids)
     found = timeline.find(name for name, _ in batches)
+    if not found and table.ids is None and table.elapsed is None and not timeline.made_up:
+        raise InputError(f"{table.origin}: nothing says when the samples were taken; add a column 'sampled' or 'Batch'")
     if unknown := [name for name, _ in batches if name not in found]:
         listed = ", ".join(f"'{printable(name)}'" for name in unknown[:MAX_LISTED]) + ", ..." * (
             len(unknown) > MAX_LISTED

@@ -27,6 +27,7 @@ from estimand.notation.stamps import is_clock, is_numeric_instant, is_stamp, sta
 
 MIN_NAMED_SHARE = 0.6  # of the widest row's cells, in the row of names
 MAX_ROWS_OF_DETAILS = 20  # with numbers, above a table of two or three columns
+ROUNDED_INSTANT = re.compile(r"\d[.,]\d+E\+(?:09|1\d)", re.IGNORECASE)  # Unix time, as a spreadsheet saves it
 JUDGED_CELLS = 50  # of a column, to see whether it holds dates
 
 
@@ -170,7 +171,7 @@ def _has_dates(column: Column) -> bool:
     if any(map(is_stamp, cells)) or is_numeric_instant(cells[0]):
         return True
     if column.called(TIME):
-        return is_stamp(cells[0], numbers=True)
+        return is_stamp(cells[0], numbers=True) or bool(ROUNDED_INSTANT.fullmatch(cells[0]))
     return column.index == 0 and is_serial_day(cells[0])
 
 
@@ -189,7 +190,7 @@ def _is_timed_by_dates(shape: Shape, context: ReadContext) -> bool:
     if context.labs:
         if context.timeline.made_up and not context.timeline.dated:
             return bool(shape.calendar) and not (shape.ids or shape.elapsed)
-        return not all(REPORTED.search(column.name) for column in shape.calendar)
+        return not all(shape.ids and REPORTED.search(column.name) for column in shape.calendar)
     if not shape.calendar:
         return False
     if not shape.elapsed or not stated_unit(shape.elapsed.name) or any(map(is_clock, shape.elapsed.cells)):
