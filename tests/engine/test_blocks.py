@@ -17,6 +17,7 @@ from estimand.offline import from_history
 from estimand.offline.estimate_table import run_models
 from estimand.offline.from_history import HistoryScanner
 from estimand.offline.replay import ReplaySpec, replay_history
+from tests.support.batches import FINAL, PHASED, fermenter, phased
 from tests.support.playback import play
 from tests.support.units import INPUTS, MINUTE, Unit, batch_config, column, config_of, fit, reactor, scans_of
 
@@ -40,6 +41,12 @@ CASES = {
     "rates": (reactor, batch_config(model="auto", modes="auto")),
     "age tag": (reactor, batch_config(batch={"id": "BATCH", "age": "AGE"})),
     "final": (lambda: reactor(batches=30, final=True), batch_config(modes="auto")),
+    "phases": (phased, PHASED),
+    "assays": (fermenter, FINAL),
+    "final by phase": (
+        lambda: phased(batches=27),
+        batch_config(batch=PHASED.sensors["q"].batch, quality="final", modes="auto"),
+    ),
 }
 
 
@@ -87,7 +94,8 @@ def assert_same(table, estimates):
     assert table.suspects.tolist() == [one.suspects for one in estimates]
     assert table.batch_ids.tolist() == [one.batch for one in estimates]
     assert table.modes.tolist() == [one.mode or 0 for one in estimates]
-    for name in ("value", "lower", "upper", "uncorrected"):
+    assert table.deviating.tolist() == [one.deviating for one in estimates]
+    for name in ("value", "lower", "upper", "uncorrected", "deviation"):
         live = np.array([getattr(one, name) for one in estimates], float)
         np.testing.assert_allclose(getattr(table, name), live, rtol=0, atol=1e-9)
 

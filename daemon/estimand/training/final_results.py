@@ -48,6 +48,17 @@ def final_marks(scans: AlignedScans, rows: Indices, window: LabMatchWindow) -> n
     return marks
 
 
+def unfinished_marks(scans: AlignedScans, rows: Indices, is_final: np.ndarray, last_time: float) -> np.ndarray:
+    """Marks the last of the final results if the data end too soon for it: before its batch, or before the true one."""
+    marks, finals, ends = np.zeros(len(rows), bool), np.flatnonzero(is_final), _ends(scans)
+    if len(finals) > 1:
+        own_ends = ends[ends.searchsorted(rows[finals])]
+        leads, lengths = scans.times[own_ends] - scans.times[rows[finals]], scans.ages[own_ends]
+        is_cut_off = scans.times[own_ends[-1]] == last_time and lengths[-1] < np.quantile(lengths, 0.25)
+        marks[finals[-1]] = is_cut_off or leads[-1] > leads[:-1].max()
+    return marks
+
+
 def _ends(scans: AlignedScans) -> Indices:
     return np.array([batch.stop - 1 for batch in scans.batch_rows()])
 

@@ -28,7 +28,7 @@ from estimand.offline.tag_limits import limits_from_samples, with_limits_from_sc
 from estimand.progress import Progress
 from estimand.times import format_time, parse_period
 from estimand.training.analyser_fit import STALE_CYCLES, fit_analyser
-from estimand.training.final_results import final_marks, kind_and_window
+from estimand.training.final_results import final_marks, kind_and_window, unfinished_marks
 from estimand.training.phase_fit import fit_phases
 from estimand.training.scan_interval import SCANS_A_SAMPLE, training_interval, with_interval
 from estimand.training.support import describe, shutdowns, supported
@@ -262,10 +262,8 @@ def _match_labs(
 def _with_assays_apart(settings: SensorConfig, config: Config, data: TrainingData) -> TrainingData:
     scans, rows, log = data.scans, data.lab_rows, settings.scale == "log"
     is_assay = (rows >= 0) & ~final_marks(scans, rows, data.lab_window)
-    # The history may end before its last batch does.
-    lengths = data.batch_lengths
-    if is_assay.any() and scans.times[-1] == data.last_time and lengths[-1] < np.quantile(lengths, 0.25):
-        is_assay |= (rows >= 0) & (scans.batch_keys[rows] == scans.batch_keys[-1])
+    if is_assay.any():
+        is_assay |= unfinished_marks(scans, rows, ~is_assay & (rows >= 0), data.last_time)
     bounds = config.tag(settings.result_tag).range
     usable = is_assay & np.array([is_possible(value, bounds, log=log) for value in data.values.tolist()], bool)
     labs, assays = list(compress(data.labs, ~is_assay)), list(compress(data.labs, usable))
