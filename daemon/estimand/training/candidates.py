@@ -85,7 +85,7 @@ def for_continuous(
     sets = [of_kind["filters"], of_kind["lags"]]
     if costs[of_kind["static"]] < costs[best] + DECISIVE:
         sets.append(of_kind["static"])
-    last_lab = without_inputs("the last lab", data, CorrectionSpec("bias", 1.0))
+    last_lab = without_inputs("the last lab", CorrectionSpec("bias", 1.0))
     linear = _linear(best, ModeMap(), BIAS_GAIN)
     if model == "none":
         return CandidateSet([_base_alone(data, correction)], linear, last_lab, [])
@@ -109,13 +109,14 @@ def for_running_quality(
     linear = _linear(
         of_kind["integrals"], ModeMap(tuple(quarters[quarters > 0].tolist()), data.length), BATCH_BIAS_GAIN
     )
-    last_lab = without_inputs("the last lab", data, CorrectionSpec("bias", BATCH_BIAS_GAIN))
+    last_lab = _usual_batch("the usual batch shifted by the last lab", CorrectionSpec("bias", 1.0))
     if model == "none":
         return CandidateSet([_base_alone(data, correction)], linear, last_lab, [])
     members = [_member(model, best, modes, correction, bounds, relevance=True) for modes in maps]
     if settings.phase and best is not of_kind["integrals"]:
         members.append(_member(model, of_kind["integrals"], maps[-1], correction, bounds, relevance=True))
     if settings.model == "auto" and not bounds:
+        members.append(_usual_batch("the usual batch, corrected by the labs", correction))
         members.append(_member("rvm", best, max(maps, key=len), correction, None))
         if correction.kind == "adaptive" and len(maps[0]) == 1:
             sets = of_kind["static"], of_kind.get("filters", of_kind["integrals"])
@@ -137,12 +138,12 @@ def for_final_quality(settings: SensorConfig, data: Dataset, features: FeatureCa
         )
 
     if settings.model == "auto":
-        members = [member("PLS", PLS()), member("GPR", GPR(False)), without_inputs("the mean", data, correction)]
+        members = [member("PLS", PLS()), member("GPR", GPR(False)), without_inputs("the mean", correction)]
     else:
         estimator = GPR(False) if settings.model == "gpr" else ESTIMATORS[settings.model]()
         members = [member(settings.model.upper(), estimator)]
     linear = member("PLS with a bias update", PLS(), CorrectionSpec("bias", BIAS_GAIN))
-    last_lab = without_inputs("the last lab", data, CorrectionSpec("bias", 1.0))
+    last_lab = without_inputs("the last lab", CorrectionSpec("bias", 1.0))
     return CandidateSet(members, linear, last_lab, [linear, last_lab])
 
 
@@ -179,6 +180,12 @@ def _member(
             return PhasedProcess(name, features, modes, relevance, correction)
         return LevelProcess(name, features, modes, relevance, correction, bounds, linear=is_ridge)
     return Regression(name, features.columns, modes, ESTIMATORS[model](), correction)
+
+
+def _usual_batch(name: str, correction: CorrectionSpec) -> Candidate:
+    """A process in the age alone. It is fitted with each batch's own drift, so a high batch does not bend it."""
+    age = FeatureSet("the age", "static", np.array([-1]), np.ones((1, 1)), np.zeros((1, 0)))
+    return LevelProcess(name, age, ModeMap(), False, correction)
 
 
 def _base_alone(data: Dataset, correction: CorrectionSpec) -> Candidate:

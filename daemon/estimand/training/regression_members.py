@@ -63,10 +63,8 @@ class Regression:
         return predictor, errors
 
 
-def without_inputs(name: str, data: Dataset, correction: CorrectionSpec) -> Regression:
-    """Hold the last lab; in a batch, follow the usual batch and shift it by the last lab."""
-    by_age = RVM(gamma=4.0, max_centres=40) if data.resets_per_batch else None
-    return Regression(name, np.array([-1]), ModeMap(), by_age, correction)
+def without_inputs(name: str, correction: CorrectionSpec) -> Regression:
+    return Regression(name, np.array([-1]), ModeMap(), None, correction)
 
 
 def _fit(
