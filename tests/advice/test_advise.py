@@ -155,3 +155,17 @@ def test_the_record_gives_the_advice_of_the_files(batch):
     Path("advice.csv").unlink()
     advise(entry(BATCH=batch), "--recorded", rest=sensors)
     assert Path("advice.csv").read_text() == from_files
+
+
+def test_batches_without_dates_and_a_table_of_their_qualities():
+    rng, history, labs = np.random.default_rng(0), ["BATCH,Time (min),FEED"], ["Batch,Q"]
+    for batch in range(1, 31):
+        early, late = 5 + rng.standard_normal(2)
+        history += [f"{batch},{age},{early if age < 10 else late}" for age in range(20)]
+        labs.append(f"{batch},{late + 0.1 * rng.normal()}")
+    Path("history.csv").write_text("\n".join(history))
+    Path("labs.csv").write_text("\n".join(labs))
+    Path("plant.yaml").write_text(f"advice:\n  feed: {ENTRY}\n")
+    done = CliRunner().invoke(app, ["advise", "plant.yaml", *FILES, "--out", "out"], catch_exceptions=False)
+    assert "times are made up" in done.output
+    assert "30 batches" in done.output.replace("made up: 30 batches", "")

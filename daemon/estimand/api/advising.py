@@ -19,6 +19,7 @@ from estimand.engine.types import LabResult
 from estimand.errors import ArgumentError, InputError
 from estimand.history.reading import Source, read_all_labs, read_tags
 from estimand.history.series import History
+from estimand.history.timeline import Timeline
 from estimand.offline.from_record import with_record
 from estimand.progress import Progress, silent
 from estimand.report.builder import Report
@@ -142,11 +143,19 @@ def _read(
     tags = list({tag: None for source in needs.values() for tag in source.process_tags})
     lab_tags = list({tag: None for source in needs.values() for tag in source.labs})
     text_tags = {tag for source in needs.values() for tag in (source.batch.id, source.batch.phase) if tag}
+    id_tags = list({source.batch.id: None for source in needs.values() if source.batch.id})
+    timeline = Timeline(id_tags, [source.every for source in needs.values()])
     history_read = read_tags(
-        history if tags else [], config.zone, config.files, tags=tags if history else [], text_tags=text_tags
+        history if tags else [],
+        config.zone,
+        config.files,
+        tags=tags if history else [],
+        text_tags=text_tags,
+        timeline=timeline,
     )
-    labs_read = read_all_labs(labs if lab_tags else [], config.zone, config.files, lab_tags)
-    samples, results, notes = history_read.history, labs_read.labs, [*history_read.notes, *labs_read.notes]
+    labs_read = read_all_labs(labs if lab_tags else [], config.zone, config.files, lab_tags, timeline)
+    samples, results = history_read.history, labs_read.labs
+    notes = [*timeline.note(), *history_read.notes, *labs_read.notes]
 
     # The record is kept by sensor, so it is read through those that have these tags.
     sensors = [name for name, sensor in config.sensors.items() if {*tags, *lab_tags} & {*sensor.tags, sensor.lab}]

@@ -70,7 +70,9 @@ def read_sources(
             notes.append("These files do not begin with the training's first batch, so all count as later batches.")
     for note in found.notes:
         log.warning("%s", note)
-    lab_file = read_labs(labs, config, timeline)
+    # A unit that joins a pool has neither history nor labs.
+    with_past = [name for name, one in config.sensors.items() if not one.pool or found.history.keys() >= set(one.tags)]
+    lab_file = read_labs(labs, config.only(with_past), timeline)
     return found.history, replace(lab_file, notes=[*(timeline.note() if timeline else []), *notes, *lab_file.notes])
 
 

@@ -7,7 +7,6 @@ import numpy as np
 from sklearn.base import clone
 
 from estimand.estimators.base import Estimator, folds
-from estimand.estimators.rvm import RVM
 from estimand.models.arma import Arma
 from estimand.models.basis import Array, Basis, Indices, Predictor, Scaling
 from estimand.models.kalman import KalmanState
