@@ -17,14 +17,16 @@ from estimand.engine.types import Reason
 from estimand.history.series import Series
 from estimand.offline.estimate_table import run_models
 from estimand.offline.from_history import HistoryScanner
+from estimand.offline.replay import ReplaySpec, replay_history
 from estimand.offline.scorecard import Scorecard
 from estimand.report.inputs import range_rows
 from estimand.report.sensors import fit_part
 from estimand.report.step_response import StepTests
-from estimand.report.summary import of_scores, rate
+from estimand.report.summary import of_fit, of_replay, of_scores, rate
 from estimand.report.terms import OF_A_LAB, OF_AN_ANALYSER
 from estimand.report.training_run import training_run
 from tests.report.test_pages import figure_texts, words
+from tests.support import analysers
 from tests.support.units import MINUTE, Unit, batch_config, column, config_of, fit, reactor
 
 TAGS = {"<i>": {"formula": "2 * B"}}
@@ -186,3 +188,16 @@ def test_a_replay_gives_the_error_at_the_good_scans_apart():
     says = "The status was uncertain at 2 of them. On the rest, the RMSE is 1, and holding the last lab gives 5."
     assert says in of_scores(card, OF_A_LAB)
     assert "on 30 analyser results" in " ".join(of_scores(card, OF_AN_ANALYSER))
+
+
+def test_beside_a_lab_a_fit_counts_the_analysers_results_and_a_replay_scores_both():
+    unit, config, fitted = analysers.beside_labs()
+    assert re.match(r"Fitted on \d+ analyser results", of_fit(fitted)[0])
+    spec = ReplaySpec(fitted.model, fitted.baselines, unit.split + MINUTE)
+    replay = replay_history(config, {"q": spec}, unit.history, unit.labs)["q"]
+    score, estimates = replay.analyser_score, replay.estimates
+    assert score.results == pytest.approx(len(estimates) / analysers.CYCLE, rel=0.15)
+    # The analyser's own noise is small, so this is about the error against the truth.
+    assert score.error_std == pytest.approx(np.std(estimates.value - unit.truth[-len(estimates) :]), rel=0.4)
+    assert score.error_std < score.holding_std
+    assert f"on {len(replay.scorecard)} labs" in " ".join(of_replay(replay))
