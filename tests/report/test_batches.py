@@ -91,6 +91,12 @@ def test_a_page_names_the_phases_and_the_batch_in_alarm(phased, which, batch):
     assert min(scored) > 0.2 * sum(scored)
 
 
+def test_a_fit_gives_its_batches_too(phased):
+    table = phased[1]["q"].batches()
+    assert len(table) == 12
+    assert table.set_index("batch").first_alarm["<b>5"] == time_of(5, 22)
+
+
 def test_a_replay_keeps_the_inputs_as_they_were(phased):
     (history, _), _, replay = phased
     (view,) = replay._results["q"].band_views

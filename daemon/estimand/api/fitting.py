@@ -6,9 +6,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import pandas as pd
+
 from estimand.api.arguments import ConfigLike, Names, TimeLike, as_config, as_time, chosen_names
 from estimand.api.checksums import checked_sources, of_merged_record
-from estimand.api.scores import ScoredSensor, delay_lines
+from estimand.api.scores import ScoredSensor, batches_frame, delay_lines
 from estimand.api.sources import Data, as_sources, read_sources
 from estimand.config.root import Config
 from estimand.errors import ArgumentError, InputError
@@ -22,6 +24,7 @@ from estimand.report.builder import Report
 from estimand.report.equation import equation
 from estimand.report.sensors import failed_part, fit_part
 from estimand.report.sources import CheckedSources
+from estimand.report.training_batches import fitted_batches
 from estimand.store.files import nearest_existing
 from estimand.store.model_store import ModelStore
 from estimand.store.state import has_ledger, note_change
@@ -54,6 +57,10 @@ class SensorFit(ScoredSensor):
     def equation(self) -> str | None:
         """Of the uncorrected estimate, as the report prints it. None for a model that is not linear."""
         return equation(self._result.model, self._context.config.sensors[self.name].limits)
+
+    def batches(self) -> pd.DataFrame:
+        """A row for each training batch, judged by a band that was made without it. Empty for a continuous unit."""
+        return batches_frame(fitted_batches(self._result))
 
     def save(self) -> str:
         """Write the model to the state folder, and give its id. A sensor's first model goes live."""
