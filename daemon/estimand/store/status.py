@@ -65,6 +65,8 @@ class DaemonStatus:
     oldest_scan: float | None = None
     unwritten_scans: int = 0
     dropped_scans: int = 0
+    active: bool = True
+    """Whether this daemon is the one that writes the outputs. False while it stands by, or has yet to find out."""
 
     def runs_other_config(self, config: Config) -> bool:
         """False where that cannot be told: 0.1.0, which gives no time of loading, made its fingerprints another way."""
