@@ -93,3 +93,13 @@ def test_a_held_batch_is_uncertain_until_a_lab_bears_the_model_out():
     assert set(reasons[start + 25 : 26 * CYCLE]) == {"out_of_step"}
     assert "out_of_step" not in reasons[26 * CYCLE :]
     assert replayed(unit, CONFIG, model())[1][26 * CYCLE - 1] != "out_of_step"
+
+
+def test_a_deviating_batch_is_uncertain_for_as_long_again_unless_a_later_lab_bears_the_model_out():
+    rows = ROWS[:12]
+    unit = shifted(fermenter(), "D", rows, 2.5)
+    reasons = replayed(unit, CONFIG, model(), [])[1]
+    assert "ok" not in reasons[rows[2] : rows[-1] + 8]
+    assert "batch_deviates" in reasons[rows[-1] : rows[-1] + 8]
+    assert "batch_deviates" not in reasons[rows[-1] + 12 :][:20]
+    assert "batch_deviates" not in replayed(shifted(unit, "D", ROWS[12:], 2.5), CONFIG, model())[1][ROWS[-1] + 6 :][:8]

@@ -64,3 +64,12 @@ def test_a_history_with_one_scan_in_a_batch_says_what_it_needs():
     history, labs = until(unit.history, unit.labs, START + 5 * MINUTE)
     with pytest.raises(InputError, match="a fit needs at least"):
         prepare("q", batch_config(), history, labs, lambda *_: None)
+
+
+def test_assays_all_through_a_batch_are_a_running_quality_however_long_the_unit_is_idle():
+    unit = reactor()
+    times = unit.times + np.arange(len(unit.times)) // 65 * 600 * MINUTE
+    history = {tag: Series(times, series.values) for tag, series in unit.history.items()}
+    rows = np.flatnonzero(np.isin(np.arange(len(times)) % 65, [15, 30, 45, 64]))
+    labs = [LabResult("Q", times[row], times[row], unit.truth[row]) for row in rows]
+    assert not prepare("q", batch_config(), history, labs, lambda *_: None).kind.final

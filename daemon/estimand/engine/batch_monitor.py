@@ -26,6 +26,9 @@ class MonitorState(NamedTuple):
     """How often the score for another age has doubled, counting its passing of the limit as once."""
     out_of_step_at: float = -math.inf
     """When it last did."""
+    alarm_start: float = -math.inf
+    alarm_end: float = -math.inf
+    """The first and last scan of the latest alarm."""
 
 
 class Deviation(NamedTuple):
@@ -35,7 +38,8 @@ class Deviation(NamedTuple):
     """Scans × inputs. Above 1 is an alarm; NaN where too few good batches had that age."""
     inputs: tuple[str, ...]
     out_of_step_at: PerScan = -math.inf
-    """For each scan; a lab from after this time can bear the model out again."""
+    alarm_start: PerScan = -math.inf
+    """For each scan, since when the batch is out of step, and since when an alarm lasts or lingers; else −∞."""
 
     @property
     def values(self) -> Array:
@@ -58,6 +62,7 @@ class BatchMonitor:
 
     def __init__(self, model: Model, settings: SensorConfig) -> None:
         self._bands = model.bands
+        self._every = settings.every
         self._inputs = tuple(tag for tag in model.inputs if tag != BASE)
         self._columns = np.array([settings.signals.columns.index(tag) for tag in self._inputs])
         self.state = MonitorState()
@@ -77,11 +82,21 @@ class BatchMonitor:
         levels = np.maximum.accumulate(np.append(state.step_level, levels))
         since = np.maximum.accumulate(np.where(np.diff(levels) > 0, times, state.out_of_step_at))
         recent = np.concatenate([state.recent_scores, scores])[1 - PERSISTENCE_SCANS :].copy()
-        self.state = MonitorState(state.batch_key, recent, levels.item(-1), since.item(-1))
-
         deviations = np.where(band.covers(ages)[:, None], by_input(lasting_scores), np.nan)
-        return Deviation(deviations, self._inputs, since if is_block(features.time) else since.item())
+
+        # What an alarm has done to the batch is taken to linger for as long again.
+        start, end, alarm_starts = state.alarm_start, state.alarm_end, []
+        for time, is_alarm in zip(times.tolist(), (deviations.max(axis=1) > 1).tolist(), strict=True):
+            lingers = time - end <= end - start
+            if is_alarm:
+                start, end = start if lingers or time - end < 1.5 * self._every else time, time
+            alarm_starts.append(start if is_alarm or lingers else -math.inf)
+        self.state = MonitorState(state.batch_key, recent, levels.item(-1), since.item(-1), start, end)
+        if is_block(features.time):
+            return Deviation(deviations, self._inputs, since, np.array(alarm_starts))
+        return Deviation(deviations, self._inputs, since.item(), alarm_starts[0])
 
     def shift(self, step: float) -> None:
         """The clock has been stepped by `step` seconds; negative is backwards."""
-        self.state = self.state._replace(out_of_step_at=self.state.out_of_step_at + step)
+        times = {name: getattr(self.state, name) + step for name in ("out_of_step_at", "alarm_start", "alarm_end")}
+        self.state = self.state._replace(**times)

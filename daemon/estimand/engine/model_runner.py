@@ -238,7 +238,12 @@ class ModelRunner:
         )
         deviation = self._monitor.advance(block, features) if self._monitor else None
         if deviation:
-            reason = first_reason(reason, (Reason.OUT_OF_STEP, self._not_borne_out_since(deviation.out_of_step_at)))
+            reason = first_reason(
+                reason,
+                (Reason.OUT_OF_STEP, self._not_borne_out_since(deviation.out_of_step_at)),
+                # A lab from just after an alarm's start cannot show its effect yet.
+                (Reason.BATCH_DEVIATES, self._not_borne_out_since(deviation.alarm_start + model.ensemble.usual_wait)),
+            )
         mode = model.modes.mode(features.age) + 1
         return EstimateBlock(
             block.time, block.batch, reason, suspects, numbers, mode, features, outcomes, None, deviation

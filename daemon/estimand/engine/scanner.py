@@ -150,7 +150,8 @@ class Scanner:
         return self.id_tracker is not None and self.id_tracker.lost(now)
 
     def checkpoint(self, now: float) -> tuple[BatchState, ...]:
-        if self.id_tracker and any_input_not_stale(self.checks.losses(now, newest_samples(self._inputs))):
+        has_time = now > -math.inf  # the data clock has none before its first scan
+        if has_time and self.id_tracker and any_input_not_stale(self.checks.losses(now, newest_samples(self._inputs))):
             self.id_tracker.confirm_id(now)
         return tuple(tracker.state for tracker in self._trackers())
 

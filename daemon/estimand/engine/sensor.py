@@ -1,6 +1,7 @@
 """A sensor: its tags, the model whose estimates count, and any that run beside it in shadow."""
 
 import math
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from estimand.engine.input_checks import Rest, TagLimits
 from estimand.engine.lab_tally import NO_LABS, LabTally
 from estimand.engine.model import Model
 from estimand.engine.model_runner import ModelResult, ModelRunner, RunnerState
+from estimand.engine.scan_table import ScanTable
 from estimand.engine.scanner import Reading, Scanner
 from estimand.engine.types import Estimate, Reason, Status
 
@@ -61,6 +63,8 @@ class SensorState:
     """By input."""
     sources: Sources
     labs: LabTally = NO_LABS
+    scanned_at: float = math.inf
+    """The last scan that it includes; infinite where that is unknown."""
 
 
 class Sensor:
@@ -80,6 +84,7 @@ class Sensor:
         self._last_scan_estimate: Estimate | None = None
         self._handover_offset = 0.0
         self._age = 0.0
+        self._scanned_at = math.inf
         self.labs_blocked = False
         """Set by the daemon while it cannot store or read lab results."""
         configured = {tag: config.source_of(tag) for tag in self.scanner.signals.measured}
@@ -113,7 +118,7 @@ class Sensor:
             self.estimate = self._with_own_doubts(estimate, live)
         else:
             self.estimate = Estimate(time, self.name, Reason.NO_MODEL, batch=reading.batch.id)
-        self._last_scan_estimate = self.estimate
+        self._last_scan_estimate, self._scanned_at = self.estimate, time
         return Scan(self.estimate, reading, results, self._handover_offset, error, self.labs)
 
     def recheck_status(self, now: float) -> Estimate | None:
@@ -152,10 +157,11 @@ class Sensor:
             rests,
             self._sources,
             self.labs,
+            self._scanned_at,
         )
 
     def restore(self, state: SensorState) -> None:
-        self.labs = state.labs
+        self.labs, self._scanned_at = state.labs, state.scanned_at
         self.scanner.restore(state.batches)
         self.scanner.checks.restore([state.rests.get(tag, Rest()) for tag in self.scanner.signals.measured])
         configured, stored = self._sources.configured, state.sources
@@ -168,7 +174,14 @@ class Sensor:
         for model in state.runners.keys() & self.runners.keys():
             self.runners[model].restore(state.runners[model])
 
+    def run_on(self, scans: ScanTable) -> None:
+        """After `restore`, over scans that were made after the checkpoint. Their labs are in the correction already."""
+        if self.live:
+            deque(self.live.run(scans), maxlen=0)
+            self._scanned_at = scans.times.item(-1)
+
     def shift(self, step: float) -> None:
+        self._scanned_at += step
         self.scanner.shift(step)
         for runner in self.runners.values():
             runner.shift(step)

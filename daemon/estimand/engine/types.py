@@ -65,6 +65,7 @@ class Reason(StrEnum):
     UNSAMPLED_AGE = "unsampled_age"
     OUTSIDE_DOMAIN = "outside_domain"
     FAULT_LINGERS = "fault_lingers"
+    BATCH_DEVIATES = "batch_deviates"
     GRADE_CHANGE = "grade_change"
     GAP_BRIDGED = "gap_bridged"
     WARMING_UP = "warming_up"

@@ -1,17 +1,24 @@
 """Builds a sensor from its stored model, correction and checkpoint. Only `find` and `promoted_model` read the disk."""
 
+import math
 from collections.abc import Collection
+from contextlib import suppress
 from typing import NamedTuple
 
 from estimand.config.root import Config
 from estimand.engine.correction import CorrectionState
 from estimand.engine.model import Model
+from estimand.engine.scan_table import ScanTable
 from estimand.engine.sensor import Sensor
 from estimand.errors import InputError
+from estimand.service.worker_thread import DISK_FAULTS
 from estimand.store.checkpoints import SensorCheckpoint
+from estimand.store.feature_rebuild import ModelPast
 from estimand.store.model_store import ModelStore
 from estimand.store.record import Record
 from estimand.store.state import State
+
+MAX_CHECKPOINT_AGE = 600.0  # seconds; a large site saves each sensor less than once a minute
 
 
 class StoredSensor(NamedTuple):
@@ -24,6 +31,8 @@ class StoredSensor(NamedTuple):
     checkpoint: SensorCheckpoint | None = None
     forgotten_lab: float | None = None
     """The sample time of the newest result that the model once used, and has lost with its correction."""
+    later_scans: tuple[ScanTable, ...] = ()
+    """Those that were recorded after the checkpoint, if the daemon was killed."""
 
 
 class RunningModels(NamedTuple):
@@ -52,8 +61,8 @@ def find(config: Config, name: str, state: State, record: Record, running: Runni
     """If the promoted model has yet to catch up with the record, the sensor starts with the one before, or none."""
     store = ModelStore(config, name)
     checkpoint = state.checkpoints.sensor(name)
+    saved = checkpoint.read() if checkpoint and running is None else None
     if running is None:
-        saved = checkpoint.read() if checkpoint else None
         running = RunningModels(saved.live, saved.runners) if saved else RunningModels()
     try:
         model = promoted_model(store)
@@ -66,7 +75,13 @@ def find(config: Config, name: str, state: State, record: Record, running: Runni
             return StoredSensor(None, checkpoint=checkpoint)
     correction = state.checkpoints.correction(name, model.id)
     forgotten_lab = state.checkpoints.forgotten_lab(name, model.id, has_correction=correction is not None)
-    return StoredSensor(model, correction=correction, checkpoint=checkpoint, forgotten_lab=forgotten_lab)
+    later_scans: tuple[ScanTable, ...] = ()
+    if saved and model.id in saved.runners and saved.scanned_at < math.inf:
+        settings = config.sensors[name]
+        start = saved.scanned_at + settings.every / 2
+        with suppress(*DISK_FAULTS):  # without them, the filters bridge a gap
+            later_scans = tuple(ModelPast(record, name, settings, model).tables(start, start + MAX_CHECKPOINT_AGE))
+    return StoredSensor(model, "", correction, checkpoint, forgotten_lab, later_scans)
 
 
 def build(config: Config, name: str, stored: StoredSensor) -> Sensor:
@@ -75,6 +90,8 @@ def build(config: Config, name: str, stored: StoredSensor) -> Sensor:
         sensor.live.corrector.state = stored.correction
     if stored.checkpoint:
         stored.checkpoint.restore(sensor)
+    for scans in stored.later_scans:
+        sensor.run_on(scans)
     return sensor
 
 
@@ -82,7 +99,7 @@ def carry_over(stored: StoredSensor, running: Sensor, now: float) -> StoredSenso
     """What a running sensor knows is newer than what the disk has."""
     runner = running.runners.get(stored.model.id) if stored.model else None
     correction = runner.corrector.state if runner else stored.correction
-    return stored._replace(correction=correction, checkpoint=SensorCheckpoint.of(running, now))
+    return stored._replace(correction=correction, checkpoint=SensorCheckpoint.of(running, now), later_scans=())
 
 
 def is_unchanged(old: Config, new: Config, name: str) -> bool:

@@ -100,6 +100,7 @@ MIGRATIONS: dict[int, dict[str, Migration]] = {
             rests={},
             sources={"configured": {}, "confirmed": {}, "changed_at": math.inf},
             labs={"used": 0, "verdict": None},
+            scanned_at=math.inf,
         ),
         "RunState": _runner,
         "FeatureState": _filters,

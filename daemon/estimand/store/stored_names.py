@@ -103,7 +103,8 @@ STORED_TYPES = {
     "HeldOutlier": _stored("Suspect", "moment=features value surprise=error"),
     # A sensor's checkpoint
     "SensorState": _stored(
-        "SensorState", "batches runs=runners offset=handover_offset live former=previous_model rests sources labs"
+        "SensorState",
+        "batches runs=runners offset=handover_offset live former=previous_model rests sources labs scanned_at",
     ),
     "LabTally": _stored("LabTally", "used verdict"),
     "AppliedCorrection": _stored("AppliedCorrection", "correction batch_key uncorrected_offset correction_offset"),
@@ -112,7 +113,7 @@ STORED_TYPES = {
     "UnsupportedScans": _stored("UnsupportedScans", "start end batch_key inputs"),
     "BatchState": _stored("BatchState", "id start serial=key known_until"),
     "RunnerState": _stored("RunState", "trail=pipeline since=first_scan unsupported applied analyser monitor"),
-    "MonitorState": _stored("MonitorState", "batch_key recent_scores step_level out_of_step_at"),
+    "MonitorState": _stored("MonitorState", "batch_key recent_scores step_level out_of_step_at alarm_start alarm_end"),
     "AnalyserSignalState": _stored("AnalyserSignalState", "held scans"),
     "HeldValue": _stored("HeldValue", "value seen_at result_at moved_at cycle_ends_at"),
     "PipelineState": _stored(

@@ -85,7 +85,7 @@ def fit_analyser(name: str, config: Config, scans: ScanTable, every: float, labs
         resolution=analyser.resolution / (float(np.median(raw)) if log else 1.0),
     )
     note = f"the analyser {tag} gave {counted(len(results), 'result')}, one every {format_duration(analyser.cycle)}"
-    past = AnalysedPast(analyser, results, results, calibrations, [f"{note}; they stand for the labs in these figures"])
+    past = AnalysedPast(analyser, results, results, calibrations, [note])
     if not settings.lab:
         return past
     lab_range = config.tag(settings.lab).range

@@ -24,7 +24,7 @@ def kind_and_window(
     final_age = 0.8 * float(np.quantile(scans.aligned_ages[ends], 0.1))
     at_end = LabMatchWindow(float(np.median(scans.ages[ends])), final_age, final_age)
     is_running = settings.quality == "running" or settings.analyser
-    if is_running or (settings.quality == "auto" and not _one_at_each_end(scans, sampled, at_end)):
+    if is_running or (settings.quality == "auto" and not _one_at_each_end(scans, sampled, at_end, interval)):
         return UnitKind.BATCH_RUNNING, at_its_scan
     if final_age < 2 * interval:
         raise InputError(f"{name}: a batch lasts too few scans to estimate its final quality; shorten 'every'")
@@ -74,10 +74,12 @@ def _drawn_in_the_next_batch(
     return len(finals) > 0 and int(early.sum()) - len(finals) <= RARE * len(_ends(scans))
 
 
-def _one_at_each_end(scans: AlignedScans, sampled: Array, window: LabMatchWindow) -> bool:
+def _one_at_each_end(scans: AlignedScans, sampled: Array, window: LabMatchWindow, interval: float) -> bool:
     within = sampled[(sampled >= scans.times[0]) & (sampled <= scans.times[-1] + window.within)]
     rows = window.match(scans.times, scans.aligned_ages, within)
+    in_batches = LabMatchWindow(LAB_WINDOW_SCANS * interval).match(scans.times, scans.ages, within) >= 0
+    count = np.count_nonzero((rows >= 0) | in_batches)
     rows, within, ends = rows[rows >= 0], within[rows >= 0], _ends(scans)
     late = scans.ages[rows] >= 0.9 * scans.ages[ends[ends.searchsorted(rows)]]
     near = within - scans.times[rows] <= np.diff(scans.times).max(initial=0) + 0.1 * window.within
-    return bool(len(rows) and np.mean(late & near) > 0.8 and len(rows) < 1.5 * len(np.unique(scans.batch_keys[rows])))
+    return bool(len(rows) and np.mean(late & near) > 0.8 and count < 1.5 * len(np.unique(scans.batch_keys[rows])))

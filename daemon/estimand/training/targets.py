@@ -51,7 +51,10 @@ def find_targets(settings: SensorConfig, data: TrainingData, scans: AlignedScans
     labs = _dataset(data, scans, spec, log)
     notes = []
     if len(labs) < len(data.labs):
-        notes.append(f"the labs were thinned evenly to {MAX_LABS}, and the figures are for labs that far apart")
+        results = "results" if data.analyser else "labs"
+        notes.append(
+            f"the {results} were thinned evenly to {MAX_LABS}, and the figures are for {results} that far apart"
+        )
     spread = float(labs.y.std())
     if base:
         labs = _less(labs, base(labs.grid.rows[labs.grid_rows]))

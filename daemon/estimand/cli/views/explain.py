@@ -30,6 +30,8 @@ MEANINGS = {
     Reason.NEW_UNIT: "The model came from the pool, and no lab result of this unit had borne it out. Draw a sample.",
     Reason.OUT_OF_STEP: "The batch looked like the usual batch at another age, as after a hold. Draw a sample; a "
     "result near the estimate clears that. If the control system has a phase tag, give it as `batch.phase`.",
+    Reason.BATCH_DEVIATES: "The batch was, or had just been, unlike all the good batches, and no later lab result had "
+    "borne the model out. Check the batch, and draw a sample.",
     Reason.GRADE_CHANGE: "The grade had just changed, and the change was still passing through the unit. It passes.",
     Reason.BATCH_START_UNKNOWN: "The batch began while estimand could not see it, so its age is unknown. "
     "Give its start with `estimand batch`.",

@@ -48,6 +48,7 @@ REASON_NUMBERS = {
     Reason.NEW_PHASE: 36,
     Reason.NEW_UNIT: 37,
     Reason.OUT_OF_STEP: 38,
+    Reason.BATCH_DEVIATES: 39,
     # Bad: from 100 to 127
     Reason.STOPPED: 100,
     Reason.FAULT: 101,
