@@ -193,6 +193,23 @@ def sensor() -> dashboard.Dashboard:
         {"live": by_input("gain"), "fitted": by_input("gain_fitted"), "drift": by_input("gain_drift")},
         height=7,
     )
+    shadow_estimates = chart(
+        "Shadow models",
+        "Their estimates go nowhere. A shadow is a newer model, or the one that was live before.",
+        {"Live": its("estimate"), "{{model}}": its("shadow_estimate")},
+    )
+    shadow_errors = (
+        chart(
+            "Error of each shadow over the live model's",
+            "On up to 30 results that neither was fitted on; below 1 is better. So few can mislead: "
+            "`estimand models` gives the verdict.",
+            {"{{model}}": f"{its('shadow_error_rms')} / {its('shadow_live_error_rms')}"},
+        )
+        .min(0)
+        .axis_soft_max(1.5)
+        .thresholds(limit(1, "gray", "transparent"))
+        .thresholds_style(common.GraphThresholdsStyleConfig().mode(GraphThresholdsStyleMode.DASHED))
+    )
     back = dashboard.DashboardLink("Fleet").type(model.DashboardLinkType.LINK).icon("dashboard").keep_time(True)
     back.placement(None)  # the default hides it in a menu
     page = (
@@ -242,6 +259,8 @@ def sensor() -> dashboard.Dashboard:
         .override_by_name("Hold the last lab", style(color=fixed("orange"))),
         drift.axis_centered_zero(True).axis_soft_min(-1).axis_soft_max(1),
         gains.span(12),
+        shadow_estimates.override_by_name("Live", style(color=fixed("blue"), custom_lineWidth=2)),
+        shadow_errors,
         timeline(
             "Input health",
             "An input that is bad, stale, out of range or frozen is lost.",

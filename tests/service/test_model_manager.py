@@ -3,6 +3,7 @@
 from dataclasses import replace
 from itertools import pairwise
 
+import numpy as np
 import pytest
 
 from estimand.store.model_store import ModelStore
@@ -49,6 +50,18 @@ def test_a_shadow_takes_the_labs_from_before_it_started_and_those_still_to_come(
     said = site.command("models", ...).stdout
     assert "too few labs to tell. It shares 2 new results" in said
     assert f"model {second} runs in shadow" in site.command("status", ...).stdout
+
+    def of_shadow(name):
+        return site.metric(f"shadow_{name}", sensor="s", model=second)
+
+    with site.stored() as state:
+        errors = [[one.expected[0] - TRUTH for one in state.ledger.outcomes("s", model)] for model in (second, first)]
+    assert of_shadow("scored_labs") == 2
+    assert [of_shadow("error_rms"), of_shadow("live_error_rms")] == pytest.approx(
+        np.hypot(*np.transpose(errors)) / 2**0.5
+    )
+    assert of_shadow("coverage_ratio") in (0, 0.5, 1)
+    assert of_shadow("estimate") > site.metric("estimate", sensor="s")
 
 
 def test_a_promotion_and_its_rollback_make_no_step_and_are_audited(site, live):

@@ -97,6 +97,9 @@ def check_sensor(prometheus, span, instance, sensor):
         if target["legendFormat"] == "{{phase}}" or "deviating_rank" in target["expr"]:
             assert not result, "the demo has no phase tag, and its first batch is healthy"
             continue
+        if "estimand_shadow_" in target["expr"]:
+            assert not result, "the demo has one model"
+            continue
         owners = {(row["metric"]["instance"], row["metric"]["sensor"]) for row in result}
         assert owners == {(instance, sensor)}, target["expr"]
         names = [re.sub(r"{{(\w+)}}", r"{\1}", target["legendFormat"]).format(**row["metric"]) for row in result]

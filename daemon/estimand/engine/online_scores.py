@@ -48,8 +48,12 @@ class Comparison(NamedTuple):
     """Whether the errors differ by more than chance."""
 
 
-def compare(one: Sequence[LabOutcome], other: Sequence[LabOutcome], after: float) -> Comparison | None:
-    """On the latest results that both models scored. `after` is the end of the later one's training."""
+Outcomes = Sequence[LabOutcome | AppliedLab]
+"""What one model made of the lab results, in the order of their sample times."""
+
+
+def compare(one: Outcomes, other: Outcomes, after: float, most: int = MAX_COMPARED) -> Comparison | None:
+    """On the `most` latest results that both models scored. `after` is the end of the later one's training."""
     scored = {outcome.lab.sampled: outcome for outcome in other if outcome.expected}
     rows = [
         [(own.lab.value, *own.expected), (twin.lab.value, *twin.expected)]
@@ -57,7 +61,7 @@ def compare(one: Sequence[LabOutcome], other: Sequence[LabOutcome], after: float
         if own.lab.sampled > after and own.expected and (twin := scored.get(own.lab.sampled)) and twin.expected
         # What both hold back is a bad result; what only one does is that model's miss.
         if Verdict.USED in (own.verdict, twin.verdict)
-    ][-MAX_COMPARED:]
+    ][-most:]
     if not rows:
         return None
     value, expected, lower, upper = np.array(rows).T

@@ -16,7 +16,7 @@ from estimand.engine.analyser_checks import Condition
 from estimand.engine.analyser_correction import AnalyserCorrector
 from estimand.engine.correction import Verdict
 from estimand.engine.model_runner import ModelRunner
-from estimand.engine.online_scores import WINDOW, score
+from estimand.engine.online_scores import WINDOW, compare, score
 from estimand.engine.sensor import Scan
 from estimand.engine.types import Estimate, Reason, Status
 from estimand.service.sensor_runtime import SensorRuntime
@@ -63,6 +63,11 @@ METRICS: dict[tuple[str, ...], dict[str, str]] = {
     },
     ("sensor", "model"): {
         "model_info": "The live model.",
+        "shadow_estimate": "The estimate of a model that runs in shadow; absent while it is bad.",
+        "shadow_scored_labs": f"The latest results that both the shadow and the live model scored, at most {WINDOW}.",
+        "shadow_error_rms": "The shadow's error on those results.",
+        "shadow_live_error_rms": "The live model's error on the same results.",
+        "shadow_coverage_ratio": "The share of those results inside the shadow's interval.",
     },
     ("sensor", "phase"): {
         "phase_info": "The running batch's phase.",
@@ -246,6 +251,9 @@ def _sensor_points(runtime: SensorRuntime) -> Iterator[Point]:
         if scan and (phase := phase_name(live.model, estimate, scan.reading)):
             yield "phase_info", (name, phase), 1
         yield from _lab_points(live, scan)
+        for shadow in list(sensor.runners.values()):
+            if shadow is not live:
+                yield from _shadow_points(shadow, live, scan)
         if (gains := runtime.gains) and gains.model == live.model.id:
             for tag, gain in gains.by_input.items():
                 of_input = name, tag
@@ -254,6 +262,19 @@ def _sensor_points(runtime: SensorRuntime) -> Iterator[Point]:
                 yield "gain_drift", of_input, gain.drift
         if scan and estimate.value is not None:
             yield from _correction_points(live, scan)
+
+
+def _shadow_points(shadow: ModelRunner, live: ModelRunner, scan: Scan | None) -> Iterator[Point]:
+    labels = live.sensor, shadow.model.id
+    if scan and (result := scan.results.get(shadow.model.id)):
+        yield "shadow_estimate", labels, result.estimate.value
+    own, of_live = (runner.corrector.state.taken[-2 * WINDOW :] for runner in (shadow, live))
+    comparison = compare(own, of_live, max(shadow.model.trained_until, live.model.trained_until), WINDOW)
+    yield "shadow_scored_labs", labels, comparison.labs if comparison else 0
+    if comparison:
+        yield "shadow_error_rms", labels, comparison.errors[0]
+        yield "shadow_live_error_rms", labels, comparison.errors[1]
+        yield "shadow_coverage_ratio", labels, comparison.coverages[0]
 
 
 def _correction_points(live: ModelRunner, scan: Scan) -> Iterator[Point]:
