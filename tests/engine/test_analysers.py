@@ -11,7 +11,7 @@ from estimand.offline.from_history import HistoryScanner
 from estimand.store.codec import pack, unpack
 from tests.engine.test_blocks import assert_same, with_faults
 from tests.support.analysers import ANALYSER, CYCLE, DELAY, alone, beside_labs, column, held, replayed, with_analyser
-from tests.support.units import MINUTE, START, batch_config, config_of, fit, reactor, scans_of
+from tests.support.units import MINUTE, START, Unit, batch_config, config_of, fit, reactor, scans_of
 
 LATER = slice(1020, None)
 ALONE = config_of(analyser=ANALYSER, lab=None)
@@ -285,3 +285,12 @@ def test_a_fit_leaves_out_the_results_of_a_start_up():
     assert {605, 610, 615, 620} <= left_out <= set(range(595, 665))
     assert fitted.scorecard.rmse(fitted.scorecard.value) < 0.25
     assert "analyser" in fitted.scorecard.holding
+
+
+def test_the_interval_is_for_a_lab_that_is_noisier_than_the_analyser():
+    unit, config, random = column(), config_of(analyser=ANALYSER, model="gpr"), np.random.default_rng(3)
+    labs = [lab._replace(value=lab.value + 0.4 * random.normal()) for lab in unit.labs]
+    unit = Unit(unit.history, labs, unit.truth)
+    table = replayed(unit, config, fit(unit, config).model)[0]
+    drawn = unit.truth + 0.4 * random.normal(size=len(unit.truth))
+    assert 0.8 < np.mean(((table.lower < drawn) & (drawn < table.upper))[LATER]) < 0.98

@@ -11,6 +11,7 @@ the analyser gave nothing stands in for it, and corrects the ensemble itself.
 import math
 from bisect import bisect_left
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -194,7 +195,7 @@ class AnalyserCorrector(LabCorrector):
         state, learnt = self.own.offset, self._analyser.offset
         if lab.tag == self._analyser.tag or not (state and learnt):
             return self._fitted_offset, 0.0
-        return -self.offset(lab.sampled)[0], self._extra_lab_noise()
+        return -self.offset(lab.sampled)[0], self._extra_lab_noise
 
     # The labs
 
@@ -308,13 +309,15 @@ class AnalyserCorrector(LabCorrector):
         learnt, std = self._analyser.offset, self._model.scale.std
         assert learnt
         variance = analyser_offset.variance_at(learnt, offset, time, jumps) / std**2 if self._corrects else 0.0
-        return offset.level / std - self._fitted_offset, variance + self._extra_lab_noise()
+        return offset.level / std - self._fitted_offset, variance + self._extra_lab_noise
 
+    @cached_property
     def _extra_lab_noise(self) -> float:
         """The variance by which a lab is noisier than the analyser, whose own noise the ensemble allows for."""
         assert self._analyser.offset
-        of_analyser = min(member.residual.noise for member in self._model.ensemble.members)
-        return max(self._analyser.offset.noise / self._model.scale.std**2 - 2 * of_analyser, 0.0)
+        members = self._model.ensemble.members
+        of_analyser = min(member.residual.noise * member.residual_scales.min() ** 2 for member in members)
+        return max(float(self._analyser.offset.noise / self._model.scale.std**2 - 2 * of_analyser), 0.0)
 
     def _set(self, **fields: object) -> None:
         self.state = replace(self.state, analyser=self.own._replace(**fields))  # type: ignore[arg-type]
