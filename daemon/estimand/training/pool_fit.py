@@ -47,7 +47,7 @@ def fit_pool(
         raise InputError(f"the pool {pool}: none of {listed(names)} has a lab result within its history; export more")
     first, data = units[0], pooled(units)
     check_labs(f"the pool {pool}", first.settings, data)
-    offsets = _offsets(units, data, Workers(jobs, progress))
+    offsets, variances = _offsets(units, data, Workers(jobs, progress))
     log, owners = first.settings.scale == "log", np.repeat(offsets, [len(unit.data.labs) for unit in units])
     levelled = [
         lab._replace(value=value)
@@ -56,22 +56,25 @@ def fit_pool(
     fit = fit_sensor(first.settings, replace(data, labs=levelled), progress, jobs)
     fit = replace(fit, model=replace(fit.model, lab_limits=limits_from_labs(_used_values(fit, data), log=log)))
 
-    copies = _Copies(pool, units, offsets, fit)
+    copies = _Copies(pool, units, offsets, variances, fit)
     fits = {unit.name: copies.of_unit(place) for place, unit in enumerate(units)}
     return {name: fits.get(name) or copies.of_new_unit(config.sensors[name]) for name in names}
 
 
-def _offsets(units: list[Unit], data: TrainingData, workers: Workers) -> Array:
-    """In the lab's units, or as logarithms. Those that the labs hardly show are shrunk towards zero."""
+def _offsets(units: list[Unit], data: TrainingData, workers: Workers) -> tuple[Array, Array]:
+    """From their mean, in the lab's units or as logarithms; and their variances."""
     if len(units) < 2:
-        return np.zeros(1)
+        return np.zeros(1), np.zeros(1)
     targets = find_targets(units[0].settings, data, with_imputed_inputs(data.scans, training_domain(data)), workers)
     labs = targets.labs.sample(MAX_LIKELIHOOD_ROWS)
     of_labs = np.repeat(np.eye(len(units)), [len(unit.data.labs) for unit in units], axis=0)[labs.numbers]
     best = min(targets.costs, key=targets.costs.__getitem__)
     likelihood = quick_process(labs, best, [Fixed(of_labs @ of_labs.T, USUAL_OFFSET)], steps=50)
-    offsets = math.exp(likelihood.parameters[-1][0]) * (likelihood.dual_weights() @ of_labs) * targets.scale.std
-    return np.asarray(offsets - offsets.mean())
+    prior, whitened, std = math.exp(likelihood.parameters[-1][0]), likelihood.whiten(of_labs), targets.scale.std
+    centring = np.eye(len(units)) - 1 / len(units)
+    offsets = centring @ (prior * likelihood.dual_weights() @ of_labs)
+    covariance = centring @ (prior * np.eye(len(units)) - prior**2 * whitened.T @ whitened) @ centring
+    return offsets * std, np.abs(covariance.diagonal()) * std**2
 
 
 def _used_values(fit: Fit, data: TrainingData) -> Array:
@@ -90,6 +93,7 @@ class _Copies:
     pool: str
     units: list[Unit]
     offsets: Array
+    variances: Array
     fit: Fit
 
     def of_unit(self, place: int) -> Fit:
@@ -101,8 +105,7 @@ class _Copies:
         seen = [lab.sampled for lab in data.labs] + [one.lab.sampled for one in data.excluded]
         last_scan = data.scans.times.item(data.lab_rows[-1])
         seen += [lab.sampled for lab in data.assays if lab.sampled <= last_scan]
-        independent_labs = len(np.unique(data.lab_batches)) if data.kind.batched else math.sqrt(len(data.labs))
-        doubt = min(self._doubt_of_new_unit(), fit.model.usual_error**2 / independent_labs)
+        doubt = self.variances.item(place) / fit.model.scale.std**2
 
         def copy(model: Model) -> Model:
             model = self._renamed(model, unit.settings, offset, doubt, last_scan)
