@@ -14,10 +14,14 @@ NEAR_BEST = 1.02  # the fewest components within this factor of the least held-o
 
 
 class PLS(Estimator[Predictor]):
-    """Without `components`, held-out data choose their number. The inputs' rank limits it either way."""
+    """Without `components`, held-out data choose their number. The inputs' rank limits it either way.
 
-    def __init__(self, components: int | None = None) -> None:
+    Held-out data also give the variance of the `noise`. With both given, the fit is several times quicker.
+    """
+
+    def __init__(self, components: int | None = None, noise: float | None = None) -> None:
         self.components = components
+        self.noise = noise
 
     def _fit(self, x: Array, y: Array, groups: Indices | None) -> Predictor:
         scaling, rows = Scaling.of(x), len(x)
@@ -25,7 +29,7 @@ class PLS(Estimator[Predictor]):
         target, centre, spread = standardise(y)
         most = self.components or MAX_COMPONENTS
         errors = np.zeros(most)
-        for train, held in folds(rows, groups, FOLDS):
+        for train, held in () if self.components and self.noise else folds(rows, groups, FOLDS):
             errors += _squared_errors(z[train], target[train], z[held], target[held], most) / rows
         count = self.components or 1 + int(np.argmax(errors <= NEAR_BEST * errors.min() + 1e-12))
 
@@ -33,7 +37,8 @@ class PLS(Estimator[Predictor]):
         rotation, slopes = _components(z - means, target, count)
         self.components_ = len(slopes)
         # With many columns the training residuals say little of the noise, since the scores were made from y.
-        noise = float(errors[count - 1])
+        self.noise_ = self.noise or float(errors[count - 1]) * spread**2
+        noise = self.noise_ / spread**2
         uncentre = np.eye(1 + len(slopes))
         uncentre[0, 1:] = -means @ rotation
         basis = Basis(scaling, rotation, np.zeros(x.shape[1]), np.zeros((0, x.shape[1])))

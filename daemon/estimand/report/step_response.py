@@ -22,7 +22,7 @@ from estimand.models.local_pls import LocalPredictor
 from estimand.training.dataset import feature_rows, with_imputed_inputs
 
 if TYPE_CHECKING:
-    from estimand.training.prepare import TrainingData
+    from estimand.training.data import TrainingData
 
 MAX_STEADY_STATES, MAX_BATCHES = 24, 5
 MAX_LOCAL_POINTS = 4  # of either kind, where each estimate is a PLS fit of its own

@@ -11,8 +11,8 @@ from estimand.estimators.gpr import GPR
 from estimand.models.assays import AssayCourse, AssayModel
 from estimand.models.basis import Array, evenly
 from estimand.training.cross_validation import HeldOutForecasts
+from estimand.training.data import TrainingData
 from estimand.training.dataset import Dataset
-from estimand.training.prepare import TrainingData
 
 MIN_BATCHES = 8
 MAX_ASSAYS = 40  # of one batch; more are thinned evenly

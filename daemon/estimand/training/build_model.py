@@ -15,8 +15,8 @@ from estimand.models.domain import Domain
 from estimand.models.ensemble import Ensemble
 from estimand.models.mode_map import ModeMap
 from estimand.offline.tag_limits import limits_from_labs
+from estimand.training.data import TrainingData
 from estimand.training.dataset import Dataset
-from estimand.training.prepare import TrainingData
 from estimand.training.selection import Blend
 from estimand.training.targets import Targets
 

@@ -15,7 +15,7 @@ from estimand.engine.model import UnitKind
 from estimand.models.basis import Array, Indices
 from estimand.models.mode_map import ModeMap
 from estimand.times import format_duration
-from estimand.training.prepare import TrainingData
+from estimand.training.data import TrainingData
 
 LAGS = (0, 2, 4, 6, 8, 10, 13, 16, 20)  # in units of the time scale
 MAX_SCALES = 9

@@ -19,13 +19,13 @@ from estimand.training.base_baseline import base_baseline
 from estimand.training.build_model import ModelBuilder
 from estimand.training.candidates import mode_maps
 from estimand.training.cross_validation import Candidate, CrossValidation, CVResult
+from estimand.training.data import ExcludedLab, TrainingData
 from estimand.training.dataset import Dataset, with_imputed_inputs
 from estimand.training.final_stages import fit_stages
 from estimand.training.gain_bounds import gain_bounds
 from estimand.training.input_choice import roc_ranking
 from estimand.training.lab_timing import LabShift, find_lab_shift
 from estimand.training.past_batches import JudgedBatch, judge_batches
-from estimand.training.prepare import ExcludedLab, TrainingData
 from estimand.training.scan_interval import at_interval
 from estimand.training.selection import Blend, blend, choose
 from estimand.training.settling import with_settling_time

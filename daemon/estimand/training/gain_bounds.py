@@ -11,7 +11,7 @@ from estimand.engine.features import FeatureSpec
 from estimand.errors import InputError
 from estimand.models.basis import Array, Basis, Indices
 from estimand.models.gain_limits import GainLimits
-from estimand.training.prepare import TrainingData
+from estimand.training.data import TrainingData
 from estimand.words import number
 
 OWN_COLUMN_PRIOR = 0.03  # the variance of the weight of a bounded input's own column

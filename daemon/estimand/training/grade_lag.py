@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from estimand.engine.scan_table import runs
 from estimand.models.basis import Array, Scaling
 from estimand.models.grades import GradeChange, GradeEffects
+from estimand.training.data import TrainingData
 from estimand.training.dataset import Dataset
 from estimand.training.feature_candidates import FeatureSet
 from estimand.training.gp_members import drifting_kernel
-from estimand.training.prepare import TrainingData
 
 LAG_RATIO = 1.3  # between the time constants that are tried
 AS_GOOD, RULED_OUT = 1.0, 3.0  # in log likelihood, below that of the best

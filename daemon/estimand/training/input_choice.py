@@ -12,7 +12,9 @@ from estimand.errors import InputError
 from estimand.estimators.ranking import rank_inputs
 from estimand.history.series import History, Series
 from estimand.progress import Progress
-from estimand.training.prepare import MIN_VALID, TrainingData, prepare
+from estimand.training.data import TrainingData
+from estimand.training.data_checks import MIN_VALID
+from estimand.training.prepare import prepare
 from estimand.training.responses import LabsToExplain, Responses, best_subset, medians
 from estimand.words import counted, listed
 

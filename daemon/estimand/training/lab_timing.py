@@ -18,7 +18,7 @@ from estimand.config.sensors import SensorConfig
 from estimand.estimators.subset import Subset
 from estimand.models.basis import Array, Indices
 from estimand.times import format_duration
-from estimand.training.prepare import TrainingData
+from estimand.training.data import TrainingData
 from estimand.training.responses import LabsToExplain, Responses, best_subset
 
 MAX_SHIFT_SECONDS = 26 * 3600.0  # between two time zones, or from a date's midnight to its last sample

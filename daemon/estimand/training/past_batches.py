@@ -9,7 +9,7 @@ from estimand.engine.batch_monitor import Deviation, by_input
 from estimand.estimators.band_fit import MIN_BATCHES, PastBatch, fit_band, lasting_scores
 from estimand.models.basis import Array
 from estimand.models.batch_band import BatchBand
-from estimand.training.prepare import TrainingData
+from estimand.training.data import TrainingData
 from estimand.words import counted, listed
 
 MAX_BATCHES = 200  # the latest of a grade, which make its band

@@ -16,9 +16,10 @@ from estimand.history.series import History
 from estimand.offline.from_history import HistoryScanner
 from estimand.offline.tag_limits import limits_from_samples
 from estimand.progress import Progress, prefixed
+from estimand.training.data import PoolLayout, TrainingData
 from estimand.training.final_results import kind_and_window
 from estimand.training.phase_fit import fit_phases
-from estimand.training.prepare import PoolLayout, TrainingData, current_results, prepare
+from estimand.training.prepare import current_results, prepare
 from estimand.training.scan_interval import training_interval, with_interval
 from estimand.words import listed
 

@@ -24,10 +24,11 @@ from estimand.models.basis import Array
 from estimand.offline.scorecard import Baselines, Scorecard
 from estimand.offline.tag_limits import limits_from_labs
 from estimand.progress import Progress
+from estimand.training.data import ExcludedLab, TrainingData
+from estimand.training.data_checks import check_labs
 from estimand.training.dataset import with_imputed_inputs
 from estimand.training.fit import Fit, fit_sensor, training_domain
 from estimand.training.pool_data import Unit, pooled, prepare_units
-from estimand.training.prepare import ExcludedLab, TrainingData, check_labs
 from estimand.training.screening import quick_process
 from estimand.training.targets import find_targets
 from estimand.training.workers import Workers

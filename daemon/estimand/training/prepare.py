@@ -1,12 +1,10 @@
 """From history and labs to what a fit works on: clean scans, and each lab matched with its scan or excluded."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from itertools import compress
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from estimand.config.root import Config
 from estimand.config.sensors import SensorConfig
@@ -16,116 +14,24 @@ from estimand.engine.calculations import slopes
 from estimand.engine.features import BRIDGED_SHARE
 from estimand.engine.input_checks import TagLimits, max_lost_inputs
 from estimand.engine.lab_checks import is_possible
-from estimand.engine.model import AnalyserModel, LabMatchWindow, UnitKind
-from estimand.engine.scan_table import ScanTable, boxed, runs
-from estimand.engine.types import LabResult, text_key
-from estimand.errors import InputError
+from estimand.engine.model import LabMatchWindow
+from estimand.engine.scan_table import ScanTable, runs
+from estimand.engine.types import LabResult
 from estimand.history.series import History
-from estimand.models.basis import Array, Indices
-from estimand.models.phases import Phases
-from estimand.offline.from_history import FlaggedSeries, HistoryScanner, RunningScans, check_age_pace
+from estimand.offline.from_history import FlaggedSeries, HistoryScanner, RunningScans
 from estimand.offline.tag_limits import limits_from_samples, with_limits_from_scans
 from estimand.progress import Progress
-from estimand.times import format_time, parse_period
+from estimand.times import parse_period
 from estimand.training.analyser_fit import STALE_CYCLES, fit_analyser
+from estimand.training.data import ExcludedLab, PoolLayout, TrainingData
+from estimand.training.data_checks import check_labs, check_scans
 from estimand.training.final_results import final_marks, kind_and_window, unfinished_marks
 from estimand.training.phase_fit import fit_phases
 from estimand.training.scan_interval import SCANS_A_SAMPLE, training_interval, with_interval
 from estimand.training.support import describe, shutdowns, supported
-from estimand.words import counted
 
-MIN_LABS = 15
-MIN_LABS_FOR_A_BIAS = 5  # with `model: none`
-MAX_GRADES = 50
-MIN_BATCHES = 3
 SETTLING_CYCLES = 12  # of an analyser: the longest for which its results are left out after a start-up
 MAX_UPSET_SHARE = 0.1  # of its results; more than that are a way in which the unit runs
-MIN_VALID = 0.5  # the share of scans in which an input must have a value
-
-
-class ExcludedLab(NamedTuple):
-    """A result that the fit leaves out."""
-
-    lab: LabResult
-    why: str
-
-
-class PoolLayout(NamedTuple):
-    """What a pool's units have in common, as found from all of them."""
-
-    interval: float
-    phases: Phases | None
-    kind: UnitKind
-    window: LabMatchWindow
-
-
-@dataclass(frozen=True, eq=False)
-class TrainingData:
-    """One sensor's past, ready for a fit."""
-
-    kind: UnitKind
-    inputs: tuple[str, ...]
-    tag_limits: dict[str, TagLimits]
-    interval: float
-    """Between the scans: the sensor's `every`, or a multiple of it where the history is far coarser."""
-    resolution: float
-    """The shortest time scale that the scans can show."""
-    scans: AlignedScans
-    """Those with an estimate; a lost input is NaN."""
-    supported: NDArray[np.bool_]
-    """Marks the scans that are like those at the labs, and outside `leave_out`. They alone make the domain."""
-    first_time: float
-    last_time: float
-    """Of any scan, with an estimate or not."""
-    labs: list[LabResult]
-    lab_rows: Indices
-    """Each lab's scan."""
-    lab_window: LabMatchWindow
-    excluded: list[ExcludedLab]
-    notes: list[str]
-    grade_tag: str | None = None
-    base_slopes: dict[str, tuple[float, float]] = field(default_factory=dict)
-    """By input, the least and greatest gain of the base formula; of its logarithm, on a log scale."""
-    signals_at_labs: ScanTable | None = None
-    """The labs' scans with every column of the sensor's `Signals`, and not only the model's inputs."""
-    stopped: Array = field(default_factory=lambda: np.zeros(0))
-    """The times of the scans at which `running` was false."""
-    analyser: AnalyserModel | None = None
-    """With one, `labs` are its results on the lab's scale."""
-    ranking: dict[str, float] | None = None
-    """Where `best_inputs` has chosen the inputs: the ROC ranking of all that it chose from."""
-    phases: Phases | None = None
-    assays: list[LabResult] = field(default_factory=list)
-    assay_rows: Indices = field(default_factory=lambda: np.zeros(0, np.intp))
-    """For a final quality: the in-process results, which are not among `labs`, and their scans."""
-    as_shown: dict[float, LabResult] = field(default_factory=dict)
-    """An analyser's results without their offset from the lab, by their sample times."""
-
-    @property
-    def tags(self) -> list[str]:
-        """The inputs, less the base."""
-        return [tag for tag in self.inputs if tag != BASE]
-
-    @property
-    def lab_grades(self) -> NDArray[np.object_] | None:
-        return self.grades_at(self.lab_rows) if self.grade_tag else None
-
-    def grades_at(self, rows: Indices | slice) -> NDArray[np.object_]:
-        """Of these scans. Each has one, if the sensor has a grade."""
-        return boxed([text_key(dict(texts)[str(self.grade_tag)]) for texts in self.scans.texts[rows]])
-
-    @property
-    def values(self) -> Array:
-        return np.array([lab.value for lab in self.labs], dtype=np.float64)
-
-    @property
-    def batch_lengths(self) -> Array:
-        return _batch_lengths(self.scans)
-
-    @property
-    def lab_batches(self) -> Array:
-        """The key of each lab's batch."""
-        return self.scans.batch_keys[self.lab_rows]
 
 
 def _with_columns(scans: AlignedScans, columns: list[int]) -> AlignedScans:
@@ -159,7 +65,7 @@ def prepare(
         running = HistoryScanner(name, scanning, history, limits).running_scans(
             partial(progress, "scanning the history")
         )
-        _check_scans(name, config, running)
+        check_scans(name, config, running)
         return _match_labs(name, config, history, labs, running, limits, interval, part, layout)
 
     data, scans = scan_and_match()
@@ -322,10 +228,6 @@ def _with_support(name: str, config: Config, data: TrainingData) -> TrainingData
     return replace(data, supported=support, notes=notes)
 
 
-def _batch_lengths(scans: ScanTable) -> Array:
-    return np.array([scans.ages[rows.stop - 1] for rows in scans.batch_rows()])
-
-
 def _exclusion_reasons(name: str, config: Config, data: TrainingData, recorded: bool) -> list[str]:
     """For each lab; empty where it is used. `recorded` says that the batches come from the daemon's record."""
     settings, scans, rows = config.sensors[name], data.scans, data.lab_rows.tolist()
@@ -355,75 +257,3 @@ def _exclusion_reasons(name: str, config: Config, data: TrainingData, recorded: 
         return ""
 
     return list(map(reason, data.labs, rows))
-
-
-def _check_scans(name: str, config: Config, running: RunningScans) -> None:
-    settings, scans = config.sensors[name], running.table
-    if not len(scans):
-        if settings.running and running.last_time > -np.inf:
-            raise InputError(f"{name}: the unit never runs in the history; check 'running: {settings.running}'")
-        if settings.batch and running.last_time > -np.inf:
-            raise InputError(
-                f"{name}: no batch starts in the history; {' and '.join(settings.batch.tags)} must be seen to change, "
-                "so export a longer span"
-            )
-        raise InputError(f"{name}: the history has no scan at which every input has had a sample; export more")
-    usable = np.isfinite(scans.values)
-    watched = usable.any(axis=1).mean()
-    of_analyser = settings.signals.behind(settings.analyser.tag) if settings.analyser else []
-    of_analyser = [tag for tag in of_analyser if tag not in settings.awaited_tags]
-    for tag, valid in zip(settings.signals.columns, usable.mean(axis=0), strict=True):
-        if (valid < MIN_VALID * watched or not valid) and not settings.optional_inputs and tag not in of_analyser:
-            if formula := settings.signals.formulas.get(tag):
-                raise InputError(
-                    f"{name}: the formula {formula.text} has a result in only {valid:.0%} of the scans; look for a "
-                    "division by zero, an overflow, the log or root of a negative number, or too narrow a 'range'"
-                )
-            raise InputError(
-                f"{name}: the input {tag} has a usable value in only {valid:.0%} of the scans; "
-                "check its samples, 'range' and 'stale_after', or remove it from the inputs"
-            )
-    try:
-        check_age_pace(settings.batch, scans)
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
-
-
-def check_labs(name: str, settings: SensorConfig, data: TrainingData) -> None:
-    count = len(data.labs)
-    tag = settings.analyser.tag if settings.analyser else settings.lab
-    needed = MIN_LABS_FOR_A_BIAS if settings.model == "none" else MIN_LABS
-    if count < needed:
-        reasons = [excluded.why for excluded in data.excluded]
-        lost = f", besides {counted(len(data.assays), 'in-process assay')}" if data.assays else ""
-        lost += "".join(f"; {reasons.count(why)} left out: {why}" for why in dict.fromkeys(reasons))
-        span = (
-            ""
-            if settings.pool
-            else f". The history runs from {format_time(data.first_time)} to {format_time(data.last_time)}"
-        )
-        raise InputError(
-            f"{name}: a fit needs at least {needed} results of {tag}, and does well from about 100; "
-            f"{count} {'is' if count == 1 else 'are'} usable{lost}"
-            f"{span}"
-        )
-    batches = len(np.unique(data.lab_batches))
-    if settings.batch and batches < MIN_BATCHES:
-        raise InputError(
-            f"{name}: a fit needs labs from at least {MIN_BATCHES} batches, and does well from about 20; "
-            f"it found {counted(batches, 'batch')} with both a known start and labs"
-        )
-    if data.lab_grades is not None and (grades := len(set(data.lab_grades))) > MAX_GRADES:
-        raise InputError(
-            f"{name}: {settings.grade} has {grades} values at the labs, and a sensor has at most {MAX_GRADES} grades; "
-            "if it is a measurement, make it an input"
-        )
-    if data.kind.final and (settings.base or settings.gains):
-        raise InputError(
-            f"{name}: its labs give each batch's final quality, but 'base' and 'gains' are for the quality as it is "
-            "now; remove them, or set 'quality: running'"
-        )
-    if settings.base and settings.scale == "log" and (data.scans.values[data.lab_rows, -1] <= 0).any():
-        raise InputError(f"{name}: on a log scale, 'base' must be above zero, and at some labs it is not")
-    if not np.ptp(data.values):
-        raise InputError(f"{name}: every result of {tag} is {data.values[0]:g}, so there is nothing to learn")

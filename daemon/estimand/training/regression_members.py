@@ -17,7 +17,7 @@ from estimand.training.dataset import Dataset
 from estimand.training.filter_fit import CorrectionSpec, with_correction
 from estimand.training.gp_members import FOLDS, labs_of
 
-CHOICES = ("gamma", "components")  # what RVM and PLS pick by held-out data; their folds need not pick again
+CHOICES = ("gamma", "components", "noise")  # what RVM and PLS find by held-out data; their folds need not again
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,8 @@ class Regression:
         estimator = clone(self.estimator) if self.estimator and np.ptp(x, axis=0).any() else None
         predictor = _fit(estimator, x, labs.y, labs.groups, self.level)
         if estimator:
-            settled = {key: getattr(estimator, f"{key}_") for key in CHOICES if hasattr(estimator, f"{key}_")}
+            found = [key for key in CHOICES if key in estimator.get_params() and hasattr(estimator, f"{key}_")]
+            settled = {key: getattr(estimator, f"{key}_") for key in found}
             estimator = clone(estimator).set_params(**settled)
         errors = np.full(len(data), np.nan)
         for kept, held in folds(len(labs), labs.groups, FOLDS):

@@ -20,7 +20,7 @@ from estimand.engine.model import UnitKind
 from estimand.estimators.marginal_likelihood import LEVEL_PRIOR, Drift, Fixed, KernelTerm, MarginalLikelihood, Noise
 from estimand.estimators.subset import MIN_ROWS_A_COLUMN, Subset, SubsetSearch
 from estimand.models.basis import CLIP, Array, Indices, evenly
-from estimand.training.prepare import TrainingData
+from estimand.training.data import TrainingData
 
 MAX_WINDOWS = 18
 SLOWEST = 8  # lab gaps; the members' filters reach about as far

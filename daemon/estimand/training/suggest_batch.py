@@ -17,7 +17,7 @@ from estimand.history.timeline import PlacedBatch
 from estimand.models.basis import Array, evenly
 from estimand.notation.elapsed import UNITS, heads_elapsed_time
 from estimand.times import format_time
-from estimand.training.prepare import MAX_GRADES, MIN_BATCHES
+from estimand.training.data_checks import MAX_GRADES, MIN_BATCHES
 from estimand.training.suggest_grade import GRADE, SETTING
 
 CLOCK = re.compile(r"time|(?<![a-z])age(?![a-z])|elapsed|clock|zeit", re.IGNORECASE)

@@ -17,7 +17,8 @@ from estimand.models.basis import Array, evenly
 from estimand.notation.elapsed import heads_elapsed_time
 from estimand.offline.tag_limits import MARGIN, limits_from_samples
 from estimand.times import format_duration, parse_duration
-from estimand.training.prepare import MIN_BATCHES, MIN_LABS, current_results
+from estimand.training.data_checks import MIN_BATCHES, MIN_LABS
+from estimand.training.prepare import current_results
 from estimand.training.suggest_analyser import AnalyserTag, as_analyser
 from estimand.training.suggest_batch import (
     BatchTags,

@@ -12,7 +12,7 @@ from estimand.engine.types import text_key
 from estimand.estimators.marginal_likelihood import Drift, Fixed, KernelTerm, MarginalLikelihood, Noise
 from estimand.history.series import History, Series
 from estimand.models.basis import Array, Scaling, evenly
-from estimand.training.prepare import MAX_GRADES
+from estimand.training.data_checks import MAX_GRADES
 from estimand.training.responses import AGE_SCALE, medians
 
 GRADE = re.compile(r"grade|product|recipe|crude|feedstock|sorte|rezept|марка", re.IGNORECASE)

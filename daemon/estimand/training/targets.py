@@ -12,11 +12,11 @@ from estimand.engine.features import Feature, FeatureSpec
 from estimand.engine.model import LabScale
 from estimand.models.basis import Indices, Scaling, evenly
 from estimand.models.ensemble import BaseTerm
+from estimand.training.data import ExcludedLab, TrainingData
 from estimand.training.dataset import Dataset, feature_grid
 from estimand.training.feature_candidates import FeatureCandidates, FeatureSet
 from estimand.training.grade_fit import GradeFit, centred_by_grade, fit_grades
 from estimand.training.grade_lag import GradeChanges
-from estimand.training.prepare import ExcludedLab, TrainingData
 from estimand.training.screening import bad_labs, screening_cost
 from estimand.training.unit_kinds import STRATEGIES
 from estimand.training.workers import Workers

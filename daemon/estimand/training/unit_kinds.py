@@ -9,10 +9,10 @@ from estimand.models.mode_map import ModeMap
 from estimand.training import candidates, cross_validation, feature_candidates
 from estimand.training.candidates import CandidateSet
 from estimand.training.cross_validation import Split
+from estimand.training.data import TrainingData
 from estimand.training.dataset import Dataset
 from estimand.training.feature_candidates import FeatureCandidates, FeatureSet
 from estimand.training.gain_bounds import GainBounds
-from estimand.training.prepare import TrainingData
 
 
 class FitStrategy(NamedTuple):
