@@ -13,6 +13,7 @@ from estimand.lazy_exports import lazy_exports
 
 if TYPE_CHECKING:
     from estimand.api.advising import AdviceError, AdviceSet, advise
+    from estimand.api.backups import Backup, Restored, backup, restore
     from estimand.api.batches import StartedBatch, set_batch_start
     from estimand.api.fetching import Fetched, fetch
     from estimand.api.fitting import FitError, Fits, SensorFit, fit
@@ -27,6 +28,7 @@ else:
         __name__,
         {
             "api.advising": ["AdviceError", "AdviceSet", "advise"],
+            "api.backups": ["Backup", "Restored", "backup", "restore"],
             "api.batches": ["StartedBatch", "set_batch_start"],
             "api.fetching": ["Fetched", "fetch"],
             "api.fitting": ["FitError", "Fits", "SensorFit", "fit"],
@@ -42,6 +44,7 @@ else:
 __all__ = [
     "AdviceError",
     "AdviceSet",
+    "Backup",
     "Fetched",
     "FitError",
     "Fits",
@@ -51,6 +54,7 @@ __all__ = [
     "Promotion",
     "Replay",
     "Report",
+    "Restored",
     "ScoredSensor",
     "Scores",
     "SensorFit",
@@ -61,10 +65,12 @@ __all__ = [
     "add_lab",
     "add_labs",
     "advise",
+    "backup",
     "fetch",
     "fit",
     "promote",
     "replay",
+    "restore",
     "set_batch_start",
     "status",
     "withdraw_lab",

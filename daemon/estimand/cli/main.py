@@ -8,6 +8,7 @@ import typer
 
 from estimand.cli.advise import advise
 from estimand.cli.audit import audit
+from estimand.cli.backup import backup
 from estimand.cli.batch import batch
 from estimand.cli.check import check
 from estimand.cli.demo import demo
@@ -22,6 +23,7 @@ from estimand.cli.models import models
 from estimand.cli.promote import promote
 from estimand.cli.repair import repair
 from estimand.cli.replay import replay
+from estimand.cli.restore import restore
 from estimand.cli.run import run
 from estimand.cli.schema import schema
 from estimand.cli.simulate import simulate
@@ -50,6 +52,8 @@ for command in (
     promote,
     audit,
     batch,
+    backup,
+    restore,
     repair,
     demo,
     simulate,

@@ -2,6 +2,7 @@
 
 import logging
 import sqlite3
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
@@ -14,6 +15,7 @@ T = TypeVar("T")
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS sensors (sensor TEXT PRIMARY KEY, batch TEXT, state BLOB);
 CREATE TABLE IF NOT EXISTS corrections (sensor TEXT, model TEXT, state BLOB, PRIMARY KEY (sensor, model));
+CREATE TABLE IF NOT EXISTS lost_labs (sensor TEXT, model TEXT, sampled REAL, PRIMARY KEY (sensor, model));
 """
 
 log = logging.getLogger(__name__)
@@ -62,6 +64,11 @@ class Checkpoints:
         what = f"{sensor}: the correction of model {model}"
         return _read(CorrectionState, row[0], what, "it is rebuilt from the ledger and the record") if row else None
 
+    def note_lost_labs(self, sensor: str, models: Iterable[str], sampled: float) -> None:
+        """These models had used results that the ledger has lost too, sampled at that time or later."""
+        rows = [(sensor, model, sampled) for model in models]
+        self._db.executemany("INSERT OR REPLACE INTO lost_labs VALUES (?, ?, ?)", rows)
+
     def forgotten_lab(self, sensor: str, model: str, *, has_correction: bool) -> float | None:
         """The sample time of the newest result that the model has used and lost.
 
@@ -73,6 +80,7 @@ class Checkpoints:
             AND (verdict = 'no_inputs' OR (verdict IN ('used', 'in_process') AND NOT ?3))
             AND EXISTS (SELECT * FROM judgements
                 WHERE sensor = ?1 AND model = ?2 AND sampled = latest.sampled AND verdict IN ('used', 'in_process'))
+            UNION ALL SELECT sampled FROM lost_labs WHERE sensor = ?1 AND model = ?2
             ORDER BY sampled DESC LIMIT 1"""
         row = self._db.execute(query, (sensor, model, has_correction)).fetchone()
         return float(row[0]) if row else None

@@ -32,8 +32,8 @@ class DamagedFileError(InputError):
             advice = "the lab results are not in this file; stop the daemon, and run `estimand repair CONFIG`"
         else:
             advice = (
-                "restore it from a backup, or begin afresh without its lab results and corrections: "
-                "`estimand repair CONFIG --new-ledger`"
+                "restore it from a backup with `estimand restore CONFIG FILE`, or begin afresh without its lab results "
+                "and corrections: `estimand repair CONFIG --new-ledger`"
             )
         super().__init__(f"{path}: {cause}; {advice}")
 

@@ -1,0 +1,29 @@
+"""estimand restore"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from estimand.cli.late_progress import late_progress
+from estimand.cli.terminal import ConfigFile
+from estimand.words import listed, printable
+
+
+def restore(
+    config_file: ConfigFile,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A file that `estimand backup` wrote.")],
+) -> None:
+    """Add what the state lacks of a backup, and drop nothing."""
+    with late_progress() as progress:
+        from estimand.api import backups
+
+        restored = backups.restore(config_file, file, progress=progress)
+    origin = f"the backup of {restored.backup_time:%Y-%m-%dT%H:%M:%SZ} from {restored.backup_host}"
+    print(f"Restored {restored.summary()} from {origin}." if restored.changed else f"Nothing to add from {origin}.")
+    if restored.promoted:
+        print(printable(f"Live: {listed([f'{sensor} {model}' for sensor, model in restored.promoted.items()])}."))
+    for note in restored.notes:
+        print(printable(note))
+    if restored.changed and restored.daemon_running:
+        print("The running daemon takes this up by itself.")
