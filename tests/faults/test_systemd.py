@@ -1,5 +1,8 @@
-"""The unit, and the daemon's side of its contract with systemd."""
+"""The units, and the daemon's side of its contract with systemd."""
 
+import os
+import re
+import shlex
 import shutil
 import signal
 import socket
@@ -16,6 +19,7 @@ pytestmark = pytest.mark.faults
 
 UNITS = Path(__file__).parents[2] / "systemd"
 UNIT = UNITS / "estimand@.service"
+SERVICES = sorted(UNITS.glob("*.service"))
 
 
 def analyze(*words):
@@ -24,17 +28,62 @@ def analyze(*words):
     return subprocess.run(["systemd-analyze", *words], capture_output=True, text=True)
 
 
+def setting(unit, key):
+    """Its last value, as the instance r1 gets it."""
+    value = re.findall(f"^{key}=(.*)", (UNITS / unit).read_text().replace("\\\n", " "), re.MULTILINE)[-1]
+    return value.replace("%i", "r1").replace("%%", "%").replace("$$", "$")
+
+
+def start(unit, folder, programs, **env):
+    """Runs the unit's command with these shell scripts in the place of programs."""
+    for name, script in programs.items():
+        (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+        (folder / name).chmod(0o755)
+    env["PATH"] = f"{folder}:{os.defpath}"
+    command = shlex.split(setting(unit, "ExecStart"))
+    return subprocess.run(command, env=env, cwd=folder, capture_output=True, text=True, check=True).stdout
+
+
 def test_the_unit_verifies_and_a_misspelt_key_would_not(tmp_path):
-    done = analyze("verify", "--recursive-errors=no", UNIT)
+    done = analyze("verify", "--recursive-errors=no", *SERVICES, *UNITS.glob("*.timer"))
     assert (done.returncode, done.stderr) == (0, "")
     (tmp_path / UNIT.name).write_text(UNIT.read_text().replace("WatchdogSec", "WatchdogSecs"))
     assert analyze("verify", "--recursive-errors=no", tmp_path / UNIT.name).returncode != 0
 
 
 def test_the_exposure_is_at_most_two(figure):
-    done = analyze("security", "--offline=true", "--threshold=20", UNIT)
-    figure(done.stdout.splitlines()[-1])
-    assert done.returncode == 0
+    for unit in SERVICES:
+        done = analyze("security", "--offline=true", "--threshold=20", unit)
+        figure(done.stdout.splitlines()[-1])
+        assert done.returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("job", "words"),
+    [
+        ("refit", r"fit /etc/estimand/r1.yaml --renew"),
+        ("promote", r"promote /etc/estimand/r1.yaml --if-better"),
+        ("backup", r"backup /etc/estimand/r1.yaml /var/backups/estimand/r1-(Mon|Tue|Wed|Thu|Fri|Sat|Sun).backup"),
+    ],
+    ids=["refit", "promote", "backup"],
+)
+def test_a_timer_runs_its_command_on_the_daemons_state_and_yields_to_it(job, words, tmp_path):
+    unit = f"estimand-{job}@.service"
+    assert re.fullmatch(words, start(unit, tmp_path, {"estimand": 'echo "$@"'}).strip())
+    for key in "User", "Group", "StateDirectory", "StateDirectoryMode", "UMask":
+        assert setting(unit, key) == setting(UNIT.name, key)
+    assert (setting(unit, "Nice"), setting(unit, "Slice")) == ("19", "system.slice")
+    assert analyze("calendar", setting(f"estimand-{job}@.timer", "OnCalendar")).returncode == 0
+
+
+def test_the_daemon_waits_for_the_clock_but_not_for_ever(tmp_path):
+    unit = "estimand-clock.service"
+    assert unit in setting(UNIT.name, "Wants").split()
+    assert unit in setting(UNIT.name, "After").split()
+    at_the_second_look = "test -e asked && echo yes && touch answered || echo no; touch asked"
+    assert start(unit, tmp_path, {"timedatectl": at_the_second_look}, WAIT="90") == ""
+    assert (tmp_path / "answered").exists()
+    assert "not synchronised after 1 s" in start(unit, tmp_path, {"timedatectl": "echo no"}, WAIT="1")
 
 
 def test_the_watchdog_is_fed_with_no_connection_up(site, broker):
