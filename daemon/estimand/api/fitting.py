@@ -26,6 +26,7 @@ from estimand.report.sensors import failed_part, fit_part
 from estimand.report.sources import CheckedSources
 from estimand.report.training_batches import fitted_batches
 from estimand.store.files import nearest_existing
+from estimand.store.model_audit import RENEWED
 from estimand.store.model_store import ModelStore
 from estimand.store.state import has_ledger, note_change
 from estimand.training import fit_all
@@ -62,8 +63,11 @@ class SensorFit(ScoredSensor):
         """A row for each training batch, judged by a band that was made without it. Empty for a continuous unit."""
         return batches_frame(fitted_batches(self._result))
 
-    def save(self) -> str:
-        """Write the model to the state folder, and give its id. A sensor's first model goes live."""
+    def save(self, *, as_renewal: bool = False) -> str:
+        """Write the model to the state folder, and give its id. A sensor's first model goes live.
+
+        A later renewal prunes one that was saved `as_renewal`, unless it has been live.
+        """
         if self.model_id is None:
             config, sources = self._context.config, self._context.sources
             require_writable(config)
@@ -73,7 +77,8 @@ class SensorFit(ScoredSensor):
                 names = [source.name for source in (*sources["History"], *sources["Labs"])]
                 if self._context.recorded:
                     names.append("the record")
-                note_change(config.state, "model_fitted", self.name, f"{saved.model.id}, from {', '.join(names)}")
+                action = RENEWED if as_renewal else "model_fitted"
+                note_change(config.state, action, self.name, f"{saved.model.id}, from {', '.join(names)}")
             self._result, self.model_id = saved, saved.model.id
         return self.model_id
 

@@ -22,6 +22,10 @@ def fit(
         Path | None,
         typer.Option("--report", metavar="FILE", help="The HTML page to write. [default: in STATE/reports]"),
     ] = None,
+    renew: Annotated[
+        bool,
+        typer.Option("--renew", help="For a timer: refit from the record where due, and prune earlier such models."),
+    ] = False,
 ) -> None:
     """Fit each sensor's model to past data. A first model goes live; a later one waits for 'promote'."""
     from estimand.api.fitting import FitJob, add_to_report, require_writable
@@ -29,6 +33,11 @@ def fit(
     from estimand.cli.views.tags import print_notable
     from estimand.store.model_store import ModelStore
 
+    if renew:
+        if until or report_file:
+            raise InputError("--renew fits up to now and names its own reports; leave out --until and --report")
+        _renew(config_file, history_files, lab_files, sensors)
+        return
     job = FitJob(config_file, history_files, lab_files, recorded=recorded, sensors=sensors, until=until or None)
     require_writable(job.config)
     output_files.check_report_file(report_file, [config_file, *history_files, *lab_files])
@@ -59,6 +68,23 @@ def fit(
             errors.append(str(error))
     if errors:
         raise InputError("\n".join(errors))
+
+
+def _renew(config_file: Path, history_files: list[Path], lab_files: list[Path], sensors: list[str]) -> None:
+    from estimand.api.renewal import renew
+    from estimand.cli import output_files
+    from estimand.config.loading import load_config
+
+    reports = load_config(config_file).state / "reports"
+    for renewal in renew(config_file, history_files, lab_files, sensors=sensors):
+        name, fitted = renewal.sensor, renewal.fit
+        if fitted is None:
+            print(f"{name}: not refitted: {renewal.why_not}", flush=True)
+            continue
+        pruned = [f"Pruned, as never live: {', '.join(renewal.pruned)}"] if renewal.pruned else []
+        print(f"{name}: model {fitted.model_id}, to run in shadow", *fitted.verdict, *pruned, sep="\n  ", flush=True)
+        page = reports / f"{name}-renewal.html"  # each replaces the last
+        output_files.write_report(fitted.report(), page, asked_for=False, what_is_safe="The model is saved.")
 
 
 def _page_name(models: list[str]) -> str:

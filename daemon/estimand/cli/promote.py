@@ -1,37 +1,94 @@
 """estimand promote"""
 
-from typing import Annotated
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from estimand.cli.terminal import ConfigFile
+from estimand.errors import InputError
+
+if TYPE_CHECKING:
+    from estimand.api.promotion import Promotion
+
+WAIT_SECONDS = 30.0
 
 
 def promote(
     config_file: ConfigFile,
-    sensor: Annotated[str, typer.Argument(metavar="SENSOR", help="The sensor.")],
+    sensor: Annotated[
+        str | None, typer.Argument(metavar="SENSOR", help="The sensor; with --if-better, all by default.")
+    ] = None,
     model: Annotated[
         str | None, typer.Argument(metavar="ID", help="A model's id or number; by default, the newest.")
     ] = None,
+    if_better: Annotated[
+        bool, typer.Option("--if-better", help="Only a model that has won in shadow and keeps the config's gains.")
+    ] = False,
 ) -> None:
     """Make a model live, or go back to an older one, with no restart and no step in the output."""
     from estimand.api import promotion
+
+    if if_better and model:
+        raise InputError("--if-better chooses the model itself; leave out the ID, or the option")
+    if if_better:
+        _promote_winners(config_file, sensor or None)
+    elif sensor:
+        promoted = promotion.promote(config_file, sensor, model or None)
+        _announce(promoted)
+        _confirm(promoted, WAIT_SECONDS)
+    else:
+        raise InputError("name the SENSOR, or give --if-better for every sensor whose shadow has won")
+
+
+def _promote_winners(config_file: Path, sensor: str | None) -> None:
+    from estimand.api.arguments import chosen_names
+    from estimand.api.promotion import promote_if_better
+    from estimand.cli.views.table import say
+    from estimand.config.loading import load_config
+
+    config, errors, patience = load_config(config_file), [], WAIT_SECONDS
+    for name in chosen_names(sensor, config.sensors):
+        try:
+            decision = promote_if_better(config, name)
+        except InputError as error:  # one sensor's fault must not hold up the others
+            errors.append(str(error))
+            continue
+        if decision.promotion:
+            _announce(decision.promotion)
+        else:
+            print(f"{name}: no change.")
+        say(" ".join(decision.reasons), "  ")
+        if decision.promotion:
+            start = time.monotonic()
+            _confirm(decision.promotion, patience, "  ")
+            patience -= time.monotonic() - start
+    if errors:
+        raise InputError("\n".join(errors))
+
+
+def _announce(promoted: "Promotion") -> None:
+    if promoted.model == promoted.previous:
+        news = f"model {promoted.model} is promoted already"
+    else:
+        news = f"promoted model {promoted.model}, in place of {promoted.previous or 'none'}"
+    print(f"{promoted.sensor}: {news}.", flush=True)
+
+
+def _confirm(promoted: "Promotion", timeout: float, indent: str = "") -> None:
     from estimand.api.promotion import Switchover
     from estimand.cli.views.table import say
 
-    promoted = promotion.promote(config_file, sensor, model or None)
-    if promoted.model == promoted.previous:
-        print(f"{sensor}: model {promoted.model} is promoted already.", flush=True)
-    else:
-        print(f"{sensor}: promoted model {promoted.model}, in place of {promoted.previous or 'none'}.", flush=True)
-    match promoted.wait():
+    match promoted.wait(timeout):
         case Switchover.LIVE:
-            say("The daemon runs it now.")
+            news = "The daemon runs it now."
         case Switchover.CATCHING_UP:
-            say("The daemon switches once the model has caught up with the record; `estimand status` shows when.")
+            news = "The daemon switches once the model has caught up with the record; `estimand status` shows when."
         case Switchover.NOT_RUNNING:
-            say("The daemon is not running; it takes this model up when it starts.")
+            news = "The daemon is not running; it takes this model up when it starts."
         case Switchover.SENSOR_NOT_LOADED:
-            say("The daemon does not have this sensor yet; reload it.")
+            news = "The daemon does not have this sensor yet; reload it."
         case Switchover.CONFIG_OUTDATED:
-            say("The daemon still has an older config, which this model does not suit. Reload it to switch.")
+            news = "The daemon still has an older config, which this model does not suit. Reload it to switch."
+    say(news, indent)

@@ -25,6 +25,10 @@ from estimand.words import counted
 MAX_DELAY_ERROR_SECONDS = 86400.0  # by which a result may have been drawn earlier than `lab_delay` says
 
 
+class NotRecordedError(InputError):
+    """The record lacks a tag that the config now has."""
+
+
 def with_record(
     config: Config, history: History, labs: list[LabResult], end: float
 ) -> tuple[History, list[LabResult], list[str]]:
@@ -38,7 +42,7 @@ def with_record(
             if tag not in config.sensors:
                 history[tag] = recorded.over(history.get(tag))
     if missing := [tag for tag in config.process_tags if tag not in history and tag not in config.optional_tags]:
-        raise InputError(
+        raise NotRecordedError(
             f"the record has no {', '.join(missing)}; give an export with --history, or reload the daemon with this "
             "config and let it record for a while"
         )

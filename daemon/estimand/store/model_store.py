@@ -85,6 +85,12 @@ class ModelStore:
             self.set_live(model.id)
         return model
 
+    def remove(self, model_id: str) -> None:
+        """Renamed first, so that the daemon never sees half a model."""
+        aside = (self.folder / model_id).rename(self.folder / f".removed-{os.getpid()}-{model_id}")
+        sync_folder(self.folder)
+        shutil.rmtree(aside)
+
     def read(self, model_id: str) -> Model:
         folder = self.folder / model_id
         try:
