@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from estimand.history.cells import Cells, Floats, Integers
-from estimand.history.series import Series
+from estimand.history.series import History, Series
 
 GROUPED = re.compile(r"(?P<whole>[1-9]\d{0,2}(?P<mark>[,.' \xa0\u202f])\d{3}(?:(?P=mark)\d{3})*)(?:[.,]0+)?")
 HEADING = re.compile(r"batch|(?<![a-z])(?:lot|lote|run|heat)(?:id|no|nr)?(?![a-z])|charge|партия|批", re.IGNORECASE)
@@ -53,6 +53,24 @@ class Batches:
     def running(self, times: Floats) -> Floats:
         """Those of the times that lie in a batch."""
         return times[np.flatnonzero(times < np.append(self.ends, -np.inf)[self.latest(times)])]
+
+
+def with_blanks_as_idle(ids: Series, history: History) -> Series:
+    """An id that stands in every row of a batch, and in none between batches, is empty while the unit is idle."""
+    clock = max((series.times for series in history.values()), key=len, default=ids.times)
+    gaps, changes = np.diff(ids.times), ids.values[1:] != ids.values[:-1]
+    if "" in ids.values or not changes.any() or changes.mean() * MIN_BATCH_SAMPLES > 1:
+        return ids
+    usual_gap = float(np.quantile(gaps[~changes], 0.99))
+    # The rows in which the id was due and did not come, while other tags did.
+    last_heard = np.append(-np.inf, ids.times)[ids.times.searchsorted(clock, "right")]
+    blanks = clock[clock - last_heard >= usual_gap]
+    places = ids.times.searchsorted(blanks)
+    is_between = np.concatenate([[True], changes & (gaps > 1.5 * usual_gap), [True]])
+    if np.isin(np.flatnonzero(changes) + 1, places[is_between[places]]).mean() < MOSTLY:
+        return ids
+    blanks, places = blanks[is_between[places]], places[is_between[places]]
+    return Series(np.insert(ids.times, places, blanks), np.insert(ids.values, places, ""))
 
 
 def may_be_id(series: Series, step: float) -> bool:

@@ -18,6 +18,7 @@ from estimand.config.files import Files
 from estimand.config.root import Config
 from estimand.errors import InputError, suggestion
 from estimand.history.batch_dating import short_names
+from estimand.history.batch_ids import with_blanks_as_idle
 from estimand.history.cells import TagNames
 from estimand.history.containers import explaining_faults, open_sheets
 from estimand.history.first_batch import with_first_start
@@ -196,7 +197,7 @@ def _mark_batches(history: History, timeline: Timeline, spans: SheetSpans, conte
             context.declared.add(tag)
             context.names.seen[tag] = None
         if ids and ids.values.dtype == object:
-            marked = with_first_start(ids, history)
+            marked = with_first_start(with_blanks_as_idle(ids, history), history)
             as_exported = ids[ids.values != ""] if tag in timeline.by_id_tag else ids
             history[tag] = SummarisedSeries(marked.times, marked.values, summary_of(as_exported))
             timeline.add_dated(marked, history)

@@ -127,7 +127,9 @@ def _of_alarms(batches: Sequence[BatchRow], noun: str) -> list[str]:
     named = f": {', '.join(alarms[:MAX_LISTED])}" if alarms else ""
     more = f" and {len(alarms) - MAX_LISTED} more" if len(alarms) > MAX_LISTED else ""
     rest = f" Another {len(batches) - judged} could not be judged." if judged < len(batches) else ""
-    return [f"{len(alarms) or 'None'} of {counted(judged, noun)} raised an alarm{named}{more}.{rest}"]
+    return [
+        f"{len(alarms) or ('None' if judged > 1 else 0)} of {counted(judged, noun)} raised an alarm{named}{more}.{rest}"
+    ]
 
 
 def _of_model(fit: "Fit") -> str:
