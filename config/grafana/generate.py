@@ -24,6 +24,8 @@ RANKS = {
     0: ("idle", "gray"),
 }
 STATES = {0: ("bad", "red"), 1: ("uncertain", "yellow"), 2: ("good", "green"), 3: ("idle", "gray")}
+ROLES = {0: ("listening", "yellow"), 1: ("standby", "blue"), 2: ("active", "green"), 3: ("dry_run", "gray")}
+WRITES = {0: ("no", "blue"), 1: ("yes", "green")}
 HEALTH = {
     0: ("ok", "green"),
     1: ("upstream uncertain", "yellow"),
@@ -51,6 +53,9 @@ def fleet() -> dashboard.Dashboard:
     def each(metric: str, labels: str = "instance, sensor") -> str:
         return f"max by ({labels}) ({metric}{{{these}}})"
 
+    def role(name: str, code: int) -> str:
+        return f'{code} * group by (instance) (estimand_role_info{{{these}, role="{name}"}})'
+
     def warn_from(value: float) -> list[model.DynamicConfigValue]:
         colours = limit(value, "orange").build()
         return style(decimals=2, thresholds=colours, color={"mode": "thresholds"}, custom_cellOptions=COLOURED)
@@ -66,6 +71,7 @@ def fleet() -> dashboard.Dashboard:
             ["sensor", "instance", "reason"],
             {
                 "attention": each(RANK),
+                "writes": f"{each(RANK)} * 0 + on (instance) group_left () {each('estimand_active', 'instance')}",
                 "estimate": each("estimand_estimate"),
                 "deviation": each("estimand_deviation"),
                 "error ratio": f"{each('estimand_error_rms')} / {each('estimand_hold_error_rms')}",
@@ -80,6 +86,7 @@ def fleet() -> dashboard.Dashboard:
         .sort_by([common.TableSortByFieldState().display_name(by).desc(True) for by in ("attention", "error ratio")])
         .override_by_name("sensor", style(links=[link]))
         .override_by_name("attention", style(mappings=named(RANKS), custom_cellOptions=COLOURED, custom_width=170))
+        .override_by_name("writes", style(mappings=named(WRITES), custom_cellOptions=COLOURED, custom_width=80))
         .override_by_name("deviation", warn_from(1))
         .override_by_name("error ratio", warn_from(1))
         .override_by_name("correction", warn_from(1))
@@ -109,6 +116,13 @@ def fleet() -> dashboard.Dashboard:
             {"{{instance}}": worst("min", up), "{{instance}}: {{connection}}": worst("min", links)},
             {0: ("down", "red"), 1: ("up", "green")},
             height=8,
+        ).per_page(15),
+        timeline(
+            "Roles",
+            "Of a pair, one daemon writes and the other stands by. A daemon that listens has yet to find out which.",
+            {"{{instance}}": " or ".join(role(name, code) for code, (name, _) in ROLES.items())},
+            ROLES,
+            height=6,
         ).per_page(15),
     ):
         page.with_panel(panel)

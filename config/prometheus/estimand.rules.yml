@@ -1,4 +1,4 @@
-# Alerts, and two series that the dashboards need. docs/metrics.md says what to do for each alert.
+# Alerts, and the series that they and the dashboards need. docs/metrics.md says what to do for each alert.
 groups:
   - name: estimand
     rules:
@@ -48,6 +48,69 @@ groups:
         annotations:
           summary: '{{ $labels.instance }} may have missed lab results: {{ $labels.connection }} had lost its session.'
           runbook_url: docs/metrics.md#estimandsessionlost
+
+      # A pair is a writer and a standby that have a sensor of the same name.
+      - record: sensor:estimand_standby:info
+        expr: group without () (estimand_status) and on (job, instance) estimand_role_info{role="standby"}
+
+      # A standby whose link is down could not take over. One that is retired is forgotten after a day.
+      - alert: EstimandStandbyMissing
+        expr: >-
+          group by (job, instance) (
+            estimand_status and on (job, instance) estimand_active == 1
+            and on (job, sensor) last_over_time(sensor:estimand_standby:info[1d])
+            unless on (job, sensor) (sensor:estimand_standby:info unless on (job, instance) estimand_link_up == 0))
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} writes, and no standby is ready to take over.'
+          runbook_url: docs/metrics.md#estimandstandbymissing
+
+      - alert: EstimandNotWriting
+        expr: >-
+          group without (role) (estimand_role_info{role="listening"}) unless on (job, instance) estimand_link_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.instance }} is connected, but neither writes nor stands by.'
+          runbook_url: docs/metrics.md#estimandnotwriting
+
+      # A model's id is a serial number, which each host counts for itself, and a checksum.
+      - record: sensor:estimand_model:checksum
+        expr: group without (model) (label_replace(estimand_model_info, "checksum", "$1", "model", ".*-(.*)"))
+
+      - alert: EstimandPairModelsDiffer
+        expr: >-
+          sensor:estimand_standby:info
+          and on (job, sensor) (sensor:estimand_model:checksum and on (job, instance) estimand_active == 1)
+          unless on (job, instance, sensor) (
+            sensor:estimand_model:checksum
+            and on (job, sensor, checksum) (sensor:estimand_model:checksum and on (job, instance) estimand_active == 1))
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The standby {{ $labels.instance }} does not run the writer''s model of {{ $labels.sensor }}.'
+          runbook_url: docs/metrics.md#estimandpairmodelsdiffer
+
+      # The step that a takeover would make, in widths of the interval. The two are scraped at different moments, so
+      # only a difference that keeps its sign counts.
+      - record: sensor:estimand_standby_step:ratio
+        expr: >-
+          ((estimand_estimate and sensor:estimand_standby:info)
+            - on (job, sensor) group_left ()
+            avg by (job, sensor) (estimand_estimate and on (job, instance) estimand_active == 1))
+          / (estimand_estimate_upper - estimand_estimate_lower > 0)
+
+      - alert: EstimandPairEstimatesDiffer
+        expr: >-
+          abs(avg_over_time(sensor:estimand_standby_step:ratio[10m])) > 0.1 and sensor:estimand_standby:info
+          or sensor:estimand_standby:info and estimand_status == 0
+            and on (job, sensor) (estimand_status == 2 and on (job, instance) estimand_active == 1)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: 'A takeover by {{ $labels.instance }} would make a step in {{ $labels.sensor }}.'
+          runbook_url: docs/metrics.md#estimandpairestimatesdiffer
 
       - record: sensor:estimand_state:code  # the status, or 3 for an idle batch unit
         expr: 3 * group without (reason) (estimand_reason_info{reason=~"no_batch|not_running"}) or estimand_status

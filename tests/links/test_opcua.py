@@ -218,8 +218,8 @@ async def test_a_silent_subscription_starts_a_new_session(server, tmp_path, monk
         await seen.sees("A", None)
         monkeypatch.undo()
         await seen.sees("A", 1)
+        await until(lambda: link.health.connects > 1)
     assert "fell silent" in caplog.text
-    assert link.health.connects > 1
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+import time
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -64,6 +65,7 @@ def data_type(kind):
 class Plant:
     def __init__(self, server):
         self.server, self.nodes, self.kinds, self.written = server, {}, {}, []
+        self.users, self.times, self.resets = {}, [], set()
         self._write = server.iserver.attribute_service.write
         server.iserver.attribute_service.write = self._on_write
 
@@ -76,6 +78,10 @@ class Plant:
         results = await self._write(request, user)
         accepted = (write for write, result in zip(writes, results, strict=True) if result.is_good())
         self.written += [[write.NodeId.Identifier, write.Value.Value.Value] for write in accepted]
+        self.users[id(user)] = user  # kept, so that no later session's has the same id
+        self.times += [[time.monotonic(), id(user)]] * (len(self.written) - len(self.times))
+        for name in self.resets & {write.NodeId.Identifier for write in writes}:
+            await self.set(name, 0, None, "Good")
         return results
 
     async def add(self, name, kind, value, namespace=SETTINGS["namespace"]):
@@ -127,8 +133,14 @@ class Plant:
     async def protect(self, name, read_only):
         await self.nodes[name].set_writable(not read_only)
 
+    async def reset_each_write(self, name):
+        self.resets.add(name)
+
     async def writes(self):
         return self.written
+
+    async def timed_writes(self, since):
+        return [when + what for when, what in zip(self.times, self.written, strict=True) if when[0] > since]
 
 
 async def main():

@@ -116,6 +116,14 @@ class OpcUaServer(ServerProcess):
         """The clients' accepted writes so far, in order, each as [name, value]."""
         return self._ask("writes")
 
+    def reset_each_write(self, name):
+        """Like a controller's watchdog, asyncua puts the node back to 0 at once."""
+        self._ask("reset_each_write", name)
+
+    def timed_writes(self, since):
+        """asyncua only. Each is [monotonic time, a number for the client's session, name, value]."""
+        return self._ask("timed_writes", since)
+
     def move_namespace(self):
         """From the next start on, another namespace has our index, with nodes of the same names that hold -1."""
         self.settings["namespaces"] = [

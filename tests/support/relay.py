@@ -10,6 +10,8 @@ class Relay:
         self._target = ("127.0.0.1", target_port)
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._sockets, self._is_cut = [], False
+        self._flows = threading.Event()
+        self._flows.set()
         self.port = self._listener.getsockname()[1]
 
     def __enter__(self):
@@ -18,6 +20,7 @@ class Relay:
 
     def __exit__(self, *_):
         self.cut()
+        self._flows.set()
         self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
 
@@ -27,8 +30,13 @@ class Relay:
             with self._sockets.pop() as one, suppress(OSError):
                 one.shutdown(socket.SHUT_RDWR)
 
+    def stall(self):
+        """Nothing passes and nothing closes. After `mend` the traffic arrives late, as after TCP's retries."""
+        self._flows.clear()
+
     def mend(self):
         self._is_cut = False
+        self._flows.set()
 
     def _accept(self):
         with suppress(OSError):
@@ -46,5 +54,7 @@ class Relay:
     def _copy(self, source, target):
         with suppress(OSError):
             while data := source.recv(65536):
+                self._flows.wait()
                 target.sendall(data)
+            self._flows.wait()
             target.shutdown(socket.SHUT_WR)

@@ -207,6 +207,76 @@ def test_a_fault_raises_its_own_alert_alone_and_it_clears(tmp_path, fault):
     run(tmp_path, given, queries, alerts)
 
 
+class PairFault(NamedTuple):
+    standby: dict
+    """What differs on the standby, west, for 40 minutes."""
+    alert: str = ""
+    labels: dict = daemon("west") | SENSOR
+    summary: str = ""
+
+
+WRITER = {"role": "active", "model": "3-aaaa", "estimate": 10.0, "status": 2, "link_up": 1}
+STANDBY = WRITER | {"role": "standby", "model": "2-aaaa", "estimate": 10.05}
+NO_STANDBY = "StandbyMissing", daemon("east"), "east writes, and no standby is ready to take over."
+STEP = {"alert": "PairEstimatesDiffer", "summary": f"A takeover by west would make a step in {NAME}."}
+PAIR_FAULTS = {
+    "none": PairFault({}),
+    "a dead standby": PairFault(dict.fromkeys(STANDBY), *NO_STANDBY),
+    "a standby that is cut off": PairFault({"link_up": 0}, *NO_STANDBY),
+    "a second writer": PairFault({"role": "active"}, *NO_STANDBY),
+    "a role that never settles": PairFault(
+        {"role": "listening"}, "NotWriting", daemon("west"), "west is connected, but neither writes nor stands by."
+    ),
+    "another model": PairFault(
+        {"model": "3-bbbb"}, "PairModelsDiffer", summary=f"The standby west does not run the writer's model of {NAME}."
+    ),
+    "another estimate": PairFault({"estimate": 9.8}, **STEP),
+    "no estimate": PairFault({"estimate": None, "status": 0}, **STEP),
+}
+
+
+def pair_inputs(instance, states):
+    """`states` has the daemon's at each minute."""
+    by_series = {}
+    for minute, now in enumerate(states):
+        value = now["estimate"]
+        for metric, labels, sample in [
+            ("role_info", {"role": now["role"]}, now["role"] and 1),
+            ("active", {}, now["role"] and int(now["role"] == "active")),
+            ("link_up", LINK, now["link_up"]),
+            ("status", SENSOR, now["status"]),
+            ("model_info", SENSOR | {"model": now["model"]}, now["model"] and 1),
+            ("estimate", SENSOR, value),
+            ("estimate_lower", SENSOR, value and value - 0.5),
+            ("estimate_upper", SENSOR, value and value + 0.5),
+        ]:
+            if sample is not None:
+                name = series(f"estimand_{metric}", daemon(instance) | labels)
+                by_series.setdefault(name, ["stale"] * len(states))[minute] = sample
+    return by_series.items()
+
+
+@needs_prometheus
+@pytest.mark.parametrize("fault", PAIR_FAULTS.values(), ids=PAIR_FAULTS)
+def test_a_fault_of_a_pair_raises_its_alert_and_it_clears(tmp_path, fault):
+    west = [STANDBY] * ONSET + [STANDBY | fault.standby] * 40 + [STANDBY] * 12
+    given = [*pair_inputs("east", [WRITER] * len(west)), *pair_inputs("west", west)]
+    own = 'ALERTS{alertname=~"Estimand(Pair|Standby|NotWriting).*", alertstate="firing"}'
+    queries = [expect(minute, own, {}) for minute in (ONSET - 1, len(west) - 1, *([] if fault.alert else [49]))]
+    alerts = [firing(49, f"Estimand{fault.alert}", fault.labels, fault.summary)] if fault.alert else []
+    if fault.standby == {"role": "active"}:  # neither has a standby
+        other = firing(49, "EstimandStandbyMissing", daemon("west"), fault.summary.replace("east", "west"))
+        alerts[0]["exp_alerts"] += other["exp_alerts"]
+    run(tmp_path, given, queries, alerts)
+
+
+@needs_prometheus
+def test_two_lone_daemons_with_a_sensor_of_one_name_are_no_pair(tmp_path):
+    other = WRITER | {"model": "1-bbbb", "estimate": 20.0}
+    given = [*pair_inputs("east", [WRITER] * 30), *pair_inputs("west", [other] * 30)]
+    run(tmp_path, given, [expect(29, 'ALERTS{alertname!="EstimandDown"}', {})], [])
+
+
 @needs_prometheus
 def test_a_job_without_targets_raises_an_alert(tmp_path):
     given = [(series("up", daemon("east")), ["_"] * 5 + [1])]
@@ -231,7 +301,8 @@ def test_promtool_passes_the_shipped_files():
 
 def test_each_alert_is_tested_and_links_to_its_own_section():
     alerts = {rule["alert"]: rule["annotations"]["runbook_url"] for rule in rules() if "alert" in rule}
-    assert set(alerts) == {f"Estimand{fault.alert}" for fault in FAULTS.values() if fault.alert}
+    tested = {fault.alert for fault in FAULTS.values()} | {fault.alert for fault in PAIR_FAULTS.values()}
+    assert set(alerts) == {f"Estimand{alert}" for alert in tested if alert}
     page = "docs/metrics.md"
     sections = re.findall(r"^### (Estimand\w+)$", (CONFIG.parent / page).read_text(), re.MULTILINE)
     assert alerts == {section: f"{page}#{section.lower()}" for section in sections}

@@ -45,7 +45,7 @@ class SensorStatus:
 
     name: str
     estimate: Estimate | None
-    """What the outputs hold now; None if the daemon does not scan the sensor."""
+    """What the outputs hold now, unless the daemon stands by; None if the daemon does not scan the sensor."""
     lab: LabResult | None = None
     """The newest result."""
     score: OnlineScore | None = None
@@ -91,6 +91,11 @@ class SiteStatus(Mapping[str, SensorStatus]):
     @property
     def running(self) -> bool:
         return self.daemon is not None
+
+    @property
+    def active(self) -> bool:
+        """Whether this daemon is the one that writes the outputs."""
+        return self.daemon is not None and self.daemon.active
 
     def __getitem__(self, name: str) -> SensorStatus:
         return self.sensors[name]

@@ -31,6 +31,7 @@ def check(
 
     from estimand.config.connections import PollingConnection
     from estimand.config.loading import load_config
+    from estimand.config.wiring import arbitration_note
 
     browse = browse or bool(match or under)
     config = load_config(config_file, live=not browse, draft=browse)
@@ -56,6 +57,8 @@ def check(
             _print_listing(found, match, config.clock, name, tag_names)
         else:
             problems += _print_probes([_within_range(row, config) for row in found.rows], config.clock)
+        if not browse and (note := arbitration_note(config, name)):
+            print(f"  Note: {note}")
         for warning in warnings:
             print(f"  Warning: {warning}")
         for whose, expiry in certificates.items():

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from estimand.config.connections import LabAddress
 from estimand.config.fields import ConfigError, Place
+from estimand.config.protocols.mqtt import MqttOutput
 from estimand.config.root import Config
 from estimand.config.sensors import FORMULA_KEYS
 from estimand.errors import suggestion
@@ -29,6 +30,26 @@ def check_wiring(config: Config) -> None:
             message = f"'{address}' already belongs to {earlier_owner}; give each a place of its own"
             raise ConfigError(message, *place)
         owners[connection, address] = owner
+
+
+def arbitration_note(config: Config, name: str) -> str:
+    """What `check` says of a connection whose outputs cannot show whether another daemon writes them."""
+    outputs = [output for sensor in config.sensors.values() for output in sensor.outputs]
+    arbitrating = {output.connection for output in outputs if output.heartbeat_addresses}
+    arbitrating |= {other for other, connection in config.connections.items() if connection.status_addresses}
+    own = [output for output in outputs if output.connection == name]
+    if not own or name in arbitrating:
+        return ""
+    advice = "give the connection a 'status_topic'" if isinstance(own[0], MqttOutput) else "add a 'heartbeat_node'"
+    if others := sorted(arbitrating & {*(output.connection for output in outputs), *_read_from(config)}):
+        risk = f"a daemon that loses '{others[0]}' would write them beside its standby"
+    else:
+        risk = "a second daemon would write them too"
+    return f"its outputs give nothing to arbitrate by, so {risk}; for a hot standby, {advice}"
+
+
+def _read_from(config: Config) -> set[str | None]:
+    return {config.tag(name).connection for name in (*config.process_tags, *config.lab_tags)}
 
 
 def _check_tags_are_connected(config: Config, name: str, connected: set[str]) -> None:

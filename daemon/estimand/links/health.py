@@ -29,6 +29,8 @@ class LinkHealth:
     """For each tag that the server does not deliver, why."""
     warnings: dict[str, str] = field(default_factory=dict)
     """What the engineer should know although the link works, by its kind, which is a label in the metrics."""
+    peers: list[list[str]] = field(default_factory=list)
+    """The host and the role of each other daemon that shows itself here with our outputs."""
 
     def __post_init__(self) -> None:
         self._log = RateLimitedLog(self.name)

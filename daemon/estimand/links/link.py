@@ -10,12 +10,13 @@ import os
 import socket
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Coroutine
+from collections.abc import Collection, Coroutine
 from typing import Any
 
 from estimand.engine.lab_tally import LabTally
 from estimand.engine.types import Estimate, Sample
 from estimand.errors import InputError
+from estimand.links.arbiter import Destination
 from estimand.links.health import LinkHealth
 from estimand.links.lab_inbox import LabInbox
 from estimand.links.spec import LinkSpec
@@ -118,14 +119,47 @@ class Link(ABC):
 
 
 class WritingLink(Link):
-    """A link whose protocol has outputs."""
+    """A link whose protocol has outputs. Once it has joined a destination, it writes only while that allows it."""
 
     resend_on_connect = False
     """Whether a new session marks the outputs bad, so that the estimates in force must be written again."""
+    destination: Destination | None = None
+
+    @property
+    @abstractmethod
+    def watched_addresses(self) -> frozenset[str]:
+        """Where another daemon with our outputs would show."""
+
+    @property
+    @abstractmethod
+    def listen_seconds(self) -> float | None:
+        """How long it takes to see such a daemon; None if there is nowhere to look."""
+
+    @property
+    def has_successor(self) -> bool:
+        """Whether a standby is known to be there."""
+        return False
+
+    @property
+    def is_writing(self) -> bool:
+        """Whether an estimate would go out now."""
+        return self.health.up and self.may_write()
+
+    @abstractmethod
+    def join(self, destination: Destination, all_outputs: Collection[tuple[str, str]]) -> None:
+        """Called before `run`, and again at each reload. `all_outputs` has each server and address that we write."""
+
+    def may_write(self) -> bool:
+        return self.destination is None or self.destination.may_write()
+
+    def on_disconnect(self, receiver: Receiver, error: Exception) -> None:
+        super().on_disconnect(receiver, error)
+        if self.destination:
+            self.destination.report_loss()
 
     @abstractmethod
     def write(self, estimate: Estimate, labs: LabTally | None = None) -> None:
-        """Send an estimate to its sensor's outputs here. Returns at once, and never keeps one for a reconnect."""
+        """Send an estimate to its sensor's outputs here. Returns at once, and queues none for a reconnect."""
 
     def heartbeat(self, ticks: int) -> None:
         """Write the heartbeats, if the protocol has any. Returns at once."""

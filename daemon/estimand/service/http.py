@@ -27,11 +27,13 @@ class HttpServer(ThreadingMixIn, HTTPServer):
         self._client_slots = threading.BoundedSemaphore(MAX_CLIENTS)
         super().__init__(address, _Handler)
 
-    def start(self, metrics: Callable[[], bytes], healthy: Callable[[], bool], ready: Callable[[], bool]) -> None:
+    def start(
+        self, metrics: Callable[[], bytes], healthy: Callable[[], bool], why_not_ready: Callable[[], str]
+    ) -> None:
         self.pages = {
             "/metrics": lambda: (True, metrics()),
             "/healthy": lambda: (True, b"healthy\n") if healthy() else (False, b"the scan loop has stalled\n"),
-            "/ready": lambda: (True, b"ready\n") if ready() else (False, b"not every connection is up\n"),
+            "/ready": lambda: (False, f"{why}\n".encode()) if (why := why_not_ready()) else (True, b"ready\n"),
         }
         threading.Thread(target=self.serve_forever, args=(0.1,), name="http", daemon=True).start()
 

@@ -13,6 +13,7 @@ from estimand.links.registry import make_link
 from estimand.links.spec import link_spec
 from estimand.links.types import LabDelivery
 from estimand.service.lab_intake import LabIntake
+from estimand.service.roles import Roles
 from estimand.service.sensor_set import SensorSet
 from estimand.service.tasks import Tasks
 from estimand.store.lab_sources import LabMemory
@@ -84,7 +85,8 @@ class _RunningLink:
 class LinkManager:
     """Runs the links. Their samples go to the sensors, and their lab results to the intake."""
 
-    def __init__(self, links: dict[str, Link], sensors: SensorSet, labs: LabIntake, tasks: Tasks) -> None:
+    def __init__(self, links: dict[str, Link], sensors: SensorSet, labs: LabIntake, roles: Roles, tasks: Tasks) -> None:
+        self.roles = roles
         self._sensors = sensors
         self._labs = labs
         self._tasks = tasks
@@ -93,10 +95,14 @@ class LinkManager:
         self._links_by_sensor = _by_output_sensor(links)
         self.by_name = links
 
-    def all_up(self) -> bool:
-        return all(link.health.up for link in self.by_name.values())
+    def why_not_ready(self) -> str:
+        """Empty once every link is up and the role is settled."""
+        if not all(link.health.up for link in self.by_name.values()):
+            return "not every connection is up"
+        return "listening for another daemon" if self.roles.is_undecided() else ""
 
     def open(self) -> None:
+        self.roles.set_links(_writing_links(self.by_name))
         for running in self._running.values():
             running.open(self._tasks)
 
@@ -105,6 +111,7 @@ class LinkManager:
             link.write(estimate, labs)
 
     def heartbeat(self, ticks: int) -> None:
+        self.roles.tick()
         for link in _writing_links(self.by_name):
             has_connected = link.health.connects != self._connects_at_last_tick.get(link, 0)
             if has_connected and link.resend_on_connect:
@@ -115,7 +122,8 @@ class LinkManager:
         self._connects_at_last_tick = {link: link.health.connects for link in self.by_name.values()}
 
     async def close(self) -> None:
-        """Mark every output bad, and disconnect."""
+        """Mark every output bad, unless another daemon writes them, and disconnect."""
+        await self.roles.prepare_to_stop()
         await asyncio.gather(*(self._close(running, link.spec.outputs) for link, running in self._running.items()))
 
     async def replace_links(self, links: dict[str, Link]) -> None:
@@ -135,6 +143,7 @@ class LinkManager:
                 self._sensors.take_samples([Sample(tag, None) for tag in lost_tags])
                 closings.append(self._close(running, lost_outputs))
         await asyncio.gather(*closings)
+        self.roles.set_links(_writing_links(links))
         for link, running in self._running.items():
             if link not in old:
                 running.unheard_tags = {source.tag for source in link.spec.inputs}

@@ -4,7 +4,8 @@ A sample goes from a link (`LinkManager`) to the sensors (`SensorSet`). The scan
 due, and hands each estimate back to the links and on to the disk (`StoreWriter`). A lab result goes from a link through
 the ledger to the models (`LabIntake`). Whatever waits for the disk follows each tick on a task of its own
 (`Housekeeping`): reloads (`Reloader`), changes of model (`ModelManager`) and the writes themselves. Scans that
-were missed are made from a server's history (`GapFiller`).
+were missed are made from a server's history (`GapFiller`). Of two daemons with the same outputs, only one
+writes (`Roles`).
 """
 
 import asyncio
@@ -36,6 +37,7 @@ from estimand.service.loop_stats import LoopStats
 from estimand.service.metrics import MetricsPage
 from estimand.service.model_manager import ModelManager
 from estimand.service.reload import Reloader
+from estimand.service.roles import Roles
 from estimand.service.sensor_set import SensorSet
 from estimand.service.status import StatusReporter
 from estimand.service.store_writer import StoreWriter
@@ -113,7 +115,7 @@ async def _run(path: Path, config: Config, clock: Clock, writer: StoreWriter, ht
         clock_keeper = ClockKeeper(sensors, writer, clock)
         labs = LabIntake(sensors, writer, LabFeatures(writer, sensors.lab_blocks), clock, wakeup)
     labs.request_missed_labs(sensors.runtimes.values())
-    links = LinkManager(first_links, sensors, labs, tasks)
+    links = LinkManager(first_links, sensors, labs, Roles(writer.audit, dry_run=dry_run), tasks)
     models = ModelManager(sensors, labs, writer, clock)
     reloader = Reloader(path, sensors, links, labs, writer, clock, dry_run=dry_run)
     reporter = StatusReporter(sensors, links, labs, models, reloader, writer, stats, clock)
@@ -136,7 +138,7 @@ async def _run(path: Path, config: Config, clock: Clock, writer: StoreWriter, ht
     gc.freeze()  # or each full collection walks every model
     gc.set_threshold(GC_THRESHOLD)
 
-    http.start(metrics.render, healthy=stats.is_ticking, ready=links.all_up)
+    http.start(metrics.render, healthy=stats.is_ticking, why_not_ready=links.why_not_ready)
     host, port = http.socket.getsockname()[:2]
     log.info("started %s%s; metrics on %s port %d", "a dry run of " if dry_run else "", path, host, port)
     links.open()

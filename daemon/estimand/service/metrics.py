@@ -102,7 +102,11 @@ METRICS: dict[tuple[str, ...], dict[str, str]] = {
     ("version", "clock", "dry_run"): {
         "build_info": "The version, the clock, and whether this is a dry run.",
     },
+    ("role",): {
+        "role_info": "active, standby, listening or dry_run.",
+    },
     (): {
+        "active": "1 on the daemon that writes the outputs; 0 on a standby, and until the role is settled.",
         "labs_waiting": "Connections whose next lab result is waiting for the disk.",
         "config_last_reload_successful": "0 while the config on disk is refused and an older one runs.",
         "config_loaded_timestamp_seconds": "When the running config was loaded.",
@@ -193,6 +197,8 @@ def _daemon_points(status: DaemonStatus) -> Iterator[Point]:
     for tag, counts in status.lab_messages.items():
         for result, count in counts.items():
             yield "lab_messages_total", (tag, result), count
+    yield "active", (), status.active
+    yield "role_info", (status.role,), 1
     yield "labs_waiting", (), status.labs_waiting
     yield "config_last_reload_successful", (), not status.reload_fault
     yield "config_loaded_timestamp_seconds", (), status.config_loaded_at

@@ -9,7 +9,7 @@ from estimand.service.model_manager import ModelManager
 from estimand.service.reload import Reloader
 from estimand.service.sensor_set import SensorSet
 from estimand.service.store_writer import StoreWriter
-from estimand.store.status import DaemonStatus, LinkStatus
+from estimand.store.status import DaemonStatus, LinkStatus, Role
 
 
 class StatusReporter:
@@ -40,7 +40,7 @@ class StatusReporter:
         self._clock = clock
 
     def status(self, *, running: bool = True) -> DaemonStatus:
-        runtimes = self._sensors.runtimes
+        runtimes, role = self._sensors.runtimes, self._links.roles.role
         lab_messages: dict[str, dict[str, int]] = {}
         for (tag, result), count in dict(self._labs.message_counts).items():
             lab_messages.setdefault(tag, {})[result] = count
@@ -63,6 +63,8 @@ class StatusReporter:
             oldest_scan=self._writer.oldest_scan,
             unwritten_scans=self._writer.backlog,
             dropped_scans=self._writer.dropped_scans,
+            active=role is Role.ACTIVE,
+            role=role,
         )
 
 
@@ -78,4 +80,5 @@ def _link_status(health: LinkHealth) -> LinkStatus:
         certificates=dict(health.certificates),
         missing=dict(health.missing),
         warnings=dict(health.warnings),
+        peers=health.peers,
     )

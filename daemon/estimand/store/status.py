@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 from estimand.config.root import Config
 
@@ -10,6 +11,16 @@ from estimand.config.root import Config
 LIVE = "live"
 SHADOW = "shadow"
 CATCHING_UP = "catching up"
+
+
+class Role(StrEnum):
+    """Whether a daemon writes its outputs."""
+
+    ACTIVE = "active"
+    STANDBY = "standby"
+    LISTENING = "listening"
+    """It has yet to find out whether another daemon does."""
+    DRY_RUN = "dry_run"
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,8 @@ class LinkStatus:
     """For each tag that the server does not deliver, why."""
     warnings: dict[str, str] = field(default_factory=dict)
     """What the engineer should know although the link works, by its kind."""
+    peers: list[list[str]] = field(default_factory=list)
+    """The host and the role of each other daemon that shows itself there with our outputs."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +80,7 @@ class DaemonStatus:
     dropped_scans: int = 0
     active: bool = True
     """Whether this daemon is the one that writes the outputs. False while it stands by, or has yet to find out."""
+    role: str = Role.ACTIVE
 
     def runs_other_config(self, config: Config) -> bool:
         """False where that cannot be told: 0.1.0, which gives no time of loading, made its fingerprints another way."""

@@ -9,7 +9,7 @@ from estimand.cli.terminal import RENEW_WITHIN
 from estimand.cli.views.table import WIDTH, say, stamp, table
 from estimand.engine.types import Estimate, Reason
 from estimand.store.reader import StateReader
-from estimand.store.status import DaemonStatus, LinkStatus
+from estimand.store.status import DaemonStatus, LinkStatus, Role
 from estimand.times import format_duration
 from estimand.words import counted, number, printable
 
@@ -17,6 +17,11 @@ MAX_BATCH_LETTERS = 10  # of its id, and of its phase
 HEADINGS = ("SENSOR", "STATUS", "VALUE", "90% RANGE", "BATCH/MODE", "LAB", "AGE", "ERR/HOLD", "MODEL")
 ALWAYS_SHOWN = {"SENSOR", "STATUS", "VALUE"}
 RIGHT_ALIGNED = {"VALUE", "90% RANGE", "LAB", "AGE", "ERR/HOLD"}
+ROLES: dict[str, str] = {
+    Role.ACTIVE: "active",
+    Role.STANDBY: "STANDBY, so none of the estimates below is written",
+    Role.LISTENING: "LISTENING; it writes nothing until it can see that no other daemon does",
+}
 
 
 def print_status(reader: StateReader, *, with_gains: bool = False) -> None:
@@ -100,6 +105,7 @@ def _absent_daemon(reader: StateReader) -> str:
 def _print_running_daemon(reader: StateReader, status: DaemonStatus, now: float) -> None:
     clock = "the data clock stands at" if reader.config.clock == "data" else "it is"
     print(f"Daemon: running; {clock} {stamp(now)}")
+    say(f"Role: {_role(status)}", "", "  ")
     for job, why in status.disk_faults.items():
         _print_note(f"cannot {job}: {why}")
     if status.reload_fault:
@@ -111,6 +117,12 @@ def _print_running_daemon(reader: StateReader, status: DaemonStatus, now: float)
     for name, link in status.links.items():
         for problem in _link_problems(link, reader.now):
             _print_note(f"{name}: {problem}")
+
+
+def _role(status: DaemonStatus) -> str:
+    others = sorted({(host, role) for link in status.links.values() for host, role in link.peers})
+    own = ROLES.get(status.role, status.role)
+    return "; ".join([own, *(f"the daemon on {host} is {role}" for host, role in others)])
 
 
 def _link_problems(link: LinkStatus, now: float) -> list[str]:

@@ -18,19 +18,23 @@ import aiomqtt
 from estimand.engine.lab_tally import LabTally
 from estimand.engine.types import Estimate, Sample
 from estimand.errors import InputError
+from estimand.links.arbiter import Destination
 from estimand.links.link import STABLE_SESSION_SECONDS, BrowsingLink, WritingLink, until_one_ends
+from estimand.links.mqtt.beats import Outputs
 from estimand.links.mqtt.browse import TagWatcher, TopicWatcher, Watcher, why_silent
 from estimand.links.mqtt.client import BrokerDisconnectError, Message, MqttClient, UnreadablePacketError
 from estimand.links.mqtt.client_id import default_client_id
 from estimand.links.mqtt.connector import Connector
 from estimand.links.mqtt.inputs import LabRouter, Router, SampleRouter
 from estimand.links.mqtt.outputs import Publisher
+from estimand.links.mqtt.presence import LISTEN_SECONDS, Presence
 from estimand.links.mqtt.security import tls_context
 from estimand.links.mqtt.spec import MqttSpec
 from estimand.links.mqtt.warnings import BrokerWarnings
 from estimand.links.secrets import read_password
 from estimand.links.sparkplug.rebirth import RebirthRequester
 from estimand.links.types import Listing, Probe, Receiver
+from estimand.store.status import Role
 
 MAINTENANCE_SECONDS = 0.25
 RESUBSCRIBE_SECONDS = 10.0
@@ -42,7 +46,7 @@ MIN_SESSIONS_FOR_CLASH = 3  # in a row, each closed by the broker soon after it 
 
 
 class MqttLink(WritingLink, BrowsingLink):
-    """Reads topics and Sparkplug metrics, and publishes estimates. The broker's keep-alive is its heartbeat."""
+    """Reads topics and Sparkplug metrics, and publishes estimates."""
 
     spec: MqttSpec
 
@@ -56,6 +60,10 @@ class MqttLink(WritingLink, BrowsingLink):
         self._rebirths = RebirthRequester(self.health, allowed=spec.connection.rebirth and not dry_run)
         self._status_topic = None if dry_run else spec.connection.status_topic
         self._publisher: Publisher | None = None
+        self._presence: Presence | None = None
+        self._said_online = False
+        self._withheld: dict[object, Estimate] = {}
+        """What goes out if we turn out to be the writer."""
         self._client_id = spec.connection.client_id
         self._short_sessions = 0
         self._short_session_ended_at = -math.inf
@@ -73,6 +81,49 @@ class MqttLink(WritingLink, BrowsingLink):
             f"the broker of '{self.name}' keeps closing the session; if another daemon has the client id "
             f"{self._client_id}, it takes some of the lab results, so give each its own 'client_id'"
         )
+
+    @property
+    def watched_addresses(self) -> frozenset[str]:
+        return frozenset(self.spec.connection.status_addresses.values())
+
+    @property
+    def listen_seconds(self) -> float | None:
+        return LISTEN_SECONDS if self._status_topic else None
+
+    @property
+    def has_successor(self) -> bool:
+        return bool(self._presence and self._presence.has_successor)
+
+    def join(self, destination: Destination, all_outputs: Collection[tuple[str, str]]) -> None:
+        self.destination = destination
+        destination.on_change = self._follow_role
+        if self._status_topic:
+            self._presence = self._presence or Presence(self._status_topic, destination, self.health, self._say_online)
+            self._presence.outputs = Outputs.of(all_outputs)
+
+    @property
+    def _stands_by(self) -> bool:
+        return self.destination is not None and self.destination.arbiter.role is Role.STANDBY
+
+    def _follow_role(self) -> None:
+        if self._presence:
+            self._presence.on_change()
+        if self._stands_by:
+            self._said_online = False
+            self._withheld = {estimate.sensor: estimate for estimate in self._withheld.values()}
+            if self._publisher:
+                self._publisher.drop_waiting()
+        elif self._publisher and self.may_write():
+            self._say_online()
+            self._publisher.send_waiting()
+            withheld, self._withheld = self._withheld, {}
+            for estimate in withheld.values():
+                self._publisher.write(estimate)
+
+    def _say_online(self) -> None:
+        if self._publisher and self._status_topic:
+            self._publisher.publish_status(self._status_topic, b"online")
+            self._said_online = True
 
     def _count_lost_session(self, duration: float) -> None:
         if duration > STABLE_SESSION_SECONDS:
@@ -96,8 +147,14 @@ class MqttLink(WritingLink, BrowsingLink):
         if not self.health.connects:
             # A link that we replace may have kept these fresh, and we have yet to hear of them.
             receiver.take_samples([Sample(source.tag, None) for source in inputs.edge_nodes.sources])
+        presence = self._presence
+
+        def on_message(client: MqttClient, message: Message) -> None:
+            if not (presence and presence.on_message(message)):
+                inputs.on_message(client, message)
+
         async with AsyncExitStack() as stack:
-            client = await stack.enter_async_context(self._connector.connect(inputs.on_message, client_id, will=will))
+            client = await stack.enter_async_context(self._connector.connect(on_message, client_id, will=will))
             connected_at = time.monotonic()
             self._warnings.check_retain(client.limits, self._status_topic)
             routers: dict[MqttClient, Router] = {client: inputs}
@@ -111,12 +168,15 @@ class MqttLink(WritingLink, BrowsingLink):
                 if not self.dry_run:
                     self._warnings.check_session(client.lab_client.session_present, self.lab_inbox.heard_until)
                     self._warnings.check_session_expiry(client.lab_client.limits)
-            publisher = Publisher(client, self.spec, self.health)
+            publisher = Publisher(client, self.spec, self.health, self.may_write)
             try:
-                losses = [each.until_lost() for each in routers]
-                await until_one_ends(*losses, self._serve(routers, client, inputs, publisher))
+                jobs = [each.until_lost() for each in routers]
+                jobs += [presence.run(client)] if presence else []
+                await until_one_ends(*jobs, self._serve(routers, client, inputs, publisher))
             except asyncio.CancelledError:
-                if self._status_topic:  # an orderly disconnect sends no will
+                if presence:
+                    presence.say_goodbye()
+                if self._status_topic and self._said_online:  # an orderly disconnect sends no will
                     publisher.publish_status(self._status_topic, b"offline")
                 await asyncio.gather(*(each.disconnect() for each in routers))
                 raise
@@ -125,17 +185,18 @@ class MqttLink(WritingLink, BrowsingLink):
                     self._count_lost_session(time.monotonic() - connected_at)
                 raise
             finally:
-                self._publisher = None
+                self._publisher, self._said_online = None, False
                 publisher.close()
+                if presence:
+                    presence.end_session()
 
     async def _serve(
         self, routers: dict[MqttClient, Router], client: MqttClient, inputs: SampleRouter, publisher: Publisher
     ) -> None:
         """Subscribe; then keep Sparkplug's timers, retry refused topics and report silent tags, for ever."""
         refused = {each: await self._subscribe(each, router, router.topics) for each, router in routers.items()}
-        if self._status_topic:
-            publisher.publish_status(self._status_topic, b"online")
         self._publisher = None if self.dry_run else publisher
+        self._follow_role()
         # Under the data clock, the source may wait for each estimate before it sends on.
         if len(inputs.topics) >= MIN_TOPICS_FOR_READ_DELAY and not self.spec.data_clock:
             client.read_delay = READ_DELAY_SECONDS
@@ -170,8 +231,16 @@ class MqttLink(WritingLink, BrowsingLink):
         return refusals
 
     def write(self, estimate: Estimate, labs: LabTally | None = None) -> None:
-        if self._publisher:
+        if self._publisher and self.may_write():
+            if self._withheld:
+                self._follow_role()
             self._publisher.write(estimate)
+        elif self._publisher or self._stands_by:
+            # On the data clock a consumer expects every scan, however many pass while we listen.
+            keeps_all = self.spec.data_clock and not self._stands_by
+            self._withheld[estimate if keeps_all else estimate.sensor] = estimate
+        else:
+            self._withheld.pop(estimate.sensor, None)
 
     async def drain(self) -> None:
         if self._publisher:

@@ -8,6 +8,7 @@ A broker that takes only QoS 0 confirms nothing, and there a publish counts as d
 import asyncio
 import random
 import time
+from collections.abc import Callable
 
 from paho.mqtt.reasoncodes import ReasonCode
 
@@ -26,7 +27,8 @@ STALLED_SECONDS = 1.5  # with no answer for this long, estimates would only pile
 class Publisher:
     """Lives for one connection, so nothing waits for a reconnect. Behind a slow broker, the newest estimate wins."""
 
-    def __init__(self, client: MqttClient, spec: MqttSpec, health: LinkHealth) -> None:
+    def __init__(self, client: MqttClient, spec: MqttSpec, health: LinkHealth, may_write: Callable[[], bool]) -> None:
+        self._may_write = may_write
         self._client = client
         self._health = health
         self._topics = {sensor: [output.topic for output in outputs] for sensor, outputs in spec.outputs.items()}
@@ -66,7 +68,7 @@ class Publisher:
                 now >= self._next_confirm_at.get(topic, 0) or now - self._last_progress_at > CONFIRM_CONNECTION_SECONDS
             ):
                 self._waiting[topic] = estimate.sensor, payload
-                self._send_waiting()
+                self.send_waiting()
             else:
                 self._client.publish(topic, payload)
 
@@ -80,6 +82,10 @@ class Publisher:
         while not self._closed and (self._waiting or self._in_flight or self._client.has_unsent):  # noqa: ASYNC110
             await asyncio.sleep(0.005)
 
+    def drop_waiting(self) -> None:
+        """Drop the estimates that wait, since another daemon has taken over."""
+        self._waiting.clear()
+
     def close(self) -> None:
         self._closed = True
 
@@ -91,8 +97,8 @@ class Publisher:
                 self._record(sensor, topic, f"its packets are limited to {self._limits.max_packet_bytes} bytes")
         return fitting
 
-    def _send_waiting(self) -> None:
-        while self._waiting and len(self._in_flight) < self._limits.max_in_flight:
+    def send_waiting(self) -> None:
+        while self._waiting and len(self._in_flight) < self._limits.max_in_flight and self._may_write():
             topic = next(iter(self._waiting))
             self._send_confirmed(topic, *self._waiting.pop(topic))
 
@@ -113,7 +119,7 @@ class Publisher:
         sensor, topic = self._in_flight.pop(mid)
         self._last_progress_at = time.monotonic()
         self._record(sensor, topic, str(reason) if reason.is_failure else "")
-        self._send_waiting()
+        self.send_waiting()
 
     def _record(self, sensor: str, topic: str, why_refused: str) -> None:
         """`why_refused` is empty for a publish that succeeded."""

@@ -22,6 +22,12 @@ TYPE_RANGES: dict[NodeType, tuple[float, float]] = {
 }
 
 
+def counter_modulus(node_type: NodeType) -> int | None:
+    """Where a count wraps round; None if the type holds no count. Beyond these, floats no longer count by one."""
+    special = {NodeType.Boolean: 2, NodeType.Float: 2**24, NodeType.Double: 2**53}
+    return special.get(node_type) or (int(TYPE_RANGES[node_type][1]) + 1 if node_type in TYPE_RANGES else None)
+
+
 def as_node_type(
     value: float | Word, node_type: NodeType, counter: bool = False, round_up: bool = False
 ) -> float | str:
@@ -34,7 +40,7 @@ def as_node_type(
         raise ValueError(f"is of type {node_type.name}, not a number")
     low, high = span
     if counter:
-        value %= 2**24 if node_type == NodeType.Float else high + 1  # beyond 2**24 a Float no longer counts by one
+        value %= counter_modulus(node_type) or 1
     if not (math.isfinite(value) and low <= value <= high):
         raise ValueError(f"is of type {node_type.name}, which cannot hold the value")
     return float(value) if isinstance(high, float) else math.ceil(value) if round_up else round(value)

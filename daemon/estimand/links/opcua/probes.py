@@ -108,12 +108,21 @@ async def _try_monitoring(session: OpcUaSession, spec: OpcUaSpec, nodes: list[st
 
 def _judge(use: Use, state: NodeState, spec: OpcUaSpec) -> Probe:
     if use.role in WRITTEN_ROLES:
-        return state.row(use.name, use.part, state.value, _write_problem(use.role, state))
+        row = state.row(use.name, use.part, state.value, _write_problem(use.role, state))
+        return replace(row, note=_heartbeat_note(state)) if use.role == "heartbeat" else row
     try:
         value = select(state.value, use.part)
     except ValueError as error:
         return state.row(use.name, use.part, None, str(error))
     return state.row(use.name, use.part, value, _read_problem(use, value, state, spec))
+
+
+def _heartbeat_note(state: NodeState) -> str:
+    if not state.access & READ:
+        return "this login may not read it, so it cannot show another daemon that writes these outputs"
+    if state.type == ua.VariantType.Boolean:
+        return "for a standby, an integer is better: two daemons that both toggle a Boolean may take long to notice"
+    return ""
 
 
 def _write_problem(role: str, state: NodeState) -> str:

@@ -12,7 +12,8 @@ refused, or does not answer in time, drops those statuses to bad. Two outputs of
 other. Behind a slow node, the newest estimate wins.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from estimand.config.protocols.opcua import OpcUaOutput, OutputField
@@ -49,7 +50,9 @@ class FieldNode:
         self.held: Content | None = None
         """What the node is known to hold; None where that is nothing, or out of date."""
         self.has_failed = False
-        self._node = output.node
+        self.node = output.node
+        self.count_offset = 0
+        """Added to the lab count, so that it goes on from another daemon's."""
         self._queue = queue
         self._on_result = on_result
 
@@ -74,7 +77,10 @@ class FieldNode:
         self.sent, self.next = self.next, None
         # A deviation of 1.2 is an alarm, and must stay above 1 in an integer node.
         is_counter, rounds_up = self.field == "lab_count", self.field == "deviation"
-        self._queue.put(Write(self._node, self.sent.value, self._take_result, is_counter, rounds_up))
+        value = self.sent.value
+        if self.count_offset and not isinstance(value, Word):
+            value += self.count_offset
+        self._queue.put(Write(self.node, value, self._take_result, is_counter, rounds_up))
         return True
 
     def invalidate(self) -> None:
@@ -107,6 +113,12 @@ class StatusNode:
         self._is_on_its_way = False
         for field in fields:
             field.statuses.append(self)
+
+    def inherit(self, quality: int, lab_count: int) -> None:
+        """The node shows this, and so the last writer has vouched for what its fields hold."""
+        self._shown = quality
+        for field in self._fields:
+            field.held = Content(math.nan, max(quality, field.quality), lab_count)
 
     def advance(self, newest_quality: int, *, may_lower: bool) -> None:
         quality = newest_quality
@@ -150,6 +162,16 @@ class SensorWriter:
         self._deviation = NO_DEVIATION
         self._unwritten: set[FieldNode] = set()
         """Those of `_others` that have yet to get the newest estimate. Each gets every one, in case it was reset."""
+
+    def inherit(self, qualities: Mapping[str, float], lab_count: int) -> None:
+        """Go on from the statuses that another writer left, without a spell of bad in between."""
+        for node, status in self.statuses.items():
+            if qualities.get(node) in QUALITY.values():
+                status.inherit(int(qualities[node]), lab_count)
+
+    def offset_counts(self, offsets: Mapping[str, int]) -> None:
+        for node in self._others:
+            node.count_offset = offsets.get(node.node, 0)
 
     def take(self, estimate: Estimate, labs: LabTally | None) -> None:
         self._reason, self._labs = estimate.reason, labs

@@ -45,7 +45,10 @@ class Write:
 class WriteQueue:
     """The writes of one session. `on_progress` is called whenever `send` may have something new to do."""
 
-    def __init__(self, session: OpcUaSession, on_progress: Callable[[], None]) -> None:
+    def __init__(self, session: OpcUaSession, on_progress: Callable[[], None], may_write: Callable[[], bool]) -> None:
+        self._may_write = may_write
+        self.has_lapsed = False
+        """Whether writes were held back for want of the right to write. The queue must then be closed."""
         self._session = session
         self._on_progress = on_progress
         self._waiting: dict[str, Write] = {}
@@ -169,6 +172,10 @@ class WriteQueue:
         refusals: dict[str, str] = {}
         try:
             templates = await self._templates_for([write.node for write in writes], refusals)
+            if not self._may_write():  # we may have been frozen since these were queued
+                self.has_lapsed = True
+                self._on_progress()
+                await asyncio.Future()  # until `close`
             operations = {}
             for write in writes:
                 if write.node in templates and not write.is_answered:
