@@ -2,12 +2,14 @@
 
 import errno
 import os
+import shutil
 import sqlite3
 import stat
 import subprocess
 import sys
 import zipfile
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from typer.testing import CliRunner
@@ -97,6 +99,7 @@ FAULTS = {
     "parent inside": (with_member("reports/../../outside"), "no place"),
     "parent as a sensor": (with_member("models/../1-00000000/model.json"), "no place"),
     "parent as a file": (with_member("models/q/1-00000000/.."), "no place"),
+    "endless number": (with_member(f"models/q/{'9' * 5000}-00000000/model.json"), "no place"),
     "absolute": (with_member("/reports/outside"), "no place"),
     "the record": (with_member("record.db"), "no place"),
     "link": (with_member(link_named("reports/link"), b"../../outside"), "a link"),
@@ -142,6 +145,14 @@ def test_another_plants_backup_is_refused(tmp_path, first, other, why):
     with pytest.raises(InputError, match=f"another plant's backup.*{why}"):
         second.restore(first.backup())
     assert second.contents() == before
+
+
+def test_a_backup_that_the_disk_cannot_hold_is_refused(tmp_path, first, monkeypatch):
+    first.write("reports/large.html", bytes(2 * 10**6))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**6))
+    with pytest.raises(InputError, match="make room"):
+        Machine(tmp_path / "second").restore(first.backup())
+    assert not (tmp_path / "second").exists()
 
 
 def test_a_partner_may_know_the_server_by_another_name(tmp_path, first):

@@ -21,7 +21,7 @@ from estimand.store.lock import sole_daemon
 from estimand.store.model_store import ModelStore
 from estimand.store.polled_labs import PolledLab, Present, compare
 from estimand.store.record_writer import RecordWriter
-from estimand.store.state import State
+from estimand.store.state import State, note_change
 from tests.support.backups import Machine, T
 from tests.support.daemon import BATCH_SENSOR
 
@@ -399,3 +399,28 @@ def test_a_state_of_format_1_is_backed_up_as_it_is_and_restored_in_todays(tmp_pa
     assert state.checkpoints.sensor("s").read().batches[0].id == "B9"
     state.close()
     assert not estimand.restore(old, tmp_path / "file").changed
+
+
+def test_a_pruned_model_comes_back_only_as_the_live_one(first, second):
+    first.fit()
+    pruned = first.fit(1)
+    second.restore(first.backup())
+    shutil.rmtree(first.store.folder / pruned)
+    note_change(first.state, "model_pruned", "q", pruned)
+    assert "was pruned here" in first.restore(second.backup()).notes[0]
+    assert pruned not in first.store.ids()
+    second.promote(pruned)
+    assert first.restore(second.backup()).promoted == {"q": pruned}
+
+
+def test_a_promotion_during_the_restore_stands(first, second):
+    models = [first.fit(variant) for variant in range(3)]
+    second.restore(first.backup())
+    first.promote(models[1])
+
+    def meanwhile(step, _):
+        if step == "Making the models live":
+            second.promote(models[2])
+
+    assert not estimand.restore(second.config, first.backup(), progress=meanwhile).promoted
+    assert second.store.live_id() == models[2]

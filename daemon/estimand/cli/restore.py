@@ -7,7 +7,9 @@ import typer
 
 from estimand.cli.late_progress import late_progress
 from estimand.cli.terminal import ConfigFile
-from estimand.words import listed, printable
+from estimand.words import printable
+
+MAX_PROMOTIONS_SHOWN = 10
 
 
 def restore(
@@ -21,9 +23,10 @@ def restore(
         restored = backups.restore(config_file, file, progress=progress)
     origin = f"the backup of {restored.backup_time:%Y-%m-%dT%H:%M:%SZ} from {restored.backup_host}"
     print(f"Restored {restored.summary()} from {origin}." if restored.changed else f"Nothing to add from {origin}.")
-    if restored.promoted:
-        print(printable(f"Live: {listed([f'{sensor} {model}' for sensor, model in restored.promoted.items()])}."))
-    for note in restored.notes:
-        print(printable(note))
+    promotions = [f"{sensor}: model {model} is now the live one." for sensor, model in restored.promoted.items()]
+    if len(promotions) > MAX_PROMOTIONS_SHOWN:
+        promotions = ["`estimand models` shows which models are now live."]
+    for line in promotions + restored.notes:
+        print(printable(line))
     if restored.changed and restored.daemon_running:
         print("The running daemon takes this up by itself.")

@@ -3,15 +3,16 @@
 import re
 import sqlite3
 import zipfile
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from estimand.config.root import Config
 from estimand.errors import InputError
 from estimand.progress import Progress
 from estimand.store.backup_drafts import draft_folder
-from estimand.store.backup_file import FOLDERS, MEMBER, exceeded_limit, new_backup, starts_as_backup
+from estimand.store.backup_file import FOLDERS, MANIFEST, MEMBER, exceeded_limit, new_backup, starts_as_backup
 from estimand.store.backup_models import ModelHistory, model_checksum, model_ids, read_live
 from estimand.store.backup_origin import manifest_of
 from estimand.store.database import MAX_LOCK_WAIT_SECONDS, check_integrity, explained, naming_damage, pragma
@@ -86,6 +87,12 @@ def _write(config: Config, drafts: Path, backup: Backup, progress: Progress) -> 
     manifest.live = {sensor: history.live_model(sensor, *found) for sensor, found in live.items()}
     models = [folder / model_id for folder in folders for model_id in model_ids(folder)]
     others = [file for folder in FOLDERS for file in _plain_files(config.state / folder)]
+    sizes = {MANIFEST: 0, FILE: (drafts / FILE).stat().st_size}
+    for file in chain(others, *map(_plain_files, models)):
+        with suppress(FileNotFoundError):
+            sizes[str(file.relative_to(config.state))] = file.stat().st_size
+    if limit := exceeded_limit(sizes):
+        raise InputError(f"{config.state}: {limit}; remove old models or reports")
 
     with new_backup(drafts / "backup", manifest) as archive:
         progress("Packing the lab results", 0.0)
@@ -96,8 +103,6 @@ def _write(config: Config, drafts: Path, backup: Backup, progress: Progress) -> 
         for done, file in enumerate(others):
             progress("Packing the other files", done / len(others))
             _add_file(archive, config.state, file)
-        if limit := exceeded_limit({member.filename: member.file_size for member in archive.infolist()}):
-            raise InputError(f"{config.state}: {limit}; remove old models or reports")
 
 
 def _copy_database(state: Path, to: Path) -> None:
@@ -126,7 +131,8 @@ def _add_model(archive: zipfile.ZipFile, state: Path, folder: Path, backup: Back
         return
     for file_name, content in files.items():
         if MEMBER.fullmatch(name := str(folder.relative_to(state) / file_name)):
-            archive.writestr(name, content)
+            # Fitted numbers hardly shrink, and to try would take most of the time.
+            archive.writestr(name, content, zipfile.ZIP_STORED if file_name == "arrays.bin" else None)
     backup.models += 1
 
 
@@ -148,6 +154,9 @@ def _sensor_folders(state: Path) -> list[Path]:
 
 def _plain_files(folder: Path) -> list[Path]:
     """Not links, which could put any file that this user can read into the backup."""
-    paths = sorted(folder.iterdir()) if folder.is_dir() else []
+    try:
+        paths = sorted(folder.iterdir())
+    except (FileNotFoundError, NotADirectoryError):
+        return []
     plain = [path for path in paths if path.is_file() and not path.is_symlink()]
     return [path for path in plain if path.name.isprintable() and not DRAFT_OF_A_FILE.fullmatch(path.name)]

@@ -29,13 +29,14 @@ FOLDERS = ("certificate", "client-ids", "links", "namespaces", "reports")
 """Those beside `models` whose plain files a backup holds."""
 MAX_FILES = 500_000
 MAX_FILE_BYTES = 256 * 10**6  # for each but state.db
-MAX_TOTAL_BYTES = 20 * 10**9
+MAX_DATABASE_BYTES = 20 * 10**9
+MAX_TOTAL_BYTES = 200 * 10**9
 CHECKSUM_BYTES = 64
 BLOCK_BYTES = 2**20
 FIRST_NAME_AT = 30  # in any zip archive
 
 _PART = r"[^./\x00-\x1f][^/\x00-\x1f]{0,254}"  # no dot first, which rules out `..` and drafts
-_MODEL_FILE = rf"models/{_PART}/{ID.pattern}/(?!\.\.?$)[^/\x00-\x1f]{{1,255}}"
+_MODEL_FILE = rf"models/{_PART}/(?=[^/]{{,20}}/){ID.pattern}/(?!\.\.?$)[^/\x00-\x1f]{{1,255}}"
 MEMBER = re.compile(rf"state\.db|{_MODEL_FILE}|(?:{'|'.join(FOLDERS)})/{_PART}")
 
 
@@ -91,8 +92,9 @@ def exceeded_limit(sizes: Mapping[str, int]) -> str | None:
     if sum(sizes.values()) > MAX_TOTAL_BYTES:
         return f"a backup holds at most {MAX_TOTAL_BYTES // 10**9} GB"
     for name, size in sizes.items():
-        if size > MAX_FILE_BYTES and name != "state.db":
-            return f"{printable(name)} is larger than the {MAX_FILE_BYTES // 10**6} MB that a backup allows"
+        limit = MAX_DATABASE_BYTES if name == "state.db" else MAX_FILE_BYTES
+        if size > limit:
+            return f"{printable(name)} is larger than the {limit // 10**6:,} MB that a backup allows"
     return None
 
 

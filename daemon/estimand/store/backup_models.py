@@ -43,19 +43,25 @@ def read_live(sensor_folder: Path) -> tuple[str, float] | None:
     return (model_id, written) if ID.fullmatch(model_id) else None
 
 
+def pruned_models(db: sqlite3.Connection) -> set[tuple[str, str]]:
+    """Each one's sensor, and the start of its checksum."""
+    rows = db.execute("SELECT subject, detail FROM audit WHERE action = 'model_pruned'")
+    return {(sensor, model_id.partition("-")[2]) for sensor, model_id in rows}
+
+
 class ModelHistory:
     """What an audit trail says of fits and promotions."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._promoted_at: dict[tuple[str, str], float] = {}
-        self._fitted: set[tuple[str, str]] = set()
+        self._first_fits: dict[str, str] = {}
         query = """SELECT time, action, subject, detail FROM main.audit
             WHERE action IN ('model_fitted', 'model_promoted') ORDER BY rowid"""
         for time, action, sensor, detail in db.execute(query):
             if not (found := ID.match(detail)):
                 continue
             if action == "model_fitted":
-                self._fitted.add((sensor, found[0]))
+                self._first_fits.setdefault(sensor, found[0])
             else:
                 self._promoted_at[sensor, found[0]] = time
 
@@ -64,5 +70,5 @@ class ModelHistory:
 
     def live_model(self, sensor: str, model_id: str, written: float) -> LiveModel:
         """Where the audit trail has been lost, the time at which `live` was `written` stands for the promotion."""
-        unpromoted = None if (sensor, model_id) in self._fitted else written
+        unpromoted = None if self._first_fits.get(sensor) == model_id else written
         return LiveModel(id=model_id, promoted_at=self._promoted_at.get((sensor, model_id), unpromoted))

@@ -21,6 +21,7 @@ from estimand.progress import Progress
 from estimand.store.audit import Event
 from estimand.store.backup_drafts import draft_folder, locked
 from estimand.store.backup_file import BackupFile, RefusedBackupError, damaged, open_backup
+from estimand.store.backup_models import pruned_models
 from estimand.store.backup_origin import manifest_of, other_servers, same_place, why_foreign
 from estimand.store.database import (
     MAX_LOCK_WAIT_SECONDS,
@@ -70,7 +71,6 @@ class Restored:
     def counts(self) -> dict[str, int]:
         return {
             "model": sum(map(len, self.models.values())),
-            "promotion": len(self.promoted),
             "new lab result": self.labs_added,
             "changed lab result": self.labs_changed,
             "correction": self.corrections,
@@ -78,7 +78,10 @@ class Restored:
         }
 
     def summary(self) -> str:
-        return ", ".join(counted(count, noun) for noun, count in self.counts().items() if count) or "only history"
+        parts = [counted(count, noun) for noun, count in self.counts().items() if count]
+        if self.promoted:
+            parts.append(f"the choice of model for {counted(len(self.promoted), 'sensor')}")
+        return ", ".join(parts) or "only entries of the audit trail or the daemon's checkpoints"
 
 
 def restore_backup(config: Config, path: Path, progress: Progress) -> Restored:
@@ -109,10 +112,7 @@ class _Restore:
         self.result = Restored(to_datetime(backup.manifest.time), printable(backup.manifest.host))
 
     def run(self) -> None:
-        needed, free = self._backup.sizes.get(FILE, 0), shutil.disk_usage(nearest_existing(self._state)).free
-        if needed > free:
-            why = f"its {FILE} needs {needed / 1e6:.0f} MB, and {self._state} has {free / 1e6:.0f} MB free; make room"
-            raise RefusedBackupError(self._backup.path, why)
+        self._require_room([FILE])
         share(self._state)
         with ExitStack() as stack:
             for folder in (*reversed((self._state / "models").absolute().parents), self._state / "models"):
@@ -130,10 +130,11 @@ class _Restore:
         backup, result, progress = self._backup, self.result, self._progress
         progress("Unpacking the lab results", 0.0)
         unpack_database(backup, drafts / "backup.db")
-        models = ModelPlan(self._config, backup, progress)
         situation = Situation(result.daemon_running, self._same_place, *self._check_ledger())
         is_new = not situation.has_ledger
+        models = ModelPlan(self._config, backup, set() if is_new else self._pruned_models(), progress)
         result.files = missing_files(backup, self._state, same_place=self._same_place, new_ledger=is_new)
+        self._require_room([*result.files, *(name for model in models.new for name in model.members)])
         models.unpack(drafts, progress)
         unpack_files(backup, result.files, drafts, self._state)
 
@@ -149,8 +150,17 @@ class _Restore:
             result.notes.insert(0, f"{FILE} was damaged; {found} could be read from it. The old file is {kept}.")
         models.install(drafts, progress)
         install_files(result.files, drafts, self._state)
-        models.promote()
+        with closing(State(self._state)) as state:
+            result.promoted = models.promote(state.db, progress)
         result.notes += models.notes
+
+    def _require_room(self, names: list[str]) -> None:
+        """A running daemon needs the disk too, so it must not be filled in vain."""
+        needed = sum(self._backup.sizes.get(name, 0) for name in names)
+        free = shutil.disk_usage(nearest_existing(self._state)).free
+        if needed > free:
+            why = f"it needs {needed / 1e6:.1f} MB more, and {self._state} has {free / 1e6:.1f} MB free; make room"
+            raise RefusedBackupError(self._backup.path, why)
 
     def _check_ledger(self) -> tuple[bool, bool]:
         """Whether the state has a sound state.db, and whether it has lost one."""
@@ -167,24 +177,28 @@ class _Restore:
             return False, True
         return True, False
 
+    def _pruned_models(self) -> set[tuple[str, str]]:
+        with closing(sqlite3.connect(self._state / FILE, timeout=MAX_LOCK_WAIT_SECONDS)) as db:
+            return pruned_models(db)
+
     def _merge(self, state: State, models: ModelPlan, situation: Situation, drafts: Path) -> None:
         result, manifest = self.result, self._backup.manifest
         state.db.execute("ATTACH ? AS backup", (str(drafts / "backup.db"),))
         state.db.execute("PRAGMA backup.synchronous = OFF")
         with _record_of(self._state) as record:
-            merge = Merge(self._config, manifest, state, record, models, situation)
+            merge = Merge(self._config, manifest, state, record, models, situation, drafts)
         if other_servers(self._here, manifest) and models.has_own and not (models.shares_one or merge.shares_labs):
             why = "it read from other servers, and shares no model or lab result with this state"
             raise self._foreign(why, "To take it over all the same, restore it into an empty state folder")
 
         with transaction(state.db, durable=True):
-            merge.apply(drafts)
+            merge.apply()
             for model in models.new:
                 result.models.setdefault(model.sensor, []).append(model.id)
             result.promoted = {sensor: live.id for sensor, live in models.promotions.items()}
             result.labs_added, result.labs_changed = merge.labs.added, merge.labs.changed
             result.corrections = merge.corrections
-            result.changed = any(result.counts().values()) or merge.other_rows > 0 or situation.lost_ledger
+            result.changed = any((*result.counts().values(), result.promoted, merge.other_rows, situation.lost_ledger))
             if result.changed:
                 detail = f"{result.summary()}, from {result.backup_host} at {format_time(math.floor(manifest.time))}"
                 file = printable(str(self._backup.path.absolute()))

@@ -44,6 +44,7 @@ class Merge:
         record: Record | None,
         models: ModelPlan,
         situation: Situation,
+        drafts: Path,
     ) -> None:
         self.labs = LabCounts(0, 0, 0)
         self.corrections = 0
@@ -61,15 +62,15 @@ class Merge:
             self._newest_labs: dict[str, float] = dict(db.execute(query))
             self.shares_labs = drop_known_labs(db) > 0
             find_new_events(db, list(config.connections), whole=self._is_our_past)
+            self._unrecorded_promotions = models.settle_promotions(ModelHistory(db), drafts)
             self._plan_corrections()
 
-    def apply(self, drafts: Path) -> None:
+    def apply(self) -> None:
         """Belongs in a transaction."""
         db, models = self._state.db, self._models
-        unrecorded = models.settle_promotions(ModelHistory(db), drafts)
         self.labs = merge_labs(db, self._config.connections)
-        self.other_rows = merge_polled_labs(db) + merge_new_events(db) + len(unrecorded)
-        for event in unrecorded:
+        self.other_rows = merge_polled_labs(db) + merge_new_events(db) + len(self._unrecorded_promotions)
+        for event in self._unrecorded_promotions:
             self._state.audit.add(event)
         for model in self._corrections_to_take:
             if self._manifest.lab_tags.get(model[0]) in self._undated.tags:

@@ -7,6 +7,7 @@ unless another model has that serial number here. Then it gets the next.
 import json
 import math
 import os
+import sqlite3
 import time
 from collections import defaultdict
 from contextlib import suppress
@@ -19,6 +20,7 @@ from estimand.progress import Progress
 from estimand.store.audit import Event
 from estimand.store.backup_file import BackupFile, LiveModel, RefusedBackupError, damaged
 from estimand.store.backup_models import MODEL_FILES, ModelHistory, model_checksum, model_ids, read_live, serial
+from estimand.store.database import transaction
 from estimand.store.files import make_folder, sync_folder, write_whole
 from estimand.store.migrations import FORMAT
 from estimand.store.model_store import ModelStore
@@ -40,7 +42,8 @@ class NewModel(NamedTuple):
 class ModelPlan:
     """How a backup's models relate to those of a state folder. Only `install` and `promote` change that folder."""
 
-    def __init__(self, config: Config, backup: BackupFile, progress: Progress) -> None:
+    def __init__(self, config: Config, backup: BackupFile, pruned: set[ModelKey], progress: Progress) -> None:
+        """`pruned` are those that this state has removed on purpose. One comes back only if the backup has it live."""
         self.ids: dict[ModelKey, str] = {}
         """For each model in the backup, its id here."""
         self.new: list[NewModel] = []
@@ -52,6 +55,8 @@ class ModelPlan:
         self.notes: list[str] = []
         self._config = config
         self._backup = backup
+        self._pruned = pruned
+        self._live_before: dict[str, tuple[str, float] | None] = {}
         members: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         for name in backup.names_in("models"):
             _, sensor, model_id, _ = name.split("/")
@@ -80,7 +85,7 @@ class ModelPlan:
             if not (model_id := self.ids.get((sensor, theirs.id))):
                 continue
             folder = _folder(self._config.state, sensor)
-            found = read_live(folder)
+            found = self._live_before[sensor] = read_live(folder)
             if found and found[0] == model_id:
                 continue
             theirs = theirs.model_copy(update={"id": model_id})
@@ -113,13 +118,21 @@ class ModelPlan:
             (_folder(drafts, model.sensor) / model.id).rename(folder / model.id)
             sync_folder(folder)
 
-    def promote(self) -> None:
+    def promote(self, db: sqlite3.Connection, progress: Progress) -> dict[str, str]:
+        """Gives the models that it has made live, by sensor."""
+        promoted: dict[str, str] = {}
         for sensor, live in self.promotions.items():
-            path = _folder(self._config.state, sensor) / "live"
-            write_whole(path, f"{live.id}\n".encode())
-            if live.promoted_at is not None:
-                with suppress(OverflowError):  # the file's time stands for the promotion where the audit trail has none
-                    os.utime(path, (live.promoted_at, live.promoted_at))
+            progress("Making the models live", len(promoted) / len(self.promotions))
+            folder = _folder(self._config.state, sensor)
+            with transaction(db):  # `estimand promote` takes this lock too, and one that came meanwhile is later
+                if read_live(folder) != self._live_before[sensor] or not (folder / live.id).is_dir():
+                    continue
+                write_whole(folder / "live", f"{live.id}\n".encode())
+                if live.promoted_at is not None:
+                    with suppress(OverflowError):  # this time stands for the promotion if the audit trail is lost
+                        os.utime(folder / "live", (live.promoted_at, live.promoted_at))
+            promoted[sensor] = live.id
+        return promoted
 
     def _match(self, sensor: str, models: dict[str, list[str]]) -> None:
         folder = _folder(self._config.state, sensor)
@@ -130,6 +143,7 @@ class ModelPlan:
         # A store holds a model twice if it was fitted again after another, so each of ours is matched only once.
         unmatched = [model_id for model_id, checksum in ours.items() if theirs.get(model_id, "") != checksum]
         serials = {serial(model_id) for model_id in ours}
+        live = self._backup.manifest.live.get(sensor)
         renumbered = 0
         for model_id, checksum in theirs.items():
             here = model_id
@@ -138,6 +152,9 @@ class ModelPlan:
                 same += [one for one in unmatched if ours[one] is None and one.endswith(checksum[:8])]
                 if same:
                     unmatched.remove(here := same[0])
+                elif (sensor, checksum[:8]) in self._pruned and not (live and live.id == model_id):
+                    self.notes.append(f"{sensor}: model {model_id} was pruned here, and is left out.")
+                    continue
                 elif serial(model_id) in serials or serial(model_id) < renumbered:  # the backup's keep their order
                     renumbered = max(serials) + 1
                     here = f"{renumbered}-{checksum[:8]}"
