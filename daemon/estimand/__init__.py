@@ -13,7 +13,7 @@ from estimand.lazy_exports import lazy_exports
 
 if TYPE_CHECKING:
     from estimand.api.advising import AdviceError, AdviceSet, advise
-    from estimand.api.backups import Backup, Restored, backup, restore
+    from estimand.api.backups import backup, restore
     from estimand.api.batches import StartedBatch, set_batch_start
     from estimand.api.fetching import Fetched, fetch
     from estimand.api.fitting import FitError, Fits, SensorFit, fit
@@ -23,12 +23,14 @@ if TYPE_CHECKING:
     from estimand.api.replaying import Replay, replay
     from estimand.api.scores import ScoredSensor, Scores
     from estimand.report.builder import Report
+    from estimand.store.backup import Backup
+    from estimand.store.restore import Restored
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
             "api.advising": ["AdviceError", "AdviceSet", "advise"],
-            "api.backups": ["Backup", "Restored", "backup", "restore"],
+            "api.backups": ["backup", "restore"],
             "api.batches": ["StartedBatch", "set_batch_start"],
             "api.fetching": ["Fetched", "fetch"],
             "api.fitting": ["FitError", "Fits", "SensorFit", "fit"],
@@ -38,6 +40,8 @@ else:
             "api.replaying": ["Replay", "replay"],
             "api.scores": ["ScoredSensor", "Scores"],
             "report.builder": ["Report"],
+            "store.backup": ["Backup"],
+            "store.restore": ["Restored"],
         },
     )
 

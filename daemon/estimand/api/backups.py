@@ -9,8 +9,6 @@ from estimand.progress import Progress, silent
 from estimand.store.backup import Backup, write_backup
 from estimand.store.restore import Restored, restore_backup
 
-__all__ = ["Backup", "Restored", "backup", "restore"]
-
 
 def backup(config: ConfigLike, file: PathLike, *, progress: Progress = silent) -> Backup:
     """Write all of the state but the record to one file, which only its owner can read.
