@@ -11,9 +11,11 @@ from estimand.config.wiring import arbitration_note
 from estimand.engine.lab_tally import LabTally
 from estimand.engine.types import Reason
 from estimand.links.mqtt.beats import Outputs
+from estimand.links.opcua import heartbeats
 from estimand.service.roles import Roles
 from estimand.store.status import Role
 from tests.support.links import estimate, link_to, running, until, write_config
+from tests.support.mock_broker import MockBroker
 from tests.support.mosquitto import Mosquitto, Peer
 from tests.support.opcua import OpcUaServer, node
 
@@ -99,6 +101,21 @@ async def test_a_daemon_that_may_not_use_the_subtopic_works_alone_and_says_so(tm
         await until(lambda: peer.heard("out/status") == [b"online", b"offline"])
 
 
+class StrictBroker(MockBroker):
+    """Like AWS IoT, it hangs up on a forbidden topic."""
+
+    def _answer(self, kind, body):
+        if b"/daemons" in body:
+            raise ConnectionError
+        return super()._answer(kind, body)
+
+
+async def test_a_broker_that_hangs_up_on_the_subtopic_leaves_the_daemon_working_alone(tmp_path):
+    async with StrictBroker() as broker, daemon(link := mqtt_link(tmp_path, "a", broker)):
+        await until(lambda: link.is_writing)
+        assert "closes the connection" in link.health.warnings["works_alone"]
+
+
 async def test_a_writer_that_stops_keeps_its_outputs_if_the_standby_stops_too(tmp_path, broker):
     first, second = (mqtt_link(tmp_path, name, broker) for name in "ab")
     async with daemon(first) as roles:
@@ -133,12 +150,19 @@ async def test_a_takeover_behind_a_reset_heartbeat_shows_no_bad_status_and_no_ne
     assert {value for name, value in writes if name == "LABS"} - {40} == {41}
 
 
-async def test_a_heartbeat_that_cannot_be_read_stops_no_output(tmp_path):
-    with OpcUaServer(tmp_path, {name: NODES[name] for name in ("PV", "Q", "LABS")}) as server:
-        async with daemon(link := opcua_link(tmp_path, "a", server)):
-            link.write(estimate(1.0), LabTally())
-            await until(lambda: server.get("Q") == 192)
-    assert "has no node" in link.health.warnings["works_alone"]
+async def test_a_heartbeat_that_is_slow_or_missing_stops_no_output(tmp_path, monkeypatch):
+    async def why_alone(name, value):
+        async with daemon(link := opcua_link(tmp_path, name, server)):
+            link.write(estimate(value), LabTally())
+            await until(lambda: (server.get("PV"), server.get("Q")) == (value, 192))
+        return link.health.warnings["works_alone"]
+
+    with OpcUaServer(tmp_path, NODES) as server:
+        monkeypatch.setattr(heartbeats, "MAX_READ_SECONDS", 0)
+        assert "takes too long" in await why_alone("slow", 1.0)
+        monkeypatch.undo()
+        server.remove("HB")
+        assert "has no node" in await why_alone("missing", 2.0)
 
 
 def test_large_sets_of_outputs_are_compared_by_a_sample():

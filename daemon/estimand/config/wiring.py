@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from estimand.config.connections import LabAddress
 from estimand.config.fields import ConfigError, Place
-from estimand.config.protocols.mqtt import MqttOutput
+from estimand.config.protocols.mqtt import MqttConnection, MqttOutput, beat_topic
 from estimand.config.root import Config
 from estimand.config.sensors import FORMULA_KEYS
 from estimand.errors import suggestion
@@ -93,6 +93,8 @@ def _written(config: Config) -> Iterator[tuple[str, str, str, Place]]:
     for name, connection in config.connections.items():
         for key, address in connection.status_addresses.items():
             yield name, address, "the status of the connection", ("connections", name, key)
+            if isinstance(connection, MqttConnection):
+                yield name, beat_topic(address), "the beats beneath the status topic", ("connections", name, key)
     for name, sensor in config.sensors.items():
         for index, output in enumerate(sensor.outputs):
             place = ("sensors", name, "outputs", index)

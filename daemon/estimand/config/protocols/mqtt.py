@@ -24,6 +24,11 @@ def _one_topic(topic: str) -> str:
 Topic = Annotated[str, AfterValidator(_one_topic)]
 
 
+def beat_topic(status_topic: str) -> str:
+    """Where the daemons of a pair find each other."""
+    return f"{status_topic}/daemons"
+
+
 def _short_path(path: str) -> str:
     if path.count(".") >= MAX_FIELD_STEPS:
         raise ValueError(f"a path of keys has at most {MAX_FIELD_STEPS} parts")
@@ -43,7 +48,7 @@ class MqttConnection(ServerConnection):
     client_id: Name | None = None
     """Our name at the MQTT broker, with -labs added for the labs' session; by default, kept in the state folder."""
     status_topic: Topic | None = None
-    """The MQTT topic that holds 'online' or 'offline'."""
+    """The MQTT topic that holds 'online' or 'offline'. A standby finds the writer beneath it."""
     rebirth: bool = False
     """Whether Sparkplug edge nodes may be asked to send all their metrics again."""
     reorder_timeout: Duration = REORDER_SECONDS

@@ -142,7 +142,7 @@ class OpcUaOutput(Output):
     status_node: Annotated[str, AfterValidator(_node_id_or_none)] | None = None
     """Gets 192 for good, 64 for uncertain and 0 for bad. An output of the value must name one, or say 'none'."""
     heartbeat_node: NodeId | None = None
-    """Counts the daemon's ticks."""
+    """Counts the daemon's ticks. A daemon that sees it move stands by."""
 
     @model_validator(mode="before")
     @classmethod

@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-SUBTOPIC = "daemons"
 MAX_SAMPLED_OUTPUTS = 32
 MAX_BEAT_BYTES = 4096
 
@@ -52,10 +51,6 @@ class Beat(BaseModel, frozen=True):
     def claim(self) -> tuple[int, float, str]:
         """Of two writers the greater goes on: one that took over from the other, or else the first."""
         return self.term, -self.since, self.id
-
-
-def beat_topic(status_topic: str) -> str:
-    return f"{status_topic}/{SUBTOPIC}"
 
 
 def _hash(text: str) -> str:

@@ -11,9 +11,10 @@ from collections.abc import Callable
 
 from pydantic import ValidationError
 
+from estimand.config.protocols.mqtt import beat_topic
 from estimand.links.arbiter import MAX_ANSWER_GAP_SECONDS, TAKEOVER_SECONDS, Destination
 from estimand.links.health import LinkHealth
-from estimand.links.mqtt.beats import MAX_BEAT_BYTES, Beat, Outputs, State, beat_topic
+from estimand.links.mqtt.beats import MAX_BEAT_BYTES, Beat, Outputs, State
 from estimand.links.mqtt.client import Message, MqttClient
 from estimand.store.status import Role
 from estimand.words import printable
@@ -154,7 +155,7 @@ class Presence:
                 self._echoed_at, self._is_alone = now, False
                 self._health.warn("works_alone", "")
                 self._destination.report_answer(beat.sent_at, untouched=self._wrote_in_session)
-        elif beat.outputs.overlap(self.outputs) and not self._is_alone:
+        elif beat.outputs.overlap(self.outputs) and self._echoed_at and not self._is_alone:
             self._peers.pop(beat.id, None)
             if beat.state != "stopped" and len(self._peers) < MAX_PEERS:
                 self._peers[beat.id] = now, beat

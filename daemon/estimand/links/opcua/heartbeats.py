@@ -21,7 +21,9 @@ POLL_SECONDS = (0.05, 0.25)  # at random, so that a reset cannot hide each beat 
 MAX_BEAT_DELAY_SECONDS = 0.2  # at random, or two writers in step might each read only their own count
 NOTICE_SECONDS = 0.25
 MAX_TICK_SECONDS = 1.5
-MAX_READ_SECONDS = 1.5
+MAX_READ_SECONDS = 1.0  # two of them and a tick must fit in a lease
+MAX_SLOW_READS = 3.0
+QUICK_READ_CREDIT = 0.25  # against the count of slow ones
 FOCUS_SECONDS = 2.0  # for so long after a rival's beat, only its node is read
 
 
@@ -39,6 +41,7 @@ class HeartbeatWatch:
         self._rival_at = -math.inf
         self._monitored: str | None = None
         """A node that has read 0, and so may be reset faster than we can read it."""
+        self._slow_reads = 0.0
         self._ticks = 0
         self._ticked = asyncio.Event()
 
@@ -108,7 +111,12 @@ class HeartbeatWatch:
             readings = await session.read(nodes)
         except (ua.uaerrors.UaStatusCodeError, TimeoutError):  # whether the session is sound is for `verify` to show
             readings = [ua.DataValue(StatusCode=ua.StatusCode("BadTimeout"))] * len(nodes)
-        if self._clock() - asked_at > MAX_READ_SECONDS:
+        is_slow = self._clock() - asked_at > MAX_READ_SECONDS
+        self._slow_reads = min(max(self._slow_reads + (1 if is_slow else -QUICK_READ_CREDIT), 0), 2 * MAX_SLOW_READS)
+        if self._slow_reads >= MAX_SLOW_READS:  # or a lone daemon would never get its lease
+            self._work_alone(f"reading {nodes[0]} takes too long")
+            return
+        if is_slow:
             return
         findings = {
             node: found for node, data in zip(nodes, readings, strict=True) if (found := self._take(node, data))
