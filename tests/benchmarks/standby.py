@@ -22,7 +22,7 @@ LAB_NOISE = 0.02
 
 
 def run_pair(folder, number, count, seed):
-    """Gives the protocol, each fault with its outcome, and how many of the two ledgers are wrong."""
+    """Gives the protocol, each fault with its outcome, the wrong ledgers, and the takeovers without a fault."""
     protocol, rng, outcomes = PROTOCOLS[number % 2], random.Random(f"{seed} {number}"), []
     with Pair(folder / str(number), folder / "models", protocol) as pair:
         for site in pair.sites:
@@ -39,7 +39,8 @@ def run_pair(folder, number, count, seed):
             outcomes.append((fault, outcome := pair.suffer(fault, seconds, round(rng.gauss(LEVEL, LAB_NOISE), 4))))
             figures = ", ".join(f"{name} {value:.3g}" for name, value in outcome._asdict().items())
             print(f"pair {number}, {protocol}, {fault} for {seconds:.1f} s: {figures}", file=sys.stderr)
-        return protocol, outcomes, pair.lacking_labs()
+        needless = pair.takeovers() - sum(outcome.changes > 0 for fault, outcome in outcomes if fault != "start")
+        return protocol, outcomes, pair.lacking_labs(), needless
 
 
 def main():
@@ -52,17 +53,18 @@ def main():
         fit_model(folder := Path(name), "continuous", SENSOR, 3000)
         counts = [len(range(number, options.faults, options.pairs)) for number in range(options.pairs)]
         runs = list(pool.map(lambda number: run_pair(folder, number, counts[number], options.seed), range(len(counts))))
-    wrong_ledgers = sum(wrong for _, _, wrong in runs)
+    wrong_ledgers = sum(wrong for _, _, wrong, _ in runs)
     holds = not wrong_ledgers
     print("The worst of each kind:\nprotocol  fault   count  no value (s)  two writers (s)  step/interval")
     for protocol in PROTOCOLS:
         for fault, max_silence in MAX_SILENCE.items():
-            found = [one for its, outcomes, _ in runs for kind, one in outcomes if (its, kind) == (protocol, fault)]
+            found = [one for its, outcomes, *_ in runs for kind, one in outcomes if (its, kind) == (protocol, fault)]
             if found:
                 silence, together, step, _ = map(max, zip(*found, strict=True))
                 holds &= silence <= max_silence and together <= MAX_TOGETHER and step <= MAX_STEP
                 print(f"{protocol:9} {fault:7} {len(found):5} {silence:13.1f} {together:16.1f} {step:14.3f}")
     print(f"Ledgers with a lab lost or doubled: {wrong_ledgers} of {2 * len(runs)}")
+    print(f"Takeovers without a fault: {sum(needless for *_, needless in runs)}")
     sys.exit(not holds)
 
 

@@ -28,7 +28,7 @@ OUTPUTS = [
 
 
 @asynccontextmanager
-async def daemon(link):
+async def daemon(link, *, up=True):
     """Gives the link's `Roles`, and ticks as the scan loop does."""
     roles = Roles(lambda *_: None, dry_run=link.dry_run)
     roles.set_links([link])
@@ -41,15 +41,15 @@ async def daemon(link):
 
     ticker = asyncio.create_task(tick())
     try:
-        async with running(link):
+        async with running(link, up=up):
             yield roles
     finally:
         ticker.cancel()
 
 
-def mqtt_link(folder, name, broker, topics=("out/s",), **more):
+def mqtt_link(folder, name, broker, topics=("out/s",), client_id=None, **more):
     (folder / name).mkdir()
-    connection = {"url": broker.url, "status_topic": "out/status"}
+    connection = {"url": broker.url, "status_topic": "out/status"} | ({"client_id": client_id} if client_id else {})
     return link_to(folder / name, connection, TAGS, outputs=[{"topic": topic} for topic in topics], **more)
 
 
@@ -99,6 +99,18 @@ async def test_a_daemon_that_may_not_use_the_subtopic_works_alone_and_says_so(tm
             await until(lambda: published(peer) == [1.0, 2.0])
         assert "out/status/daemons" in link.health.warnings["works_alone"]
         await until(lambda: peer.heard("out/status") == [b"online", b"offline"])
+
+
+@pytest.mark.parametrize("together", [False, True], ids=["later", "together"])
+async def test_a_daemon_with_the_writers_client_id_stays_away_and_says_why(tmp_path, broker, together):
+    links = [mqtt_link(tmp_path, name, broker, client_id="same") for name in "ab"]
+    async with daemon(links[0], up=not together), daemon(links[1], up=False):
+        await until(
+            lambda: any(link.is_writing for link in links) and any("stays" in one.health.fault for one in links)
+        )
+        writer, other = sorted(links, key=lambda link: not link.is_writing)
+        assert "has the client id same" in other.health.fault
+        assert together or (writer, writer.health.connects) == (links[0], 1)
 
 
 class StrictBroker(MockBroker):

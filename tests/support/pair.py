@@ -96,6 +96,10 @@ class Pair(ExitStack):
 
         return wait_until(roles, 90)
 
+    def takeovers(self):
+        """How many the daemons have logged."""
+        return sum(site.log.count("takes over") for site in self.sites)
+
     def lab(self, value=LEVEL):
         self.labs.append(value)
         self.plant.lab(value, time.time())
@@ -115,7 +119,7 @@ class Pair(ExitStack):
         """The writer suffers the fault for so long, while a lab result comes. It ends once the pair is whole again."""
         writer, _ = self.settled()
         interval = writer.metric("estimate_upper") - writer.metric("estimate_lower")
-        since = time.monotonic() - 1
+        since = wait_until(lambda: self.writes(time.monotonic() - 1))[0].time - 0.001
         relays = self.relays[writer]
         begin, end = {
             "kill": (writer.kill, writer.launch),

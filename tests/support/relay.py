@@ -42,10 +42,11 @@ class Relay:
         with suppress(OSError):
             while True:
                 client, _ = self._listener.accept()
-                if self._is_cut:
+                server = socket.socket()
+                if self._is_cut or server.connect_ex(self._target):
                     client.close()
+                    server.close()
                     continue
-                server = socket.create_connection(self._target)
                 self._sockets += client, server
                 for pair in (client, server), (server, client):
                     pair[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -24,8 +24,8 @@ class Outputs(BaseModel, frozen=True):
     @classmethod
     def of(cls, outputs: Collection[tuple[str, str]]) -> "Outputs":
         """Each is a server and an address there."""
-        hashes = sorted(_hash(f"{server} {address}") for server, address in outputs)
-        digest = _hash("\n".join(sorted(address for _, address in outputs)))
+        hashes = sorted(short_hash(f"{server} {address}") for server, address in outputs)
+        digest = short_hash("\n".join(sorted(address for _, address in outputs)))
         return cls(digest=digest, sample=frozenset(hashes[:MAX_SAMPLED_OUTPUTS]))
 
     def overlap(self, other: "Outputs") -> bool:
@@ -38,6 +38,8 @@ class Beat(BaseModel, frozen=True):
     id: Word
     """New with each start."""
     host: Word
+    client: Word
+    """A hash of its client id."""
     state: State
     term: int
     """One more than that of any writer that it had heard when it began to write."""
@@ -53,5 +55,5 @@ class Beat(BaseModel, frozen=True):
         return self.term, -self.since, self.id
 
 
-def _hash(text: str) -> str:
+def short_hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:10]

@@ -25,6 +25,7 @@ from estimand.links.mqtt.browse import TagWatcher, TopicWatcher, Watcher, why_si
 from estimand.links.mqtt.client import BrokerDisconnectError, Message, MqttClient, UnreadablePacketError
 from estimand.links.mqtt.client_id import default_client_id
 from estimand.links.mqtt.connector import Connector
+from estimand.links.mqtt.id_clash import require_free_id
 from estimand.links.mqtt.inputs import LabRouter, Router, SampleRouter
 from estimand.links.mqtt.outputs import Publisher
 from estimand.links.mqtt.presence import LISTEN_SECONDS, Presence
@@ -148,6 +149,8 @@ class MqttLink(WritingLink, BrowsingLink):
             # A link that we replace may have kept these fresh, and we have yet to hear of them.
             receiver.take_samples([Sample(source.tag, None) for source in inputs.edge_nodes.sources])
         presence = self._presence
+        if presence and not self.may_write() and (self.spec.connection.client_id or self._short_sessions):
+            await require_free_id(self._connector, presence.topic, client_id, self._temporary_client_id())
 
         def on_message(client: MqttClient, message: Message) -> None:
             if not (presence and presence.on_message(message)):
@@ -171,7 +174,7 @@ class MqttLink(WritingLink, BrowsingLink):
             publisher = Publisher(client, self.spec, self.health, self.may_write)
             try:
                 jobs = [each.until_lost() for each in routers]
-                jobs += [presence.run(client)] if presence else []
+                jobs += [presence.run(client, client_id)] if presence else []
                 await until_one_ends(*jobs, self._serve(routers, client, inputs, publisher))
             except asyncio.CancelledError:
                 if presence:

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from estimand.config.protocols.mqtt import beat_topic
 from estimand.links.arbiter import MAX_ANSWER_GAP_SECONDS, TAKEOVER_SECONDS, Destination
 from estimand.links.health import LinkHealth
-from estimand.links.mqtt.beats import MAX_BEAT_BYTES, Beat, Outputs, State
+from estimand.links.mqtt.beats import MAX_BEAT_BYTES, Beat, Outputs, State, short_hash
 from estimand.links.mqtt.client import Message, MqttClient
 from estimand.store.status import Role
 from estimand.words import printable
@@ -43,6 +43,7 @@ class Presence:
         self._announce_online = announce_online
         self._host = socket.gethostname()[:64]
         self._client: MqttClient | None = None
+        self._client_hash = ""
         self._peers: dict[str, tuple[float, Beat]] = {}
         """By id, the last beat of each daemon with our outputs, and when it came."""
         self._term = self._highest_term = 0
@@ -58,7 +59,8 @@ class Presence:
         """Whether a daemon with just our outputs is there to take over."""
         return any(beat.outputs.digest == self.outputs.digest for _, beat in self._peers.values())
 
-    async def run(self, client: MqttClient) -> None:
+    async def run(self, client: MqttClient, client_id: str) -> None:
+        self._client_hash = short_hash(client_id)
         self._echoed_at, self._wrote_in_session, self._is_alone = None, False, False
         if self._hang_ups >= MAX_HANG_UPS:
             self._hang_ups = 0  # the next session tries again, in case the cause was another
@@ -133,6 +135,7 @@ class Presence:
         return Beat(
             id=self._arbiter.id,
             host=self._host,
+            client=self._client_hash,
             state=state,
             term=self._term,
             since=self._since,
