@@ -20,6 +20,7 @@ LISTEN_SECONDS = 2.5  # two beats, and a margin
 POLL_SECONDS = (0.05, 0.25)  # at random, so that a reset cannot hide each beat at the same moment
 MAX_BEAT_DELAY_SECONDS = 0.2  # at random, or two writers in step might each read only their own count
 NOTICE_SECONDS = 0.25
+MONITOR_SECONDS = 15.0  # after a node last read 0
 MAX_TICK_SECONDS = 1.5
 MAX_READ_SECONDS = 1.0  # two of them and a tick must fit in a lease
 MAX_SLOW_READS = 3.0
@@ -39,8 +40,9 @@ class HeartbeatWatch:
         self._focus: str | None = None
         """The one node that is enough to read while we write, or while a rival does."""
         self._rival_at = -math.inf
-        self._monitored: str | None = None
-        """A node that has read 0, and so may be reset faster than we can read it."""
+        self._subscriptions: Subscriptions | None = None
+        self._monitored = ""
+        self._zero_at = -math.inf
         self._slow_reads = 0.0
         self._ticks = 0
         self._ticked = asyncio.Event()
@@ -69,7 +71,7 @@ class HeartbeatWatch:
 
     async def run(self, session: OpcUaSession, beat: Callable[[int], None]) -> None:
         """A read may hang on a gateway's dead device, so the beats wait only briefly for it."""
-        self._monitored = None
+        self._subscriptions = None
         look = asyncio.create_task(self._look(session))
         try:
             while True:
@@ -134,16 +136,27 @@ class HeartbeatWatch:
         self._report(findings)
         self._health.warn("works_alone", "")
         self._destination.report_answer(asked_at, untouched=set(findings.values()) == {Finding.OURS})
-        if self._focus in nodes and not self._monitored and _count(readings[nodes.index(self._focus)]) == 0:
-            self._monitored = self._focus
-            with suppress(ua.uaerrors.UaStatusCodeError, TimeoutError):  # without it, the reads still see most beats
-                subscriptions = Subscriptions(session, NOTICE_SECONDS, self._take_changes)
-                await subscriptions.monitor({0: self._monitored}, every_write=True)
+        if self._focus in nodes:
+            await self._monitor_if_reset(session, self._focus, _count(readings[nodes.index(self._focus)]))
+
+    async def _monitor_if_reset(self, session: OpcUaSession, node: str, count: int | None) -> None:
+        """A node that reads 0 may be reset faster than we can read it. A subscription can still show its changes."""
+        now = self._clock()
+        with suppress(ua.uaerrors.UaStatusCodeError, TimeoutError):  # without it, the reads still see most beats
+            if count == 0:
+                self._zero_at = now
+                if not self._subscriptions:
+                    self._monitored = node
+                    self._subscriptions = Subscriptions(session, NOTICE_SECONDS, self._take_changes)
+                    await self._subscriptions.monitor({0: node}, every_write=True)
+            elif self._subscriptions and now - self._zero_at > MONITOR_SECONDS:
+                subscriptions, self._subscriptions = self._subscriptions, None
+                await subscriptions.close()
 
     async def _take_changes(self, changes: Changes) -> None:
         for change in changes:
-            count, trace = _count(change.Value), self._traces.get(self._monitored or "")
-            if self._monitored and trace and count is not None:
+            count, trace = _count(change.Value), self._traces.get(self._monitored)
+            if trace and count is not None:
                 self._report({self._monitored: trace.notice(count, self._clock())})
 
     def _report(self, findings: dict[str, Finding]) -> None:

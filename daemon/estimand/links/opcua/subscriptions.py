@@ -83,6 +83,11 @@ class Subscriptions:
             requests = await self._fill(self._subscriptions[-1], requests, stamps, refusals)
         return refusals | {request.RequestedParameters.ClientHandle: NO_ROOM for request in requests}
 
+    async def close(self) -> None:
+        ids, self._subscriptions = [subscription.id for subscription in self._subscriptions], []
+        if ids:
+            await self._session.services.delete_subscriptions(ids)
+
     def _request(self, handle: int, node_id: ua.NodeId, every_write: bool) -> ua.MonitoredItemCreateRequest:
         parameters = ua.MonitoringParameters(ClientHandle=handle, DiscardOldest=True)
         if every_write:
