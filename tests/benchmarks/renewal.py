@@ -26,7 +26,7 @@ from tests.support.mosquitto import Mosquitto
 from tests.support.processes import wait_until
 
 START, HOUR = 1_577_836_800, 3600  # the daemon's first scan is in 2020
-WEEK, MONTH, EXPORT = 180, 720, 2160  # in scans; four weeks make a month
+WEEK, MONTH, EXPORT = 180, 720, 2160  # in scans: a month has 30 days, and a quarter of it passes for a week
 LAB_EVERY, LAB_DELAY, LAB_NOISE = 8, 2, 0.2
 INPUTS = ["FEED", "TEMP", "REFLUX", "PRESSURE"]
 RENEWED, ALONE = "renewed", "alone"
@@ -162,7 +162,7 @@ def error_ratio(site, plant, new, old, hours):
     return errors[0] / errors[1]
 
 
-def live_through(site, peer, months, events, *, seed=0, model="pls", keep="365d", promote_every=WEEK, say=print):
+def live_through(site, peer, months, events, *, seed=0, model="pls", keep="365d"):
     """Gives a `Month` for each, and the promotions."""
     plant = simulate(months, events, seed)
     set_up(site, plant, model, keep)
@@ -179,13 +179,12 @@ def live_through(site, peer, months, events, *, seed=0, model="pls", keep="365d"
             summaries.append(summarise(site, peer, plant, range(end - MONTH, end)))
         if end + MONTH > months * MONTH:
             continue  # too late to be judged
-        if end % promote_every == 0:
-            old, said = site.model_id(RENEWED), run(site, "promote", ..., RENEWED, "--if-better")
-            if site.model_id(RENEWED) != old:
-                to_judge[end] = site.model_id(RENEWED), old
-            say(f"{end / MONTH:5.2f}", *said.split())
+        old, said = site.model_id(RENEWED), run(site, "promote", ..., RENEWED, "--if-better")
+        if site.model_id(RENEWED) != old:
+            to_judge[end] = site.model_id(RENEWED), old
+        print(f"{end / MONTH:5.2f}", *said.split())
         if end % MONTH == 0:
-            say(f"{end / MONTH:5.2f}", run(site, "fit", ..., "--renew", "--sensor", RENEWED).splitlines()[0])
+            print(f"{end / MONTH:5.2f}", run(site, "fit", ..., "--renew", "--sensor", RENEWED).splitlines()[0])
             wait_for_shadow(site)
     return summaries, promotions
 
@@ -195,12 +194,13 @@ def main():
     parser.add_argument("--months", type=int, default=36)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--model", default="pls")
+    parser.add_argument("--keep", default="365d", help="how long the record keeps a scan")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, Mosquitto(Path(name)) as broker, Plant(broker.port) as peer:
         site = NewSite(Path(name) / "site", broker.url)
         try:
             months, promotions = live_through(
-                site, peer, options.months, Events(), seed=options.seed, model=options.model
+                site, peer, options.months, Events(), seed=options.seed, model=options.model, keep=options.keep
             )
         finally:
             site.stop()
