@@ -279,6 +279,15 @@ def test_a_model_is_known_under_another_number(copy):
         assert prune(state, copy.store, keep="") == []
 
 
+def test_a_restore_carries_a_rollback_to_the_standby(copy, won, tmp_path):
+    standby = Copy(shutil.copytree(won, tmp_path / "standby"))
+    for number in 2, 1:
+        promote(copy.file, RENEWED, number)
+    copy.command("backup", str(tmp_path / "writer.backup"))
+    standby.command("restore", str(tmp_path / "writer.backup"))
+    assert "passed over by a rollback" in standby.refusal()
+
+
 @pytest.mark.parametrize("lack", ["tag", "labs", "model"])
 def test_too_little_record_is_no_failure(copy, lack):
     copy.make_it_lose()
