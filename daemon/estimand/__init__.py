@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from estimand.api.fitting import FitError, Fits, SensorFit, fit
     from estimand.api.labs import LabChange, LabImport, add_lab, add_labs, withdraw_lab
     from estimand.api.monitoring import SensorStatus, SiteStatus, status
-    from estimand.api.promotion import Promotion, Switchover, promote
+    from estimand.api.promotion import Decision, Promotion, Switchover, promote, promote_if_better
+    from estimand.api.renewal import Renewal, renew
     from estimand.api.replaying import Replay, replay
     from estimand.api.scores import ScoredSensor, Scores
     from estimand.report.builder import Report
@@ -36,7 +37,8 @@ else:
             "api.fitting": ["FitError", "Fits", "SensorFit", "fit"],
             "api.labs": ["LabChange", "LabImport", "add_lab", "add_labs", "withdraw_lab"],
             "api.monitoring": ["SensorStatus", "SiteStatus", "status"],
-            "api.promotion": ["Promotion", "Switchover", "promote"],
+            "api.promotion": ["Decision", "Promotion", "Switchover", "promote", "promote_if_better"],
+            "api.renewal": ["Renewal", "renew"],
             "api.replaying": ["Replay", "replay"],
             "api.scores": ["ScoredSensor", "Scores"],
             "report.builder": ["Report"],
@@ -49,6 +51,7 @@ __all__ = [
     "AdviceError",
     "AdviceSet",
     "Backup",
+    "Decision",
     "Fetched",
     "FitError",
     "Fits",
@@ -56,6 +59,7 @@ __all__ = [
     "LabChange",
     "LabImport",
     "Promotion",
+    "Renewal",
     "Replay",
     "Report",
     "Restored",
@@ -73,6 +77,8 @@ __all__ = [
     "fetch",
     "fit",
     "promote",
+    "promote_if_better",
+    "renew",
     "replay",
     "restore",
     "set_batch_start",

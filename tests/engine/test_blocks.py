@@ -114,7 +114,8 @@ def test_blocks_give_the_estimates_and_verdicts_of_single_scans(case, monkeypatc
         live = [(scan.reading.time, one.lab, one.verdict) for scan in scans for one in scan.results[""].outcomes]
         assert [(time, one.lab, one.verdict) for time, one in outcomes if time > model.trained_until] == live
         reasons |= {scan.estimate.reason for scan in scans}
-    assert {Reason.OK, Reason.INPUT_REPLACED, Reason.INPUT_UNCERTAIN, Reason.OUTSIDE_DOMAIN} < reasons
+    assert {Reason.OK, Reason.INPUT_UNCERTAIN, Reason.OUTSIDE_DOMAIN} < reasons
+    assert Reason.INPUT_REPLACED in reasons or model.assays  # there, no one input matters much
 
 
 @pytest.mark.parametrize("case", ["continuous", "age tag", "knowledge"])

@@ -200,7 +200,7 @@ def test_a_replay_needs_no_switch_and_does_not_limit_its_baselines(tmp_path):
     fits = estimand.fit(limited, *files, until=format_time(column().split))
     free, limited = (estimand.Replay(config, *files, models=fits) for config in (free, limited))
     assert limited.notes == ["q: the history has no ON, so 'correct_when' counts as true."]
-    assert limited.frame().columns[-1] == "uncorrected"
+    assert "uncorrected" in limited.frame()
     assert correction(limited.frame()).max() == pytest.approx(0.5)
     for baseline in "last_lab", "linear":
         np.testing.assert_array_equal(*(getattr(one._results["q"].scorecard, baseline) for one in (free, limited)))

@@ -147,7 +147,8 @@ class SensorRuntime:
         runner = self.sensor.runners[model_id]
         correction, analyser = runner.corrector.state, runner.model.analyser
         if correction is not self._saved_corrections.get(model_id):
-            self._saved_corrections[model_id] = correction
+            running = {one: saved for one, saved in self._saved_corrections.items() if one in self.sensor.runners}
+            self._saved_corrections = running | {model_id: correction}
             changes.corrections[name, model_id] = correction
         for row in verdicts:
             lab, verdict = row.outcome.lab, row.outcome.verdict
