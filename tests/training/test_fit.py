@@ -197,7 +197,9 @@ def test_a_short_batchs_final_quality_does_not_go_to_the_batch_before():
     end = 65 * 10 + 40
     short = unit.with_values("BATCH", slice(end, 65 * 11), "")
     short.labs = [*unit.labs[:10], early := unit.labs[10]._replace(sampled=unit.times[end - 1]), *unit.labs[11:]]
-    assert early in [left.lab for left in fit(short, batch_config(modes="auto")).excluded]
+    data = fit(short, batch_config(modes="auto")).data
+    assert data.assays == [early]
+    assert unit.labs[9] in data.labs
 
 
 def test_a_downstream_fit_sees_estimates_of_labs_that_the_upstream_model_had_not_seen():
