@@ -82,7 +82,7 @@ def find_lab_shift(settings: SensorConfig, data: TrainingData) -> LabShift | Non
     now, fits = models.at(0.0), {shift: models.at(shift) for shift in shifts}
     shift = min(fits, key=lambda one: fits[one].cost)
     evidence = now.cost - fits[shift].cost
-    ratio = float(np.linalg.norm(fits[shift].residuals) / np.linalg.norm(now.residuals))
+    ratio = float(np.linalg.norm(fits[shift].residuals) / (np.linalg.norm(now.residuals) or 1.0))
     if evidence < MIN_EVIDENCE or ratio > MAX_ERROR_RATIO:
         return None
     roles = models.roles(shift, fits[shift])
