@@ -1,7 +1,5 @@
 """`fit --renew` and `promote --if-better`: in the real daemon, and then on copies of the state that it left."""
 
-import fcntl
-import os
 import shutil
 import sqlite3
 import time
@@ -28,7 +26,7 @@ from estimand.store.record_writer import RecordWriter
 from estimand.store.state import State
 from tests.benchmarks import renewal
 from tests.benchmarks.renewal import ALONE, HOUR, MONTH, RENEWED, START, Events, NewSite
-from tests.support.daemon import Plant
+from tests.support.daemon import Plant, shared_folder
 from tests.support.mosquitto import Mosquitto
 
 REPACKED = Events(new_packing=0)
@@ -37,11 +35,7 @@ REPACKED = Events(new_packing=0)
 @pytest.fixture(scope="session")
 def won(tmp_path_factory):
     """The folder of a stopped daemon, whose second model has won on some 45 labs. One serves all of xdist's workers."""
-    base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "won"
-    folder.mkdir(exist_ok=True)
-    with (folder / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with shared_folder(tmp_path_factory, "won") as folder:
         if not (folder / "done").exists():
             with Mosquitto(folder) as broker, Plant(broker.port) as peer:
                 site, plant = NewSite(folder / "site", broker.url), renewal.simulate(2, REPACKED, 0)

@@ -85,14 +85,21 @@ def fit_model(folder, name, settings, scans, dead_time=0):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.fixture(scope="session")
-def models(tmp_path_factory):
-    """A folder with the models `continuous` and `batch`, fitted once for all of xdist's workers."""
+@contextmanager
+def shared_folder(tmp_path_factory, name):
+    """One for all of xdist's workers, which have it in turn."""
     base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "fitted"
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
     folder.mkdir(exist_ok=True)
     with (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    """A folder with the models `continuous` and `batch`, fitted once for all of xdist's workers."""
+    with shared_folder(tmp_path_factory, "fitted") as folder:
         for name, settings, scans in ("continuous", SENSOR, 3000), ("batch", BATCH_SENSOR, 4880):
             if not (folder / "models" / name / "live").exists():
                 fit_model(folder, name, settings, scans)

@@ -33,6 +33,10 @@ class Signals:
                 found.update(self.formulas[name].names)
         return [name for name in self.columns if name in found]
 
+    def formulas_behind(self, *columns: str) -> dict[str, str]:
+        """The text of each formula that these columns need, by its column."""
+        return {name: self.formulas[name].text for name in self.behind(*columns) if name in self.formulas}
+
 
 @lru_cache(8192)
 def signals_for(wanted: tuple[str, ...], formulas: tuple[tuple[str, str], ...], texts: frozenset[str]) -> Signals:

@@ -82,9 +82,15 @@ sensors:
     batch: {{id: {BATCH}, age: {AGE}, age_unit: 1h}}
     limits: [0, none]  # a concentration is never negative
     outputs:
+{basic_outputs()}
+"""
+
+
+def basic_outputs() -> str:
+    """The entries under `outputs` that every simulated plant takes."""
+    return f"""\
       - {{connection: broker, topic: {at.ESTIMATE_TOPIC}}}
       - connection: dcs
         node: {node(at.ESTIMATE_NODE)}
         status_node: {node(at.STATUS_NODE)}  # 192 good, 64 uncertain, 0 bad
-        heartbeat_node: {node(at.HEARTBEAT_NODE)}
-"""
+        heartbeat_node: {node(at.HEARTBEAT_NODE)}"""

@@ -10,7 +10,7 @@ from estimand.config.signals import BASE
 from estimand.engine.model import Model
 from estimand.engine.scan_table import ScanBlock
 from estimand.models.basis import Array
-from estimand.models.batch_band import PERSISTENCE_SCANS, lasting
+from estimand.models.batch_band import PERSISTENCE_SCANS, BatchBand, lasting
 from estimand.models.ensemble import ScanFeatures
 from estimand.models.per_scan import PerScan, is_block
 
@@ -51,10 +51,10 @@ class Deviation(NamedTuple):
         return tuple(self.inputs[at] for at in np.argsort(-own, kind="stable")[:MAX_NAMED].tolist() if own[at] > 1)
 
 
-def by_input(scores: Array) -> Array:
-    """From lasting scores over their limits: the greater of each input's two."""
+def by_input(band: BatchBand, scores: Array, ages: Array) -> Array:
+    """From lasting scores over their limits: the greater of each input's two, or NaN at an age that the band lacks."""
     width = scores.shape[1] // 2
-    return np.maximum(scores[:, :width], scores[:, width:-1])
+    return np.where(band.covers(ages)[:, None], np.maximum(scores[:, :width], scores[:, width:-1]), np.nan)
 
 
 class BatchMonitor:
@@ -82,7 +82,7 @@ class BatchMonitor:
         levels = np.maximum.accumulate(np.append(state.step_level, levels))
         since = np.maximum.accumulate(np.where(np.diff(levels) > 0, times, state.out_of_step_at))
         recent = np.concatenate([state.recent_scores, scores])[1 - PERSISTENCE_SCANS :].copy()
-        deviations = np.where(band.covers(ages)[:, None], by_input(lasting_scores), np.nan)
+        deviations = by_input(band, lasting_scores, ages)
 
         # What an alarm has done to the batch is taken to linger for as long again.
         start, end, alarm_starts = state.alarm_start, state.alarm_end, []

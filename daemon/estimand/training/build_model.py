@@ -62,11 +62,6 @@ class ModelBuilder:
         ensemble, used = _with_used_features(blend.ensemble)
         members = ensemble.members
         sensitivities, slopes = self._gains(blend)
-        # Labs that were left out count as fitted too, unless they came after the training data.
-        end = max(data.last_time, data.labs[-1].sampled)
-        seen = [lab.sampled for lab in data.labs] + [one.lab.sampled for one in data.excluded]
-        # Those of a batch that has not ended are still to serve as its assays.
-        seen += [lab.sampled for lab in data.assays if lab.sampled <= blend.state.time]
         used_values = np.delete(data.values, self.targets.dropped)
         model = Model(
             id="",
@@ -87,14 +82,12 @@ class ModelBuilder:
             longest_batch=max(float(data.batch_lengths.max()), self.settings.every) if self.settings.batch else 0.0,
             lab_window=data.lab_window,
             lab_overdue=self._overdue() if members[0].corrects and not data.kind.final else math.inf,
-            fitted_labs=np.array(sorted(time for time in seen if time <= end)),
+            fitted_labs=data.seen_times(blend.state.time),
             analyser=data.analyser,
             phases=data.phases,
             trained_from=data.first_time,
             trained_until=data.last_time,
-            formulas={
-                name: signals.formulas[name].text for name in signals.behind(*data.inputs) if name in signals.formulas
-            },
+            formulas=signals.formulas_behind(*data.inputs),
         )
         return model, self._with_base_slopes(dict(zip(data.inputs, slopes.tolist(), strict=True)))
 

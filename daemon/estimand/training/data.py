@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from estimand.config.signals import BASE
-from estimand.engine.alignment import AlignedScans
+from estimand.engine.alignment import AlignedScans, text_of
 from estimand.engine.input_checks import TagLimits
 from estimand.engine.model import AnalyserModel, LabMatchWindow, UnitKind
 from estimand.engine.scan_table import ScanTable, boxed
-from estimand.engine.types import LabResult, text_key
+from estimand.engine.types import LabResult
 from estimand.models.basis import Array, Indices
 from estimand.models.phases import Phases
 
@@ -85,7 +85,16 @@ class TrainingData:
 
     def grades_at(self, rows: Indices | slice) -> NDArray[np.object_]:
         """Of these scans. Each has one, if the sensor has a grade."""
-        return boxed([text_key(dict(texts)[str(self.grade_tag)]) for texts in self.scans.texts[rows]])
+        return boxed([text_of(texts, str(self.grade_tag)) for texts in self.scans.texts[rows]])
+
+    def seen_times(self, last_lab_scan: float) -> Array:
+        """The sample times of the results that a model fitted on these data is not to take again, in order."""
+        # Labs that were left out count too, unless they came after the training data.
+        end = max(self.last_time, self.labs[-1].sampled)
+        seen = [lab.sampled for lab in self.labs] + [one.lab.sampled for one in self.excluded]
+        # Those of a batch that has not ended are still to serve as its assays.
+        seen += [lab.sampled for lab in self.assays if lab.sampled <= last_lab_scan]
+        return np.array(sorted(time for time in seen if time <= end))
 
     @property
     def values(self) -> Array:

@@ -3,8 +3,6 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-import numpy as np
-
 from estimand.engine.batch_monitor import Deviation, by_input
 from estimand.estimators.band_fit import MIN_BATCHES, PastBatch, fit_band, lasting_scores
 from estimand.models.basis import Array
@@ -60,8 +58,8 @@ def judge_batches(data: TrainingData) -> PastBatches:
         without = {rows.start: band for rows, band in zip(offered, fitted.bands_without, strict=True)}
         for rows in batches:
             band, batch = without.get(rows.start, fitted.band), past(rows)
-            scores = by_input(lasting_scores(band, batch) / band.limits)
-            deviation = Deviation(np.where(band.covers(batch.ages)[:, None], scores, np.nan), tuple(data.tags))
+            scores = lasting_scores(band, batch) / band.limits
+            deviation = Deviation(by_input(band, scores, batch.ages), tuple(data.tags))
             first_tags = deviation.deviating(int((deviation.values > 1).argmax()))
             found.judged.append(JudgedBatch(rows, grade, rows.start in good, deviation.values, first_tags))
     found.judged.sort(key=lambda batch: batch.rows.start)

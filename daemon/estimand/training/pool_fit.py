@@ -103,14 +103,12 @@ class _Copies:
         dropped = [
             ExcludedLab(own_labs[one.lab.sampled], one.why) for one in fit.excluded if self._is_own(one, own_labs)
         ]
-        seen = [lab.sampled for lab in data.labs] + [one.lab.sampled for one in data.excluded]
         last_scan = data.scans.times.item(data.lab_rows[-1])
-        seen += [lab.sampled for lab in data.assays if lab.sampled <= last_scan]
+        fitted = data.seen_times(last_scan)
         doubt = self.variances.item(place) / fit.model.scale.std**2
 
         def copy(model: Model) -> Model:
             model = self._renamed(model, unit.settings, offset, doubt, last_scan)
-            fitted = np.array(sorted(time for time in seen if time <= max(data.last_time, data.labs[-1].sampled)))
             model = replace(model, trained_from=data.first_time, trained_until=data.last_time)
             return replace(model, tag_limits=data.tag_limits, fitted_labs=fitted)
 
@@ -181,15 +179,14 @@ class _Copies:
 
     def _renamed(self, model: Model, settings: SensorConfig, offset: float, doubt: float, time: float) -> Model:
         """`time` is that from which its labs are new."""
-        ensemble, signals, state = model.ensemble, settings.signals, model.initial_state
+        ensemble, state = model.ensemble, model.initial_state
         pairs = zip(ensemble.members, state.kalman_states, strict=True)
         states = tuple(member.for_another_unit(own, doubt) for member, own in pairs)
-        behind = [name for name in signals.behind(*settings.model_inputs) if name in signals.formulas]
         return replace(
             model,
             inputs=settings.model_inputs,
             lab=settings.result_tag,
-            formulas={name: signals.formulas[name].text for name in behind},
+            formulas=settings.signals.formulas_behind(*settings.model_inputs),
             scale=replace(model.scale, mean=model.scale.mean + offset),
             ensemble=replace(ensemble, grades=ensemble.grades and replace(ensemble.grades, tag=str(settings.grade))),
             phases=model.phases and replace(model.phases, tag=str(settings.phase)),

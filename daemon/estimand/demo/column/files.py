@@ -7,7 +7,7 @@ from asyncua import ua
 
 from estimand.demo import addresses as at
 from estimand.demo.column.plant import LAB, STEPS_A_DAY, TAGS, Column
-from estimand.demo.files import node, write_plant
+from estimand.demo.files import basic_outputs, node, write_plant
 from estimand.demo.servers import OUTPUTS as BASIC_OUTPUTS
 
 OUTPUTS = BASIC_OUTPUTS | {
@@ -61,10 +61,6 @@ sensors:
     analyser: {{tag: GC, delay: 15min}}
     max_step: 0.3
     outputs:
-      - {{connection: broker, topic: {at.ESTIMATE_TOPIC}}}
-      - connection: dcs
-        node: {node(at.ESTIMATE_NODE)}
-        status_node: {node(at.STATUS_NODE)}  # 192 good, 64 uncertain, 0 bad
-        heartbeat_node: {node(at.HEARTBEAT_NODE)}
+{basic_outputs()}
 {fields}
 """
