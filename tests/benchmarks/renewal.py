@@ -116,13 +116,19 @@ def set_up(site, plant, model, keep):
 
 
 def play(site, peer, plant, hours):
-    """Returns once the daemon has scanned and stored them all."""
+    """Returns once the daemon has stored them all, and the plant has heard them."""
     for hour in hours:
         if hour % LAB_EVERY == LAB_DELAY:
             peer.lab(plant.LAB[hour - LAB_DELAY], START + (hour - LAB_DELAY) * HOUR, START + hour * HOUR)
         peer.publish("in", plant.loc[hour, ["time", *INPUTS]].to_dict())
+    end = START + hours[-1] * HOUR
+
+    def has_arrived(name):
+        stored, heard = record.at(name), peer.heard(f"out/{name}")
+        return stored and heard and min(stored.estimate.time, seconds(json.loads(heard[-1]))) >= end
+
     with closing(Record(site.state)) as record:
-        wait_until(lambda: (last := record.at(RENEWED)) and last.estimate.time >= START + hours[-1] * HOUR, 120)
+        wait_until(lambda: has_arrived(RENEWED) and has_arrived(ALONE), 120)
 
 
 def wait_for_shadow(site):
