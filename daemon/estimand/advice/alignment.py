@@ -1,4 +1,8 @@
-"""Past batches aligned by phase: the usual sequence of phases, and slices that each lie within one of them."""
+"""Past batches aligned by phase: the usual sequence of phases, and slices that each lie within one of them.
+
+A sensor aligns scan by scan (`engine/alignment.py`), without knowing how long the running phase will last. Advice sees
+finished batches, so it can stretch a phase to its real length, and tell the recipe's second visit from a rework.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence

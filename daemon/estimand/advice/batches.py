@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from estimand.advice.final_results import final_results
-from estimand.advice.phase_runs import BatchPhases, PhaseRun, longest_silence, read_phases
+from estimand.advice.phase_runs import BatchPhases, PhaseRun, last_known, longest_silence, read_phases
 from estimand.config.advice_entry import AdviceSource
 from estimand.config.root import Config
 from estimand.config.sensors import SensorConfig
-from estimand.engine.types import ABSURD, LabResult
+from estimand.engine.lab_checks import is_possible
+from estimand.engine.types import LabResult
 from estimand.errors import InputError
 from estimand.history.series import History
 from estimand.models.basis import Array
@@ -100,7 +101,8 @@ def past_batches(source: AdviceSource, config: Config, history: History, labs: l
         elif missing:
             left_out.append(ExcludedBatch(name, f"no usable result of {missing[0]} was sampled at its end"))
         else:
-            values = {tag: _held(column) for tag, column in zip(source.tags, x.T, strict=True)}
+            columns = [last_known(column, np.flatnonzero(np.isfinite(column))) for column in x.T]
+            values = dict(zip(source.tags, columns, strict=True))
             quality = {tag: float(finals[tag][index]) for tag in source.labs}
             ages = np.maximum.accumulate(scans.ages[span])
             batches.append(PastBatch(name, ages, float(ages[-1] + source.every), values, quality, phases[index].runs))
@@ -145,14 +147,10 @@ def _while_logged(span: slice, times: Array, batch_tag_times: Array) -> slice:
 
 def _results(labs: list[LabResult], tag: str, config: Config) -> Array:
     """Rows of sample time and value."""
-    low, high = config.tag(tag).range or (-ABSURD, ABSURD)
-    results = np.array([(lab.sampled, lab.value) for lab in current_results(labs, tag)], dtype=np.float64).reshape(
-        -1, 2
-    )
-    return results[(low <= results[:, 1]) & (results[:, 1] <= high)]
-
-
-def _held(values: Array) -> Array:
-    """A lost value is the last good one, or the first where there is none yet."""
-    good = np.flatnonzero(np.isfinite(values))
-    return np.asarray(values[good[(good.searchsorted(np.arange(len(values)), "right") - 1).clip(0)]])
+    bounds = config.tag(tag).range
+    rows = [
+        (lab.sampled, lab.value)
+        for lab in current_results(labs, tag)
+        if lab.value is not None and is_possible(lab.value, bounds, log=False)
+    ]
+    return np.array(rows, dtype=np.float64).reshape(-1, 2)

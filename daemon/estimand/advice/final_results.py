@@ -1,4 +1,9 @@
-"""Which lab result is each past batch's final quality. The same tag may have assays during the batch as well."""
+"""Which lab result is each past batch's final quality. The same tag may have assays during the batch as well.
+
+A sensor has another rule, in `training/final_results.py`. It must decide live, so it goes by the usual batch's length
+and by fixed time windows. Advice sees the whole history, and so can go by each batch's own length, by the gaps in the
+history, and by the results on either side of a doubtful one.
+"""
 
 import numpy as np
 from numpy.typing import NDArray

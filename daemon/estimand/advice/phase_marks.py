@@ -1,15 +1,22 @@
-"""The phases on a chart over the batch."""
+"""The age axis of a chart over the batch, and the phases on it."""
 
 from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 
 from estimand.models.basis import Array
-from estimand.report.figures import FAINT, GREY, label
+from estimand.report.figures import FAINT, GREY, age_unit, label
 
 LETTERS_ACROSS = 110  # that fit over a chart's width
 MAX_LETTERS = 16
 USUAL_AGE = "Age of a batch whose phases have their usual lengths"
+
+
+def age_axis(axes: Axes, edges: Array, *, aligned: bool) -> Array:
+    """Labels the axis, and gives the slices' edges in its unit."""
+    unit, seconds = age_unit(edges[-1])
+    axes.set_xlabel(f"{USUAL_AGE if aligned else 'Batch age'} ({unit})")
+    return edges / seconds
 
 
 def mark_phases(axes: Axes, ages: Array, phases: Sequence[slice], names: Sequence[str] = ()) -> None:

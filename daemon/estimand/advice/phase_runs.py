@@ -7,7 +7,7 @@ import numpy as np
 from estimand.engine.scan_table import runs
 from estimand.engine.types import text_key
 from estimand.history.series import Series
-from estimand.models.basis import Array
+from estimand.models.basis import Array, Indices
 from estimand.offline.from_history import FlaggedSeries
 
 MAX_LAG_SCANS = 2  # by which the phase tag may lead or trail the batch tag, or be lost around a change
@@ -64,6 +64,11 @@ def read_phases(
     return [_phases(own, edges) for own, edges in by_batch]
 
 
+def last_known(values: np.ndarray, known: Indices) -> np.ndarray:
+    """Outside the rows `known`, the last known value stands in, or the first where there is none yet."""
+    return np.asarray(values[known[(known.searchsorted(np.arange(len(values)), "right") - 1).clip(0)]])
+
+
 def _without_leftovers(names: np.ndarray, before: str, after: str) -> slice:
     """The phase of the time between batches may overlap a batch's first or last scans."""
     stays = runs(names)
@@ -82,6 +87,6 @@ def _phases(names: np.ndarray, edges: Array) -> BatchPhases:
         return BatchPhases((), 1.0, True)
     changes = names[known[1:]] != names[known[:-1]]
     unseen = max(known[0], (np.diff(known)[changes] - 1).max(initial=0)) > MAX_LAG_SCANS
-    held = names[known[(known.searchsorted(np.arange(len(names)), "right") - 1).clip(0)]]
+    held = last_known(names, known)
     found = [PhaseRun(held[stay.start], float(edges[stay.start]), float(edges[stay.stop])) for stay in runs(held)]
     return BatchPhases(tuple(run for run in found if run.end > run.start), 1 - len(known) / len(names), bool(unseen))

@@ -10,7 +10,7 @@ from estimand.advice.curve.evidence import CONFIDENCE, Gain
 from estimand.advice.curve.phases import spread
 from estimand.advice.curve.proposal import CurveProposal
 from estimand.advice.curve.slicing import SlicedBatches
-from estimand.advice.phase_marks import USUAL_AGE, mark_phases
+from estimand.advice.phase_marks import age_axis, mark_phases
 from estimand.config.advice_curve import CurveAdvice
 from estimand.models.basis import Array
 from estimand.report import figures
@@ -24,7 +24,7 @@ def curves(settings: CurveAdvice, sliced: SlicedBatches, phases: Sequence[slice]
     figure = figures.canvas(5.2 if changed else 3.4)
     heights = [5, 3] if changed else [5]
     panels = figure.subplots(len(heights), squeeze=False, sharex=True, height_ratios=heights)[:, 0]
-    ages, whole = _ages(panels[-1], sliced), panels[0]
+    ages, whole = age_axis(panels[-1], sliced.edges, aligned=bool(sliced.grid)), panels[0]
     _band(whole, ages, past.min(axis=0), past.max(axis=0), 0.45, "Range of past batches")
     _band(whole, ages, old - sigma, old + sigma, 1.0, "±1σ")
     whole.stairs(old, ages, baseline=None, color=INK, linewidth=1.1, label="Old: their mean")
@@ -48,7 +48,7 @@ def curves(settings: CurveAdvice, sliced: SlicedBatches, phases: Sequence[slice]
 def cosines(sliced: SlicedBatches, phases: Sequence[slice], proposal: CurveProposal) -> Figure:
     figure = figures.canvas(2.7 if sliced.grid else 2.0)  # the phases' names may be slanted
     axes = figure.subplots()
-    ages = _ages(axes, sliced)
+    ages = age_axis(axes, sliced.edges, aligned=bool(sliced.grid))
     axes.bar((ages[:-1] + ages[1:]) / 2, proposal.step.cosines, 0.8 * np.diff(ages), color=GREY)
     axes.set(ylim=(-1.05, 1.05), yticks=(-1, 0, 1), ylabel="cos θ")
     mark_phases(axes, ages, phases, _names(sliced, phases))
@@ -70,12 +70,6 @@ def qualities(lab: str, quality: Array, effect: Gain | None) -> Figure:
     axes.locator_params(axis="x", integer=True)
     figures.legend(axes)
     return figure
-
-
-def _ages(axes: Axes, sliced: SlicedBatches) -> Array:
-    unit, seconds = figures.age_unit(sliced.edges[-1])
-    axes.set_xlabel(f"{USUAL_AGE if sliced.grid else 'Batch age'} ({unit})")
-    return sliced.edges / seconds
 
 
 def _band(axes: Axes, ages: Array, low: Array, high: Array, alpha: float, name: str) -> None:

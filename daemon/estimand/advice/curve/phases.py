@@ -1,10 +1,9 @@
 """The phases of a batch: stretches over which its tags correlate alike."""
 
-from itertools import pairwise
-
 import numpy as np
 from sklearn.cluster import KMeans
 
+from estimand.engine.scan_table import runs
 from estimand.models.basis import Array, Indices
 
 MAX_CLUSTERS = 8
@@ -49,18 +48,18 @@ def find_phases(x: Array) -> list[slice]:
         if scatter - finer.inertia_ < max(MIN_EXPLAINED_SHARE * total, by_chance):
             break
         labels, scatter = finer.labels_, finer.inertia_
-    return _runs(labels, points)
+    return _without_short_runs(labels, points)
 
 
-def _runs(labels: Indices, points: Array) -> list[slice]:
+def _without_short_runs(labels: Indices, points: Array) -> list[slice]:
     """A cluster that returns is a new phase, and a short run joins the neighbour that it is more like."""
     labels = labels.copy()
     while True:
-        runs = [slice(*ends) for ends in pairwise([0, *(np.flatnonzero(np.diff(labels)) + 1).tolist(), len(labels)])]
-        sizes = [run.stop - run.start for run in runs]
-        if len(runs) == 1 or min(sizes) >= max(MIN_PHASE_SLICES, MIN_PHASE_SHARE * len(labels)):
-            return runs
-        short = int(np.argmin(sizes))
-        beside = [runs[one] for one in (short - 1, short + 1) if 0 <= one < len(runs)]
-        distances = [np.linalg.norm(points[run].mean(axis=0) - points[runs[short]].mean(axis=0)) for run in beside]
-        labels[runs[short]] = labels[beside[int(np.argmin(distances))].start]
+        phases = runs(labels)
+        sizes = [phase.stop - phase.start for phase in phases]
+        if len(phases) == 1 or min(sizes) >= max(MIN_PHASE_SLICES, MIN_PHASE_SHARE * len(labels)):
+            return phases
+        at = int(np.argmin(sizes))
+        short, beside = phases[at], [phases[one] for one in (at - 1, at + 1) if 0 <= one < len(phases)]
+        distances = [np.linalg.norm(points[phase].mean(axis=0) - points[short].mean(axis=0)) for phase in beside]
+        labels[short] = labels[beside[int(np.argmin(distances))].start]

@@ -4,15 +4,15 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from estimand.advice.furnace.schedule import HOUR, EnergySchedule
-from estimand.report.figures import AMBER, BAND, BLUE, FAINT, GREEN, GREY, RED, age_unit, canvas, chart
+from estimand.advice.phase_marks import age_axis
+from estimand.report.figures import AMBER, BAND, BLUE, FAINT, GREEN, GREY, RED, canvas, chart
 
 
 @chart
 def schedule_chart(schedule: EnergySchedule, ratings: tuple[float, float]) -> Figure:
     figure, charges = canvas(5.0), schedule.charges
     top, bottom = figure.subplots(2, sharex=True)
-    unit, seconds = age_unit(charges[-1].end)
-    edges = np.array([0.0, *(charge.end for charge in charges)]) / seconds
+    edges = age_axis(bottom, np.array([0.0, *(charge.end for charge in charges)]), aligned=False)
     currents = [charge.current for charge in charges]
     top.stairs(currents, edges, baseline=None, color=BLUE, linewidth=2, label="Set-point", zorder=3)
     top.axhline(schedule.constant_current, color=GREY, linestyle="--", label="Constant current")
@@ -33,7 +33,7 @@ def schedule_chart(schedule: EnergySchedule, ratings: tuple[float, float]) -> Fi
     bottom.bar(edges[:-1], preheat, np.diff(edges), align="edge", color=GREEN, label="Preheat")
     for bar in bottom.patches:
         bar.set(edgecolor="white", linewidth=0.6)
-    bottom.set(xlabel=f"Batch age ({unit})", ylabel="Mean power (kW)")
+    bottom.set_ylabel("Mean power (kW)")
     for axes in (top, bottom):
         axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=5, borderaxespad=0)
     return figure

@@ -40,9 +40,8 @@ def advise_learning(settings: LearningAdvice, config: Config, past: Past) -> Adv
 def _limits(settings: LearningAdvice, tables: LearningTables) -> tuple[StepLimits, StepLimits]:
     """Those of every batch, and those of the next."""
     settings_by_input, last, edges = settings.inputs.values(), tables.inputs[-1], tables.edges
-    low, high = np.array([one.bounds or (-np.inf, np.inf) for one in settings_by_input]).T[:, :, None] + np.zeros_like(
-        last
-    )
+    bounds = np.array([one.bounds or (-np.inf, np.inf) for one in settings_by_input])
+    low, high = bounds.T[:, :, None] + np.zeros_like(last)
     spacing = np.diff(edges[:-1] + edges[1:]).min(initial=np.inf) / 2
     places = (edges[:-1] + edges[1:]) / 2 / spacing if tables.grid else None
     rates = [

@@ -7,7 +7,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from estimand.advice.learning.step import LearningStep
 from estimand.advice.learning.tables import LearningTables
-from estimand.advice.phase_marks import USUAL_AGE, mark_phases
+from estimand.advice.phase_marks import age_axis, mark_phases
 from estimand.models.basis import Array
 from estimand.report.figures import (
     AMBER,
@@ -17,7 +17,6 @@ from estimand.report.figures import (
     INK,
     RED,
     RULE,
-    age_unit,
     canvas,
     chart,
     dots,
@@ -72,12 +71,11 @@ def progress_chart(name: str, tables: LearningTables, step: LearningStep, *, fin
 
 def _past(axes: Axes, name: str, tables: LearningTables, curves: Array, *, named: bool = True) -> Array:
     """Draws the past batches' range and the last batch; gives the slices' edges in the axis's unit."""
-    unit, seconds = age_unit(tables.edges[-1])
-    edges = tables.edges / seconds
+    edges = age_axis(axes, tables.edges, aligned=bool(tables.grid))
     axes.use_sticky_edges = False
     axes.stairs(curves.max(axis=0), edges, baseline=curves.min(axis=0), fill=True, color=RULE, label="Past batches")
     axes.stairs(curves[-1], edges, baseline=None, color=GREY, linewidth=1.2, label="Last batch")
-    axes.set(xlabel=f"{USUAL_AGE if tables.grid else 'Batch age'} ({unit})", ylabel=label(name, 26))
+    axes.set_ylabel(label(name, 26))
     if tables.grid:
         mark_phases(axes, edges, tables.grid.phases, tables.grid.names if named else ())
     return edges

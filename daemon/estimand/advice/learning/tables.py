@@ -68,9 +68,7 @@ def tabulate(settings: LearningAdvice, config: Config, batches: list[PastBatch])
         if target.lab
         else (MIN_COVERED_SHARE * knots[-1], np.inf)
     )
-    used = [batch for batch in batches if shortest <= batch.length <= longest]
-    why = f"its length is far from the usual {format_duration(usual)}"
-    left_out = [ExcludedBatch(batch.id, why) for batch in batches if not shortest <= batch.length <= longest]
+    used, left_out = _of_usual_length(batches, shortest, longest, usual)
     _check_count(len(used))
     # A final quality belongs to the whole batch, so there the slices stretch with it.
     own = [edges * (batch.length / usual if target.lab else 1) for batch in used]
@@ -90,9 +88,8 @@ def _by_phase(settings: LearningAdvice, config: Config, phase_tag: str, batches:
     """The slices stretch with each phase, so that the last batch has a value in all of them."""
     usual, target = float(np.median([batch.length for batch in batches])), settings.target
     shortest, longest = usual / MAX_PHASED_LENGTH_FACTOR, usual * MAX_PHASED_LENGTH_FACTOR
-    why = f"its length is far from the usual {format_duration(usual)}"
-    left_out = [ExcludedBatch(batch.id, why) for batch in batches if not shortest <= batch.length <= longest]
-    aligned = align([batch for batch in batches if shortest <= batch.length <= longest], phase_tag)
+    used, left_out = _of_usual_length(batches, shortest, longest, usual)
+    aligned = align(used, phase_tag)
     _check_count(len(aligned.batches))
     grid = aligned.grid(settings.slices or USUAL_SLICES, settings.every)
     if len(settings.inputs) * (len(grid.edges) - 1) > MAX_UNKNOWNS:
@@ -119,6 +116,15 @@ def _by_phase(settings: LearningAdvice, config: Config, phase_tag: str, batches:
     )
 
 
+def _of_usual_length(
+    batches: list[PastBatch], shortest: float, longest: float, usual: float
+) -> tuple[list[PastBatch], list[ExcludedBatch]]:
+    """Also gives the others, as left out."""
+    why = f"its length is far from the usual {format_duration(usual)}"
+    used = [batch for batch in batches if shortest <= batch.length <= longest]
+    return used, [ExcludedBatch(batch.id, why) for batch in batches if not shortest <= batch.length <= longest]
+
+
 def _check_count(count: int) -> None:
     if count < MIN_BATCHES:
         raise InputError(f"learning needs {MIN_BATCHES} usable batches, and found {count}; export more")
@@ -131,7 +137,7 @@ def _trajectory(
     if target.points:
         knots, values = np.array(target.points).T
     elif target.file:
-        series, knots = _reference_batch(target, config, notes)
+        series, knots = _target_series(target, config, notes)
         values = series.values
     elif target.schedule:
         furnace = config.advice[target.schedule]
@@ -155,7 +161,7 @@ def _trajectory(
 def _model_batch(target: LearningTarget, config: Config, phase_tag: str, notes: list[str]) -> PastBatch:
     """The target's file with its phases."""
     assert target.file
-    series, knots = _reference_batch(target, config, notes)
+    series, knots = _target_series(target, config, notes)
     found = read_tags([target.file], config.zone, config.files, tags=[phase_tag], text_tags=[phase_tag]).history
     if not found.get(phase_tag):
         raise InputError(f"{target.file}: add the model batch's {phase_tag}, or remove 'phase'")
@@ -163,7 +169,7 @@ def _model_batch(target: LearningTarget, config: Config, phase_tag: str, notes: 
     return PastBatch("", knots[:-1], knots[-1], {target.name: series.values}, {}, phases.runs)
 
 
-def _reference_batch(target: LearningTarget, config: Config, notes: list[str]) -> tuple[Series, Array]:
+def _target_series(target: LearningTarget, config: Config, notes: list[str]) -> tuple[Series, Array]:
     """With the ages between which each sample holds: until the next, and the last for the usual gap."""
     assert target.file
     found = read_tags([target.file], config.zone, config.files, tags=[target.name])
