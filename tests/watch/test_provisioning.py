@@ -9,7 +9,7 @@ import yaml
 
 from estimand.config.root import MetricsConfig
 from estimand.engine.input_checks import InputHealth
-from estimand.service.metrics import STATUS_CODES
+from estimand.service.sensor_metrics import STATUS_CODES
 from tests.support.prometheus import CONFIG, DASHBOARDS, SCRAPE, dashboard
 
 SERVICES = yaml.safe_load((CONFIG / "compose.yaml").read_text())["services"]
