@@ -2,7 +2,7 @@
 
 import math
 import sqlite3
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import yaml
 
@@ -13,12 +13,15 @@ from tests.benchmarks.plant import command
 from tests.support.opcua import OpcUaServer, node
 
 START = 1_700_000_000
+# With stamps of their own, the file has a row a sample, which costs the most to write and to read.
+STAGGER = 0.013  # seconds from one tag's stamps to the next tag's
 PERIODS = {f"T{number}": 3000 + 1117 * number for number in range(20)}
 
 
-def fetch_and_fit(work, days, stagger):
-    """Each tag's stamps are `stagger` seconds after those of the one before."""
-    folder, end = scratch(work), START + days * 86400
+@contextmanager
+def historian(folder, hours):
+    """Serves a plant's past, and gives the arguments with which `fetch` reads it into `folder`."""
+    end = START + hours * 3600
     rows = []
     for sampled in range(START + 7200, end, 7200):
         value = sum(math.sin(sampled / period) for period in list(PERIODS.values())[:5]) + 0.1 * math.sin(sampled**2)
@@ -28,7 +31,7 @@ def fetch_and_fit(work, days, stagger):
         lims.executemany("INSERT INTO results VALUES (?, ?)", rows)
     with OpcUaServer(folder, dict.fromkeys(PERIODS, ("Double", 0)), kind="node-opcua") as server:
         for number, (tag, period) in enumerate(PERIODS.items()):
-            server.generate_history(tag, period, number * stagger)
+            server.generate_history(tag, period, number * STAGGER)
         config = {
             "connections": {"dcs": {"url": server.url, "security": "none"}, "lims": {"url": "sqlite:///lims.db"}},
             "tags": {tag: {"connection": "dcs", "node": node(tag)} for tag in PERIODS},
@@ -36,8 +39,13 @@ def fetch_and_fit(work, days, stagger):
         }
         config["tags"]["Q"] = {"connection": "lims", "query": "SELECT * FROM results"}
         (folder / "plant.yaml").write_text(yaml.safe_dump(config))
-        period = "--from", format_time(START), "--until", format_time(end)
-        fetched = command("fetch", folder / "plant.yaml", *period, "--out", folder)
+        yield folder / "plant.yaml", "--from", format_time(START), "--until", format_time(end), "--out", folder
+
+
+def fetch_and_fit(work, days):
+    folder = scratch(work)
+    with historian(folder, 24 * days) as arguments:
+        fetched = command("fetch", *arguments)
     fitted = command("fit", folder / "plant.yaml", "--history", folder / "history.csv", "--labs", folder / "labs.csv")
     size = (folder / "history.csv").stat().st_size / 1e6
     (folder / "history.csv").unlink()
@@ -46,8 +54,7 @@ def fetch_and_fit(work, days, stagger):
 
 def fetch(work):
     """A month of one-second history for 20 tags, from node-opcua into a fit"""
-    # With stamps of their own, the file has a row a sample, which costs the most to write and to read.
-    (short, _, _), (fetched, fitted, size) = fetch_and_fit(work, 3, 0.013), fetch_and_fit(work, 30, 0.013)
+    (short, _, _), (fetched, fitted, size) = fetch_and_fit(work, 3), fetch_and_fit(work, 30)
     return [
         Figure("fetch, elapsed", fetched.elapsed, "s"),
         Figure("fetch, CPU", fetched.cpu, "s"),

@@ -46,12 +46,12 @@ def melt(set_points: Array, random: np.random.Generator, noise: float = 1.0) -> 
     return np.array(rows)
 
 
-def write_past(history: Path, seed: int) -> None:
+def write_past(history: Path, seed: int, batches: int = PAST_BATCHES) -> None:
     """Batches at about a constant current, which the operators trim for each charge."""
     with history.open("x", newline="") as file:
         table = csv.writer(file, lineterminator="\n")
         table.writerows([HEADER, _idle(START - TICK)])
-        for number in range(1, PAST_BATCHES + 1):
+        for number in range(1, batches + 1):
             random = np.random.default_rng([seed, number])
             by_charge = USUAL_CURRENT * (1 + 0.02 * random.normal(size=CHARGES))
             table.writerows(_rows(number, np.repeat(by_charge, TICKS // CHARGES), random))
