@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from estimand.config.connections import LabAddress
 from estimand.config.fields import ConfigError, Place
 from estimand.config.protocols.mqtt import MqttConnection, MqttOutput, beat_topic
+from estimand.config.protocols.opcua import OpcUaOutput
 from estimand.config.root import Config
 from estimand.config.sensors import FORMULA_KEYS
 from estimand.errors import suggestion
@@ -17,6 +18,7 @@ def check_wiring(config: Config) -> None:
     connected = {name for name, tag in config.tags.items() if tag.connection}
     for name in config.sensors:
         _check_tags_are_connected(config, name, connected)
+        _check_fields_have_values(config, name)
     owners = {
         (tag.connection, address): f"the tag '{name}'"
         for name, tag in config.tags.items()
@@ -86,6 +88,14 @@ def _check_tags_are_connected(config: Config, name: str, connected: set[str]) ->
         raise ConfigError(message, "sensors", name, *place)
     if sensor.lab and (lab_address := config.tag(sensor.lab).address) and lab_address.unfit_for_labs:
         raise ConfigError(lab_address.unfit_for_labs, "tags", sensor.lab)
+
+
+def _check_fields_have_values(config: Config, name: str) -> None:
+    sensor = config.sensors[name]
+    for index, output in enumerate(sensor.outputs):
+        if isinstance(output, OpcUaOutput) and output.field == "deviation" and not sensor.batch:
+            message = "only a batch has a deviation; add 'batch' to the sensor, or remove this output"
+            raise ConfigError(message, "sensors", name, "outputs", index, "field")
 
 
 def _written(config: Config) -> Iterator[tuple[str, str, str, Place]]:

@@ -30,7 +30,8 @@ def _all_keys(name: str, classes: Iterable[type[Section]], leave_out: str = "") 
                 merged[key] = (field.rebuild_annotation() | None, Field(None, description=field.description))
             else:
                 merged[key] = (field.annotation, field)
-    return create_model(name, __base__=Section, **merged)
+    # Its fields have their descriptions already, and pydantic would search every module for its source.
+    return create_model(name, __base__=Section, __cls_kwargs__={"use_attribute_docstrings": False}, **merged)
 
 
 ALL_CONNECTION_KEYS = _all_keys("Connection", (protocol.connection for protocol in PROTOCOLS))
