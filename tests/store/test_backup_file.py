@@ -15,13 +15,11 @@ import pytest
 from typer.testing import CliRunner
 
 import estimand
-from estimand.cli.late_progress import late_progress
 from estimand.cli.main import app
 from estimand.errors import InputError
 from estimand.store.backup_file import MANIFEST, Manifest, new_backup
 from estimand.store.database import DamagedFileError
 from tests.support.backups import Machine
-from tests.support.processes import wait_until
 
 
 @pytest.fixture
@@ -251,14 +249,3 @@ def test_the_commands_say_what_they_did(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="1-00000000: damaged, and left out"):
         run("backup", "a.yaml", "tue")
     assert "Nothing to add" in run("restore", "b.yaml", "tue")
-
-
-def test_progress_shows_only_once_a_command_has_taken_long(capsys, monkeypatch):
-    monkeypatch.setattr("estimand.cli.late_progress.QUIET_SECONDS", 600)
-    with late_progress() as progress:
-        progress("Quick", 0.5)
-    assert not capsys.readouterr().err
-    monkeypatch.setattr("estimand.cli.late_progress.QUIET_SECONDS", 0.01)
-    with late_progress() as progress:
-        progress("Slow", 0.5)
-        assert wait_until(lambda: "Slow" in capsys.readouterr().err)

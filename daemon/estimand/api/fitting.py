@@ -53,11 +53,13 @@ class SensorFit(ScoredSensor):
         super().__init__(name, None, verdict, result.scorecard)
         self._result = result
         self._context = context
+        self.config = context.config
+        """Of this sensor, and those that were fitted with it or feed it."""
 
     @property
     def equation(self) -> str | None:
         """Of the uncorrected estimate, as the report prints it. None for a model that is not linear."""
-        return equation(self._result.model, self._context.config.sensors[self.name].limits)
+        return equation(self._result.model, self.config.sensors[self.name].limits)
 
     def batches(self) -> pd.DataFrame:
         """A row for each training batch, judged by a band that was made without it. Empty for a continuous unit."""
@@ -69,7 +71,7 @@ class SensorFit(ScoredSensor):
         A later renewal prunes one that was saved `as_renewal`, unless it has been live.
         """
         if self.model_id is None:
-            config, sources = self._context.config, self._context.sources
+            config, sources = self.config, self._context.sources
             require_writable(config)
             earlier_ids = self._store.ids()
             saved = fit_all.save_fit(config, self.name, self._result)
@@ -92,7 +94,7 @@ class SensorFit(ScoredSensor):
 
     @property
     def _store(self) -> ModelStore:
-        return ModelStore(self._context.config, self.name)
+        return ModelStore(self.config, self.name)
 
 
 class Fits(Mapping[str, SensorFit]):
@@ -187,11 +189,20 @@ class FitJob:
     """`fit` in its steps, for a caller with more sensors than it wants to hold at once."""
 
     def __init__(
-        self, config: ConfigLike, history: Data, labs: Data, *, recorded: bool, sensors: Names, until: TimeLike | None
+        self,
+        config: ConfigLike,
+        history: Data,
+        labs: Data,
+        *,
+        recorded: bool,
+        sensors: Names,
+        until: TimeLike | None,
+        loaded: Config | None = None,
     ) -> None:
+        """`loaded` is `config` as the caller has read it already."""
         self._history = as_sources("history", history)
         self._labs = as_sources("labs", labs)
-        whole_config = as_config(config)
+        whole_config = loaded or as_config(config)
         self.sensors = chosen_names(sensors, whole_config.sensors)
         self.config = whole_config.for_fitting().with_upstream(whole_config.with_pools(self.sensors))
         if not recorded and not (self._history and (self._labs or not self.config.lab_tags)):
@@ -229,7 +240,7 @@ def add_to_report(report: Report, name: str, result: SensorFit | InputError) -> 
     if isinstance(result, InputError):
         report.add(name, partial(failed_part, name, "Not fitted", str(result)))
     else:
-        report.add(name, partial(fit_part, name, result._context.config, result._result, result.verdict))
+        report.add(name, partial(fit_part, name, result.config, result._result, result.verdict))
 
 
 def require_writable(config: Config) -> None:

@@ -13,6 +13,7 @@ from estimand.engine.model import Model
 from estimand.engine.online_scores import OnlineScore, score
 from estimand.engine.types import IDLE, Estimate, LabResult, Reason, Status
 from estimand.errors import InputError
+from estimand.progress import Progress, silent
 from estimand.store.batch_progress import deviating_inputs, phase_name
 from estimand.store.model_store import ModelStore
 from estimand.store.reader import StateReader, has_run, read_state
@@ -107,7 +108,7 @@ class SiteStatus(Mapping[str, SensorStatus]):
         return len(self.sensors)
 
 
-def status(config: ConfigLike) -> SiteStatus:
+def status(config: ConfigLike, *, progress: Progress = silent) -> SiteStatus:
     """What `estimand status` shows. Until the daemon has first run, only each sensor's live model is known."""
     config = as_config(config)
     if not has_run(config):
@@ -115,10 +116,18 @@ def status(config: ConfigLike) -> SiteStatus:
             None, {name: SensorStatus(name, None, model=ModelStore(config, name).live_id()) for name in config.sensors}
         )
     with read_state(config) as reader:
-        return SiteStatus(reader.status, {name: sensor_status(reader, name) for name in config.sensors})
+        return SiteStatus(reader.status, sensor_statuses(reader, progress))
 
 
-def sensor_status(reader: StateReader, name: str) -> SensorStatus:
+def sensor_statuses(reader: StateReader, progress: Progress) -> dict[str, SensorStatus]:
+    statuses: dict[str, SensorStatus] = {}
+    for name in reader.config.sensors:
+        progress("reading the sensors", len(statuses) / len(reader.config.sensors))
+        statuses[name] = _sensor_status(reader, name)
+    return statuses
+
+
+def _sensor_status(reader: StateReader, name: str) -> SensorStatus:
     scan = reader.in_force(name)
     tag = reader.config.sensors[name].lab
     lab = reader.state.ledger.latest(tag) if tag else None

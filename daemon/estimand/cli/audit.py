@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from estimand.cli.progress_bar import progress_bar
 from estimand.cli.terminal import ConfigFile
 from estimand.words import counted
 
@@ -26,21 +27,22 @@ def audit(
     last: Annotated[int, typer.Option(min=1, max=10**9, help="How many changes to show.")] = 40,
 ) -> None:
     """Show who changed a model, the config, a lab result or a batch's start, and when."""
-    from estimand.api.arguments import chosen_names
-    from estimand.cli.views.table import stamp, table
-    from estimand.config.loading import load_config
-    from estimand.store.database import explained
-    from estimand.store.state import State, has_ledger
+    with progress_bar():
+        from estimand.api.arguments import chosen_names
+        from estimand.cli.views.table import stamp, table
+        from estimand.config.loading import load_config
+        from estimand.store.database import explained
+        from estimand.store.state import State, has_ledger
 
-    config = load_config(config_file)
-    subjects, events = [], []
-    if sensor:
-        chosen_names(sensor, config.sensors)
-        settings = config.sensors[sensor]
-        subjects = [sensor, settings.result_tag, *(settings.batch.tags if settings.batch else ())]
-    if has_ledger(config.state):
-        with closing(State(config.state)) as state, explained(state.path):
-            events = state.audit.events(last + 1, kind or "", subjects)
+        config = load_config(config_file)
+        subjects, events = [], []
+        if sensor:
+            chosen_names(sensor, config.sensors)
+            settings = config.sensors[sensor]
+            subjects = [sensor, settings.result_tag, *(settings.batch.tags if settings.batch else ())]
+        if has_ledger(config.state):
+            with closing(State(config.state)) as state, explained(state.path):
+                events = state.audit.events(last + 1, kind or "", subjects)
     if not events:
         print("No such change is on record.")
         return

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from estimand.cli.late_progress import late_progress
+from estimand.cli.progress_bar import progress_bar
 from estimand.cli.terminal import ConfigFile
 from estimand.errors import InputError
 from estimand.words import counted, listed
@@ -16,7 +16,7 @@ def backup(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file, or an earlier backup to replace.")],
 ) -> None:
     """Write all of the state but the record to one file, also while the daemon runs."""
-    with late_progress() as progress:
+    with progress_bar() as progress:
         from estimand.api import backups
 
         written = backups.backup(config_file, file, progress=progress)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from estimand.cli.progress_bar import progress_bar
 from estimand.cli.terminal import ConfigFile, arguments_as_options
 from estimand.times import format_duration, format_time
 
@@ -19,11 +20,12 @@ def batch(
     ] = None,
 ) -> None:
     """Say when the running batch began, where the daemon did not see it start."""
-    from estimand.api.batches import set_batch_start
-    from estimand.config.loading import load_config
+    with progress_bar():
+        from estimand.api.batches import set_batch_start
+        from estimand.config.loading import load_config
 
-    config = load_config(config_file)
-    started = set_batch_start(config, sensor, start, batch_id)
+        config = load_config(config_file)
+        started = set_batch_start(config, sensor, start, batch_id)
     began = started.start.timestamp()
     ago = f", {format_duration(time.time() - began)} ago" if config.clock == "wall" else ""
     when = "at their next scan" if started.running else "when the daemon sees that batch"

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from estimand.cli.progress_bar import progress_bar
 from estimand.cli.terminal import RENEW_WITHIN, ConfigFile
 from estimand.errors import InputError, suggestion
 from estimand.words import counted, printable
@@ -27,26 +28,34 @@ def check(
     wait: Annotated[float, typer.Option(metavar="SECONDS", min=0, help="How long to listen to a broker.")] = 10,
 ) -> None:
     """Validate the config, and look at every tag and output. Writes nothing to the plant."""
-    import asyncio
+    with progress_bar() as progress:
+        import asyncio
 
-    from estimand.config.connections import PollingConnection
-    from estimand.config.loading import load_config
-    from estimand.config.wiring import arbitration_note
+        from estimand.config.connections import PollingConnection
+        from estimand.config.loading import load_config
+        from estimand.config.wiring import arbitration_note
 
-    browse = browse or bool(match or under)
-    config = load_config(config_file, live=not browse, draft=browse)
-    if not config.connections:
-        raise InputError(f"{config_file} has no 'connections'; add one, such as dcs: {{url: 'opc.tcp://HOST:4840'}}")
-    if connection is not None and connection not in config.connections:
-        raise InputError(f"the config has no connection '{connection}'; {suggestion(connection, config.connections)}")
-    names = [connection] if connection else list(config.connections)
+        browse = browse or bool(match or under)
+        config = load_config(config_file, live=not browse, draft=browse)
+        if not config.connections:
+            raise InputError(
+                f"{config_file} has no 'connections'; add one, such as dcs: {{url: 'opc.tcp://HOST:4840'}}"
+            )
+        if connection is not None and connection not in config.connections:
+            raise InputError(
+                f"the config has no connection '{connection}'; {suggestion(connection, config.connections)}"
+            )
+        names = [connection] if connection else list(config.connections)
 
-    async def inspect_all() -> list["Inspection"]:
-        return await asyncio.gather(*(_inspect(config, name, wait, browse, under) for name in names))
+        async def inspect_all() -> list["Inspection"]:
+            return await asyncio.gather(*(_inspect(config, name, wait, browse, under) for name in names))
+
+        progress("listening" if browse else "looking at the tags", 0.0)
+        inspections = asyncio.run(inspect_all())
 
     problems = 0
     tag_names = set(config.sensors)
-    for name, (found, certificates, warnings) in zip(names, asyncio.run(inspect_all()), strict=True):
+    for name, (found, certificates, warnings) in zip(names, inspections, strict=True):
         print(f"{name}: {config.connections[name].location}")
         if isinstance(found, InputError):
             print(*(f"  {line}" for line in f"Problem: {found}".splitlines()), sep="\n")

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from estimand.cli.progress_bar import progress_bar
 from estimand.cli.terminal import ConfigFile, arguments_as_options
 from estimand.errors import InputError
 from estimand.times import format_time
@@ -20,13 +21,14 @@ def explain(
     ] = None,
 ) -> None:
     """Show what lay behind an estimate: what moved it, its inputs, model and labs, and the reason for its status."""
-    from estimand.api.arguments import as_time, chosen_names
-    from estimand.cli.views.explain import print_explanation
-    from estimand.config.loading import load_config
-    from estimand.store.reader import read_state
-    from estimand.store.record import require_record
+    with progress_bar():
+        from estimand.api.arguments import as_time, chosen_names
+        from estimand.cli.views.explain import print_explanation
+        from estimand.config.loading import load_config
+        from estimand.store.reader import read_state
+        from estimand.store.record import require_record
 
-    config = load_config(config_file)
+        config = load_config(config_file)
     chosen_names(sensor, config.sensors)
     time = as_time("at", at, config.zone) if at else None
     reference = as_time("since", since, config.zone) if since else None

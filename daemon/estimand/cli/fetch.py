@@ -1,6 +1,5 @@
 """estimand fetch"""
 
-import gc
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -8,8 +7,7 @@ from typing import Annotated
 import typer
 
 from estimand.cli import terminal
-
-GC_THRESHOLD = 100_000  # decoded values hold no cycles, and looking for some would take a third of the time
+from estimand.cli.progress_bar import progress_bar
 
 
 @terminal.arguments_as_options(start="--from", sensors="--sensor NAME")
@@ -21,10 +19,9 @@ def fetch(
     sensors: terminal.SensorNames = [],  # noqa: B006
 ) -> None:
     """Read the tags' past and the lab results from the plant's servers, into files for `fit`."""
-    from estimand.api import fetching
+    with progress_bar(logged=True) as progress:
+        from estimand.api import fetching
 
-    gc.set_threshold(GC_THRESHOLD)
-    with terminal.progress_bar() as progress:
         fetched = fetching.fetch(config_file, out, start=start, until=until, sensors=sensors, progress=progress)
     print(fetched)
     if fetched.history and fetched.labs and not fetched.missing:

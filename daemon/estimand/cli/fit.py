@@ -7,7 +7,9 @@ from typing import Annotated
 import typer
 
 from estimand.cli import terminal
+from estimand.cli.progress_bar import progress_bar
 from estimand.errors import InputError
+from estimand.progress import Progress
 
 
 @terminal.arguments_as_options()
@@ -28,21 +30,22 @@ def fit(
     ] = False,
 ) -> None:
     """Fit each sensor's model to past data. A first model goes live; a later one waits for 'promote'."""
-    from estimand.api.fitting import FitJob, add_to_report, require_writable
-    from estimand.cli import output_files
-    from estimand.cli.views.tags import print_notable
-    from estimand.store.model_store import ModelStore
-
     if renew:
         if until or report_file:
             raise InputError("--renew fits up to now and names its own reports; leave out --until and --report")
-        _renew(config_file, history_files, lab_files, sensors)
+        with progress_bar() as progress:
+            _renew(config_file, history_files, lab_files, sensors, progress)
         return
-    job = FitJob(config_file, history_files, lab_files, recorded=recorded, sensors=sensors, until=until or None)
-    require_writable(job.config)
-    output_files.check_report_file(report_file, [config_file, *history_files, *lab_files])
     errors, saved = [], []
-    with terminal.progress_bar() as progress:
+    with progress_bar(logged=True) as progress:
+        from estimand.api.fitting import FitJob, add_to_report, require_writable
+        from estimand.cli import output_files
+        from estimand.cli.views.tags import print_notable
+        from estimand.store.model_store import ModelStore
+
+        job = FitJob(config_file, history_files, lab_files, recorded=recorded, sensors=sensors, until=until or None)
+        require_writable(job.config)
+        output_files.check_report_file(report_file, [config_file, *history_files, *lab_files])
         data = job.read(progress)
         print_notable(data.exported_tags)
         for note in job.context.notes:
@@ -70,20 +73,20 @@ def fit(
         raise InputError("\n".join(errors))
 
 
-def _renew(config_file: Path, history_files: list[Path], lab_files: list[Path], sensors: list[str]) -> None:
+def _renew(
+    config_file: Path, history_files: list[Path], lab_files: list[Path], sensors: list[str], progress: Progress
+) -> None:
     from estimand.api.renewal import renew
     from estimand.cli import output_files
-    from estimand.config.loading import load_config
 
-    reports = load_config(config_file).state / "reports"
-    for renewal in renew(config_file, history_files, lab_files, sensors=sensors):
+    for renewal in renew(config_file, history_files, lab_files, sensors=sensors, progress=progress):
         name, fitted = renewal.sensor, renewal.fit
         if fitted is None:
             print(f"{name}: not refitted: {renewal.why_not}", flush=True)
             continue
         pruned = [f"Pruned, as never live: {', '.join(renewal.pruned)}"] if renewal.pruned else []
         print(f"{name}: model {fitted.model_id}, to run in shadow", *fitted.verdict, *pruned, sep="\n  ", flush=True)
-        page = reports / f"{name}-renewal.html"  # each replaces the last
+        page = fitted.config.state / "reports" / f"{name}-renewal.html"  # each replaces the last
         output_files.write_report(fitted.report(), page, asked_for=False, what_is_safe="The model is saved.")
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 import typer
 
 from estimand.cli import terminal
+from estimand.cli.progress_bar import progress_bar
 from estimand.errors import InputError, suggestion
 from estimand.words import counted
 
@@ -73,7 +74,8 @@ def init(
     }
     settings = _settings(timezone, files, every or DEFAULT_ROW_STEP)
     try:
-        draft = _draft_config(settings, history_files, lab_files, lab_tags, batch, every)
+        with progress_bar("reading the files"):
+            draft = _draft_config(settings, history_files, lab_files, lab_tags, batch, every)
     except InputError as error:
         raise InputError(_as_options(str(error))) from None
     _write(config_file, draft.text)

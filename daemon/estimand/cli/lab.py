@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from estimand.cli.progress_bar import progress_bar
 from estimand.cli.terminal import ConfigFile, arguments_as_options
 from estimand.times import format_time
 
@@ -36,27 +37,28 @@ def list_results(
     last: Annotated[int, typer.Option(min=1, max=10**9, help="How many results to show for each sensor.")] = 20,
 ) -> None:
     """Show the results in the ledger, and what the live model made of each."""
-    from estimand.api.labs import lab_tag
-    from estimand.cli.views.labs import HEADINGS, analyser_rows, lab_rows
-    from estimand.cli.views.table import table
-    from estimand.config.loading import load_config
-    from estimand.store.database import explained
-    from estimand.store.state import State, has_ledger
+    with progress_bar():
+        from estimand.api.labs import lab_tag
+        from estimand.cli.views.labs import HEADINGS, analyser_rows, lab_rows
+        from estimand.cli.views.table import table
+        from estimand.config.loading import load_config
+        from estimand.store.database import explained
+        from estimand.store.state import State, has_ledger
 
-    config = load_config(config_file)
-    sensors = list(config.sensors)
-    if name in sensors:
-        sensors = [name]
-    elif name:
-        tag = lab_tag(config, name)
-        sensors = [sensor for sensor in sensors if config.sensors[sensor].lab == tag]
-    rows: list[tuple[str, ...]] = []
-    if has_ledger(config.state):
-        with closing(State(config.state)) as state, explained(state.path):
-            for sensor in sensors:
-                if name in (None, sensor):
-                    rows += analyser_rows(config, state.analyser_results, sensor, last)
-                rows += lab_rows(config, state.ledger, sensor, last)
+        config = load_config(config_file)
+        sensors = list(config.sensors)
+        if name in sensors:
+            sensors = [name]
+        elif name:
+            tag = lab_tag(config, name)
+            sensors = [sensor for sensor in sensors if config.sensors[sensor].lab == tag]
+        rows: list[tuple[str, ...]] = []
+        if has_ledger(config.state):
+            with closing(State(config.state)) as state, explained(state.path):
+                for sensor in sensors:
+                    if name in (None, sensor):
+                        rows += analyser_rows(config, state.analyser_results, sensor, last)
+                    rows += lab_rows(config, state.ledger, sensor, last)
     if rows:
         print(*table([HEADINGS, *rows]), sep="\n")
     else:
@@ -76,23 +78,25 @@ def add(
     ] = None,
 ) -> None:
     """Add a result, or revise the one with the same sample time. With --file, add an export's; none counts twice."""
-    from estimand.api.labs import add_lab, add_labs
+    with progress_bar():
+        from estimand.api.labs import add_lab, add_labs
 
-    if file and (name, value, sampled) == (None, None, None):
-        _print_import(add_labs(config_file, file))
-    elif not file and name is not None and value is not None and sampled is not None:
-        _print_change(add_lab(config_file, name, value, sampled))
-    else:
-        raise typer.BadParameter("give either NAME VALUE --sampled TIME, or --file FILE")
+        if file and (name, value, sampled) == (None, None, None):
+            _print_import(add_labs(config_file, file))
+        elif not file and name is not None and value is not None and sampled is not None:
+            _print_change(add_lab(config_file, name, value, sampled))
+        else:
+            raise typer.BadParameter("give either NAME VALUE --sampled TIME, or --file FILE")
 
 
 @lab.command()
 @arguments_as_options()
 def withdraw(config_file: ConfigFile, name: LabName, sampled: Sampled) -> None:
     """Take a result out of the correction. It stays in the ledger, and `add` brings it back."""
-    from estimand.api.labs import withdraw_lab
+    with progress_bar():
+        from estimand.api.labs import withdraw_lab
 
-    _print_change(withdraw_lab(config_file, name, sampled))
+        _print_change(withdraw_lab(config_file, name, sampled))
 
 
 def _print_change(change: "LabChange") -> None:

@@ -1,5 +1,6 @@
 """The `estimand` command. Each command imports its libraries when it runs, so that --help is quick."""
 
+import gc
 import io
 import sys
 from typing import Annotated
@@ -29,6 +30,10 @@ from estimand.cli.schema import schema
 from estimand.cli.simulate import simulate
 from estimand.cli.status import status
 from estimand.errors import InputError
+
+# Libraries, a large config and fetched values are many objects with few cycles. To look for cycles as often as Python
+# does would take a third of the time.
+GC_THRESHOLD = 100_000
 
 app = typer.Typer(
     help="Continuous estimates of lab qualities from process tags.",
@@ -81,6 +86,7 @@ def _options(
 
 
 def main() -> None:
+    gc.set_threshold(GC_THRESHOLD)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a tag's name may have letters that the terminal lacks
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

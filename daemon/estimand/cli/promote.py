@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from estimand.cli.progress_bar import progress_bar
 from estimand.cli.terminal import ConfigFile
 from estimand.errors import InputError
 
@@ -28,14 +29,15 @@ def promote(
     ] = False,
 ) -> None:
     """Make a model live, or go back to an older one, with no restart and no step in the output."""
-    from estimand.api import promotion
-
     if if_better and model:
         raise InputError("--if-better chooses the model itself; leave out the ID, or the option")
     if if_better:
         _promote_winners(config_file, sensor or None)
     elif sensor:
-        promoted = promotion.promote(config_file, sensor, model or None)
+        with progress_bar():
+            from estimand.api import promotion
+
+            promoted = promotion.promote(config_file, sensor, model or None)
         _announce(promoted)
         _confirm(promoted, WAIT_SECONDS)
     else:
@@ -43,12 +45,14 @@ def promote(
 
 
 def _promote_winners(config_file: Path, sensor: str | None) -> None:
-    from estimand.api.arguments import chosen_names
-    from estimand.api.promotion import promote_if_better
-    from estimand.cli.views.table import say
-    from estimand.config.loading import load_config
+    with progress_bar():
+        from estimand.api.arguments import chosen_names
+        from estimand.api.promotion import promote_if_better
+        from estimand.cli.views.table import say
+        from estimand.config.loading import load_config
 
-    config, errors, patience = load_config(config_file), [], WAIT_SECONDS
+        config = load_config(config_file)
+    errors, patience = [], WAIT_SECONDS
     for name in chosen_names(sensor, config.sensors):
         try:
             decision = promote_if_better(config, name)
@@ -80,7 +84,9 @@ def _confirm(promoted: "Promotion", timeout: float, indent: str = "") -> None:
     from estimand.api.promotion import Switchover
     from estimand.cli.views.table import say
 
-    match promoted.wait(timeout):
+    with progress_bar("waiting for the daemon"):
+        switchover = promoted.wait(timeout)
+    match switchover:
         case Switchover.LIVE:
             news = "The daemon runs it now."
         case Switchover.CATCHING_UP:

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from estimand.cli.progress_bar import progress_bar
 from estimand.cli.terminal import ConfigFile
 
 
@@ -14,11 +15,14 @@ def repair(
     ] = False,
 ) -> None:
     """Check the state folder's databases, and keep what is readable of a damaged record."""
-    from estimand.config.loading import load_config
-    from estimand.store.lock import sole_daemon
-    from estimand.store.repair import repair_record, repair_state
+    with progress_bar() as progress:
+        from estimand.config.loading import load_config
+        from estimand.store.lock import sole_daemon
+        from estimand.store.repair import repair_record, repair_state
 
-    config = load_config(config_file)
-    with sole_daemon(config.state):
-        print(repair_record(config.state, config.record))
-        print(repair_state(config.state, new_ledger=new_ledger))
+        config = load_config(config_file)
+        with sole_daemon(config.state):
+            progress("checking the record", 0.0)
+            print(repair_record(config.state, config.record))
+            progress("checking the lab results", 0.0)
+            print(repair_state(config.state, new_ledger=new_ledger))

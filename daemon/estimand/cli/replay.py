@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from estimand.cli import terminal
+from estimand.cli.progress_bar import progress_bar
 
 
 @terminal.arguments_as_options(start="--from", sensors="--sensor NAME")
@@ -27,13 +28,13 @@ def replay(
     ] = None,
 ) -> None:
     """Run the sensors over past data, exactly as the daemon would have, and score them."""
-    from estimand.api.replaying import Replay
-    from estimand.cli import output_files
+    with progress_bar(logged=True) as progress:
+        from estimand.api.replaying import Replay
+        from estimand.cli import output_files
 
-    inputs = [config_file, *history_files, *lab_files]
-    output_files.refuse_overwrite("--out", out, [*inputs, report_file] if report_file else inputs)
-    output_files.check_report_file(report_file, inputs)
-    with terminal.progress_bar() as progress:
+        inputs = [config_file, *history_files, *lab_files]
+        output_files.refuse_overwrite("--out", out, [*inputs, report_file] if report_file else inputs)
+        output_files.check_report_file(report_file, inputs)
         replayed = Replay(
             config_file,
             history_files,
@@ -48,5 +49,6 @@ def replay(
     print(replayed)
     print(f"Estimates: {out}", flush=True)
     if page := report_file or output_files.report_beside(out):
-        safe = "The estimates are written."
-        output_files.write_report(replayed.report(), page, asked_for=bool(report_file), what_is_safe=safe)
+        with progress_bar("drawing the report"):
+            report = replayed.report()
+        output_files.write_report(report, page, asked_for=bool(report_file), what_is_safe="The estimates are written.")

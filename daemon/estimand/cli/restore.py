@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from estimand.cli.late_progress import late_progress
+from estimand.cli.progress_bar import progress_bar
 from estimand.cli.terminal import ConfigFile
 from estimand.words import printable
 
@@ -17,7 +17,7 @@ def restore(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A file that `estimand backup` wrote.")],
 ) -> None:
     """Add what the state lacks of a backup, and drop nothing."""
-    with late_progress() as progress:
+    with progress_bar() as progress:
         from estimand.api import backups
 
         restored = backups.restore(config_file, file, progress=progress)

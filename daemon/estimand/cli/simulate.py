@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from estimand.cli.progress_bar import progress_bar
 from estimand.errors import InputError
 from estimand.words import counted
 
@@ -73,12 +74,13 @@ def simulate(
     elif not write:
         _serve_fermenter(addresses, past_batches, seed, hours, speed)
     else:
-        if is_column:
-            column_files.write_files(write, addresses, past_days, seed)
-            wrote, past = counted(past_days, "day"), f"--plant column --past-days {past_days}"
-        else:
-            files.write_files(write, addresses, past_batches, seed)
-            wrote, past = counted(past_batches, "batch"), f"--past-batches {past_batches}"
+        with progress_bar("simulating the past"):
+            if is_column:
+                column_files.write_files(write, addresses, past_days, seed)
+                wrote, past = counted(past_days, "day"), f"--plant column --past-days {past_days}"
+            else:
+                files.write_files(write, addresses, past_batches, seed)
+                wrote, past = counted(past_batches, "batch"), f"--past-batches {past_batches}"
         config, history, labs = (shlex.quote(str(write / name)) for name in (files.CONFIG, files.HISTORY, files.LABS))
         mqtt = f"--broker {shlex.quote(broker)}" if broker else f"--mqtt-port {mqtt_port}"
         print(f"Wrote {wrote} and a config. Next:")

@@ -1,8 +1,7 @@
-"""What the commands share: their options, progress and printing."""
+"""What the commands share: their arguments and options."""
 
 import re
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
@@ -37,25 +36,3 @@ def arguments_as_options(**renamed: str) -> Iterator[None]:
         yield
     except ArgumentError as error:
         raise InputError(re.sub(r"`(\w+)`", lambda found: options.get(found[1], f"--{found[1]}"), str(error))) from None
-
-
-@contextmanager
-def progress_bar() -> Iterator[Callable[[str, float], None]]:
-    """A bar on a terminal; elsewhere, a line for each new step. Both go to standard error."""
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
-    console = Console(stderr=True)
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
-    shown = console.is_terminal
-    with Progress(
-        *columns, console=console, transient=True, disable=not shown, redirect_stdout=sys.stdout.isatty()
-    ) as bar:
-        task = bar.add_task("", total=1.0)
-
-        def show(doing: str, done: float) -> None:
-            if not shown and doing != bar.tasks[0].description:
-                print(doing, file=sys.stderr, flush=True)
-            bar.update(task, description=doing, completed=min(done, 0.999))
-
-        yield show

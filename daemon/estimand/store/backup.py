@@ -78,7 +78,7 @@ def _write(config: Config, drafts: Path, backup: Backup, progress: Progress) -> 
     folders = _sensor_folders(config.state)
     live = {folder.name: found for folder in folders if (found := read_live(folder))}
     manifest = manifest_of(config)
-    progress("Copying the lab results", 0.0)
+    progress("copying the lab results", 0.0)
     _copy_database(config.state, drafts / FILE)
     with naming_damage(config.state / FILE), closing(sqlite3.connect(drafts / FILE)) as db:
         check_integrity(db)
@@ -95,13 +95,13 @@ def _write(config: Config, drafts: Path, backup: Backup, progress: Progress) -> 
         raise InputError(f"{config.state}: {limit}; remove old models or reports")
 
     with new_backup(drafts / "backup", manifest) as archive:
-        progress("Packing the lab results", 0.0)
+        progress("packing the lab results", 0.0)
         archive.write(drafts / FILE, FILE)
         for done, folder in enumerate(models):
-            progress("Packing the models", done / len(models))
+            progress("packing the models", done / len(models))
             _add_model(archive, config.state, folder, backup)
         for done, file in enumerate(others):
-            progress("Packing the other files", done / len(others))
+            progress("packing the other files", done / len(others))
             _add_file(archive, config.state, file)
 
 

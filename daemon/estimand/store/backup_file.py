@@ -173,7 +173,7 @@ def open_backup(path: Path, progress: Progress) -> Iterator[BackupFile]:
             raise RefusedBackupError(path, "this is not a file that `estimand backup` wrote")
         if os.fstat(file.fileno()).st_size > MAX_TOTAL_BYTES:
             raise RefusedBackupError(path, f"a backup holds at most {MAX_TOTAL_BYTES // 10**9} GB")
-        progress("Checking the backup", 0.0)
+        progress("checking the backup", 0.0)
         if _checksum(file) != file.read():
             raise damaged(path, "it is cut short, or its checksum does not match")
         try:

@@ -128,7 +128,7 @@ class _Restore:
 
     def _restore(self, drafts: Path) -> None:
         backup, result, progress = self._backup, self.result, self._progress
-        progress("Unpacking the lab results", 0.0)
+        progress("unpacking the lab results", 0.0)
         unpack_database(backup, drafts / "backup.db")
         situation = Situation(result.daemon_running, self._same_place, *self._check_ledger())
         is_new = not situation.has_ledger
@@ -138,7 +138,7 @@ class _Restore:
         models.unpack(drafts, progress)
         unpack_files(backup, result.files, drafts, self._state)
 
-        progress("Merging the lab results", 0.0)
+        progress("merging the lab results", 0.0)
         # A new state.db is made aside, since an empty one would pass for a ledger without results.
         with closing(State(drafts if is_new else self._state, afresh=is_new)) as state:
             salvaged = salvage(self._state / FILE, state.db) if is_new else 0
@@ -164,7 +164,7 @@ class _Restore:
 
     def _check_ledger(self) -> tuple[bool, bool]:
         """Whether the state has a sound state.db, and whether it has lost one."""
-        self._progress("Checking the state", 0.0)
+        self._progress("checking the state", 0.0)
         path = self._state / FILE
         try:
             if not has_ledger(self._state):

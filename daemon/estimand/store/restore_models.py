@@ -62,13 +62,13 @@ class ModelPlan:
             _, sensor, model_id, _ = name.split("/")
             members[sensor][model_id].append(name)
         for done, (sensor, models) in enumerate(members.items()):
-            progress("Comparing the models", done / len(members))
+            progress("comparing the models", done / len(members))
             self._match(sensor, models)
 
     def unpack(self, drafts: Path, progress: Progress) -> None:
         """`drafts` gets the layout of a state folder."""
         for done, model in enumerate(self.new):
-            progress("Unpacking the models", done / len(self.new))
+            progress("unpacking the models", done / len(self.new))
             folder = _folder(drafts, model.sensor) / model.id
             folder.mkdir(parents=True)
             for name in model.members:
@@ -108,7 +108,7 @@ class ModelPlan:
     def install(self, drafts: Path, progress: Progress) -> None:
         """Each appears in one rename, so that the daemon never sees half a model."""
         for done, model in enumerate(self.new):
-            progress("Adding the models", done / len(self.new))
+            progress("adding the models", done / len(self.new))
             folder = _folder(self._config.state, model.sensor)
             make_folder(folder)
             if (folder / model.id).exists():
@@ -122,7 +122,7 @@ class ModelPlan:
         """Gives the models that it has made live, by sensor."""
         promoted: dict[str, str] = {}
         for sensor, live in self.promotions.items():
-            progress("Making the models live", len(promoted) / len(self.promotions))
+            progress("making the models live", len(promoted) / len(self.promotions))
             folder = _folder(self._config.state, sensor)
             with transaction(db):  # `estimand promote` takes this lock too, and one that came meanwhile is later
                 if read_live(folder) != self._live_before[sensor] or not (folder / live.id).is_dir():

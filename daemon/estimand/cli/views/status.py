@@ -1,10 +1,11 @@
 """The screen of `estimand status`."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from rich.cells import cell_len
 
-from estimand.api.monitoring import MAX_NAMED_TAGS, SensorStatus, sensor_status
+from estimand.api.monitoring import MAX_NAMED_TAGS, SensorStatus
 from estimand.cli.terminal import RENEW_WITHIN
 from estimand.cli.views.table import WIDTH, say, stamp, table
 from estimand.engine.types import Estimate, Reason
@@ -24,8 +25,8 @@ ROLES: dict[str, str] = {
 }
 
 
-def print_status(reader: StateReader, *, with_gains: bool = False) -> None:
-    sensors = sorted((sensor_status(reader, name) for name in reader.config.sensors), key=lambda sensor: sensor.rank)
+def print_status(reader: StateReader, statuses: Iterable[SensorStatus], *, with_gains: bool) -> None:
+    sensors = sorted(statuses, key=lambda sensor: sensor.rank)
     now = reader.now
     if reader.config.clock == "data":
         last_scans = [reader.record.at(sensor.name) for sensor in sensors]
