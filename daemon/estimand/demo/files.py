@@ -2,12 +2,12 @@
 
 import csv
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
 from estimand.demo import addresses as at
-from estimand.demo.campaign import AGE, ANALYSERS, BATCH, CYCLE_HOURS, DCS, INPUTS, LAB, campaign
+from estimand.demo.campaign import AGE, ANALYSERS, BATCH, CYCLE_HOURS, DCS, INPUTS, LAB, PlantRow, campaign
 from estimand.engine.types import LabResult
 from estimand.errors import InputError
 from estimand.times import format_time
@@ -16,8 +16,12 @@ CONFIG, HISTORY, LABS = "plant.yaml", "history.csv", "labs.csv"
 
 
 def write_files(folder: Path, addresses: at.Addresses, batches: int, seed: int) -> None:
-    rows = islice(campaign(1, seed), batches * CYCLE_HOURS)
-    past = ((row.time, {BATCH: row.batch, **row.values}, row.labs) for row in rows)
+    write_batches(folder, addresses, campaign(1, seed), batches)
+
+
+def write_batches(folder: Path, addresses: at.Addresses, rows: Iterator[PlantRow], batches: int) -> None:
+    """Takes so many batches from `rows`, and leaves the rest."""
+    past = ((row.time, {BATCH: row.batch, **row.values}, row.labs) for row in islice(rows, batches * CYCLE_HOURS))
     write_plant(folder, [BATCH, *INPUTS, AGE], LAB, past, _config(addresses))
 
 

@@ -48,21 +48,28 @@ class Child:
     process: subprocess.Popen[bytes]
     log: Path
 
+    @property
+    def is_running(self) -> bool:
+        return self.process.poll() is None
+
+    def log_lines(self) -> list[str]:
+        return self.log.read_text(errors="replace").splitlines()
+
     def failure(self, what: str) -> InputError:
-        tail = self.log.read_text(errors="replace").splitlines()[-MAX_LOG_LINES:]
+        tail = self.log_lines()[-MAX_LOG_LINES:]
         return InputError("\n".join([f"{what}. The end of {self.log}:", *tail]))
 
     def require_running(self) -> None:
-        if self.process.poll() is not None:
-            raise self._ended()
+        if not self.is_running:
+            raise self.ended()
 
     async def finish(self) -> None:
-        while self.process.poll() is None:  # noqa: ASYNC110
+        while self.is_running:  # noqa: ASYNC110
             await asyncio.sleep(POLL_SECONDS)
         if self.process.returncode:
-            raise self._ended()
+            raise self.ended()
 
-    def _ended(self) -> InputError:
+    def ended(self) -> InputError:
         return self.failure(f"'estimand {self.command}' ended with status {self.process.returncode}")
 
 
