@@ -1,8 +1,9 @@
 """From what a protocol carries to a tag's value or a time. Text is read as in a file, by the rules in `notation`."""
 
 import math
+from collections.abc import Callable
 from datetime import UTC, datetime, tzinfo
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 
 from estimand.engine.types import ABSURD, batch_id
 from estimand.history.detection_limits import counted_as, split_sign
@@ -17,6 +18,8 @@ MIN_UNIX_TIME = 1e8  # 1973; a smaller number is an uptime or a spreadsheet's da
 MAX_COUNTED_TIME = datetime(2200, 1, 1, tzinfo=UTC).timestamp()  # a larger count is in a smaller unit
 COUNTS_PER_SECOND = (1, 10**3, 10**6, 10**9)
 
+Converter = Callable[[object], float | str | None]
+
 
 def as_number(value: object, decimal: str | None = None) -> float | None:
     """None for anything but a usable number, a Boolean, or either as text. `decimal` is the config's setting."""
@@ -30,6 +33,14 @@ def as_number(value: object, decimal: str | None = None) -> float | None:
         except ValueError:
             value = read_number(str(value), MARKS.get(decimal or ""))
     return float(value) if isinstance(value, (float, int)) and -ABSURD < value < ABSURD else None
+
+
+@cache
+def converter(is_text: bool, decimal: str | None) -> Converter:
+    """What makes a process tag's value of what its source sends."""
+    if is_text:
+        return as_batch_id
+    return partial(as_number, decimal=decimal) if decimal else as_number
 
 
 def as_result(value: object, below_limit: str, decimal: str | None = None) -> float | None:

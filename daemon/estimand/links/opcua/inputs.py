@@ -8,6 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from asyncua import ua
 
@@ -15,13 +16,13 @@ from estimand.config.protocols.opcua import NodePart
 from estimand.engine.types import Sample
 from estimand.links.health import LinkHealth
 from estimand.links.opcua.labs import LabReader
-from estimand.links.opcua.session import UNKNOWN_NODE, OpcUaSession, good_value, unix_time
-from estimand.links.opcua.spec import OpcUaSource, OpcUaSpec
+from estimand.links.opcua.session import UNKNOWN_NODE, OpcUaSession
+from estimand.links.opcua.spec import OpcUaSpec
 from estimand.links.opcua.structures import OUTDATED, Structures
 from estimand.links.opcua.subscriptions import Changes, Subscriptions
 from estimand.links.opcua.values import select
 from estimand.links.types import Receiver
-from estimand.links.values import as_batch_id, as_number
+from estimand.links.values import Converter, converter
 from estimand.times import format_duration
 
 OVERFLOW_BITS = 0x480
@@ -29,11 +30,19 @@ NODE_GONE = {ua.StatusCodes.BadNodeIdUnknown, ua.StatusCodes.BadNodeIdInvalid}
 PLAIN_TYPES = {float, int, bool, str, type(None)}
 
 
+class Input(NamedTuple):
+    """A tag that reads a node."""
+
+    tag: str
+    convert: Converter
+    part: NodePart
+
+
 @dataclass(slots=True)
 class MonitoredItem:
     """A node, and all that read it."""
 
-    inputs: list[OpcUaSource] = field(default_factory=list)
+    inputs: list[Input] = field(default_factory=list)
     labs: list[tuple[LabReader, NodePart]] = field(default_factory=list)
     node: str = ""
     needs_stamps: bool = False
@@ -66,14 +75,15 @@ class NodeReader:
         items: dict[str, MonitoredItem] = defaultdict(MonitoredItem)
         # In order, a unit's tags are subscribed together and lie together in memory.
         for source in sorted(spec.inputs, key=lambda source: source.tag):
-            items[source.address.node].inputs.append(source)
+            convert = converter(source.is_text, source.files.decimal)
+            items[source.address.node].inputs.append(Input(source.tag, convert, source.address.parts[0]))
         for reader in readers:
             for part in reader.source.address.parts:
                 items[part.node].labs.append((reader, part))
         for node, item in items.items():
             item.node = node
             item.needs_stamps = bool(item.labs) or spec.data_clock
-            item.is_plain = not item.labs and all(source.address.parts[0].is_whole for source in item.inputs)
+            item.is_plain = not item.labs and all(source.part.is_whole for source in item.inputs)
         self._items = list(items.values())
         self._absent = set(range(len(items)))
         """The handles of the nodes that the server does not monitor yet."""
@@ -126,18 +136,16 @@ class NodeReader:
         items, samples, others, statuses = self._items, [], [], []
         self._health.samples += len(changes)
         for change in changes:
-            item, data = items[change.ClientHandle], change.Value
-            value = good_value(data)
+            handle, value, status, stamp = change
+            item = items[handle]
             if item.is_plain and type(value) in PLAIN_TYPES:
-                stamp = unix_time(data.SourceTimestamp) if item.needs_stamps else None
-                for source in item.inputs:
-                    converted = as_batch_id(value) if source.is_text else as_number(value, source.files.decimal)
-                    samples.append(Sample(source.tag, converted, stamp, True))  # by position, which is quicker
+                for tag, convert, _ in item.inputs:
+                    samples.append(Sample(tag, convert(value), stamp if item.needs_stamps else None, True))
             else:
                 item.is_plain = False  # so that its later changes do not overtake this one
                 others.append(change)
-            if data.StatusCode is not None and data.StatusCode.value:
-                statuses.append((change.ClientHandle, data.StatusCode))
+            if status:
+                statuses.append((handle, status))
         self._receiver.take_samples(samples)
         if others:
             await self._take_others(others)
@@ -145,22 +153,20 @@ class NodeReader:
             self._take_status(handle, status)
 
     async def _take_others(self, changes: Changes) -> None:
-        held = [(self._items[change.ClientHandle].node, good_value(change.Value)) for change in changes]
+        held = [(self._items[handle].node, value) for handle, value, _, _ in changes]
         values = await self._structures.decode_latest(held)
         if self._closed:
             return
         samples, results = [], []
-        for change, value in zip(changes, values, strict=True):
-            item, data = self._items[change.ClientHandle], change.Value
-            stamp = unix_time(data.SourceTimestamp) if item.needs_stamps else None
+        for (handle, _, status, stamp), value in zip(changes, values, strict=True):
+            item = self._items[handle]
+            stamp = stamp if item.needs_stamps else None
             if value is OUTDATED:
-                self._absent.add(change.ClientHandle)  # monitored afresh, it sends its value again
-            for source in item.inputs:
-                selected = self._select(source.tag, value, source.address.parts[0])
-                converted = as_batch_id(selected) if source.is_text else as_number(selected, source.files.decimal)
-                samples.append(Sample(source.tag, converted, stamp, report_by_exception=True))
+                self._absent.add(handle)  # monitored afresh, it sends its value again
+            for tag, convert, part in item.inputs:
+                samples.append(Sample(tag, convert(self._select(tag, value, part)), stamp, report_by_exception=True))
             if item.labs:
-                results.append((item, value, stamp, data.StatusCode.value if data.StatusCode else 0))
+                results.append((item, value, stamp, status))
         self._receiver.take_samples(samples)
         # A server lists its changes node by node, but a value and its time pair up in the order of writing.
         for item, value, stamp, status in sorted(results, key=lambda result: result[2] or math.inf):
@@ -181,9 +187,9 @@ class NodeReader:
             self._health.missing.pop(tag, None)
         return selected
 
-    def _take_status(self, handle: int, status: ua.StatusCode) -> None:
+    def _take_status(self, handle: int, status: int) -> None:
         item = self._items[handle]
-        if status.value & 0xFFFF0000 in NODE_GONE:
+        if status & 0xFFFF0000 in NODE_GONE:
             self._mark_missing(handle, UNKNOWN_NODE)
-        elif status.value & OVERFLOW_BITS == OVERFLOW_BITS and item.needs_stamps:
+        elif status & OVERFLOW_BITS == OVERFLOW_BITS and item.needs_stamps:
             self._health.reject(item.node, "the server's queue overflowed, and changes were lost")

@@ -11,7 +11,7 @@ from estimand.errors import suggestion
 from estimand.links.opcua.session import OpcUaSession, good_value
 from estimand.links.opcua.spec import OpcUaSource
 from estimand.links.opcua.structures import Structures
-from estimand.links.values import as_batch_id, as_number
+from estimand.links.values import converter
 
 MAX_LISTED_ELEMENTS = 100
 POSITION = re.compile(r"\[([0-9]{1,9})\]\.?|([0-9]{1,9})(?:\.|$|(?=\[))")
@@ -31,7 +31,7 @@ def tag_value(data: ua.DataValue, source: OpcUaSource, structures: Structures) -
     value, address = good_value(data), source.address
     if type(value) is not float or address.index is not None or address.member:
         value = select(structures.decode(value), address.parts[0])
-    return as_batch_id(value) if source.is_text else as_number(value, source.files.decimal)
+    return converter(source.is_text, source.files.decimal)(value)
 
 
 def single_values(value: object, indices: tuple[int, ...] = (), member: str = "") -> Iterator[tuple[NodePart, object]]:
