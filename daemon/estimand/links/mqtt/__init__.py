@@ -1,1 +1,1 @@
-"""MQTT, by aiomqtt."""
+"""MQTT 3.1.1 and 5."""
