@@ -62,6 +62,7 @@ def test_the_daemon_gives_the_replays_estimates_across_a_restart_and_shows_a_stu
     screens = [site.command(*words) for words in (["lab", "list", ...], ["explain", ..., "s"])]
     site.stop()
     assert all(" used " in screen.stdout and " stuck " in screen.stdout for screen in screens)
+    assert "not in use (stuck)" in screens[1].stdout
     assert "its analyser is stuck" in site.log
 
     live = {one["time"]: one["value"] for one in plant.estimates() if one["value"] is not None}

@@ -18,9 +18,7 @@ def advise(
     lab_files: terminal.LabFiles = [],  # noqa: B006
     recorded: terminal.Recorded = False,
     entries: Annotated[list[str], typer.Option("--advice", metavar="NAME", help="Only this entry; repeatable.")] = [],  # noqa: B006
-    report_file: Annotated[
-        Path | None, typer.Option("--report", metavar="FILE", help="The HTML page to write. [default: beside --out]")
-    ] = None,
+    report_file: terminal.ReportBesideOut = None,
 ) -> None:
     """Say how to run the next batch, in a CSV and a page. Nothing is written to the plant."""
     with progress_bar(logged=True) as progress:

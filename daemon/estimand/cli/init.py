@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from estimand.history.timeline import Timeline
 
 DEFAULT_ROW_STEP = "1min"
-MAX_NOTES = 20
 MAX_LISTED = 12
 MAX_LABS_PER_SAMPLE = 3  # with more lab results than this for each sample of a tag, the files look swapped
 
@@ -89,7 +88,7 @@ def _next_steps(config_file: Path, files: list[str | Path], draft: _Draft, zone:
         return f"  estimand {name} {shlex.join(map(str, [config_file, *files, *more]))}"
 
     if draft.hold_out_from is None:
-        return f"Next, fit on all the labs; they are too few to hold any out:\n{command('fit')}"
+        return f"Next, fit on all the labs; there are too few labs or batches to hold any out:\n{command('fit')}"
     outs = (config_file.with_name(f"{config_file.stem}-replay{number or ''}.csv") for number in count())
     earlier = f"the batches before {draft.first_held_out}" if draft.first_held_out else "the earlier labs"
     lines = [
@@ -172,10 +171,7 @@ def _draft_config(
     if rows_have_no_times and not every:
         every = DEFAULT_ROW_STEP
         notes.insert(1, f"Nothing tells the time between rows. If it is not {every}, give it with --every.")
-    for note in notes[:MAX_NOTES]:
-        print(printable(_as_options(note)))
-    if len(notes) > MAX_NOTES:
-        print(f"and {counted(len(notes) - MAX_NOTES, 'more note')}")
+    terminal.print_notes([_as_options(note) for note in notes])
     if not results.labs:
         raise InputError("No config is written without lab results; name a file that has some with --labs")
     suggested = suggest_config(history, results.labs, ids, chosen, texts, continuous=batch == "none", every=every)

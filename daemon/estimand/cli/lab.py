@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from estimand.cli.progress_bar import progress_bar
-from estimand.cli.terminal import ConfigFile, arguments_as_options
+from estimand.cli.terminal import ConfigFile, arguments_as_options, print_notes
 from estimand.times import format_time
 
 if TYPE_CHECKING:
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 lab = typer.Typer(help="List, add and withdraw lab results, whether or not the daemon runs.", no_args_is_help=True)
 
 SAMPLED_HELP = "When the sample was drawn, such as 2025-03-01T14:30Z."
-MAX_NOTES = 20
 OUTCOMES = {
     "added": "added",
     "revised": "revised",
@@ -111,12 +110,7 @@ def _print_change(change: "LabChange") -> None:
 
 
 def _print_import(found: "LabImport") -> None:
-    from estimand.words import printable
-
-    for note in found.notes[:MAX_NOTES]:
-        print(printable(note))
-    if len(found.notes) > MAX_NOTES:
-        print(f"And {len(found.notes) - MAX_NOTES} more notes.")
+    print_notes(found.notes)
     for tag, counts in found.counts.items():
         parts = [f"{counts[outcome]} {words}" for outcome, words in OUTCOMES.items() if counts[outcome]]
         print(f"{tag}: {', '.join(parts) or 'no results'}.")

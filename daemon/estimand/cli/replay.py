@@ -23,9 +23,7 @@ def replay(
     model: Annotated[
         str | None, typer.Option(metavar="ID", help="A model's id or number. [default: the newest]")
     ] = None,
-    report_file: Annotated[
-        Path | None, typer.Option("--report", metavar="FILE", help="The HTML page to write. [default: beside --out]")
-    ] = None,
+    report_file: terminal.ReportBesideOut = None,
 ) -> None:
     """Run the sensors over past data, exactly as the daemon would have, and score them."""
     with progress_bar(logged=True) as progress:

@@ -4,7 +4,7 @@ import math
 
 from estimand.cli.views.movement import print_movement
 from estimand.cli.views.table import say, stamp, table
-from estimand.engine.correction import LabOutcome, Verdict
+from estimand.engine.correction import FAULTS, LabOutcome, Verdict
 from estimand.engine.input_checks import InputHealth
 from estimand.engine.model import Model
 from estimand.engine.scanner import Reading
@@ -18,6 +18,7 @@ from estimand.times import format_duration, format_time
 from estimand.words import counted, number, printable
 
 MAX_LABS = 8
+UNUSED = (Verdict.HELD, *FAULTS)
 MEANINGS = {
     Reason.STOPPED: "The daemon had stopped.",
     Reason.FAULT: "The model failed numerically. Read the daemon's log, and fit again.",
@@ -103,10 +104,14 @@ def print_explanation(reader: StateReader, sensor: str, at: float | None, since:
             say(f"{one}.", "  ! ", "    ")
     if scan.reading and estimate.value is not None:
         print_movement(reader, scan, since)
+    analysed = reader.state.analyser_results.outcomes(sensor, estimate.model, MAX_LABS, until=scan.estimate.time)
     if scan.reading:
-        print("", *table(_inputs(scan.inputs, scan.reading), right=(1, 2)), sep="\n")
-    if estimate.model:
-        _print_analyser(reader, sensor, estimate.model, scan.estimate.time)
+        print(
+            "", *table(_inputs(scan.inputs, scan.reading, analysed[-1] if analysed else None), right=(1, 2)), sep="\n"
+        )
+    if analysed:
+        print(f"\nThe last results of the analyser {analysed[-1].lab.tag} by then:")
+        _print_results(analysed)
     if estimate.model and reader.config.sensors[sensor].lab:
         _print_labs(reader, sensor, estimate.model, scan.estimate.time)
 
@@ -164,23 +169,21 @@ def _facts(estimate: Estimate, scan: RecordedScan, model: Model | None) -> list[
     return facts
 
 
-def _inputs(names: tuple[str, ...], reading: Reading) -> list[tuple[str, ...]]:
+def _inputs(names: tuple[str, ...], reading: Reading, analysed: LabOutcome | None) -> list[tuple[str, ...]]:
+    """`analysed` is the analyser's last result. Its tag can pass the checks of an input, and still not be used."""
     rows: list[tuple[str, ...]] = [("INPUT", "VALUE", "AGE", "HEALTH")]
     texts = dict(reading.texts)
     for tag, value, health, taken in zip(names, reading.values.tolist(), reading.health, reading.taken, strict=True):
         if math.isfinite(taken):
             age = format_duration(round(max(reading.time - taken, 0), 3))
             shown = printable(text_key(texts[tag])) if tag in texts else number(value, 6)
-            rows.append((tag, shown, age, InputHealth(health).name.lower().replace("_", " ")))
+            words = InputHealth(health).name.lower().replace("_", " ")
+            if analysed and tag == analysed.lab.tag and health == InputHealth.OK and analysed.verdict in UNUSED:
+                words = f"not in use ({analysed.verdict})"
+            rows.append((tag, shown, age, words))
         else:
             rows.append((tag, number(value, 6), "-", "unheard"))
     return rows
-
-
-def _print_analyser(reader: StateReader, sensor: str, model_id: str, scan_time: float) -> None:
-    if outcomes := reader.state.analyser_results.outcomes(sensor, model_id, MAX_LABS, until=scan_time):
-        print(f"\nThe last results of the analyser {outcomes[-1].lab.tag} by then:")
-        _print_results(outcomes)
 
 
 def _print_labs(reader: StateReader, sensor: str, model_id: str, scan_time: float) -> None:

@@ -33,7 +33,7 @@ class ColumnRun:
         self._controller = PiController(self.column.reflux) if control else None
         self._truths: list[float | None] = []
         self._good_steps = 0
-        self._state = ""
+        self._state = self._fault = ""
 
     async def play(self, addresses: at.Addresses, hours: int, speed: float) -> None:
         """`hours` is 0 for no end."""
@@ -84,12 +84,13 @@ class ColumnRun:
         self._good_steps += status == GOOD
 
     def _tell(self, row: ColumnRow) -> None:
-        state = (
-            "the column is down" if row.truth is None else self._faults.present or f"running on {row.nodes['CRUDE']}"
-        )
+        state = "the column is down" if row.truth is None else f"running on {row.nodes['CRUDE']}"
+        fault = self._faults.present
         if state != self._state:
-            self._state = state
             self._say(f"{format_time(row.time)}  {state}")
+        if fault != self._fault:
+            self._say(f"{format_time(row.time)}  {fault or 'the fault is over'}")
+        self._state, self._fault = state, fault
         for lab in row.labs:
             now = "" if row.truth is None else f"; the truth is now {row.truth:.1f}"
             self._say(f"{format_time(row.time)}  lab {lab.value:.1f} °C, drawn {format_time(lab.sampled)}{now}")
