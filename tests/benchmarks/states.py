@@ -82,7 +82,7 @@ def _add_labs(state, sensor, verdicts, shift):
         for outcome, scan, live in verdicts:
             _, sampled, reported, value, _ = outcome.lab
             lab = LabResult(sensor.settings.lab, sampled + shift, reported + shift, value)
-            state.ledger.ingest(LedgerRow(lab, "plant"), lab.reported, lab.reported)
+            state.sent_labs.ingest(LedgerRow(lab, "plant"), lab.reported, lab.reported)
             own = outcome._replace(sensor=sensor.name, model=sensor.live.model.id, lab=lab)
             state.ledger.save_verdicts([VerdictRow(own, scan + shift, live)])
 

@@ -129,7 +129,7 @@ def test_withdrawn_future_and_later_labs_are_left_out_and_the_ledger_counts_over
     changes = [kept, withdrawn, withdrawn._replace(value=None), revised._replace(value=1.0), late]
     config = recorded(tmp_path, config_of(), scanned(unit, config_of())[:100], changes)
     with closing(State(tmp_path)) as state:
-        state.ledger.ingest(LedgerRow(future, "broker", TimeSource.FUTURE), None, 0.0)
+        state.sent_labs.ingest(LedgerRow(future, "broker", TimeSource.FUTURE), None, 0.0)
     _, labs, notes = with_record(config, {}, [kept, withdrawn, revised], late.reported - 1)
     assert labs == [kept, revised._replace(value=1.0)]
     assert "1 withdrawn and 1 dated in the future" in notes[-1]
@@ -148,7 +148,7 @@ def test_a_result_with_an_assumed_time_counts_once_beside_a_file_and_not_at_all_
     with closing(State(tmp_path)) as state:
         for lab in guessed:
             single = lab._replace(value=float(np.float32(lab.value)))
-            state.ledger.ingest(LedgerRow(single, "dcs", TimeSource.ASSUMED), None, 0.0, lab.reported)
+            state.sent_labs.ingest(LedgerRow(single, "dcs", TimeSource.ASSUMED), None, 0.0, lab.reported)
         state.ledger.enter(guessed[2]._replace(value=None), "ann", 0.0)
         state.ledger.enter(guessed[3]._replace(value=3.1), "ann", 0.0)
     _, labs, notes = with_record(config, {}, drawn[:5], math.inf)

@@ -127,7 +127,7 @@ def test_of_files_that_disagree_the_later_report_stands_and_then_the_later_file(
 def test_an_old_export_does_not_undo_what_another_link_has_brought(source):
     with transaction(source.state.db):
         for sampled in 10, 20:
-            source.state.ledger.ingest(LedgerRow(LabResult("Q", sampled, 50, 2.0), "broker"), 50, NOW)
+            source.state.sent_labs.ingest(LedgerRow(LabResult("Q", sampled, 50, 2.0), "broker"), 50, NOW)
     source.by_hand(20, None)
     assert source.gives((10, 15, 1.0), (20, 50, 2.0), file="old.csv", written=1) == ["superseded", "duplicate"]
     assert source.values == {10: 2.0, 20: None}

@@ -419,7 +419,7 @@ def test_a_promotion_during_the_restore_stands(first, second):
     first.promote(models[1])
 
     def meanwhile(step, _):
-        if step == "Making the models live":
+        if step == "making the models live":
             second.promote(models[2])
 
     assert not estimand.restore(second.config, first.backup(), progress=meanwhile).promoted

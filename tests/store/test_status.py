@@ -4,8 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from estimand.store.record import Record
-from estimand.store.status import LIVE, DaemonStatus, fingerprint
-from tests.support.units import config_of
+from estimand.store.status import LIVE, DaemonStatus
 
 
 def test_the_status_of_format_1_is_read_and_written_back(tmp_path):
@@ -17,11 +16,3 @@ def test_the_status_of_format_1_is_read_and_written_back(tmp_path):
         assert [link.connects for link in status.links.values()] == [1]
         changed = replace(status, ticks=7, reload_fault="cannot read caf\udce9.yaml")
         assert DaemonStatus.from_json(changed.to_json()) == changed
-
-
-def test_only_a_fingerprint_of_this_release_says_that_the_config_has_changed():
-    config = config_of()
-    of_first_release = DaemonStatus(0.0, True, "0123456789ab", "", {}, {}, {}, {})
-    assert not of_first_release.runs_other_config(config)
-    assert replace(of_first_release, config_loaded_at=0.0).runs_other_config(config)
-    assert not replace(of_first_release, config_loaded_at=0.0, config=fingerprint(config)).runs_other_config(config)

@@ -67,7 +67,7 @@ class Machine:
             state.lab_sources.save_last("broker", "Q", LabMessage("Q", value))
             state.lab_sources.save_heard_until({"broker": T + at})
             sent_at = T + at if sampled is None else None
-            return state.ledger.ingest(row, reported and T + reported, T + at, sent_at, Repeats.SOMETIMES)
+            return state.sent_labs.ingest(row, reported and T + reported, T + at, sent_at, Repeats.SOMETIMES)
 
     def use(self, model_id, *sample_times, verdict=Verdict.USED):
         """As the daemon saves it. The correction's horizon tells which one it is."""

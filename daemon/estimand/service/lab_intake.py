@@ -258,13 +258,13 @@ class LabIntake:
         """On the disk's thread."""
         state, message = self._writer.state, delivery.message
         with transaction(state.db, durable=True):
-            row, sent_at = date_lab(delivery, connection, arrival, lab_delay, self._ledger.last_sent_at(message.tag))
+            row, sent_at = date_lab(delivery, connection, arrival, lab_delay, state.sent_labs.last_sent_at(message.tag))
             if delivery.is_cancelled:
-                return row, self._ledger.cancel(row, message.reported, now)
+                return row, state.sent_labs.cancel(row, message.reported, now)
             state.lab_sources.save_last(connection, delivery.source_key, message)
             if not delivery.is_result:
                 return row, IngestResult.DUPLICATE
-            return row, self._ledger.ingest(row, message.reported, now, sent_at, delivery.repeats)
+            return row, state.sent_labs.ingest(row, message.reported, now, sent_at, delivery.repeats)
 
     async def _follow_clock(self) -> bool:
         """Tell the ledger of the clock's steps, before it gets a result that is dated after them. False on a fault."""

@@ -1,4 +1,4 @@
-"""Writes a backup. It only reads the state folder, so it also works beside a daemon of an earlier release."""
+"""Writes a backup. It only reads the state folder."""
 
 import re
 import sqlite3
@@ -13,10 +13,11 @@ from estimand.errors import InputError
 from estimand.progress import Progress
 from estimand.store.backup_drafts import draft_folder
 from estimand.store.backup_file import FOLDERS, MANIFEST, MEMBER, exceeded_limit, new_backup, starts_as_backup
-from estimand.store.backup_models import ModelHistory, model_checksum, model_ids, read_live
+from estimand.store.backup_models import ModelHistory, model_checksum, read_live
 from estimand.store.backup_origin import manifest_of
 from estimand.store.database import MAX_LOCK_WAIT_SECONDS, check_integrity, explained, naming_damage, pragma
 from estimand.store.files import sync_folder
+from estimand.store.model_store import model_ids
 from estimand.store.state import FILE, FORMAT, SCHEMA, has_ledger
 
 DRAFT_PREFIX = ".estimand-backup-"

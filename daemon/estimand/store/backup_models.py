@@ -1,33 +1,21 @@
 """The models in a state folder as a backup and a restore see them, whether or not the config has their sensors."""
 
-import hashlib
 import json
 import sqlite3
 from collections.abc import Mapping
 from pathlib import Path
 
 from estimand.store.backup_file import LiveModel
-from estimand.store.model_store import ID
+from estimand.store.model_store import ID, content_checksum
 
 MODEL_FILES = ("model.json", "arrays.bin")
-
-
-def serial(model_id: str) -> int:
-    return int(model_id.partition("-")[0])
-
-
-def model_ids(sensor_folder: Path) -> list[str]:
-    """Oldest first."""
-    if not sensor_folder.is_dir():
-        return []
-    return sorted((path.name for path in sensor_folder.iterdir() if ID.fullmatch(path.name)), key=serial)
 
 
 def model_checksum(files: Mapping[str, bytes]) -> str | None:
     """From the contents of its `MODEL_FILES`. None if the model is damaged."""
     try:
         stored = json.loads(files["model.json"])
-        checksum = hashlib.sha256(json.dumps(stored["model"]).encode() + files["arrays.bin"]).hexdigest()
+        checksum = content_checksum(stored["model"], files["arrays.bin"])
         return checksum if checksum == stored["sha256"] and isinstance(stored["format"], int) else None
     except (ValueError, TypeError, LookupError, RecursionError):
         return None

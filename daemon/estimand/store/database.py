@@ -136,6 +136,14 @@ def database_files(path: Path) -> list[Path]:
     return [path.with_name(path.name + suffix) for suffix in ("-wal", "-shm", "")]
 
 
+def damaged_name(path: Path) -> Path:
+    """A free name under which to keep a damaged file."""
+    kept = path.with_name(f"{path.name}.damaged-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}")
+    while any(file.exists() for file in database_files(kept)):
+        kept = kept.with_name(f"{kept.name}+")
+    return kept
+
+
 def move_database(path: Path, to: Path) -> None:
     """With its write-ahead log, in place of any database of that name."""
     for source, target in zip(database_files(path), database_files(to), strict=True):

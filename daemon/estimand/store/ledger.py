@@ -4,12 +4,7 @@ A result is identified by its tag and sample time. A second value for the same p
 withdrawal. Each addition, revision or withdrawal gets the next change number, so the daemon finds what is new, whether
 it came over a link or from a command, by asking for the changes after the last one that it has read.
 
-A link may deliver a message again after a crash or a reconnect. The ledger keeps what the link last sent apart from the
-value in force, so that a repeat is recognised and does not undo an operator's change. Values that share both sample and
-report time are replicates, and their mean is the result. An undated result, which is one that came without a sample
-time, is told from a gateway's repeat by its value and by how its source has behaved.
-
-The table `labs` has a row for each result:
+The table `labs` has a row for each result. sent_labs.py keeps its columns on what a link has sent.
 
     dating          its `TimeSource`
     time_error      by about how many seconds an assumed sample time may be off
@@ -24,12 +19,10 @@ from that is still to be taken. `judgements` has every verdict ever given, with 
 `explain` and `replay --recorded` can go back in time.
 """
 
-import json
 import math
 import sqlite3
 from collections.abc import Iterable
 from enum import Enum, StrEnum, auto
-from statistics import fmean
 from typing import NamedTuple
 
 from estimand.engine.correction import LabOutcome, Verdict
@@ -107,14 +100,6 @@ class LedgerRow(NamedTuple):
     time_source: TimeSource = TimeSource.GIVEN
 
 
-class _Sent(NamedTuple):
-    """What a link has last said of a result."""
-
-    reported: float | None
-    replicates: list[float]
-    changed_by_hand: bool
-
-
 class VerdictRow(NamedTuple):
     """One model's verdict on a result, and when it fell."""
 
@@ -132,104 +117,40 @@ class Ledger:
         self._db = db
         self._audit = audit
 
-    def ingest(
-        self,
-        row: LedgerRow,
-        stated_report: float | None,
-        now: float,
-        sent_at: float | None = None,
-        repeats: Repeats = Repeats.NEVER,
-    ) -> IngestResult:
-        """Take a result from a link, within a durable transaction. `sent_at` is given for an undated one."""
-        lab = row.lab
-        assert lab.value is not None
-        if sent_at is not None and self._count_repeat(lab, sent_at, repeats):
-            return IngestResult.DUPLICATE
-        sent = self._sent(lab.tag, lab.sampled)
-        if sent is None and stated_report is not None and self._cancelled_since(lab, stated_report):
-            return IngestResult.SUPERSEDED
-        replicates = [lab.value]
-        if sent:
-            # A message that states no report time is later than the last, unless it is that one again.
-            if stated_report is None or sent.reported is None:
-                same_report = lab.value in sent.replicates
-            elif stated_report < sent.reported:
-                return IngestResult.DUPLICATE if lab.value in sent.replicates else IngestResult.SUPERSEDED
-            else:
-                same_report = stated_report == sent.reported
-            if same_report:
-                if lab.value in sent.replicates:
-                    return IngestResult.DUPLICATE
-                if sent.changed_by_hand:
-                    return IngestResult.SUPERSEDED
-                replicates += sent.replicates
-        mean = fmean(replicates)
-        if sent and mean == fmean(sent.replicates):
-            result = IngestResult.DUPLICATE
-        else:
-            result = self._upsert(row._replace(lab=lab._replace(value=mean)), now)
-        self._db.execute(
-            "UPDATE labs SET sent = ?, sent_reported = ?, replicates = ?, seen = ? WHERE tag = ? AND sampled = ?",
-            (mean, stated_report, json.dumps(replicates), sent_at, lab.tag, lab.sampled),
-        )
-        return IngestResult.REPLICATE if len(replicates) > 1 else result
-
-    def restate(self, row: LedgerRow, stated_report: float | None, now: float, *, is_first: bool) -> IngestResult:
-        """Take what a database or a file now holds of a result, within a durable transaction.
-
-        The source has settled replicates and revisions already. A value of None withdraws the result. Where this
-        `is_first` that any such source says of it, another link may have brought a later report.
-        """
-        lab = row.lab
-        sent = self._sent(lab.tag, lab.sampled)
-        if lab.value is None:
-            # What an operator has entered is the operator's to withdraw.
-            if sent is None or sent.changed_by_hand:
-                return IngestResult.DUPLICATE
-        elif sent and lab.value == fmean(sent.replicates):
-            return IngestResult.DUPLICATE
-        elif is_first and sent and stated_report and sent.reported and stated_report < sent.reported:
-            return IngestResult.SUPERSEDED
-        result = self._upsert(row, now)
-        self._db.execute(
-            "UPDATE labs SET sent = ?, sent_reported = ?, replicates = NULL WHERE tag = ? AND sampled = ?",
-            (lab.value, stated_report, lab.tag, lab.sampled),
-        )
-        return result
-
-    def cancel(self, row: LedgerRow, stated_report: float | None, now: float) -> IngestResult:
-        """Take a link's word that a result is void, within a durable transaction.
-
-        A value names the replicate that is meant, and NaN means all. An undated one must repeat the last value.
-        """
-        lab = row.lab
-        assert lab.value is not None
-        sampled = lab.sampled
-        if row.time_source is TimeSource.ASSUMED:
-            query = "SELECT sampled, sent FROM labs WHERE tag = ? AND seen IS NOT NULL ORDER BY rowid DESC LIMIT 1"
-            last = self._db.execute(query, (lab.tag,)).fetchone()
-            if last is None or last[1] != lab.value:
-                return IngestResult.DUPLICATE
-            sampled = last[0]
-        sent = self._sent(lab.tag, sampled)
-        if sent is None or sent.changed_by_hand or not (math.isnan(lab.value) or lab.value in sent.replicates):
-            return IngestResult.DUPLICATE
-        if stated_report is not None and sent.reported is not None and stated_report < sent.reported:
-            return IngestResult.SUPERSEDED
-        left = [] if math.isnan(lab.value) else [value for value in sent.replicates if value != lab.value]
-        mean = fmean(left) if left else None
-        result = self._upsert(row._replace(lab=lab._replace(sampled=sampled, value=mean)), now)
-        self._db.execute(
-            """UPDATE labs SET sent = ?, sent_reported = coalesce(?, sent_reported), replicates = ?
-            WHERE tag = ? AND sampled = ?""",
-            (mean, stated_report, json.dumps(left) if left else None, lab.tag, sampled),
-        )
-        return result
-
     def enter(self, lab: LabResult, who: str, now: float) -> IngestResult:
         """Take a result from an operator: add or revise it, or withdraw it with a value of None."""
         with transaction(self._db, durable=True):
-            return self._upsert(LedgerRow(lab, who), now)
+            return self.put(LedgerRow(lab, who), now)
+
+    def put(self, row: LedgerRow, now: float) -> IngestResult:
+        """Add, revise or withdraw a result. Belongs in a durable transaction."""
+        lab = row.lab
+        withdrawal = lab.value is None
+        reported, time_source, old_value = lab.reported, row.time_source, None
+        if stored := self.find(lab.tag, lab.sampled):
+            old_value = stored.lab.value
+            # The same value again is news only for a result that was dated in the future: it makes that one usable.
+            if old_value == lab.value and (withdrawal or stored.time_source is not TimeSource.FUTURE):
+                return IngestResult.DUPLICATE
+            reported = max(reported, stored.lab.reported)  # a change never applies before what it changes
+            if withdrawal or stored.time_source is TimeSource.ASSUMED:
+                time_source = stored.time_source
+        change = self.last_change() + 1
+        self._db.execute(
+            """INSERT INTO labs (tag, sampled, reported, value, who, dating, change, time_error)
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+            ON CONFLICT (tag, sampled) DO UPDATE SET reported = ?3, value = ?4, who = ?5, dating = ?6, change = ?7""",
+            (lab.tag, lab.sampled, reported, lab.value, row.who, time_source.value, change, lab.time_error),
+        )
+        if withdrawal:
+            result = IngestResult.WITHDRAWN
+        elif old_value is None:
+            result = IngestResult.ADDED
+        else:
+            result = IngestResult.REVISED
+        values = " to ".join(repr(value) for value in (old_value, lab.value) if value is not None)
+        self._audit.add(Event(now, row.who, f"lab_{result}", lab.tag, f"{format_time(lab.sampled)}: {values}"))
+        return result
 
     def redate(self, after_row: int, step: float, now: float) -> int:
         """Mend the results that were added after that row, while the clock was wrong. It has come back by `step`.
@@ -240,8 +161,7 @@ class Ledger:
         clause = "WHERE rowid > ? AND reported + ? > ? AND dating != 'moved' ORDER BY rowid"
         rows = self._select(clause, after_row, step, now - abs(step))
         for lab, _, time_source in rows:
-            sent = self._sent(lab.tag, lab.sampled)
-            by_our_clock = time_source is TimeSource.ASSUMED and sent is not None and sent.reported is None
+            by_our_clock = time_source is TimeSource.ASSUMED and self._came_without_times(lab)
             if time_source is not TimeSource.FUTURE and (by_our_clock or lab.sampled > now + MAX_SKEW_SECONDS):
                 self._move(lab, step, now)
             elif time_source is not TimeSource.FUTURE or (step > 0 and lab.sampled <= now + MAX_SKEW_SECONDS):
@@ -269,13 +189,7 @@ class Ledger:
 
     def sent_value(self, tag: str, sampled: float) -> float | None:
         """The value that a link gave the result, whatever an operator has made of it since."""
-        sent = self._sent(tag, sampled)
-        return fmean(sent.replicates) if sent else None
-
-    def last_sent_at(self, tag: str) -> float | None:
-        """When the tag's last undated result was last sent."""
-        query = "SELECT seen FROM labs WHERE tag = ? AND seen IS NOT NULL ORDER BY rowid DESC LIMIT 1"
-        row = self._db.execute(query, (tag,)).fetchone()
+        row = self._db.execute("SELECT sent FROM labs WHERE tag = ? AND sampled = ?", (tag, sampled)).fetchone()
         return row[0] if row else None
 
     def last_row(self) -> int:
@@ -360,35 +274,9 @@ class Ledger:
             for *fields, who, time_source in self._db.execute(query, parameters)
         ]
 
-    def _sent(self, tag: str, sampled: float) -> _Sent | None:
-        query = "SELECT value, sent, sent_reported, replicates FROM labs WHERE tag = ? AND sampled = ? AND sent NOTNULL"
-        row = self._db.execute(query, (tag, sampled)).fetchone()
-        if row is None:
-            return None
-        value, sent_value, reported, replicates = row
-        return _Sent(reported, json.loads(replicates) if replicates else [sent_value], value != sent_value)
-
-    def _cancelled_since(self, lab: LabResult, reported: float) -> bool:
-        query = "SELECT 1 FROM labs WHERE tag = ? AND sampled = ? AND sent IS NULL AND sent_reported >= ?"
-        return self._db.execute(query, (lab.tag, lab.sampled, reported)).fetchone() is not None
-
-    def _count_repeat(self, lab: LabResult, sent_at: float, repeats: Repeats) -> bool:
-        """Says whether an undated result is only the last one again, as a gateway may send it over and over.
-
-        Once a source has shown that it does so, no silence makes the same value a new result.
-        """
-        query = "SELECT rowid, sent, seen, repeats FROM labs WHERE tag = ? AND seen IS NOT NULL ORDER BY rowid DESC"
-        last_two = self._db.execute(f"{query} LIMIT 2", (lab.tag,)).fetchall()
-        if repeats is Repeats.NEVER or not last_two:
-            return False
-        row_id, sent_value, last_sent_at, _ = last_two[0]
-        is_gateway = repeats is Repeats.ALWAYS or any(count >= MIN_GATEWAY_REPEATS for *_, count in last_two)
-        if sent_value != lab.value or not (is_gateway or abs(sent_at - last_sent_at) < REPEAT_SECONDS):
-            return False
-        # A broker hands its retained message over at each connect, which is not the source's doing.
-        update = "UPDATE labs SET seen = ?1, repeats = repeats + 1 WHERE rowid = ?2 AND seen != ?1"
-        self._db.execute(update, (sent_at, row_id))
-        return True
+    def _came_without_times(self, lab: LabResult) -> bool:
+        query = "SELECT 1 FROM labs WHERE tag = ? AND sampled = ? AND sent NOTNULL AND sent_reported ISNULL"
+        return self._db.execute(query, (lab.tag, lab.sampled)).fetchone() is not None
 
     def _move(self, lab: LabResult, step: float, now: float) -> None:
         """The models know a result by its sample time, so it is withdrawn at the old one and added at the new."""
@@ -412,35 +300,6 @@ class Ledger:
         )
         detail = f"{format_time(lab.sampled)} to {format_time(sampled)}"
         self._audit.add(Event(now, "daemon", "lab_redated", lab.tag, detail))
-
-    def _upsert(self, row: LedgerRow, now: float) -> IngestResult:
-        lab = row.lab
-        withdrawal = lab.value is None
-        reported, time_source, old_value = lab.reported, row.time_source, None
-        if stored := self.find(lab.tag, lab.sampled):
-            old_value = stored.lab.value
-            # The same value again is news only for a result that was dated in the future: it makes that one usable.
-            if old_value == lab.value and (withdrawal or stored.time_source is not TimeSource.FUTURE):
-                return IngestResult.DUPLICATE
-            reported = max(reported, stored.lab.reported)  # a change never applies before what it changes
-            if withdrawal or stored.time_source is TimeSource.ASSUMED:
-                time_source = stored.time_source
-        change = self.last_change() + 1
-        self._db.execute(
-            """INSERT INTO labs (tag, sampled, reported, value, who, dating, change, time_error)
-            VALUES (?, ?, ?, ?, ?, ?, ?, ?)
-            ON CONFLICT (tag, sampled) DO UPDATE SET reported = ?3, value = ?4, who = ?5, dating = ?6, change = ?7""",
-            (lab.tag, lab.sampled, reported, lab.value, row.who, time_source.value, change, lab.time_error),
-        )
-        if withdrawal:
-            result = IngestResult.WITHDRAWN
-        elif old_value is None:
-            result = IngestResult.ADDED
-        else:
-            result = IngestResult.REVISED
-        values = " to ".join(repr(value) for value in (old_value, lab.value) if value is not None)
-        self._audit.add(Event(now, row.who, f"lab_{result}", lab.tag, f"{format_time(lab.sampled)}: {values}"))
-        return result
 
 
 def _outcomes(sensor: str, model: str, rows: sqlite3.Cursor) -> list[LabOutcome]:

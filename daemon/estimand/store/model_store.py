@@ -28,12 +28,8 @@ class ModelStore:
         self.folder = config.state / "models" / sensor
 
     def ids(self) -> list[str]:
-        """Oldest first. An id is a serial number and the start of the content's hash, such as 3-9f2c41aa."""
-        try:
-            names = os.listdir(self.folder)  # noqa: PTH208  # the daemon asks often, and a glob is slow
-        except FileNotFoundError:
-            return []
-        return sorted(filter(ID.fullmatch, names), key=_serial)
+        """Oldest first."""
+        return model_ids(self.folder)
 
     def live_id(self) -> str | None:
         try:
@@ -53,19 +49,19 @@ class ModelStore:
     def resolve(self, name: str) -> str:
         """An id from the whole of it or its serial number."""
         ids = self.ids()
-        if found := [known for known in ids if name in (known, str(_serial(known)))]:
+        if found := [known for known in ids if name in (known, str(serial(known)))]:
             return found[0]
         raise InputError(f"{self.sensor} has no model '{name}'; {suggestion(name, ids)}")
 
     def save(self, model: Model, extra_files: Mapping[str, bytes] = {}) -> Model:
         """Gives the model with its id. `extra_files` are files to keep beside it. A first model goes live."""
         data, numbers = encode(replace(model, id=""))
-        digest = _digest(data, numbers)
+        digest = content_checksum(data, numbers)
         ids = self.ids()
         if ids and ids[-1].endswith(digest[:8]):
             model = replace(model, id=ids[-1])
         else:
-            model = replace(model, id=f"{_serial(ids[-1]) + 1 if ids else 1}-{digest[:8]}")
+            model = replace(model, id=f"{serial(ids[-1]) + 1 if ids else 1}-{digest[:8]}")
             share(self.folder)
             make_folder(self.folder)
             # Written aside and renamed, so that the daemon never sees half a model.
@@ -98,7 +94,7 @@ class ModelStore:
             if stored["format"] > FORMAT:
                 raise InputError(f"{folder}: a newer estimand wrote this model; upgrade, or fit again")
             numbers = (folder / "arrays.bin").read_bytes()
-            if _digest(stored["model"], numbers) != stored["sha256"]:
+            if content_checksum(stored["model"], numbers) != stored["sha256"]:
                 raise ValueError("its checksum does not match")
             return replace(decode(Model, stored["model"], numbers, stored["format"]), id=model_id)
         except (OSError, ValueError, TypeError, LookupError) as error:
@@ -115,9 +111,20 @@ class ModelStore:
         return model
 
 
-def _serial(model_id: str) -> int:
-    return int(model_id.split("-")[0])
+def model_ids(sensor_folder: Path) -> list[str]:
+    """Oldest first. An id is a serial number and the start of the content's checksum, such as 3-9f2c41aa."""
+    try:
+        names = os.listdir(sensor_folder)  # noqa: PTH208  # the daemon asks often, and a glob is slow
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return sorted(filter(ID.fullmatch, names), key=serial)
 
 
-def _digest(data: object, numbers: bytes) -> str:
-    return hashlib.sha256(json.dumps(data).encode() + numbers).hexdigest()
+def serial(model_id: str) -> int:
+    return int(model_id.partition("-")[0])
+
+
+def content_checksum(data: object, numbers: bytes) -> str:
+    digest = hashlib.sha256(json.dumps(data).encode())
+    digest.update(numbers)
+    return digest.hexdigest()

@@ -22,7 +22,8 @@ from typing import NamedTuple
 from estimand.config.root import Config
 from estimand.engine.types import LabResult
 from estimand.store.database import transaction
-from estimand.store.ledger import MAX_SKEW_SECONDS, IngestResult, Ledger, LedgerRow, TimeSource
+from estimand.store.ledger import MAX_SKEW_SECONDS, IngestResult, LedgerRow, TimeSource
+from estimand.store.sent_labs import SentLabs
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS polled_labs (
@@ -149,9 +150,9 @@ def _cancelled(gone: list[PolledLab], kept: list[PolledLab]) -> Iterator[PolledL
 class PolledLabs:
     """The table of state.db that holds this."""
 
-    def __init__(self, db: sqlite3.Connection, ledger: Ledger) -> None:
+    def __init__(self, db: sqlite3.Connection, sent_labs: SentLabs) -> None:
         self._db = db
-        self._ledger = ledger
+        self._sent_labs = sent_labs
 
     def take(
         self, labs: list[PolledLab], who: str, config: Config, present: Present
@@ -179,7 +180,7 @@ class PolledLabs:
         row = _ledger_row(lab, who, lab_delay, present, is_new=old is None or old.value is None)
         if not stands:
             return (row, IngestResult.SUPERSEDED) if lab.value is not None else None
-        result = self._ledger.restate(row, lab.reported, present.wall_time, is_first=old is None)
+        result = self._sent_labs.restate(row, lab.reported, present.wall_time, is_first=old is None)
         return None if lab.value is None and result is IngestResult.DUPLICATE else (row, result)
 
 

@@ -7,9 +7,8 @@ from contextlib import closing, contextmanager
 
 from estimand.config.root import Config
 from estimand.engine.types import Reason
-from estimand.store.database import explained
+from estimand.store.database import RECORD_FILE, explained
 from estimand.store.lock import is_held
-from estimand.store.record import FILE as RECORD_FILE
 from estimand.store.record import Record
 from estimand.store.record_chunks import RecordedScan
 from estimand.store.state import State, has_ledger

@@ -11,6 +11,7 @@ from estimand.store.database import (
     RECORD_FILE,
     DamagedFileError,
     check_integrity,
+    damaged_name,
     explained,
     move_database,
     transaction,
@@ -49,7 +50,7 @@ def repair_state(folder: Path, *, new_ledger: bool) -> str:
 
     detail = "in place of a missing file"
     if path.exists():
-        kept = path.with_name(f"{FILE}.damaged-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}")
+        kept = damaged_name(path)
         move_database(path, kept)
         detail = f"the old file is {kept.name}"
     with closing(State(folder, afresh=True)) as state, explained(path), transaction(state.db, durable=True):

@@ -28,6 +28,7 @@ from estimand.store.database import (
     RECORD_FILE,
     DamagedFileError,
     check_integrity,
+    damaged_name,
     database_files,
     explained,
     transaction,
@@ -224,9 +225,7 @@ def _record_of(state: Path) -> Iterator[Record | None]:
 
 def _install_ledger(new: Path, path: Path) -> Path | None:
     """Gives the old file's new name, if there was one. Its write-ahead log would damage the new, so it goes too."""
-    kept = path.with_name(f"{FILE}.damaged-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}")
-    while any(file.exists() for file in database_files(kept)):
-        kept = kept.with_name(f"{kept.name}+")
+    kept = damaged_name(path)
     for old, aside in zip(database_files(path)[:-1], database_files(kept), strict=False):
         with suppress(FileNotFoundError):
             old.rename(aside)

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from estimand.config.root import Config
 from estimand.store.backup_file import Manifest
-from estimand.store.backup_models import ModelHistory, model_ids
+from estimand.store.backup_models import ModelHistory
 from estimand.store.database import snapshot
+from estimand.store.model_store import model_ids
 from estimand.store.record import Record
 from estimand.store.restore_audit import find_new_events, merge_new_events
 from estimand.store.restore_checkpoints import Corrections, take_checkpoints

@@ -19,11 +19,11 @@ from estimand.errors import InputError
 from estimand.progress import Progress
 from estimand.store.audit import Event
 from estimand.store.backup_file import BackupFile, LiveModel, RefusedBackupError, damaged
-from estimand.store.backup_models import MODEL_FILES, ModelHistory, model_checksum, model_ids, read_live, serial
+from estimand.store.backup_models import MODEL_FILES, ModelHistory, model_checksum, read_live
 from estimand.store.database import transaction
 from estimand.store.files import make_folder, sync_folder, write_whole
 from estimand.store.migrations import FORMAT
-from estimand.store.model_store import ModelStore
+from estimand.store.model_store import ModelStore, model_ids, serial
 
 ModelKey = tuple[str, str]
 """A sensor and a model's id."""

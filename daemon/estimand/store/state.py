@@ -18,6 +18,7 @@ from estimand.store import (
     lab_sources,
     ledger,
     polled_labs,
+    sent_labs,
 )
 from estimand.store.database import (
     MAX_LOCK_WAIT_SECONDS,
@@ -61,7 +62,8 @@ class State:
         self.ledger = ledger.Ledger(self.db, self.audit)
         self.analyser_results = analyser_results.AnalyserResults(self.db)
         self.lab_sources = lab_sources.LabSources(self.db)
-        self.polled_labs = polled_labs.PolledLabs(self.db, self.ledger)
+        self.sent_labs = sent_labs.SentLabs(self.db, self.ledger)
+        self.polled_labs = polled_labs.PolledLabs(self.db, self.sent_labs)
         self.clock_jumps = clock_jumps.ClockJumps(self.db, self.ledger)
         self.checkpoints = checkpoints.Checkpoints(self.db)
         self.clocks = clocks.Clocks(self.db)

@@ -82,10 +82,6 @@ class DaemonStatus:
     """Whether this daemon is the one that writes the outputs. False while it stands by, or has yet to find out."""
     role: str = Role.ACTIVE
 
-    def runs_other_config(self, config: Config) -> bool:
-        """False where that cannot be told: 0.1.0, which gives no time of loading, made its fingerprints another way."""
-        return self.config_loaded_at is not None and self.config != fingerprint(config)
-
     def to_json(self) -> str:
         return json.dumps(self, default=vars)
 

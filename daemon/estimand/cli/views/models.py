@@ -10,7 +10,7 @@ from estimand.engine.online_scores import Comparison
 from estimand.errors import InputError
 from estimand.offline.shadow_trial import ShadowTrial
 from estimand.store.model_audit import ModelAudit
-from estimand.store.model_store import ModelStore
+from estimand.store.model_store import ModelStore, serial
 from estimand.store.reader import StateReader
 from estimand.store.status import CATCHING_UP, LIVE, SHADOW
 from estimand.words import number
@@ -71,7 +71,7 @@ def print_models(config_file: Path, config: Config, sensor: str, reader: StateRe
     for remark in remarks:
         say(remark, "  ", "    ")
     if better_id:
-        command = ["estimand", "promote", str(config_file), sensor, better_id.partition("-")[0]]
+        command = ["estimand", "promote", str(config_file), sensor, str(serial(better_id))]
         print(f"  To switch: {shlex.join(command)}")
 
 

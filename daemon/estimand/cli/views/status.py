@@ -10,7 +10,7 @@ from estimand.cli.terminal import RENEW_WITHIN
 from estimand.cli.views.table import WIDTH, say, stamp, table
 from estimand.engine.types import Estimate, Reason
 from estimand.store.reader import StateReader
-from estimand.store.status import DaemonStatus, LinkStatus, Role
+from estimand.store.status import DaemonStatus, LinkStatus, Role, fingerprint
 from estimand.times import format_duration
 from estimand.words import counted, number, printable
 
@@ -111,7 +111,7 @@ def _print_running_daemon(reader: StateReader, status: DaemonStatus, now: float)
         _print_note(f"cannot {job}: {why}")
     if status.reload_fault:
         _print_note(f"the last reload was refused, and the config before it runs: {status.reload_fault}")
-    elif status.runs_other_config(reader.config):
+    elif status.config != fingerprint(reader.config):
         _print_note("the config has changed since the daemon read it; reload it")
     links = ", ".join(f"{name} {'up' if link.up else 'DOWN'}" for name, link in status.links.items())
     say(f"Links: {links}", "", "  ")
