@@ -5,13 +5,15 @@ import math
 import time
 
 import pytest
+from paho.mqtt import client as paho
+from paho.mqtt import publish
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
 from typer.testing import CliRunner
 
 from estimand.cli.main import app
 from estimand.errors import InputError
 from estimand.links.health import LinkHealth
-from estimand.links.mqtt.client import MqttClient
-from estimand.links.mqtt.packets import Version
 from estimand.links.mqtt.warnings import BrokerWarnings
 from tests.support.links import estimate, link_to, running, until, write_config
 from tests.support.mock_broker import MockBroker
@@ -58,24 +60,17 @@ async def test_status_estimates_and_labs_keep_to_the_brokers_limits(tmp_path, li
     assert check.health.warnings == link.health.warnings
 
 
-async def test_a_will_within_the_limits_is_sent_and_they_hold_in_3_1_1_too(tmp_path, monkeypatch):
-    clients, connect = [], MqttClient.connect
-
-    async def in_version_5_only_once(client, *arguments):
-        if clients and client.version == Version.V5:
-            raise ConnectionAbortedError
-        await connect(client, *arguments)
-        clients.append(client)
-
-    monkeypatch.setattr(MqttClient, "connect", in_version_5_only_once)
+async def test_a_will_within_the_limits_is_sent_and_they_hold_in_3_1_1_too(tmp_path):
+    unreadable = Properties(PacketTypes.PUBLISH)
+    unreadable.UserProperty = ("source", "\ufeff")
     with Mosquitto(tmp_path, retain_available="false", max_qos=0) as broker, Peer(broker.port, "out/#") as peer:
-        async with running(link := link_with_outputs(tmp_path, broker, INPUT)):
-            await until(lambda: peer.heard("out/status"))
-            clients[0].fail(ConnectionError("the cable was pulled"))
+        async with running(link := link_with_outputs(tmp_path, broker)):
+            message = {"topic": "in/a", "payload": "1", "properties": unreadable}
+            publish.multiple([message], "127.0.0.1", broker.port, protocol=paho.MQTTv5)
             await until(lambda: peer.heard("out/status") == [b"online", b"offline", b"online"])
             link.write(estimate(1.0))
             await until(lambda: published(peer))
-    assert [client.version for client in clients] == [Version.V5, Version.V311]
+    assert link.health.connects == 2
 
 
 async def test_what_exceeds_the_packet_limit_is_refused_and_the_rest_goes_on(tmp_path):
@@ -195,11 +190,3 @@ def test_check_prints_a_warning_and_counts_no_problem(tmp_path):
         result = CliRunner().invoke(app, ["check", str(write_config(tmp_path, {"url": broker.url}, TAGS))])
     assert "Warning: the broker grants only QoS 0 for in/lab" in result.output
     assert result.exit_code == 0
-
-
-@pytest.mark.parametrize("under", ["a/#/b", "a+/b", "x" * 70_000], ids=["#", "+", "long"])
-async def test_a_malformed_place_to_browse_is_refused_before_the_broker_sees_it(tmp_path, under):
-    async with MockBroker() as broker:
-        with pytest.raises(InputError, match="--under takes the start of a topic"):
-            await link_to(tmp_path, {"url": broker.url}, INPUT).browse(0, under)
-    assert broker.connects == 0

@@ -301,13 +301,9 @@ async def test_every_attempt_closes_its_socket(tmp_path, monkeypatch):
     assert "no answer" in link.health.fault
 
 
-def socket_of(client):
-    return client.stream.transport.get_extra_info("socket")
-
-
 async def test_nagle_is_off(make, monkeypatch):
     sockets = []
-    monkeypatch.setattr(MqttClient, "server_certificate_expiry", lambda client: sockets.append(socket_of(client)))
+    monkeypatch.setattr(MqttClient, "server_certificate_expiry", lambda client: sockets.append(client._socket))
     async with running(make()):
         assert sockets[0].getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
@@ -372,7 +368,7 @@ async def test_the_last_estimates_reach_a_slow_broker_while_input_is_unread(make
 
 
 @pytest.mark.parametrize("queued", [False, True])
-async def test_an_odd_property_blocks_no_lab(make, broker, peer, queued):
+async def test_a_property_that_paho_refuses_blocks_no_lab(make, broker, peer, caplog, queued):
     properties = Properties(PacketTypes.PUBLISH)
     properties.UserProperty = ("source", "\ufeffLIMS")
 
@@ -390,12 +386,13 @@ async def test_an_odd_property_blocks_no_lab(make, broker, peer, queued):
             send()
         await until(lambda: len(seen.labs) >= 2)
     assert [message.value for message in seen.labs[:2]] == [1, 2]
+    assert "the next connection uses 3.1.1" in caplog.text
     assert [row.value for row in await make().probe(0) if row.name == "LAB"] == [1]
 
 
 async def test_estimates_that_fill_the_socket_all_leave(make, broker, peer, monkeypatch):
     def shrink_buffer(client):
-        socket_of(client).setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
+        client._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
 
     monkeypatch.setattr(MqttClient, "server_certificate_expiry", shrink_buffer)
     monkeypatch.setattr("estimand.links.mqtt.outputs.STALLED_SECONDS", 60)

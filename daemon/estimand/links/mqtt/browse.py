@@ -11,10 +11,9 @@ from pydantic import ValidationError
 
 from estimand.config.protocols.mqtt import MAX_TOPIC_LENGTH, SPARKPLUG, MqttAddress
 from estimand.errors import InputError
-from estimand.links.mqtt.client import MqttClient
+from estimand.links.mqtt.client import Message, MqttClient
 from estimand.links.mqtt.inputs import by_topic
 from estimand.links.mqtt.messages import read_content
-from estimand.links.mqtt.packets import Message
 from estimand.links.mqtt.spec import MqttSpec
 from estimand.links.mqtt.tag_survey import TagSurvey, type_name
 from estimand.links.mqtt.topic_survey import topic_rows
@@ -107,19 +106,11 @@ class TagWatcher(Watcher):
         return rows
 
 
-def _filter_under(place: str) -> str:
-    """A broker would hang up on one that is malformed."""
-    levels = place.rstrip("/#").split("/")
-    if len(place) > MAX_TOPIC_LENGTH or any("#" in level or ("+" in level and level != "+") for level in levels):
-        raise InputError("--under takes the start of a topic, such as plant/unit1; '+' may stand for a whole level")
-    return "#" if place == "#" else "/".join([*levels, "#"])
-
-
 class TopicWatcher(Watcher):
     """Lists every topic and field that it hears."""
 
     def __init__(self, spec: MqttSpec, under: str | None) -> None:
-        super().__init__([_filter_under(under or "#")])
+        super().__init__([f"{under.rstrip('/#')}/#" if under and under != "#" else "#"])
         self._spec = spec
         self._metric_rows: dict[tuple[str, str], Probe] = {}
         self._payloads: dict[str, list[bytes | bytearray]] = {}

@@ -1,55 +1,64 @@
-"""One connection to a broker: its login, subscriptions and publishes.
+"""One connection to a broker.
 
-It never reconnects and never sends a packet twice, and a message is acknowledged only when its reader says so.
+aiomqtt opens the connection and subscribes. Messages pass directly through the paho client inside it, because aiomqtt
+would acknowledge a lab result before we have stored it, hide a refused publish, and take several times the CPU. That
+client and its keep-alive are the only private names used here. It is driven by paho's interface for an external event
+loop: paho says when its socket opens, closes or has something to send, and we call `loop_read`, `loop_write` and
+`loop_misc`.
 """
 
 import asyncio
+import logging
+import os
+import select
 import socket
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import aiomqtt
 from cryptography import x509
+from paho.mqtt import client as paho
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
 
 from estimand.config.protocols.mqtt import MqttConnection
+from estimand.links.health import LinkHealth
 from estimand.links.mqtt.limits import MAX_IN_FLIGHT, SESSION_EXPIRY_SECONDS, BrokerLimits
-from estimand.links.mqtt.packets import (
-    FIRST_FAILURE,
-    Codec,
-    MalformedPacketError,
-    Message,
-    Verdict,
-    Version,
-    Will,
-    packet,
-    reason_text,
-)
-from estimand.links.mqtt.stream import PacketStream
+from estimand.links.mqtt.security import tls_context
 from estimand.links.secrets import read_password
 from estimand.words import printable
 
 TIMEOUT_SECONDS = 3.0
 KEEPALIVE_SECONDS = 4  # a frozen broker is noticed after twice this
+KEEPALIVE_CHECK_SECONDS = 0.25
 DISCONNECT_TIMEOUT_SECONDS = 1.6
 # The broker silently drops what is larger. Even a Sparkplug birth that we do not use must arrive, for its number.
 MAX_PACKET_BYTES = 16 << 20
-MAX_PACKET_ID = 0xFFFF
 MAX_REQUESTS_AT_ONCE = 25  # SUBSCRIBEs that await their answer
 MAX_STATED_LENGTH = 200  # of a broker's own words in our messages
-SESSION_TAKEN_OVER = 142
+MAX_READS_AT_ONCE = 200  # then the event loop has its turn
 
+Version = aiomqtt.ProtocolVersion
+Message = paho.MQTTMessage
 MessageHandler = Callable[["MqttClient", Message], None]
+
+# We say what went wrong in the engineer's words, and at a bounded rate; aiomqtt does neither.
+logging.getLogger("mqtt").setLevel(logging.CRITICAL)
+
+
+class UnreadablePacketError(ConnectionError):
+    """paho refused a packet from the broker, and closed the connection."""
 
 
 class ConnectRefusedError(ConnectionError):
     """The broker's CONNACK refused the connection. The message holds all that it said."""
 
-    def __init__(self, verdict: Verdict) -> None:
-        super().__init__(_stated_reason(PacketTypes.CONNACK, verdict))
-        self.code = verdict.code
+    def __init__(self, reason: ReasonCode, properties: Properties) -> None:
+        super().__init__(_stated_reason(reason, properties))
+        self.code: int = reason.value
 
 
 class BrokerDisconnectError(ConnectionError):
@@ -59,7 +68,17 @@ class BrokerDisconnectError(ConnectionError):
 class MqttClient:
     """A client for one attempt to connect, and for the connection that follows. It is never used twice."""
 
-    def __init__(self, on_message: MessageHandler, version: Version, limits: BrokerLimits) -> None:
+    def __init__(
+        self,
+        connection: MqttConnection,
+        health: LinkHealth,
+        on_message: MessageHandler,
+        identifier: str,
+        persistent: bool,
+        will: aiomqtt.Will | None,
+        version: Version,
+        limits: BrokerLimits,
+    ) -> None:
         self.version = version
         self.limits = limits
         """Under MQTT 5, those of the CONNACK replace the ones given."""
@@ -67,64 +86,112 @@ class MqttClient:
         """Whether the broker still had a session under our id."""
         self.downgraded: set[str] = set()
         """The topics that were granted at a lower QoS than we asked for."""
-        self.on_acknowledged: Callable[[int, str], None] = lambda _mid, _why_refused: None
-        """Gets the broker's answer to each `publish_confirmed`. The text is empty if it took the message."""
-        self.stream = PacketStream(self._on_packet, self.fail)
-        self._on_message = on_message
-        self._codec = Codec(version)
+        self.read_delay = 0.0
+        """For how many seconds messages may gather after each read."""
+        self.lab_client: MqttClient | None = None
+        """It is read after each read here, so that no sample overtakes a lab result that was sent before it."""
+        self.on_acknowledged: Callable[[int, ReasonCode], None] = lambda _mid, _reason: None
+        """Gets the broker's answer to each `publish_confirmed`."""
+
+        self._handle_message = on_message
         self._loop = asyncio.get_running_loop()
-        self._logged_in: asyncio.Future[None] = self._loop.create_future()
         self._lost: asyncio.Future[Exception] = self._loop.create_future()
-        self._subacks: dict[int, asyncio.Future[bytes]] = {}
-        self._last_mid = 0
-        self._is_leaving = False
+        self._socket: socket.socket | None = None
+        self._poll = select.poll()
+        self._next_read: asyncio.Handle | None = None
+        self._opened = False
+        self._logged_in = False
+        self._just_acknowledged = False
+
+        is_v5 = version == Version.V5
+        self._aiomqtt = aiomqtt.Client(
+            connection.host,
+            connection.port,
+            username=connection.username,
+            password=read_password(connection),
+            tls_context=tls_context(connection, health),
+            identifier=identifier,
+            protocol=version,
+            will=will,
+            clean_session=None if is_v5 else not persistent,
+            clean_start=not persistent if is_v5 else paho.MQTT_CLEAN_START_FIRST_ONLY,
+            properties=_connect_properties(persistent) if is_v5 else None,
+            timeout=TIMEOUT_SECONDS,
+            keepalive=KEEPALIVE_SECONDS,
+            max_inflight_messages=0,
+            socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
+        )
+        self._paho = self._aiomqtt._client
+        self._paho.manual_ack_set(True)
+        self._paho.disable_logger()
+        self._paho.connect_timeout = TIMEOUT_SECONDS
+        self._tell_aiomqtt_of_login: Any = self._paho.on_connect
+        self._paho.on_connect = self._on_connect
+        self._paho.on_disconnect = self._on_disconnect
+        self._paho.on_message = self._on_message
+        self._paho.on_publish = self._on_publish
+        self._paho.on_socket_open = self._on_socket_open
+        self._paho.on_socket_register_write = self._on_want_write
+        self._paho.on_socket_unregister_write = None
+        self._paho.on_socket_close = lambda *_: self._unwatch()
 
     # Opening and closing
 
-    async def connect(
-        self,
-        connection: MqttConnection,
-        tls: ssl.SSLContext | None,
-        client_id: str,
-        persistent: bool,
-        will: Will | None,
-    ) -> None:
-        """Raises OSError, which is ConnectionAbortedError if the broker hangs up before it has answered."""
-        properties, login = _connect_properties(persistent), (connection.username, read_password(connection))
-        request = self._codec.connect(client_id, KEEPALIVE_SECONDS, not persistent, properties, will, *login)
-        # Where a name has several addresses, asyncio's own attempt would merge their errors into a text.
-        sock = await asyncio.to_thread(socket.create_connection, (connection.host, connection.port), TIMEOUT_SECONDS)
-        async with asyncio.timeout(TIMEOUT_SECONDS):
-            host = connection.host if tls else None
-            await self._loop.create_connection(lambda: self.stream, sock=sock, ssl=tls, server_hostname=host)
+    async def connect(self) -> None:
+        """Raises aiomqtt.MqttError, ConnectRefusedError, or ConnectionAbortedError if the broker hangs up first."""
+        opening = asyncio.create_task(self._aiomqtt.__aenter__())
+
+        def close_when_opened(_: object) -> None:
+            with suppress(BaseException):
+                opening.result()
+            self.abort()
+
         try:
-            self.stream.send(request)
-            await self._wait_for([self._logged_in])
+            outcomes: list[asyncio.Future[Any]] = [opening, self._lost]
+            await asyncio.wait(outcomes, return_when=asyncio.FIRST_COMPLETED)
+            if self._lost.done():
+                opening.cancel()  # aiomqtt would sit out its timeout
+                raise self._lost.result()
+            opening.result()
         except BaseException:
-            self.stream.abort()
+            # No cancellation stops aiomqtt's thread, which may yet open the socket.
+            self._paho.on_message = None
+            opening.add_done_callback(close_when_opened)
             raise
+        self._opened = True
 
     async def disconnect(self) -> None:
-        """Leave in order. The broker hangs up first, or it might drop what it has yet to read of ours."""
-        if not self._lost.done():
-            self._is_leaving = True
-            self.stream.send(packet(PacketTypes.DISCONNECT))
-            with suppress(TimeoutError):
-                async with asyncio.timeout(DISCONNECT_TIMEOUT_SECONDS):
-                    await self.stream.closed.wait()
+        """Leave in order, and wait until the broker has read all that we sent."""
+        if self._socket is None or self._lost.done():
+            return
+        # paho closes its socket as soon as it has sent DISCONNECT. A socket that is closed with input unread is
+        # reset, and the broker then drops what it has yet to read. A duplicate keeps it open until the broker's end.
+        with suppress(OSError), socket.socket(fileno=os.dup(self._socket.fileno())) as duplicate:
+            duplicate.setblocking(False)
+            self._paho.disconnect()
+            async with asyncio.timeout(DISCONNECT_TIMEOUT_SECONDS):
+                await asyncio.shield(self._lost)
+                while await self._loop.sock_recv(duplicate, 1 << 16):
+                    pass
+
+    def abort(self) -> None:
+        """Close the socket without DISCONNECT, so that the broker sends our will."""
+        if sock := self._socket:
+            self._unwatch()
+            sock.close()
 
     def fail(self, error: Exception) -> None:
         """Give the connection up; `until_lost` raises the first such error."""
         if not self._lost.done():
-            has_answered = self._logged_in.done() or isinstance(error, ConnectRefusedError)
-            self._lost.set_result(error if has_answered else ConnectionAbortedError())
+            self._lost.set_result(error)
 
     async def until_lost(self) -> None:
         raise await asyncio.shield(self._lost)
 
     def server_certificate_expiry(self) -> float | None:
-        tls = self.stream.transport.get_extra_info("ssl_object")
-        certificate = tls and tls.getpeercert(binary_form=True)
+        if not isinstance(self._socket, ssl.SSLSocket):
+            return None
+        certificate = self._socket.getpeercert(binary_form=True)
         return x509.load_der_x509_certificate(certificate).not_valid_after_utc.timestamp() if certificate else None
 
     # Requests
@@ -132,110 +199,164 @@ class MqttClient:
     async def subscribe(self, topics: list[str], qos: int) -> dict[str, str]:
         """Returns the topics that were refused, each with the reason."""
         causes = {topic: cause for topic in topics if (cause := self.limits.why_no_subscription(topic))}
+
+        async def request(group: list[str]) -> None:
+            codes = await self._aiomqtt.subscribe([(topic, qos) for topic in group])
+            for topic, code in zip(group, codes, strict=True):
+                assert isinstance(code, ReasonCode)
+                if code.is_failure:
+                    causes[topic] = str(code)
+                elif code.value < qos:
+                    self.downgraded.add(topic)
+
         groups = self.limits.subscribe_requests([topic for topic in topics if topic not in causes])
         for start in range(0, len(groups), MAX_REQUESTS_AT_ONCE):
-            asked = {self._ask_for(group, qos): group for group in groups[start : start + MAX_REQUESTS_AT_ONCE]}
-            await self._wait_for(list(asked))
-            for answer, group in asked.items():
-                if len(answer.result()) != len(group):
-                    raise ConnectionError("the broker did not answer every part of a subscription")
-                for topic, code in zip(group, answer.result(), strict=True):
-                    if code >= FIRST_FAILURE:
-                        causes[topic] = reason_text(PacketTypes.SUBACK, code)
-                    elif code < qos:
-                        self.downgraded.add(topic)
+            await asyncio.gather(*map(request, groups[start : start + MAX_REQUESTS_AT_ONCE]))
         return {topic: f"the broker refused the subscription to {topic} ({cause})" for topic, cause in causes.items()}
 
     def unsubscribe(self, topic: str) -> None:
-        self._send(self._codec.unsubscribe(self._next_mid(), topic))
+        self._paho.unsubscribe(topic)
 
     def publish(self, topic: str, payload: bytes, retain: bool = False) -> None:
         """At QoS 0."""
-        self._send(self._codec.publish(topic, payload, retain))
+        self._paho.publish(topic, payload, 0, retain)
 
     def publish_confirmed(self, topic: str, payload: bytes, retain: bool) -> int:
         """At QoS 1. Returns the message id, by which `on_acknowledged` will name the answer."""
-        self._send(self._codec.publish(topic, payload, retain, mid := self._next_mid()))
-        return mid
+        return self._paho.publish(topic, payload, 1, retain).mid
 
     def acknowledge(self, mid: int, qos: int) -> None:
-        """Let the broker forget a message that it sent us. We ask for no QoS 2, but a broker may ignore that."""
-        self._send(packet(PacketTypes.PUBACK if qos == 1 else PacketTypes.PUBREC, mid.to_bytes(2)))
+        """Let the broker forget a message that it sent us."""
+        self._paho.ack(mid, qos)
 
-    def _send(self, request: bytes) -> None:
-        if not self._is_leaving:
-            self.stream.send(request)
+    @property
+    def has_unsent(self) -> bool:
+        return self._paho.want_write()
 
-    def _next_mid(self) -> int:
-        self._last_mid = self._last_mid % MAX_PACKET_ID + 1
-        return self._last_mid
+    # paho's callbacks
 
-    def _ask_for(self, topics: list[str], qos: int) -> asyncio.Future[bytes]:
-        mid = self._next_mid()
-        self._subacks[mid] = self._loop.create_future()
-        self._send(self._codec.subscribe(mid, topics, qos))
-        return self._subacks[mid]
-
-    async def _wait_for(self, answers: list[asyncio.Future[Any]]) -> None:
-        """Raises if the connection is lost first, or if they take too long."""
-        async with asyncio.timeout(TIMEOUT_SECONDS):
-            for answer in answers:
-                if not answer.done():
-                    await asyncio.wait([answer, self._lost], return_when=asyncio.FIRST_COMPLETED)
-                if not answer.done():
-                    raise self._lost.result()
-
-    # The broker's packets
-
-    def _on_packet(self, first_byte: int, body: bytes) -> None:
-        kind = first_byte >> 4
-        if self._is_leaving:
+    def _on_connect(self, client: Any, data: Any, flags: Any, reason: ReasonCode, properties: Any) -> None:
+        if reason.is_failure:
+            self.fail(ConnectRefusedError(reason, properties))
             return
-        if not self._logged_in.done():
-            self._on_connack(kind, body)
-        elif kind == PacketTypes.PUBLISH:
-            self._on_message(self, self._codec.read_publish(first_byte, body))
-        elif kind == PacketTypes.PUBACK:
-            mid, code = self._codec.read_puback(body)
-            self.on_acknowledged(mid, reason_text(kind, code) if code >= FIRST_FAILURE else "")
-        elif kind == PacketTypes.SUBACK:
-            mid, codes = self._codec.read_suback(body)
-            if answer := self._subacks.pop(mid, None):
-                answer.set_result(codes)
-        elif kind == PacketTypes.PUBREL:
-            self._send(packet(PacketTypes.PUBCOMP, body[:2]))
-        elif kind == PacketTypes.DISCONNECT:
-            raise _disconnect_error(self._codec.read_disconnect(body))
-        elif kind not in (PacketTypes.PINGRESP, PacketTypes.UNSUBACK):
-            raise MalformedPacketError
-
-    def _on_connack(self, kind: int, body: bytes) -> None:
-        if kind != PacketTypes.CONNACK:
-            raise MalformedPacketError
-        self.session_present, verdict = self._codec.read_connack(body)
-        if verdict.code:
-            raise ConnectRefusedError(verdict)
+        self._logged_in = True
+        self.session_present = flags.session_present
         if self.version == Version.V5:
-            self.limits = BrokerLimits.from_connack(verdict.properties)
-        # A Server Keep Alive of 0 is none at all. A client may ping more often than it is asked to.
-        asked = getattr(verdict.properties, "ServerKeepAlive", 0) or KEEPALIVE_SECONDS
-        self.stream.keep_alive(min(asked, KEEPALIVE_SECONDS))
-        self._logged_in.set_result(None)
+            self.limits = BrokerLimits.from_connack(properties)
+        # paho has adopted the Server Keep Alive, if any, and 0 is none at all. A client may ping more often than that.
+        self._paho._keepalive = min(self._paho.keepalive or KEEPALIVE_SECONDS, KEEPALIVE_SECONDS)
+        self._tell_aiomqtt_of_login(client, data, flags, reason, properties)
+
+    def _on_disconnect(self, _client: Any, _data: Any, flags: Any, reason: ReasonCode, properties: Any) -> None:
+        if not self._logged_in:
+            self.fail(ConnectionAbortedError())
+        elif reason == "Session taken over":
+            self.fail(ConnectionError("another client has the same id; give each its own 'client_id'"))
+        elif flags.is_disconnect_packet_from_server:
+            kind = BrokerDisconnectError if reason.is_failure and reason != "Unspecified error" else ConnectionError
+            self.fail(kind(f"the broker closed the connection ({_stated_reason(reason, properties)})"))
+        elif reason == "Keep alive timeout":
+            self.fail(TimeoutError())
+        elif reason == "Protocol error":
+            self.fail(UnreadablePacketError("the broker sent a packet that cannot be read"))
+        else:
+            self.fail(ConnectionError("the connection was closed"))
+
+    def _on_message(self, _client: Any, _data: Any, message: Message) -> None:
+        self._handle_message(self, message)
+
+    def _on_publish(self, _client: Any, _data: Any, mid: int, reason: ReasonCode, _properties: Any) -> None:
+        self._just_acknowledged = True
+        self.on_acknowledged(mid, reason)
+
+    def _on_socket_open(self, _client: Any, _data: Any, sock: Any) -> None:
+        self._loop.call_soon_threadsafe(self._watch, sock)
+
+    def _on_want_write(self, _client: Any, _data: Any, _sock: Any) -> None:
+        if self._opened:
+            self._loop.call_soon(self._write)
+        else:  # this may be aiomqtt's thread
+            self._loop.call_soon_threadsafe(self._write)
+
+    # The socket, on the event loop
+
+    def _watch(self, sock: socket.socket) -> None:
+        self._socket = sock
+        self._poll.register(sock, select.POLLIN)
+        self._resume_reading()
+        self._keep_alive()
+
+    def _unwatch(self) -> None:
+        if self._socket:
+            self._loop.remove_reader(self._socket.fileno())
+            self._loop.remove_writer(self._socket.fileno())
+            self._socket = None
+
+    def _keep_alive(self) -> None:
+        if self._socket:
+            self._paho.loop_misc()
+            self._loop.call_later(KEEPALIVE_CHECK_SECONDS, self._keep_alive)
+
+    def _resume_reading(self) -> None:
+        if self._socket:
+            self._loop.add_reader(self._socket.fileno(), self._on_readable)
+
+    def _on_readable(self) -> None:
+        self._just_acknowledged = False
+        all_read = self._read()
+        if self.lab_client:
+            self.lab_client._read()
+        # After an acknowledgement more publishes go out, and a pause would hold up theirs.
+        if self.read_delay and all_read and not self._just_acknowledged and self._socket:
+            self._loop.remove_reader(self._socket.fileno())
+            self._loop.call_later(self.read_delay, self._resume_reading)
+
+    def _read(self) -> bool:
+        """Returns whether all that has arrived is read."""
+        if self._next_read:
+            self._next_read.cancel()
+        try:
+            for _ in range(MAX_READS_AT_ONCE):
+                if not self._has_input():
+                    return True
+                self._paho.loop_read()
+        except Exception as error:  # from our handler, or from a packet that paho cannot parse
+            self.fail(error if self._logged_in else ConnectionAbortedError())
+            self.abort()
+            return False
+        # What TLS has already decrypted would not wake us again.
+        self._next_read = self._loop.call_soon(self._on_readable)
+        return False
+
+    def _has_input(self) -> bool:
+        if self._socket is None:
+            return False
+        if isinstance(self._socket, ssl.SSLSocket) and self._socket.pending():
+            return True  # already decrypted, so the socket itself shows nothing
+        return bool(self._poll.poll(0))
+
+    def _write(self) -> None:
+        if self._socket is None:
+            return
+        # paho would call this for each QoS 0 message too, and its arguments cost more to build than the message.
+        self._paho.on_publish = None
+        self._paho.loop_write()
+        self._paho.on_publish = self._on_publish
+        if self._socket and self._paho.want_write():
+            self._loop.add_writer(self._socket.fileno(), self._resume_writing)
+
+    def _resume_writing(self) -> None:
+        if self._socket:
+            self._loop.remove_writer(self._socket.fileno())
+            self._write()
 
 
-def _disconnect_error(verdict: Verdict) -> ConnectionError:
-    if verdict.code == SESSION_TAKEN_OVER:
-        return ConnectionError("another client has the same id; give each its own 'client_id'")
-    kind = BrokerDisconnectError if verdict.code > FIRST_FAILURE else ConnectionError
-    return kind(f"the broker closed the connection ({_stated_reason(PacketTypes.DISCONNECT, verdict)})")
-
-
-def _stated_reason(kind: int, verdict: Verdict) -> str:
+def _stated_reason(reason: ReasonCode, properties: Properties) -> str:
     """We follow no Server Reference, since our password would go to a host that the config does not name."""
-    text = reason_text(kind, verdict.code)
-    if detail := getattr(verdict.properties, "ReasonString", ""):
+    text = str(reason)
+    if detail := getattr(properties, "ReasonString", ""):
         text += f": {detail[:MAX_STATED_LENGTH]}"
-    if other_server := getattr(verdict.properties, "ServerReference", ""):
+    if other_server := getattr(properties, "ServerReference", ""):
         text += f"; it refers us to {other_server[:MAX_STATED_LENGTH]}, so put that in 'url' if you trust it"
     return printable(text)
 

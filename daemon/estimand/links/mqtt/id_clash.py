@@ -7,9 +7,8 @@ from pydantic import ValidationError
 
 from estimand.errors import InputError
 from estimand.links.mqtt.beats import MAX_BEAT_BYTES, Beat, short_hash
-from estimand.links.mqtt.client import MqttClient
+from estimand.links.mqtt.client import Message, MqttClient
 from estimand.links.mqtt.connector import Connector
-from estimand.links.mqtt.packets import Message
 from estimand.words import printable
 
 LISTEN_SECONDS = 1.25  # a beat, and a margin

@@ -8,10 +8,9 @@ from functools import partial
 from estimand.engine.types import Sample
 from estimand.links.health import LinkHealth
 from estimand.links.lab_inbox import LabInbox
-from estimand.links.mqtt.client import MqttClient
+from estimand.links.mqtt.client import Message, MqttClient
 from estimand.links.mqtt.messages import read_content
 from estimand.links.mqtt.mixing import MixedTagsError
-from estimand.links.mqtt.packets import Message
 from estimand.links.mqtt.quality import SourceQuality
 from estimand.links.mqtt.results import LabReader, SentResult
 from estimand.links.mqtt.samples import SampleReader

@@ -13,6 +13,8 @@ import time
 from collections.abc import Collection
 from contextlib import AsyncExitStack, suppress
 
+import aiomqtt
+
 from estimand.engine.lab_tally import LabTally
 from estimand.engine.types import Estimate, Sample
 from estimand.errors import InputError
@@ -20,13 +22,12 @@ from estimand.links.arbiter import Destination
 from estimand.links.link import STABLE_SESSION_SECONDS, BrowsingLink, WritingLink, until_one_ends
 from estimand.links.mqtt.beats import Outputs
 from estimand.links.mqtt.browse import TagWatcher, TopicWatcher, Watcher, why_silent
-from estimand.links.mqtt.client import BrokerDisconnectError, MqttClient
+from estimand.links.mqtt.client import BrokerDisconnectError, Message, MqttClient, UnreadablePacketError
 from estimand.links.mqtt.client_id import default_client_id
 from estimand.links.mqtt.connector import Connector
 from estimand.links.mqtt.id_clash import require_free_id
 from estimand.links.mqtt.inputs import LabRouter, Router, SampleRouter
 from estimand.links.mqtt.outputs import Publisher
-from estimand.links.mqtt.packets import Message, Will
 from estimand.links.mqtt.presence import LISTEN_SECONDS, Presence
 from estimand.links.mqtt.security import tls_context
 from estimand.links.mqtt.spec import MqttSpec
@@ -143,7 +144,7 @@ class MqttLink(WritingLink, BrowsingLink):
     async def session(self, receiver: Receiver) -> None:
         inputs = SampleRouter(self.spec, receiver, self.health)
         client_id = self._temporary_client_id() if self.dry_run else await self._lasting_client_id()
-        will = Will(self._status_topic, b"offline", qos=1, retain=True) if self._status_topic else None
+        will = aiomqtt.Will(self._status_topic, b"offline", qos=1, retain=True) if self._status_topic else None
         if not self.health.connects:
             # A link that we replace may have kept these fresh, and we have yet to hear of them.
             receiver.take_samples([Sample(source.tag, None) for source in inputs.edge_nodes.sources])
@@ -165,12 +166,11 @@ class MqttLink(WritingLink, BrowsingLink):
                 lab_connection = self._connector.connect(
                     labs.on_message, f"{client_id}-labs", persistent=not self.dry_run, version=client.version
                 )
-                lab_client = await stack.enter_async_context(lab_connection)
-                client.stream.follower = lab_client.stream  # so that no sample overtakes a result sent before it
-                routers[lab_client] = labs
+                client.lab_client = await stack.enter_async_context(lab_connection)
+                routers[client.lab_client] = labs
                 if not self.dry_run:
-                    self._warnings.check_session(lab_client.session_present, self.lab_inbox.heard_until)
-                    self._warnings.check_session_expiry(lab_client.limits)
+                    self._warnings.check_session(client.lab_client.session_present, self.lab_inbox.heard_until)
+                    self._warnings.check_session_expiry(client.lab_client.limits)
             publisher = Publisher(client, self.spec, self.health, self.may_write)
             try:
                 jobs = [each.until_lost() for each in routers]
@@ -202,7 +202,7 @@ class MqttLink(WritingLink, BrowsingLink):
         self._follow_role()
         # Under the data clock, the source may wait for each estimate before it sends on.
         if len(inputs.topics) >= MIN_TOPICS_FOR_READ_DELAY and not self.spec.data_clock:
-            client.stream.read_delay = READ_DELAY_SECONDS
+            client.read_delay = READ_DELAY_SECONDS
         self.on_connect()
         started_at = subscribed_at = time.monotonic()
         while True:
@@ -279,11 +279,17 @@ class MqttLink(WritingLink, BrowsingLink):
 
     async def _listen(self, watcher: Watcher, listen_seconds: float) -> None:
         try:
-            async with self._connector.connect(watcher.on_message, self._temporary_client_id()) as client:
-                await until_one_ends(client.until_lost(), watcher.watch(client, listen_seconds))
-                await client.disconnect()
+            try:
+                await self._connect_once(watcher, listen_seconds)
+            except UnreadablePacketError:  # the connector now falls back to 3.1.1
+                await self._connect_once(watcher, listen_seconds)
         except (OSError, ValueError) as error:
             raise InputError(self.explain(error)) from None
+
+    async def _connect_once(self, watcher: Watcher, listen_seconds: float) -> None:
+        async with self._connector.connect(watcher.on_message, self._temporary_client_id()) as client:
+            await until_one_ends(client.until_lost(), watcher.watch(client, listen_seconds))
+            await client.disconnect()
 
 
 def _ignore(_client: MqttClient, _message: Message) -> None:

@@ -10,6 +10,8 @@ import random
 import time
 from collections.abc import Callable
 
+from paho.mqtt.reasoncodes import ReasonCode
+
 from estimand.engine.types import Estimate
 from estimand.links.health import LinkHealth
 from estimand.links.mqtt.client import MqttClient
@@ -77,7 +79,7 @@ class Publisher:
             self._client.publish(topic, status, self._limits.retains)
 
     async def drain(self) -> None:
-        while not self._closed and (self._waiting or self._in_flight or self._client.stream.has_unsent):  # noqa: ASYNC110
+        while not self._closed and (self._waiting or self._in_flight or self._client.has_unsent):  # noqa: ASYNC110
             await asyncio.sleep(0.005)
 
     def drop_waiting(self) -> None:
@@ -111,12 +113,12 @@ class Publisher:
             self._client.publish(topic, payload, retain)
             self._record(sensor, topic, "")
 
-    def _on_acknowledged(self, mid: int, why_refused: str) -> None:
+    def _on_acknowledged(self, mid: int, reason: ReasonCode) -> None:
         if mid not in self._in_flight:
             return
         sensor, topic = self._in_flight.pop(mid)
         self._last_progress_at = time.monotonic()
-        self._record(sensor, topic, why_refused)
+        self._record(sensor, topic, str(reason) if reason.is_failure else "")
         self.send_waiting()
 
     def _record(self, sensor: str, topic: str, why_refused: str) -> None:

@@ -15,8 +15,7 @@ from estimand.config.protocols.mqtt import beat_topic
 from estimand.links.arbiter import MAX_ANSWER_GAP_SECONDS, TAKEOVER_SECONDS, Destination
 from estimand.links.health import LinkHealth
 from estimand.links.mqtt.beats import MAX_BEAT_BYTES, Beat, Outputs, State, short_hash
-from estimand.links.mqtt.client import MqttClient
-from estimand.links.mqtt.packets import Message
+from estimand.links.mqtt.client import Message, MqttClient
 from estimand.store.status import Role
 from estimand.words import printable
 

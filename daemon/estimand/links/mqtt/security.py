@@ -43,10 +43,9 @@ def tls_context(connection: MqttConnection, health: LinkHealth) -> ssl.SSLContex
     return context
 
 
-def explain_tls(error: OSError, connection: MqttConnection) -> str:
+def explain_tls(error: ssl.SSLError, connection: MqttConnection) -> str:
     if not isinstance(error, ssl.SSLCertVerificationError):
-        cause = error.reason if isinstance(error, ssl.SSLError) else "the broker hung up"
-        return f"TLS failed ({cause}); check that this port speaks TLS, and 'certificate_file' if it needs one"
+        return f"TLS failed ({error.reason}); check that this port speaks TLS, and 'certificate_file' if it needs one"
     code, cause = error.verify_code, error.verify_message
     if code in EXPIRED:
         return (
