@@ -84,6 +84,7 @@ def _write(config: Config, drafts: Path, backup: Backup, progress: Progress) -> 
     with naming_damage(config.state / FILE), closing(sqlite3.connect(drafts / FILE)) as db:
         check_integrity(db)
         backup.labs = db.execute("SELECT count(*) FROM labs WHERE dating != 'moved'").fetchone()[0]
+        correction_bytes = db.execute("SELECT total(length(state)) FROM corrections").fetchone()[0]
         history = ModelHistory(db)
     manifest.live = {sensor: history.live_model(sensor, *found) for sensor, found in live.items()}
     models = [folder / model_id for folder in folders for model_id in model_ids(folder)]
@@ -97,7 +98,8 @@ def _write(config: Config, drafts: Path, backup: Backup, progress: Progress) -> 
 
     with new_backup(drafts / "backup", manifest) as archive:
         progress("packing the lab results", 0.0)
-        archive.write(drafts / FILE, FILE)
+        # Corrections, like a model's arrays, hardly shrink.
+        archive.write(drafts / FILE, FILE, zipfile.ZIP_STORED if correction_bytes > sizes[FILE] / 2 else None)
         for done, folder in enumerate(models):
             progress("packing the models", done / len(models))
             _add_model(archive, config.state, folder, backup)
