@@ -8,18 +8,34 @@ import json
 import math
 import struct
 import types
+from collections.abc import Callable
 from enum import Enum
-from functools import cache
-from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
+from functools import cache, partial
+from typing import Any, Literal, NamedTuple, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 import numpy as np
 
 from estimand.store.migrations import FORMAT, migrate
-from estimand.store.stored_names import STORED_TYPES
+from estimand.store.stored_names import STORED_TYPES, StoredType
 
 T = TypeVar("T")
 LENGTH = struct.Struct("<I")
 KINDS = {"f": "<f8", "i": "<i8", "b": "|b1"}
+
+
+class _Source(NamedTuple):
+    """What is needed to read the data, besides them."""
+
+    numbers: bytes | memoryview
+    version: int
+
+    def array(self, place: Any) -> np.ndarray:
+        flat = np.frombuffer(self.numbers, KINDS[place["array"]], math.prod(place["shape"]), place["at"])
+        return flat.reshape(place["shape"]).copy()
+
+
+Writer = Callable[[Any, bytearray], Any]
+Reader = Callable[[Any, _Source], Any]
 
 
 def encode(value: object) -> tuple[Any, bytes]:
@@ -29,28 +45,43 @@ def encode(value: object) -> tuple[Any, bytes]:
 
 
 def _encode(part: Any, numbers: bytearray) -> Any:
-    if isinstance(part, np.generic):
-        part = part.item()
-    if isinstance(part, float):
-        return part if math.isfinite(part) else str(part)
-    if isinstance(part, np.ndarray):
-        at = len(numbers)
-        numbers.extend(part.astype(KINDS[part.dtype.kind], copy=False).tobytes())
-        return {"array": part.dtype.kind, "shape": part.shape, "at": at}
-    if dataclasses.is_dataclass(part) or hasattr(part, "_fields"):
-        stored = STORED_TYPES[type(part).__name__]
-        fields = {name: _encode(getattr(part, attribute), numbers) for name, attribute in stored.fields.items()}
-        return {"type": stored.name} | fields
-    if isinstance(part, dict):
-        return {key: _encode(item, numbers) for key, item in part.items()}
-    return [_encode(item, numbers) for item in part] if isinstance(part, tuple | list) else part
+    kind: type = type(part)
+    return _writer(kind)(part, numbers)
 
 
-def decode(kind: type[T], data: Any, numbers: bytes, version: int = FORMAT) -> T:
+@cache
+def _writer(kind: Any) -> Writer:
+    if issubclass(kind, np.generic):
+        return lambda part, numbers: _encode(part.item(), numbers)
+    if issubclass(kind, float):
+        return lambda part, _: part if math.isfinite(part) else str(part)
+    if issubclass(kind, np.ndarray):
+        return _write_array
+    if dataclasses.is_dataclass(kind) or hasattr(kind, "_fields"):
+        return partial(_write_object, STORED_TYPES[kind.__name__])
+    if issubclass(kind, dict):
+        return lambda part, numbers: {key: _encode(item, numbers) for key, item in part.items()}
+    if issubclass(kind, tuple | list):
+        return lambda part, numbers: [_encode(item, numbers) for item in part]
+    return lambda part, _: part
+
+
+def _write_array(array: np.ndarray, numbers: bytearray) -> dict[str, Any]:
+    at = len(numbers)
+    numbers.extend(array.astype(KINDS[array.dtype.kind], copy=False).tobytes())
+    return {"array": array.dtype.kind, "shape": array.shape, "at": at}
+
+
+def _write_object(stored: StoredType, part: object, numbers: bytearray) -> dict[str, Any]:
+    fields = {name: _encode(getattr(part, attribute), numbers) for name, attribute in stored.fields.items()}
+    return {"type": stored.name} | fields
+
+
+def decode(kind: type[T], data: Any, numbers: bytes | memoryview, version: int = FORMAT) -> T:
     """Raises ValueError, TypeError or LookupError where the data are not of that kind."""
     if version > FORMAT:
         raise ValueError("a newer estimand wrote it")
-    return cast(T, _Decoder(numbers, version).decode(kind, data))
+    return cast(T, _reader(kind)(data, _Source(numbers, version)))
 
 
 def pack(value: object) -> bytes:
@@ -68,48 +99,52 @@ def unpack(kind: type[T], packed: bytes) -> T:
     data = json.loads(packed[LENGTH.size : end])
     if "format" not in data:  # format 1 did not say
         data = {"format": 1, "content": data}
-    return decode(kind, data["content"], packed[end:], data["format"])
+    return decode(kind, data["content"], memoryview(packed)[end:], data["format"])
 
 
-class _Decoder:
-    def __init__(self, numbers: bytes, version: int) -> None:
-        self._numbers = numbers
-        self._version = version
-
-    def decode(self, hint: Any, part: Any) -> Any:
-        origin, inner = get_origin(hint), get_args(hint)
-        if origin in (Union, types.UnionType):
-            return None if part is None else self.decode(_alternative(inner, part), part)
-        if origin is np.ndarray:
-            return part if isinstance(part, np.ndarray) else self._array(part)
-        if origin is dict:
-            return {key: self.decode(inner[1], item) for key, item in part.items()}
-        if origin in (tuple, list):
-            each = inner[:1] * len(part) if origin is list or inner[-1] is ... else inner
-            return origin(self.decode(one, item) for one, item in zip(each, part, strict=True))
-        if origin is Literal or hint is Any:
-            return part
-        if hint in (float, int, bool, str) or issubclass(hint, Enum):
-            return hint(part)
-        stored, hints = STORED_TYPES[hint.__name__], _field_hints(hint)
-        part = migrate(stored.name, part, self._version, self._array)
-        return hint(**{field: self.decode(hints[field], part[name]) for name, field in stored.fields.items()})
-
-    def _array(self, place: Any) -> np.ndarray:
-        flat = np.frombuffer(self._numbers, KINDS[place["array"]], math.prod(place["shape"]), place["at"])
-        return flat.reshape(place["shape"]).copy()
+def _reader(hint: Any) -> Reader:
+    origin, inner = get_origin(hint), get_args(hint)
+    if origin in (Union, types.UnionType):
+        return _union_reader(inner)
+    if origin is np.ndarray:
+        return lambda part, source: part if isinstance(part, np.ndarray) else source.array(part)
+    if origin is dict:
+        read_value = _reader(inner[1])
+        return lambda part, source: {key: read_value(item, source) for key, item in part.items()}
+    if origin is list or (origin is tuple and inner[-1] is ...):
+        read_item = _reader(inner[0])
+        return lambda part, source: origin([read_item(item, source) for item in part])
+    if origin is tuple:
+        readers = [*map(_reader, inner)]
+        return lambda part, source: tuple([read(item, source) for read, item in zip(readers, part, strict=True)])
+    if origin is Literal or hint is Any:
+        return lambda part, _: part
+    if hint in (float, int, bool, str) or issubclass(hint, Enum):
+        return lambda part, _: hint(part)
+    return partial(_read_object, hint)
 
 
-def _alternative(hints: tuple[Any, ...], part: Any) -> Any:
-    """Of a union's types, the one that `part` names; or else the first."""
-    if isinstance(part, dict):
-        for hint in hints:
-            stored = STORED_TYPES.get(hint.__name__)
-            if stored and stored.name == part.get("type"):
-                return hint
-    return hints[0]
+def _union_reader(hints: tuple[Any, ...]) -> Reader:
+    """It reads the type that the data name, or else the first."""
+    first = _reader(hints[0])
+    by_name = {stored.name: _reader(hint) for hint in hints if (stored := STORED_TYPES.get(hint.__name__))}
+
+    def read(part: Any, source: _Source) -> Any:
+        if part is None:
+            return None
+        return (by_name.get(part.get("type", ""), first) if by_name and isinstance(part, dict) else first)(part, source)
+
+    return read
+
+
+def _read_object(kind: type, part: Any, source: _Source) -> Any:
+    if source.version < FORMAT:
+        part = migrate(STORED_TYPES[kind.__name__].name, part, source.version, source.array)
+    return kind(**{field: read(part[name], source) for name, field, read in _field_readers(kind)})
 
 
 @cache
-def _field_hints(kind: type) -> dict[str, Any]:
-    return get_type_hints(kind)
+def _field_readers(kind: type) -> list[tuple[str, str, Reader]]:
+    """Each with its stored name and its name in the code. To work through the hints takes far longer than to read."""
+    hints = get_type_hints(kind)
+    return [(name, field, _reader(hints[field])) for name, field in STORED_TYPES[kind.__name__].fields.items()]

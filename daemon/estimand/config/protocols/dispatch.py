@@ -48,7 +48,8 @@ def _keys_in_use(entry: object, all_keys: type[Section], info: ValidationInfo) -
     """The first reading. Keys that are empty or at their default are left out, so any protocol allows those."""
     section = all_keys.model_validate(entry, context=info.context)
     assert isinstance(entry, Mapping)
-    return {key: value for key, value in entry.items() if getattr(section, key) != all_keys.model_fields[key].default}
+    fields = all_keys.model_fields
+    return {key: value for key, value in entry.items() if getattr(section, key) != fields[key].default}
 
 
 def _read_connection(entry: object, info: ValidationInfo) -> Connection:
