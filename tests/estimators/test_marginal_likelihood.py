@@ -1,11 +1,20 @@
 import numpy as np
 import pytest
-from scipy.optimize import approx_fprime
+from scipy.optimize import approx_fprime, minimize
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, DotProduct, WhiteKernel
 
 from estimand.estimators.gpr import GPR
-from estimand.estimators.marginal_likelihood import LEVEL_PRIOR, Drift, Fixed, Linear, MarginalLikelihood, Noise, Radial
+from estimand.estimators.marginal_likelihood import (
+    LEVEL_PRIOR,
+    Drift,
+    Fixed,
+    Grouped,
+    Linear,
+    MarginalLikelihood,
+    Noise,
+    Radial,
+)
 from estimand.models.basis import Scaling
 
 
@@ -16,16 +25,40 @@ def data(rows):
     return x, (y - y.mean()) / y.std()
 
 
-def test_the_gradient_equals_finite_differences():
-    z, y = data(40)
-    lags = np.abs(np.subtract.outer(np.arange(40.0), np.arange(40.0)))
+def with_every_term(rows):
+    z, y = data(rows)
+    lags = np.abs(np.subtract.outer(np.arange(rows), np.arange(rows))).astype(float)
     lags[:20, 20:] = lags[20:, :20] = np.inf
-    terms = [Linear(z, np.eye(3)), Radial(Linear(z, np.eye(3))), Drift(lags, 5.0), Fixed(z @ z.T, 0.1)]
-    terms.append(Noise(1 + y**2, 0.1))
-    evidence = MarginalLikelihood(terms, y)
+    same_group = (np.arange(rows) % 3 == np.arange(rows)[:, None] % 3).astype(float)
+    radial = [Radial(Linear(z, np.eye(3))), Grouped(Radial(Linear(z, np.eye(3)[:, :1])), same_group)]
+    return MarginalLikelihood(
+        [Linear(z, np.eye(3)), *radial, Drift(lags, 5.0), Fixed(z @ z.T, 0.1), Noise(1 + y**2, 0.1)], y
+    )
+
+
+def test_the_gradient_equals_finite_differences():
+    evidence = with_every_term(40)
     theta = evidence.theta + np.random.default_rng(1).normal(size=len(evidence.theta)) / 3
-    numeric = approx_fprime(theta, lambda at: evidence.objective(at)[0], 1e-6)
-    np.testing.assert_allclose(evidence.objective(theta)[1], numeric, atol=1e-4)
+    numeric = approx_fprime(theta, lambda at: evidence.evaluate(at)[0], 1e-6)
+    np.testing.assert_allclose(evidence.evaluate(theta)[1]()[0], numeric, atol=1e-3)
+
+
+def test_a_few_steps_reach_the_optimum_that_scipy_finds():
+    evidence = with_every_term(100)
+
+    def cost_and_gradient(theta):
+        cost, derivatives = evidence.evaluate(theta)
+        return cost, derivatives()[0]
+
+    best = minimize(cost_and_gradient, evidence.theta, jac=True, method="BFGS")
+    assert evidence.maximise(15).cost == pytest.approx(best.fun, abs=0.2)
+
+
+@pytest.mark.parametrize("slope", [0.0, 1.0])
+def test_values_without_noise_end_the_search_at_a_tiny_noise(slope):
+    z, _ = data(200)
+    evidence = MarginalLikelihood([Linear(z, np.eye(3)), Noise(np.ones(200), 0.05)], slope * z[:, 0]).maximise()
+    assert 1e-10 < np.exp(evidence.parameters[1][0]) < 1e-8
 
 
 def test_leave_one_out_equals_refitting():

@@ -1,38 +1,46 @@
-"""A Gaussian process's hyperparameters by marginal likelihood, with analytic gradients and weak priors.
+"""A Gaussian process's hyperparameters by marginal likelihood, with weak priors and Newton's method.
 
-The covariance K is a sum of terms. With W = K⁻¹ − ααᵀ and α = K⁻¹y, the gradient in any parameter is ½ tr(W ∂K).
-scikit-learn's GPR builds an n × n × parameters array of ∂K, which rules out a relevance for each of a hundred
-features; here each term contracts its own with W instead.
+The covariance K is a sum of terms. With α = K⁻¹y, the gradient in any parameter is ½ tr(K⁻¹ ∂K) − ½ αᵀ ∂K α. The
+curvature is the "average information" of mixed models, ½ (∂K α)ᵀ K⁻¹ (∂K α). It costs little beside the gradient, and
+takes a third of the steps that L-BFGS would. scikit-learn's GPR builds an n × n × parameters array of ∂K, which rules
+out a relevance for each of a hundred features; here each term gives only the products that are needed.
 
-Most of a fit's time goes here. K and W are symmetric, so only their upper triangles are computed. That is done in
-work arrays which last, since the system takes longer to provide a fresh one than numpy takes to fill it.
+Much of a fit's time goes here. K is symmetric, so only its upper triangle is computed. That is done in work arrays
+which last, since the system takes longer to provide a fresh one than numpy takes to fill it.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import solve_triangular
-from scipy.linalg.blas import dsyr, dsyrk
+from scipy.linalg.blas import dsymm, dsymv, dsyrk
 from scipy.linalg.lapack import dpotrf, dpotri, dpotrs
-from scipy.optimize import minimize
 
 from estimand.models.basis import Array
-
-Gradient = Callable[[Array], Array]
-"""Gives a term's part of the gradient, from the upper triangle of W with its diagonal halved and zeros below it.
-
-For that triangle w and any symmetric M, ½ tr(W M) is the sum of w ∘ M.
-"""
 
 LEVEL_PRIOR = 10.0  # the variance of the constant, for a standardised y
 JITTER = 1e-8
 MAX_PRIOR_WIDTHS = 7.0  # how far a parameter may go
+MAX_STEP = 1.5  # in any parameter
+MIN_GAIN = 0.01  # in log likelihood; a step that promises less ends the search
 MIN_EXPONENT = -60.0  # arithmetic on numbers near underflow is slow
+
+
+class Derivatives(NamedTuple):
+    """∂K in each of a term's parameters, by what it does, since the matrices themselves would be too many."""
+
+    times: Callable[[Array], Array]
+    """Gives ∂K v, with a column for each parameter."""
+    half_traces: Callable[[Array], Array]
+    """Gives ½ tr(K⁻¹ ∂K) for each parameter. It uses up the work arrays, and so comes last.
+
+    It takes w, the upper triangle of K⁻¹ with its diagonal halved and zeros below. The result is the sum of w ∘ ∂K.
+    """
 
 
 class KernelTerm(Protocol):
@@ -41,7 +49,7 @@ class KernelTerm(Protocol):
     def prior(self) -> tuple[Array, Array]:
         """The means and widths of its parameters, which are logarithms."""
 
-    def add_to(self, K: Array, theta: Array) -> Gradient:
+    def add_to(self, K: Array, theta: Array) -> Derivatives:
         """Add its covariance at these parameters to the upper triangle of K."""
 
 
@@ -55,19 +63,21 @@ class Fixed:
     def prior(self) -> tuple[Array, Array]:
         return np.array([math.log(self.usual)]), np.array([2.5])
 
-    def add_to(self, K: Array, theta: Array) -> Gradient:
+    def add_to(self, K: Array, theta: Array) -> Derivatives:
         variance = math.exp(theta[0])
         K += variance * self.matrix
-        return lambda w: np.array([variance * np.vdot(w, self.matrix)])
+        return Derivatives(
+            lambda v: variance * (self.matrix @ v)[:, None], lambda w: np.array([variance * np.vdot(w, self.matrix)])
+        )
 
 
 class Noise(Fixed):
     """Independent noise: `matrix` is only the diagonal."""
 
-    def add_to(self, K: Array, theta: Array) -> Gradient:
+    def add_to(self, K: Array, theta: Array) -> Derivatives:
         variances = math.exp(theta[0]) * self.matrix
         K[np.diag_indices_from(K)] += variances
-        return lambda w: np.array([w.diagonal() @ variances])
+        return Derivatives(lambda v: (variances * v)[:, None], lambda w: np.array([w.diagonal() @ variances]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,18 +94,19 @@ class Drift:
     def _work(self) -> tuple[Array, Array]:
         return np.empty(self.lags.shape), np.empty(self.lags.shape)
 
-    def add_to(self, K: Array, theta: Array) -> Gradient:
+    def add_to(self, K: Array, theta: Array) -> Derivatives:
         exponent, covariance = self._work
         np.multiply(self.lags, -math.exp(-theta[1]), out=exponent)
         np.maximum(exponent, MIN_EXPONENT, out=exponent)
         np.add(exponent, theta[0], out=covariance)
         K += _exp_of_upper_triangle(covariance)
-
-        def gradient(w: Array) -> Array:
-            weighted = np.multiply(w, covariance, out=covariance)
-            return np.array([weighted.sum(), -np.vdot(weighted, exponent)])
-
-        return gradient
+        exponent *= covariance
+        return Derivatives(
+            lambda v: np.column_stack(
+                [dsymv(1.0, covariance.T, v, lower=True), dsymv(-1.0, exponent.T, v, lower=True)]
+            ),
+            lambda w: np.array([np.vdot(w, covariance), -np.vdot(w, exponent)]),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,13 +128,16 @@ class Linear:
     def inverse_lengthscale(self, theta: Array) -> Array:
         return np.asarray(np.exp(theta[0] + self.families @ theta[1:]) / math.sqrt(self.z.shape[1]))
 
-    def add_to(self, K: Array, theta: Array) -> Gradient:
+    def add_to(self, K: Array, theta: Array) -> Derivatives:
         u = self.z * self.inverse_lengthscale(theta)
         dsyrk(1.0, u, beta=1.0, c=K.T, lower=True, overwrite_c=True)
-        return lambda w: self.by_parameter(2 * np.einsum("if,if->f", u, w @ u))
+        return Derivatives(
+            lambda v: self.by_parameter(2 * u * (v @ u)),
+            lambda w: self.by_parameter(2 * np.einsum("if,if->f", u, w @ u)),
+        )
 
     def by_parameter(self, by_feature: Array) -> Array:
-        return np.append(by_feature.sum(), by_feature @ self.families)
+        return np.concatenate([by_feature.sum(axis=-1, keepdims=True), by_feature @ self.families], axis=-1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +155,7 @@ class Radial:
     def _work(self) -> Array:
         return np.empty((len(self.features.z),) * 2)
 
-    def add_to(self, K: Array, theta: Array) -> Gradient:
+    def add_to(self, K: Array, theta: Array) -> Derivatives:
         u = self.features.z * self.features.inverse_lengthscale(theta[1:])
         norms, ones = np.vecdot(u, u), np.ones(len(u))
         # One product gives log variance + 2 u·u′ − ‖u‖² − ‖u′‖².
@@ -150,13 +164,20 @@ class Radial:
         covariance.clip(theta[0] + MIN_EXPONENT, theta[0], out=covariance)
         K += _exp_of_upper_triangle(covariance)
 
-        def gradient(w: Array) -> Array:
+        def times(v: Array) -> Array:
+            # The derivative in a feature's relevance is −2 (u − u′)² times the covariance.
+            squares = self.features.by_parameter(u**2)
+            products = dsymm(1.0, covariance.T, np.column_stack([ones, u, squares]) * v[:, None], lower=True)
+            of_ones, of_u, of_squares = np.split(products, [1, 1 + u.shape[1]], axis=1)
+            return np.hstack([of_ones, 4 * self.features.by_parameter(u * of_u) - 2 * (squares * of_ones + of_squares)])
+
+        def half_traces(w: Array) -> Array:
             weighted = np.multiply(w, covariance, out=covariance)
             sums = weighted @ ones + ones @ weighted
             by_feature = 4 * np.einsum("if,if->f", u, weighted @ u) - 2 * sums @ u**2
             return np.append(sums.sum() / 2, self.features.by_parameter(by_feature))
 
-        return gradient
+        return Derivatives(times, half_traces)
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,12 +195,20 @@ class Grouped:
     def _work(self) -> Array:
         return np.empty(self.same_group.shape)
 
-    def add_to(self, K: Array, theta: Array) -> Gradient:
+    @cached_property
+    def _groups(self) -> Array:
+        """A row for each, with 1 at its own rows."""
+        return self.same_group.take(np.unique(self.same_group.argmax(axis=1)), axis=0)
+
+    def add_to(self, K: Array, theta: Array) -> Derivatives:
         work = self._work
         work.fill(0.0)
-        gradient = self.term.add_to(work, theta)
+        of_term = self.term.add_to(work, theta)
         K += np.multiply(work, self.same_group, out=work)
-        return lambda w: gradient(np.multiply(w, self.same_group, out=work))
+        return Derivatives(
+            lambda v: np.sum([rows[:, None] * of_term.times(rows * v) for rows in self._groups], axis=0),
+            lambda w: of_term.half_traces(np.multiply(w, self.same_group, out=work)),
+        )
 
 
 class MarginalLikelihood:
@@ -191,7 +220,6 @@ class MarginalLikelihood:
         means, widths = zip(*(term.prior() for term in terms), strict=True)
         self._splits = np.cumsum([len(part) for part in means])[:-1]
         self._means, self._widths = np.concatenate(means), np.concatenate(widths)
-        self._scale = len(y) / 4
         self._K = np.empty((len(y), len(y)))
         self.theta = self._means.copy()
         self.cost = math.inf
@@ -203,26 +231,39 @@ class MarginalLikelihood:
         return np.split(self.theta, self._splits)
 
     def maximise(self, steps: int = 50) -> "MarginalLikelihood":
-        room = MAX_PRIOR_WIDTHS * self._widths
-        bounds = np.column_stack([self._means - room, self._means + room])
-        options = {"maxfun": steps, "ftol": 1e-5}
-        found = minimize(self.objective, self.theta, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-        self.theta, self.cost = found.x, float(found.fun) * self._scale
+        """A trust-region search. Unlike scipy's, it needs no derivatives at a point that it rejects."""
+        self.cost, derivatives = self.evaluate(self.theta)
+        (gradient, curvature), radius = derivatives(), MAX_STEP
+        for _ in range(steps):
+            step = self._step(gradient, curvature, radius)
+            expected = -(gradient + curvature @ step / 2) @ step
+            if expected < MIN_GAIN:
+                break
+            cost, derivatives = self.evaluate(self.theta + step)
+            gain = self.cost - cost
+            if gain > 0:
+                self.theta, self.cost = self.theta + step, cost
+                gradient, curvature = derivatives()
+            radius = min(2 * radius, MAX_STEP) if gain > expected / 4 else np.abs(step).max() / 2
         return self
 
-    def objective(self, theta: Array) -> tuple[float, Array]:
-        """The cost and its gradient, scaled so that the optimiser's first step is of a sensible length."""
-        factor, gradients = self._factorise(theta)
+    def evaluate(self, theta: Array) -> tuple[float, Callable[[], tuple[Array, Array]]]:
+        """The cost, and a function that gives its gradient and curvature. That holds only until the next evaluation."""
+        factor, terms = self._factorise(theta)
         away = (theta - self._means) / self._widths
         if factor is None:
-            return 1e6, away
+            return math.inf, lambda: (away / self._widths, np.diag(self._widths**-2))
         alpha = dpotrs(factor, self._y, lower=True)[0]
-        cost = (self._y @ alpha + 2 * np.log(factor.diagonal()).sum() + away @ away) / 2
-        inverse = dpotri(factor, lower=True, overwrite_c=True)[0]
-        w = dsyr(-1.0, alpha, a=inverse, lower=True, overwrite_a=True).T
-        w[np.diag_indices_from(w)] /= 2
-        gradient = np.concatenate([of_term(w) for of_term in gradients]) + away / self._widths
-        return float(cost) / self._scale, gradient / self._scale
+
+        def derivatives() -> tuple[Array, Array]:
+            moves = np.column_stack([term.times(alpha) for term in terms])
+            whitened = solve_triangular(factor, moves, lower=True, check_finite=False)
+            w = dpotri(factor, lower=True, overwrite_c=True)[0].T
+            w[np.diag_indices_from(w)] /= 2
+            gradient = np.concatenate([term.half_traces(w) for term in terms]) - alpha @ moves / 2
+            return gradient + away / self._widths, whitened.T @ whitened / 2 + np.diag(self._widths**-2)
+
+        return float(self._y @ alpha + 2 * np.log(factor.diagonal()).sum() + away @ away) / 2, derivatives
 
     def leave_one_out(self) -> tuple[Array, Array]:
         """Each value's residual from what the others predict, and that residual's standard deviation."""
@@ -242,14 +283,27 @@ class MarginalLikelihood:
         factor, _ = self._factorise(self.theta)
         return columns if factor is None else np.asarray(solve_triangular(factor, columns, lower=True))
 
-    def _factorise(self, theta: Array) -> tuple[Array | None, list[Gradient]]:
+    def _step(self, gradient: Array, curvature: Array, radius: float) -> Array:
+        """Newton's, damped until no parameter moves by more than `radius`. One that is far from its prior stays."""
+        outwards = (self._means - self.theta) * np.sign(gradient)
+        free = self._widths * (outwards < MAX_PRIOR_WIDTHS * self._widths)
+        values, vectors = np.linalg.eigh(curvature * np.outer(free, free))
+        along, damping = (gradient * free) @ vectors, 0.0
+        # The priors alone give a curvature of one, in these units.
+        while np.abs(step := -free * (vectors @ (along / (values.clip(1.0) + damping)))).max() > radius:
+            damping = max(1.5 * damping, 0.3)
+        return np.asarray(step)
+
+    def _factorise(self, theta: Array) -> tuple[Array | None, list[Derivatives]]:
         """K's Cholesky factor, or None where rounding has left it none. To LAPACK, our upper triangle is the lower."""
         K = self._K
         K.fill(LEVEL_PRIOR)
         K[np.diag_indices_from(K)] += JITTER
-        gradients = [term.add_to(K, own) for term, own in zip(self._terms, np.split(theta, self._splits), strict=True)]
+        derivatives = [
+            term.add_to(K, own) for term, own in zip(self._terms, np.split(theta, self._splits), strict=True)
+        ]
         factor, failed = dpotrf(K.T, lower=True, overwrite_a=True)
-        return None if failed else factor, gradients
+        return None if failed else factor, derivatives
 
 
 def _exp_of_upper_triangle(matrix: Array) -> Array:
