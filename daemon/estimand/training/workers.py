@@ -1,7 +1,10 @@
 """The independent parts of a fit's steps, side by side."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
+from importlib import import_module
 from typing import TypeVar
 
 from joblib import Parallel, delayed
@@ -20,6 +23,13 @@ class Workers:
         self._jobs = jobs
         self._progress = progress
 
+    @contextmanager
+    def starting(self) -> Iterator[None]:
+        """They take seconds to load their libraries, and do so meanwhile. A failure will show in the first `map`."""
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(Parallel(self._jobs), [delayed(_load)() for _ in range(self._jobs)])
+            yield
+
     def map(self, doing: str, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
         results = []
         self._progress(doing, 0.0)
@@ -27,6 +37,10 @@ class Workers:
             results.append(result)
             self._progress(doing, len(results) / len(items))
         return results
+
+
+def _load() -> None:
+    import_module("estimand.training.fit")
 
 
 @cache
