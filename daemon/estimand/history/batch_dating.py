@@ -12,8 +12,8 @@ from estimand.errors import InputError
 from estimand.history.cells import Cells, ColumnData, Floats, Integers, TagNames, groups
 from estimand.history.column_roles import is_text
 from estimand.history.headings import REPORTED, TIME
+from estimand.history.read_context import ReadContext
 from estimand.history.sheets import Sheet
-from estimand.history.tables import ReadContext
 from estimand.history.timeline import DAY, DEFAULT_ID_TAG, Timeline
 from estimand.history.undated import UndatedTable, spelt_as_id
 from estimand.notation.elapsed import is_duration

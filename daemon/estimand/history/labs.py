@@ -18,7 +18,7 @@ from estimand.engine.types import LabResult
 from estimand.history.detection_limits import counted_as, split_sign
 from estimand.history.held_values import held_rows
 from estimand.history.notes import Notes, Origin, RowError, quoted
-from estimand.history.tables import ReadContext
+from estimand.history.read_context import ReadContext
 from estimand.history.tag_rows import TagRows
 from estimand.history.timeline import Timeline
 from estimand.notation.numbers import TRUTHS

@@ -26,6 +26,7 @@ from estimand.history.frames import frame_sheet
 from estimand.history.labs import LabFile, gather_labs
 from estimand.history.merging import merge
 from estimand.history.notes import Origin
+from estimand.history.read_context import ReadContext
 from estimand.history.series import History, Series
 from estimand.history.series_names import choices, name_series
 from estimand.history.sheet_reading import read_sheets
@@ -33,7 +34,6 @@ from estimand.history.sheet_spans import SheetSpans
 from estimand.history.sheets import Sheet
 from estimand.history.spool import Spool
 from estimand.history.summary import SummarisedSeries, summary_of
-from estimand.history.tables import ReadContext
 from estimand.history.tag_rows import TagRows
 from estimand.history.thinning import scan_intervals, thinned
 from estimand.history.timeline import Timeline, id_series

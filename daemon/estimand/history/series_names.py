@@ -14,8 +14,8 @@ from estimand.history.headings import VALUE
 from estimand.history.interleaving import keeps_apart
 from estimand.history.labels import Label, LabelCodes, Role
 from estimand.history.notes import Notes
+from estimand.history.read_context import ReadContext
 from estimand.history.spool import Held
-from estimand.history.tables import ReadContext
 from estimand.history.tag_rows import TagRows, label_texts, with_label
 from estimand.history.units import in_one_unit
 from estimand.words import printable

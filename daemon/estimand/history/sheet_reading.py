@@ -16,12 +16,14 @@ from estimand.history.headings import BATCH, NOTES
 from estimand.history.layout import Layout, find_layout
 from estimand.history.notes import Notes, Origin
 from estimand.history.numbers import Notation
+from estimand.history.read_context import ReadContext
 from estimand.history.sections import sections
 from estimand.history.sheets import NoTableError, RaggedRowsError, Sheet
-from estimand.history.tables import AnotherTableError, ReadContext, TableReader
+from estimand.history.tables import TableReader
 from estimand.history.tag_rows import TagRows
 from estimand.history.timestamps import Calendar
 from estimand.history.undated import UndatedTable, find_shape, read_undated
+from estimand.history.untimed_rows import AnotherTableError
 from estimand.notation.numbers import is_number
 from estimand.notation.stamps import is_stamp
 
@@ -98,15 +100,17 @@ def _read_tables(sheet: Sheet, layout: Layout, context: ReadContext) -> list[Tab
         if tables := _read_sections(sheet, layout, context):
             return tables
         raise
-    if (table is None or table.has_titles_among_rows) and (tables := _read_sections(sheet, layout, context)):
+    if (table is None or table.untimed.has_titles) and (tables := _read_sections(sheet, layout, context)):
         return tables
     context.notes.extend(attempt.notes)
     context.saw_empty_long_table = attempt.saw_empty_long_table
     if table is None:
         context.notes.add(sheet.origin, "has none of the tags; not read")
         return []
-    if table.has_titles_among_rows:
-        context.notes.add(sheet.origin, "text among the rows, such as a title; not read", [table.first_title_line or 0])
+    if table.untimed.has_titles:
+        context.notes.add(
+            sheet.origin, "text among the rows, such as a title; not read", [table.untimed.first_title_line or 0]
+        )
     table.context = context
     return [table]
 

@@ -6,76 +6,33 @@ rows their times and values. Between the two, chunks that are far denser than th
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass, field
-from datetime import tzinfo
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from estimand.config.files import Files
 from estimand.engine.types import batch_id
 from estimand.errors import InputError
-from estimand.history.cells import Cells, ColumnData, Floats, Integers, Mask, TagNames, as_text, filled, groups, tidy
+from estimand.history.cells import Cells, ColumnData, Floats, Integers, Mask, as_text, filled, groups
 from estimand.history.detection_limits import split_sign
 from estimand.history.fields import Field
 from estimand.history.labels import Label, LabelCodes, Role, compact, title_label
 from estimand.history.layout import Block, Layout
-from estimand.history.notes import Notes, Origin, RowError, quoted
+from estimand.history.notes import RowError, quoted
 from estimand.history.numbers import Notation, Numbers
 from estimand.history.qualifiers import REJECTED, rejected_rows, signs
 from estimand.history.quality import QualityCodes, QualityColumn
+from estimand.history.read_context import ReadContext
 from estimand.history.sheets import RaggedRowsError, Sheet
-from estimand.history.spool import Held, Spool, in_memory
+from estimand.history.spool import Held
 from estimand.history.tag_rows import ALL_ROWS, Labels, Rows, TagRows
-from estimand.history.thinning import is_dense
 from estimand.history.time_columns import TimeColumn, stamp_cells
-from estimand.history.timeline import Timeline
 from estimand.history.timestamps import Calendar
-from estimand.notation.numbers import is_number
+from estimand.history.untimed_rows import MARKER, UntimedRows, no_time
 from estimand.notation.quality import is_bad
 from estimand.words import from_cell
-
-MARKER = re.compile(r"\s*\$RT_\w+\$\s*")  # WinCC logs its own starts and stops among the tags
-
-T = TypeVar("T")
-
-
-@dataclass
-class ReadContext:
-    """What to read, and what the reading has found out so far."""
-
-    names: TagNames
-    settings: Files
-    zone: tzinfo | None
-    text_tags: Collection[str] = ()
-    labs: bool = False
-    notes: Notes = field(default_factory=Notes)
-    saw_empty_long_table: bool = False
-    """A long table without rows names no tags, so it may stand for any."""
-    unread_rows: Collection[tuple[Origin, int]] = ()
-    """Those of these lines that hold data are passed over. A title or a header never is."""
-    declared: set[str] = field(default_factory=set)
-    """The wanted tags that the sources name, with or without values."""
-    spool: Spool | None = None
-    every: float = 0.0
-    """Rows that are far denser than this scan interval go to the spool."""
-    timeline: Timeline | None = None
-    """With one, batches need no dates."""
-    sheet_names: dict[Origin, str] = field(default_factory=dict)
-    """Of the sheets with dates: the title, or else the name of the file."""
-
-    def holder(self, times: Floats, tags: int = 1) -> Callable[[T], Held[T]]:
-        """What keeps rows with these times until they are needed."""
-        return self.spool.put if self.spool and is_dense(times, self.every, tags) else in_memory
-
-    def is_text(self, tag: str) -> bool:
-        """Whether it holds batch ids. For R1/Batch, a file has the tag Batch."""
-        if self.names.wanted(tag):
-            return tag in self.text_tags
-        return any(f"/{name}".casefold().endswith(f"/{tag}".casefold()) for name in self.text_tags)
 
 
 class _UnresolvedRows(NamedTuple):
@@ -87,10 +44,6 @@ class _UnresolvedRows(NamedTuple):
     cells: Cells | None = None
     rejected: Mask | None = None
     labels: Labels = ()
-
-
-class AnotherTableError(InputError):
-    """A row of words stands among the data. It is this error, unless it begins another table."""
 
 
 class TableReader:
@@ -110,8 +63,7 @@ class TableReader:
         self._origin = sheet.origin
         self._layout = layout
         self._blocks = layout.blocks
-        self._header = [[tidy(cell) for cell in row] for row in layout.header.rows]
-        self._first_line = sheet.lines_above + len(self._header) + 1
+        self._header = layout.header.rows
         self.context = context
         self._calendar = calendar
         self.notation = notation
@@ -125,11 +77,8 @@ class TableReader:
             for label in column.labels
         }
         self._title = title_label(sheet.origin, layout.header.titles) if titled else None
-        self.first_title_line: int | None = None
-        self.has_titles_among_rows = False
+        self.untimed = UntimedRows(sheet, layout, context.notes)
         self._tag_numbers: dict[str, int] = {}
-        # By time column, the first row with values but no time: a footer, unless more data follows.
-        self._footers: dict[int, tuple[int, str]] = {}
         # Each of these two has an item for each block.
         self._time_columns = [
             [TimeColumn(sheet.origin, axis, context.zone) for axis in block.axes] for block in layout.blocks
@@ -233,8 +182,8 @@ class TableReader:
         tags = np.zeros(len(lines), np.int32) if block.tags is None else self._number_tags(columns[block.tags])
         timed = stamps.dates >= 0
         if block is self._blocks[0]:
-            self._look_for_titles(block, lines, columns, timed)
-        self._check_untimed(block, lines, columns, cells, timed, np.flatnonzero(~timed & (tags >= 0)))
+            self.untimed.look_for_titles(block, lines, columns, timed)
+        self.untimed.check(block, lines, columns, cells, timed, np.flatnonzero(~timed & (tags >= 0)))
         kept = np.flatnonzero(timed & (tags >= 0))
         lines, tags = lines[kept], tags[kept]
 
@@ -269,7 +218,7 @@ class TableReader:
                 has_value[unresolved.rows] = True
             for row in np.flatnonzero((stamps.dates < 0) & filled(cells) & has_value):
                 if not is_bad(cells[row]):
-                    raise self._no_time(lines[row], cells[row])
+                    raise no_time(self._origin, lines[row], cells[row])
             time_columns[1].add(stamps, cells, lines, tags, notes)
         return hold(found)
 
@@ -312,48 +261,6 @@ class TableReader:
         tags = [None if MARKER.fullmatch(name) else self.context.names.take(name) for name in names]
         numbers = [self._tag_numbers.setdefault(tag, len(self._tag_numbers)) if tag else -1 for tag in tags]
         return np.array(numbers, np.int32)[codes]
-
-    def _look_for_titles(self, block: Block, lines: Integers, columns: list[ColumnData], timed: Mask) -> None:
-        """Text among the rows that the header lacks may head another table, though its names are the same."""
-        if self.first_title_line is None and not timed.all():
-            untimed = np.flatnonzero(~timed)
-            first = 0 if block.time.date.index == self._layout.first_times else block.time.date.index
-            for row in untimed[filled(columns[first][untimed]) | filled(columns[block.time.date.index][untimed])]:
-                written = [tidy(as_text(column[row : row + 1], verbatim=True)[0]) for column in columns]
-                if not self._repeats_header(written) and not any(map(MARKER.fullmatch, written)):
-                    self.first_title_line = int(lines[row])
-                    break
-        if self.first_title_line and lines[timed].max(initial=0) > self.first_title_line:
-            self.has_titles_among_rows = True
-
-    def _repeats_header(self, written: list[str]) -> bool:
-        return any(written[: len(row)] == row and not any(written[len(row) :]) for row in self._header if any(row))
-
-    def _check_untimed(
-        self, block: Block, lines: Integers, columns: list[ColumnData], cells: Cells, timed: Mask, untimed: Integers
-    ) -> None:
-        """A row without a time must be empty, repeat the header, or close the table under a label such as Total."""
-        key = block.time.date.index
-        has_value = np.any([filled(columns[column.index][untimed]) for column in block.fields], axis=0)
-        for row in untimed[has_value]:
-            written = [tidy(as_text(column[row : row + 1], verbatim=True)[0]) for column in columns]
-            if self._repeats_header(written):
-                continue
-            labelled = any(re.match(r"[\W_]*[^\W\d]", cell) for cell in written)
-            if cells[row].strip()[:1].isdigit() or not labelled or lines[row] == self._first_line:
-                error = self._no_time(lines[row], cells[row])
-                if any(map(is_number, written)) and not self.first_title_line:
-                    raise error
-                raise AnotherTableError(str(error)) from error
-            self._footers.setdefault(key, (lines[row], cells[row]))
-            self.context.notes.add(self._origin, "below the table and without a time; not read", [lines[row]])
-        if key in self._footers and lines[timed].max(initial=0) > self._footers[key][0]:
-            error = self._no_time(*self._footers[key])
-            raise AnotherTableError(str(error)) from error
-
-    def _no_time(self, line: int, cell: str) -> InputError:
-        fault = f"{quoted(cell)} is not a time" if cell.strip() else "the row has no time"
-        return RowError(self._origin, line, f"{fault}; write it like 2025-03-01 14:30:00, or delete the row")
 
     def _read_values(self, tag: str, rows: Rows, column: ColumnData, bad: Mask, lines: Integers) -> _UnresolvedRows:
         """`column`, `bad` and `lines` are those of the tag's `rows`. An empty cell is no sample."""

@@ -18,8 +18,8 @@ from estimand.history.header import Column, is_serial_day
 from estimand.history.headings import BATCH_ID, REPORTED, RESULT, TIME, VALUE
 from estimand.history.notes import Origin, RowError, quoted
 from estimand.history.numbers import Notation
+from estimand.history.read_context import ReadContext
 from estimand.history.sheets import Sheet
-from estimand.history.tables import ReadContext
 from estimand.notation.elapsed import UNITS, duration_seconds, heads_elapsed_time, is_duration, stated_unit
 from estimand.notation.numbers import is_number
 from estimand.notation.quality import is_bad
