@@ -1,20 +1,16 @@
 """Which sensors a history and its labs can support, and with which inputs: the choices behind `estimand init`."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from estimand.config.fields import MAX_NAME
 from estimand.config.sensors import MAX_INPUTS
 from estimand.engine.input_checks import STALE_SCANS, max_lost_inputs
 from estimand.engine.types import LabResult
 from estimand.history.batch_ids import Batches
 from estimand.history.series import History, Series
 from estimand.models.basis import Array, evenly
-from estimand.notation.elapsed import heads_elapsed_time
 from estimand.offline.tag_limits import MARGIN, limits_from_samples
 from estimand.times import format_duration, parse_duration
 from estimand.training.data_checks import MIN_BATCHES, MIN_LABS
@@ -29,6 +25,7 @@ from estimand.training.suggest_batch import (
     suggest_phase,
     suggest_recipe,
 )
+from estimand.training.suggest_exclusions import COPY, Results, lab_fault, name_fault, tag_fault
 from estimand.training.suggest_grade import CodedTag, coded_tags, suggest_grade
 from estimand.training.suggest_running import Running, suggest_running
 from estimand.training.support import Period, shutdowns, supported
@@ -39,9 +36,7 @@ DECIMAL_INTERVALS = "3s 6s 12s 36s 6min 12min"  # as 0.1 min or 0.2 h; only for 
 JUDGED_TIMES = 5000  # at which the tags are judged
 MAX_SCANS = 600_000  # a year of minutes; a fit's time grows with them
 MIN_VALID = 0.6  # a margin over what a fit demands, since only some times are judged
-TIME_UNITS = (0.001, 1, 60, 3600, 86_400)  # in seconds
 MAX_LABS_LOST = 0.2  # scans start once every input has a sample, so a late tag costs the labs before it
-COPY = "a copy of the lab"
 SPARSE = 1 / 3  # of the samples of the busiest tag, which an assay has at most
 HELD_OUT = 0.25  # of the labs
 MIN_LABS_HELD_OUT, MIN_LABS_BEFORE = 5, 2 * MIN_LABS  # a fit may find fewer than are counted here
@@ -86,16 +81,6 @@ class ConfigSuggestion:
 
 
 @dataclass(frozen=True, eq=False)
-class _Results:
-    sampled: Array
-    reported: Array
-    values: Array
-
-    def __getitem__(self, rows: NDArray[np.bool_]) -> "_Results":
-        return _Results(self.sampled[rows], self.reported[rows], self.values[rows])
-
-
-@dataclass(frozen=True, eq=False)
 class _Tags:
     """What the history offers to every sensor."""
 
@@ -130,14 +115,14 @@ def suggest_config(
     """
     found, results = ConfigSuggestion(), {}
     for tag in dict.fromkeys(lab.tag for lab in labs):
-        own = _Results(*np.array([(lab.sampled, lab.reported, lab.value) for lab in current_results(labs, tag)]).T)
-        if why := _name_fault(tag) or _lab_fault(tag, own, tag.casefold() in map(str.casefold, ids)):
+        own = Results(*np.array([(lab.sampled, lab.reported, lab.value) for lab in current_results(labs, tag)]).T)
+        if why := name_fault(tag) or lab_fault(tag, own, tag.casefold() in map(str.casefold, ids)):
             found.leave_out(tag, why)
         else:
             results[tag] = own
     lab_names, usable = {tag.casefold() for tag in results}, {}
     others = {tag: one for tag, one in history.items() if tag not in ids and tag.casefold() not in lab_names}
-    others = {tag: one for tag, one in others.items() if not _name_fault(tag)}
+    others = {tag: one for tag, one in others.items() if not name_fault(tag)}
     clocks = {tag: clock for tag, series in others.items() if (clock := as_clock(tag, series))}
     age = None if batch or continuous else suggest_age(clocks, others)
     batches = ids[batch] if batch else clocks[age].batches() if age else None
@@ -158,8 +143,8 @@ def suggest_config(
             why = "looks like a batch id; --batch chooses one"
         elif tag in clocks:
             why = "only the time since a start"
-        elif not (why := "is a lab result" if tag.casefold() in lab_names else _name_fault(tag)):
-            why = _tag_fault(series, results, most_samples)
+        elif not (why := "is a lab result" if tag.casefold() in lab_names else name_fault(tag)):
+            why = tag_fault(series, results, SPARSE * most_samples)
         if why:
             found.leave_out(tag, why)
         else:
@@ -181,7 +166,7 @@ def suggest_config(
     return found
 
 
-def _assays(tags: History, results: dict[str, _Results]) -> list[str]:
+def _assays(tags: History, results: dict[str, Results]) -> list[str]:
     """A table of batches has its other assays beside the lab's, and live they would come as late as it does."""
     most = max(map(len, tags.values()), default=0)
     return [
@@ -200,86 +185,13 @@ def _take_out_grades(found: ConfigSuggestion) -> None:
     found.sensors = [replace(one, inputs=[tag for tag in one.inputs if tag not in grades]) for one in found.sensors]
 
 
-def _name_fault(name: str) -> str:
-    fits = name.isprintable() and len(name) <= MAX_NAME
-    return "" if fits else f"its name has control characters or is over {MAX_NAME} long"
-
-
-def _lab_fault(tag: str, own: _Results, is_batch_id: bool) -> str:
-    values = own.values
-    if len(values) < MIN_LABS:
-        return f"a lab with fewer than {MIN_LABS} results"
-    if not np.ptp(values):
-        return "a lab whose results are all the same"
-    if heads_elapsed_time(tag) or _is_elapsed_time(own):
-        return "in the lab file, but is only the time since a start"
-    steps = np.diff(values)
-    if is_batch_id or ((values % 1 == 0).all() and np.mean(steps[steps != 0] > 0) > 0.95 and len(set(values)) > 10):
-        return "in the lab file, but numbers the samples or batches"
-    return ""
-
-
-def _is_elapsed_time(own: _Results) -> bool:
-    """Whether the values keep pace with the clock in some unit of time, though each batch may set them back."""
-    order = np.argsort(own.sampled)
-    for unit in TIME_UNITS:
-        clock, values = own.sampled[order] / unit, own.values[order]
-        pace = np.diff(values) / np.diff(clock)
-        pace = pace[pace >= 0]
-        if 2 * len(pace) >= len(values) and abs(np.median(pace) - 1) < 0.04 and np.mean(abs(pace - 1) < 0.1) >= 0.75:
-            return True
-        # Rounded to whole days, it moves in steps, but never strays.
-        if np.ptp(values - clock) <= min(1.0, np.ptp(clock) / 3) and (np.diff(values) >= 0).all():
-            return True
-    return False
-
-
-def _tag_fault(series: Series, results: dict[str, _Results], most_samples: int) -> str:
-    good = series[np.isfinite(series.values)]
-    if not len(good):
-        return "only text or bad samples (a unit beside a number makes it text)"
-    steps = np.diff(good.values)
-    if not (changes := int(np.count_nonzero(steps))):
-        return "constant"
-    for lab, own in results.items():
-        if _copies(good, changes, own, is_dense=len(own.values) > SPARSE * most_samples):
-            return f"{COPY} {lab}, which would leak it into the fit"
-    return "only ever rises, like a counter" if changes > 20 and steps.min() >= 0 else ""
-
-
-def _copies(good: Series, changes: int, own: _Results, *, is_dense: bool) -> bool:
-    """A historian may hold a result from its sample or its report on, or draw lines between results."""
-    # Many results may be the same, such as zero early in a batch, and so may an honest tag be.
-    levels, counts = np.unique(own.values, return_counts=True)
-    telling = (own.values != levels[counts.argmax()]) & (own.sampled >= good.times[0]) & (own.sampled <= good.times[-1])
-    values = own.values[telling]
-    if len(values) < 8 or not (spread := float(np.ptp(np.quantile(values, [0.1, 0.9])))):
-        return False
-    for seen in _views(good, own):
-        seen = seen[telling]
-        if np.median(np.abs(seen - values)) < 0.002 * spread:
-            return True
-        # Rounded or in another unit, a copy still moves only when the lab does. Beside a dense lab, every tag does.
-        least = 0.9999 if is_dense else 0.98
-        if changes <= 2 * len(own.values) and np.ptp(seen) and abs(np.corrcoef(seen, values)[0, 1]) > least:
-            return True
-    return False
-
-
-def _views(good: Series, own: _Results) -> Iterator[Array]:
-    for times in (own.sampled, own.reported):
-        yield np.interp(times, good.times, good.values)
-        for rows in (good.times.searchsorted(times), good.times.searchsorted(np.append(times[1:], np.inf)) - 1):
-            yield good.values[rows.clip(0, len(good) - 1)]
-
-
 def _holds(tags: History) -> dict[str, float]:
     """How long each tag's samples hold. The silence after the last is not usual: the tag may have been retired."""
     limits = limits_from_samples(tags, list(tags))
     return {tag: min(one.stale_after, MARGIN * np.diff(tags[tag].times).max()) for tag, one in limits.items()}
 
 
-def _propose(found: ConfigSuggestion, lab: str, own: _Results, offered: _Tags) -> None:
+def _propose(found: ConfigSuggestion, lab: str, own: Results, offered: _Tags) -> None:
     tags, step, batches = offered.usable, offered.step, offered.batches
     if not tags:
         return found.leave_out(lab, "a lab with no usable input")
@@ -367,7 +279,7 @@ def _inputs(found: ConfigSuggestion, seen: dict[str, Array], tags: History, samp
     return inputs
 
 
-def _hold_out_from(own: _Results, times: Array, seen: list[Array], batches: Batches | None) -> float | None:
+def _hold_out_from(own: Results, times: Array, seen: list[Array], batches: Batches | None) -> float | None:
     """Just before a lab is drawn, or its batch starts."""
     first = min(round((1 - HELD_OUT) * len(own.sampled)), len(own.sampled) - MIN_LABS_HELD_OUT)
     start = own.sampled[max(first, min(MIN_LABS_BEFORE, len(own.sampled) - MIN_LABS_HELD_OUT))]
