@@ -8,19 +8,20 @@ from fastrvm import RVR
 from sklearn.datasets import make_friedman1, make_friedman2, make_friedman3
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
+from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_limits
 
 from estimand.config.root import Config
 from estimand.demo.penicillin import ferment
 from estimand.demo.recipes import draw_recipe
 from estimand.engine.sensor import Sensor
-from estimand.estimators.rvm import RVM
+from estimand.estimators.base import folds
+from estimand.estimators.rvm import FOLDS, GAMMAS, RVM
 from tests.benchmarks.figures import Figure
 from tests.benchmarks.plant import fitted, inputs_of, settings_of, simulate
 
 ROWS = 4000
 DRAWS = 3  # of each data set; between draws, fastrvm's error on Friedman 1 varies by 7%
-PEER_GAMMAS = (0.05, 0.25)  # over the number of inputs; with a wider kernel it may keep no vector at all
 
 
 def scaled(x, y, groups=None):
@@ -51,15 +52,15 @@ DATA_SETS = {
 }
 
 
-def seconds(job, *arguments):
+def timed(job, *arguments):
+    """Its result, and its seconds of CPU."""
     start = time.process_time()
-    job(*arguments)
-    return time.process_time() - start
+    return job(*arguments), time.process_time() - start
 
 
 def microseconds(job, rows):
     """The least of five rounds."""
-    return 1e6 * min(seconds(lambda: [job(row) for row in rows]) for _ in range(5)) / len(rows)
+    return 1e6 * min(timed(lambda: [job(row) for row in rows])[1] for _ in range(5)) / len(rows)
 
 
 def scanning(model):
@@ -85,7 +86,7 @@ def estimate(work):
         ours = RVM().fit(x, y)
         kernel = ConstantKernel() * RBF(3.0) + WhiteKernel(0.1)
         peers = {
-            "fastrvm": RVR(gamma=max(PEER_GAMMAS) / x.shape[1], fit_intercept=True).fit(x, y),
+            "fastrvm": RVR(gamma=max(GAMMAS) / x.shape[1], fit_intercept=True).fit(x, y),
             "scikit-learn's GPR": GaussianProcessRegressor(kernel, optimizer=None, normalize_y=True).fit(x, y),
         }
 
@@ -104,27 +105,32 @@ def estimate(work):
     return figures
 
 
+def peer_with_search(x, y, groups):
+    """fastrvm, with the candidates for γ, the folds and the score by which ours chooses."""
+    grid, splits = {"gamma": np.array(GAMMAS) / x.shape[1]}, list(folds(len(x), groups, FOLDS))
+    return GridSearchCV(RVR(fit_intercept=True), grid, scoring=summed_squares, cv=splits).fit(x, y)
+
+
+def summed_squares(model, x, y):
+    """With a wide kernel, fastrvm may keep no vector at all, and then cannot predict."""
+    return -np.sum(((model.predict(x) if len(model.relevance_) else model.intercept_) - y) ** 2)
+
+
 def trial(x, y, test, truth, groups):
-    """The error and the seconds of each side's fit, and the seconds of ours with its search for γ."""
-
-    def outcome(model):
-        cost = seconds(model.fit, x, y)
-        return np.sqrt(np.mean((model.predict(test) - truth) ** 2)), cost
-
-    search = seconds((default := RVM()).fit, x, y, groups)
-    peer = min(outcome(RVR(gamma=gamma / x.shape[1], fit_intercept=True)) for gamma in PEER_GAMMAS)
-    return *outcome(RVM(default.gamma_)), *peer, search
+    """The error and the seconds of our fit, and then of fastrvm's."""
+    for fit in (RVM().fit, peer_with_search):
+        model, cost = timed(fit, x, y, groups)
+        yield from (np.sqrt(np.mean((model.predict(test) - truth) ** 2)), cost)
 
 
 def rvm_fit(work):
-    """An RVM fit on 4,000 rows beside fastrvm, which gets the γ that suits the test rows best"""
+    """An RVM fit on 4,000 rows beside fastrvm, each with the same search for γ"""
     figures = []
     for name, draw in DATA_SETS.items():
         with threadpool_limits(1):
-            error, own, their_error, theirs, search = np.mean([trial(*draw(seed)) for seed in range(DRAWS)], axis=0)
+            error, own, their_error, theirs = np.mean([list(trial(*draw(seed))) for seed in range(DRAWS)], axis=0)
         figures += [
             Figure(f"{name}: fastrvm's CPU over ours, {theirs:.2f} s over {own:.2f}", theirs / own, least=5),
             Figure(f"{name}: our RMSE over fastrvm's, {error:.4g} over {their_error:.4g}", error / their_error, most=1),
-            Figure(f"{name}: our CPU with the ten fits that choose γ", search, "s"),
         ]
     return figures

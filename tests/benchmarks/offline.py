@@ -37,7 +37,7 @@ def year(work):
     *ours, share = fit_and_replay(work, YEAR)
     *theirs, _ = fit_and_replay(work, YEAR, release / "daemon")
     figures = [Figure("replay: scans written with a value", 100 * share, "%", least=99.9)]
-    for name, own, old, least in zip(("fit", "replay of the next year"), ours, theirs, (2, 6), strict=True):
+    for name, own, old, least in zip(("fit", "replay of the next year"), ours, theirs, (3, 8), strict=True):
         figures += [
             Figure(f"{name}: elapsed", own.elapsed, "s"),
             Figure(f"{name}: CPU", own.cpu, "s"),
