@@ -4,6 +4,7 @@ One sensor really runs for `SCANS` scans. A longer record repeats those at earli
 a copy of the results.
 """
 
+import shutil
 from contextlib import closing
 from functools import cache
 from typing import NamedTuple
@@ -15,10 +16,11 @@ from estimand.engine.data_clock import DataClockScheduler
 from estimand.engine.sensor import Sensor
 from estimand.engine.types import LabResult
 from estimand.history.series import Series
-from estimand.offline.saved_models import newest_model
+from estimand.offline.saved_models import BASELINES_FILE, newest_model
 from estimand.store.checkpoints import SensorCheckpoint
 from estimand.store.database import transaction
 from estimand.store.ledger import LedgerRow, VerdictRow
+from estimand.store.model_store import ModelStore
 from estimand.store.record_checkpoints import CheckpointSchedule
 from estimand.store.record_rows import ScanRow, SeriesKey
 from estimand.store.record_writer import RecordWriter
@@ -30,6 +32,7 @@ from tests.support.playback import play
 EVERY = 60  # seconds
 YEAR = 365 * 1440  # scans
 SCANS = YEAR // 100
+FITTED = "fitted-long-ago"
 END = 1_750_032_000.0  # of every record
 
 
@@ -42,7 +45,7 @@ class Run(NamedTuple):
 @cache
 def real_run(work):
     """Of an `auto` sensor, whose training ended over a year before."""
-    folder = work / "fitted-long-ago"
+    folder = work / FITTED
     if not (folder / "state" / "plant" / "reports").exists():
         end = END - EVERY * (YEAR + 1)
         plant.command("fit", *plant.export(folder, "auto", EVERY, plant.TRAINING, kinds=1, end=end))
@@ -63,6 +66,8 @@ def make_site(work, folder, sensors, repeats, last_scans=SCANS):
     run = real_run(work)
     plant.site(folder, [run.sensor.live.model], sensors, {"url": "mqtt://127.0.0.1"}, plant.over_mqtt, clock="data")
     config = load_config(folder / "plant.yaml")
+    model_id = ModelStore(config, "s0").live_id()
+    shutil.copy(next((work / FITTED).rglob(BASELINES_FILE)), ModelStore(config, "s0").folder / model_id)  # for a replay
     with closing(State(config.state)) as state, closing(RecordWriter(config.state)) as record:
         for name in config.sensors:
             sensor = Sensor(name, config, newest_model(config, name))
