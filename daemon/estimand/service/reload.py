@@ -36,6 +36,7 @@ class _Prepared(NamedTuple):
 
     config: Config
     fingerprint: str
+    changes: str
     changed_sensors: dict[str, StoredSensor]
     links: dict[str, Link]
 
@@ -100,12 +101,11 @@ class Reloader:
                 raise InputError(stored.fault)  # a reload must not take a working sensor's model away
             changed[name] = stored
         links = links_for(new, self._links.by_name, dry_run=self._dry_run)
-        return _Prepared(new, fingerprint(new), changed, links)
+        return _Prepared(new, fingerprint(new), _describe_changes(old, new), changed, links)
 
     async def _apply(self, prepared: _Prepared) -> None:
         new_links = [link for name, link in prepared.links.items() if link is not self._links.by_name.get(name)]
-        changes = _describe_changes(self._sensors.config, prepared.config)
-        self._writer.audit("config_loaded", str(self._path), prepared.fingerprint + changes)
+        self._writer.audit("config_loaded", str(self._path), prepared.fingerprint + prepared.changes)
         self.fingerprint = prepared.fingerprint
         started = self._sensors.reconfigure(prepared.config, prepared.changed_sensors)
         self._labs.request_missed_labs(started)
