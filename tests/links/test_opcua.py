@@ -3,11 +3,11 @@ import itertools
 
 import pytest
 from asyncua import ua
+from asyncua.client.ua_session import UaSession
 
 from estimand.engine.types import Reason, Sample
-from estimand.links.opcua import labs, notifications, subscriptions
+from estimand.links.opcua import labs, subscriptions
 from estimand.links.opcua.node_types import as_node_type
-from estimand.links.opcua.session import OpcUaSession
 from tests.support.links import estimate, link_to, running, until
 from tests.support.opcua import KINDS, OpcUaServer, node
 
@@ -192,17 +192,17 @@ async def test_a_dry_run_and_a_check_write_nothing(server, tmp_path):
 
 
 async def test_a_lost_notification_starts_a_new_session(server, tmp_path, monkeypatch):
-    name, read_response = add(server), notifications.read_response
+    name, publish = add(server), UaSession.publish
 
-    def lossy(data):
-        response = read_response(data)
+    async def lossy(session, acknowledgements):
+        response = await publish(session, acknowledgements)
         if response.Parameters.NotificationMessage.NotificationData:
             monkeypatch.undo()
-            raise ValueError("it is garbled")
+            return await publish(session, [])
         return response
 
     async with running(link := link_for(tmp_path, server, {"A": name})) as seen:
-        monkeypatch.setattr(notifications, "read_response", lossy)
+        monkeypatch.setattr(UaSession, "publish", lossy)
         for value in itertools.takewhile(lambda _: link.health.connects == 1, range(1, 1000)):
             server.set(name, value)
             await asyncio.sleep(0.05)
@@ -213,7 +213,7 @@ async def test_a_lost_notification_starts_a_new_session(server, tmp_path, monkey
 async def test_a_silent_subscription_starts_a_new_session(server, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(subscriptions, "KEEP_ALIVE_SECONDS", 0.1)
     monkeypatch.setattr(subscriptions, "TIMEOUT_SECONDS", 0.5)
-    monkeypatch.setattr(OpcUaSession, "ask_without_timeout", lambda *_: asyncio.Future())
+    monkeypatch.setattr(UaSession, "publish", lambda *_: asyncio.Future())
     async with running(link := link_for(tmp_path, server, {"A": add(server, value=1)})) as seen:
         await seen.sees("A", None)
         monkeypatch.undo()

@@ -137,7 +137,7 @@ class HeartbeatWatch:
         self._health.warn("works_alone", "")
         self._destination.report_answer(asked_at, untouched=set(findings.values()) == {Finding.OURS})
         if self._focus in nodes:
-            await self._monitor_if_reset(session, self._focus, _count(good_value(readings[nodes.index(self._focus)])))
+            await self._monitor_if_reset(session, self._focus, _count(readings[nodes.index(self._focus)]))
 
     async def _monitor_if_reset(self, session: OpcUaSession, node: str, count: int | None) -> None:
         """A node that reads 0 may be reset faster than we can read it. A subscription can still show its changes."""
@@ -154,8 +154,8 @@ class HeartbeatWatch:
                 await subscriptions.close()
 
     async def _take_changes(self, changes: Changes) -> None:
-        for _, value, _, _ in changes:
-            count, trace = _count(value), self._traces.get(self._monitored)
+        for change in changes:
+            count, trace = _count(change.Value), self._traces.get(self._monitored)
             if trace and count is not None:
                 self._report({self._monitored: trace.notice(count, self._clock())})
 
@@ -167,7 +167,7 @@ class HeartbeatWatch:
             self._destination.arbiter.doubt()
 
     def _take(self, node: str, data: ua.DataValue) -> Finding | None:
-        count = _count(good_value(data))
+        count = _count(data)
         modulus = counter_modulus(data.Value.VariantType) if data.Value else None
         if count is None or not modulus:
             return None
@@ -180,5 +180,6 @@ class HeartbeatWatch:
         self._destination.report_blind()
 
 
-def _count(value: object) -> int | None:
+def _count(data: ua.DataValue) -> int | None:
+    value = good_value(data)
     return int(value) if isinstance(value, (int, float)) and math.isfinite(value) else None

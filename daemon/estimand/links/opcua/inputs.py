@@ -16,7 +16,7 @@ from estimand.config.protocols.opcua import NodePart
 from estimand.engine.types import Sample
 from estimand.links.health import LinkHealth
 from estimand.links.opcua.labs import LabReader
-from estimand.links.opcua.session import UNKNOWN_NODE, OpcUaSession
+from estimand.links.opcua.session import UNKNOWN_NODE, OpcUaSession, good_value, unix_time
 from estimand.links.opcua.spec import OpcUaSpec
 from estimand.links.opcua.structures import OUTDATED, Structures
 from estimand.links.opcua.subscriptions import Changes, Subscriptions
@@ -136,16 +136,17 @@ class NodeReader:
         items, samples, others, statuses = self._items, [], [], []
         self._health.samples += len(changes)
         for change in changes:
-            handle, value, status, stamp = change
-            item = items[handle]
+            item, data = items[change.ClientHandle], change.Value
+            value = good_value(data)
             if item.is_plain and type(value) in PLAIN_TYPES:
+                stamp = unix_time(data.SourceTimestamp) if item.needs_stamps else None
                 for tag, convert, _ in item.inputs:
-                    samples.append(Sample(tag, convert(value), stamp if item.needs_stamps else None, True))
+                    samples.append(Sample(tag, convert(value), stamp, True))  # by position, which is quicker
             else:
                 item.is_plain = False  # so that its later changes do not overtake this one
                 others.append(change)
-            if status:
-                statuses.append((handle, status))
+            if data.StatusCode is not None and data.StatusCode.value:
+                statuses.append((change.ClientHandle, data.StatusCode))
         self._receiver.take_samples(samples)
         if others:
             await self._take_others(others)
@@ -153,20 +154,20 @@ class NodeReader:
             self._take_status(handle, status)
 
     async def _take_others(self, changes: Changes) -> None:
-        held = [(self._items[handle].node, value) for handle, value, _, _ in changes]
+        held = [(self._items[change.ClientHandle].node, good_value(change.Value)) for change in changes]
         values = await self._structures.decode_latest(held)
         if self._closed:
             return
         samples, results = [], []
-        for (handle, _, status, stamp), value in zip(changes, values, strict=True):
-            item = self._items[handle]
-            stamp = stamp if item.needs_stamps else None
+        for change, value in zip(changes, values, strict=True):
+            item, data = self._items[change.ClientHandle], change.Value
+            stamp = unix_time(data.SourceTimestamp) if item.needs_stamps else None
             if value is OUTDATED:
-                self._absent.add(handle)  # monitored afresh, it sends its value again
+                self._absent.add(change.ClientHandle)  # monitored afresh, it sends its value again
             for tag, convert, part in item.inputs:
                 samples.append(Sample(tag, convert(self._select(tag, value, part)), stamp, report_by_exception=True))
             if item.labs:
-                results.append((item, value, stamp, status))
+                results.append((item, value, stamp, data.StatusCode.value if data.StatusCode else 0))
         self._receiver.take_samples(samples)
         # A server lists its changes node by node, but a value and its time pair up in the order of writing.
         for item, value, stamp, status in sorted(results, key=lambda result: result[2] or math.inf):
@@ -187,9 +188,9 @@ class NodeReader:
             self._health.missing.pop(tag, None)
         return selected
 
-    def _take_status(self, handle: int, status: int) -> None:
+    def _take_status(self, handle: int, status: ua.StatusCode) -> None:
         item = self._items[handle]
-        if status & 0xFFFF0000 in NODE_GONE:
+        if status.value & 0xFFFF0000 in NODE_GONE:
             self._mark_missing(handle, UNKNOWN_NODE)
-        elif status & OVERFLOW_BITS == OVERFLOW_BITS and item.needs_stamps:
+        elif status.value & OVERFLOW_BITS == OVERFLOW_BITS and item.needs_stamps:
             self._health.reject(item.node, "the server's queue overflowed, and changes were lost")

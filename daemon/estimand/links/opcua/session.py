@@ -10,7 +10,6 @@ from typing import TypeVar
 from urllib.parse import unquote, urlsplit
 
 from asyncua import Client, ua
-from asyncua.common.utils import Buffer
 
 from estimand.errors import InputError, suggestion
 from estimand.links.health import LinkHealth
@@ -74,7 +73,6 @@ class OpcUaSession:
 
     def __init__(self, client: Client, memory: NamespaceMemory) -> None:
         self._memory = memory
-        self._transport = client.uaclient
         self.services = client.uaclient.session
         self.namespaces: list[str] = []
         self.limits = dict.fromkeys((READ_LIMIT, WRITE_LIMIT, MONITOR_LIMIT, BROWSE_LIMIT), 1)
@@ -159,12 +157,6 @@ class OpcUaSession:
 
     async def read_ids(self, node_ids: Sequence[ua.NodeId], attribute: ua.AttributeIds) -> list[ua.DataValue]:
         return await self.in_chunks(READ_LIMIT, node_ids, lambda ids: self.services.read_attributes(ids, attribute))
-
-    async def ask_without_timeout(self, request: object) -> Buffer:
-        """The server's answer, still encoded."""
-        if self._transport.protocol is None:
-            raise ConnectionError("the connection was closed")
-        return await self._transport.protocol.send_request(request, timeout=0)
 
     async def in_chunks(
         self, limit: str, operations: Sequence[T], service: Callable[[list[T]], Awaitable[list[ResultT]]]

@@ -10,11 +10,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import cast
 
 from asyncua import ua
 
-from estimand.links.opcua.notifications import Change, publish
 from estimand.links.opcua.session import (
     MONITOR_LIMIT,
     SUBSCRIPTION_LIMIT,
@@ -32,7 +30,7 @@ FILTER_REFUSALS = {
     ua.StatusCodes.BadFilterNotAllowed,
 }
 
-Changes = list[Change]
+Changes = list[ua.MonitoredItemNotification]
 Requests = list[ua.MonitoredItemCreateRequest]
 
 
@@ -55,7 +53,6 @@ class Subscriptions:
         self, session: OpcUaSession, publish_interval: float, on_changes: Callable[[Changes], Awaitable[None]]
     ) -> None:
         self._session = session
-        session.services.publish = partial(publish, session)  # type: ignore[method-assign]
         self._interval = publish_interval
         self._on_changes = on_changes
         self._subscriptions: list[Subscription] = []
@@ -198,7 +195,7 @@ class Subscriptions:
             for notification in message.NotificationData or ():
                 if isinstance(notification, ua.StatusChangeNotification):
                     raise ConnectionError(f"the server ended the subscription ({notification.Status.name})")
-                await self._on_changes(cast(Changes, notification))
+                await self._on_changes(notification.MonitoredItems or [])
             # A keep-alive bears the next number. A lost change would leave its tag at an old value for good.
             if subscription.sequence and message.SequenceNumber > subscription.sequence + 1:
                 raise ConnectionError("a notification was lost")
