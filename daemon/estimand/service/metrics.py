@@ -4,13 +4,13 @@ The daemon's own figures come from its `DaemonStatus`, and those of a sensor fro
 """
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib.metadata import version
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, disable_created_metrics, generate_latest
 
 from estimand.engine.online_scores import WINDOW
-from estimand.service.metric_text import Lines, Point, TextFormat
+from estimand.service.metric_family import Family, Point
 from estimand.service.sensor_metrics import SensorMetrics
 from estimand.service.sensor_set import SensorSet
 from estimand.store.status import DaemonStatus, LinkStatus
@@ -111,7 +111,7 @@ METRICS: dict[tuple[str, ...], dict[str, str]] = {
 
 
 class MetricsPage:
-    """The daemon's metrics. prometheus-client adds the latency's histogram and the process's own figures."""
+    """Collects the daemon's metrics, and has prometheus-client write them with the latency and the process's own."""
 
     def __init__(
         self, status: Callable[[], DaemonStatus], sensors: SensorSet, latency: Histogram, *, dry_run: bool
@@ -119,7 +119,11 @@ class MetricsPage:
         self._status = status
         self._sensors = sensors
         self._build_labels = (version("estimand"), sensors.config.clock, str(dry_run).lower())
-        self._format = TextFormat(METRICS)
+        self._families = {
+            name: Family(name, description, label_names)
+            for label_names, metrics in METRICS.items()
+            for name, description in metrics.items()
+        }
         self._by_sensor: dict[str, SensorMetrics] = {}
         self._one_scrape = threading.Lock()
         disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -128,15 +132,21 @@ class MetricsPage:
         ProcessCollector(registry=self._registry)
 
     def render(self) -> bytes:
+        by_metric: dict[str, list[Point]] = {name: [] for name in self._families}
         with self._one_scrape:
-            return self._format.page(self._lines()) + generate_latest(self._registry)
+            for group in self._point_groups():
+                for point in group:
+                    if point[2] is not None:
+                        by_metric[point[0]].append(point)
+            texts = [family.render(by_metric[name]) for name, family in self._families.items()]
+        return b"".join([*texts, generate_latest(self._registry)])
 
-    def _lines(self) -> Iterator[Lines]:
+    def _point_groups(self) -> Iterator[Iterable[Point]]:
         status, runtimes = self._status(), self._sensors.runtimes
-        yield self._format.lines(self._status_points(status))
-        self._by_sensor = {name: self._by_sensor.get(name) or SensorMetrics(self._format) for name in runtimes}
+        yield self._status_points(status)
+        self._by_sensor = {name: self._by_sensor.get(name) or SensorMetrics() for name in runtimes}
         for name, runtime in runtimes.items():
-            yield from self._by_sensor[name].lines(runtime)
+            yield from self._by_sensor[name].point_groups(runtime)
 
     def _status_points(self, status: DaemonStatus) -> Iterator[Point]:
         yield "build_info", self._build_labels, 1

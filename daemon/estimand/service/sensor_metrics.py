@@ -1,7 +1,7 @@
 """The series of one sensor.
 
 They are read from its last scan, estimate and correction, which the scan loop replaces whole and never changes in
-place. Most of them seldom change, so their text is kept from one scrape to the next.
+place. Most of them seldom change, so they are kept from one scrape to the next.
 """
 
 import weakref
@@ -14,7 +14,7 @@ from estimand.engine.model_runner import ModelRunner
 from estimand.engine.online_scores import WINDOW, compare, score
 from estimand.engine.sensor import Scan
 from estimand.engine.types import Estimate, Reason, Status
-from estimand.service.metric_text import Lines, Point, TextFormat
+from estimand.service.metric_family import Point
 from estimand.service.sensor_runtime import KnownGains, SensorRuntime
 from estimand.store.batch_progress import phase_name
 
@@ -23,15 +23,14 @@ ANALYSER_CODES = {Condition.OK: 0, Condition.JUMPED: 1, Condition.STUCK: 2, Cond
 
 
 class SensorMetrics:
-    """Writes one sensor's series at each scrape."""
+    """Gives one sensor's series at each scrape."""
 
-    def __init__(self, text_format: TextFormat) -> None:
-        self._format = text_format
-        self._kept: dict[str, tuple[object, Lines]] = {}
+    def __init__(self) -> None:
+        self._kept: dict[str, tuple[object, list[Point]]] = {}
 
-    def lines(self, runtime: SensorRuntime) -> Iterator[Lines]:
+    def point_groups(self, runtime: SensorRuntime) -> Iterator[Iterable[Point]]:
         sensor, scan, live, gains = runtime.sensor, runtime.last_scan, runtime.sensor.live, runtime.gains
-        yield self._format.lines(_current_points(runtime))
+        yield _current_points(runtime)
         if scan:
             columns, health = sensor.scanner.signals.columns, scan.reading.health
             yield self._keep("health", (columns, health), _health_points(sensor.name, columns, health))
@@ -42,10 +41,10 @@ class SensorMetrics:
         if live and gains and gains.model == live.model.id:
             yield self._keep("gains", (gains.model, gains.calculated_at), _gain_points(sensor.name, gains))
 
-    def _keep(self, group: str, version: object, points: Iterable[Point]) -> Lines:
+    def _keep(self, group: str, version: object, points: Iterable[Point]) -> list[Point]:
         """The points are calculated only if `version` has changed."""
         if group not in self._kept or self._kept[group][0] != version:
-            self._kept[group] = version, self._format.lines(points)
+            self._kept[group] = version, list(points)
         return self._kept[group][1]
 
 
