@@ -303,7 +303,7 @@ async def test_every_attempt_closes_its_socket(tmp_path, monkeypatch):
 
 async def test_nagle_is_off(make, monkeypatch):
     sockets = []
-    monkeypatch.setattr(MqttClient, "server_certificate_expiry", lambda client: sockets.append(client._socket))
+    monkeypatch.setattr(MqttClient, "server_certificate_expiry", lambda client: sockets.append(client.socket.sock))
     async with running(make()):
         assert sockets[0].getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
@@ -392,7 +392,7 @@ async def test_a_property_that_paho_refuses_blocks_no_lab(make, broker, peer, ca
 
 async def test_estimates_that_fill_the_socket_all_leave(make, broker, peer, monkeypatch):
     def shrink_buffer(client):
-        client._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
+        client.socket.sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
 
     monkeypatch.setattr(MqttClient, "server_certificate_expiry", shrink_buffer)
     monkeypatch.setattr("estimand.links.mqtt.outputs.STALLED_SECONDS", 60)

@@ -2,15 +2,12 @@
 
 aiomqtt opens the connection and subscribes. Messages pass directly through the paho client inside it, because aiomqtt
 would acknowledge a lab result before we have stored it, hide a refused publish, and take several times the CPU. That
-client and its keep-alive are the only private names used here. It is driven by paho's interface for an external event
-loop: paho says when its socket opens, closes or has something to send, and we call `loop_read`, `loop_write` and
-`loop_misc`.
+client and its keep-alive are the only private names used here. `paho_socket.py` drives its socket.
 """
 
 import asyncio
 import logging
 import os
-import select
 import socket
 import ssl
 from collections.abc import Callable
@@ -27,19 +24,18 @@ from paho.mqtt.reasoncodes import ReasonCode
 from estimand.config.protocols.mqtt import MqttConnection
 from estimand.links.health import LinkHealth
 from estimand.links.mqtt.limits import MAX_IN_FLIGHT, SESSION_EXPIRY_SECONDS, BrokerLimits
+from estimand.links.mqtt.paho_socket import PahoSocket
 from estimand.links.mqtt.security import tls_context
 from estimand.links.secrets import read_password
 from estimand.words import printable
 
 TIMEOUT_SECONDS = 3.0
 KEEPALIVE_SECONDS = 4  # a frozen broker is noticed after twice this
-KEEPALIVE_CHECK_SECONDS = 0.25
 DISCONNECT_TIMEOUT_SECONDS = 1.6
 # The broker silently drops what is larger. Even a Sparkplug birth that we do not use must arrive, for its number.
 MAX_PACKET_BYTES = 16 << 20
 MAX_REQUESTS_AT_ONCE = 25  # SUBSCRIBEs that await their answer
 MAX_STATED_LENGTH = 200  # of a broker's own words in our messages
-MAX_READS_AT_ONCE = 200  # then the event loop has its turn
 
 Version = aiomqtt.ProtocolVersion
 Message = paho.MQTTMessage
@@ -86,22 +82,13 @@ class MqttClient:
         """Whether the broker still had a session under our id."""
         self.downgraded: set[str] = set()
         """The topics that were granted at a lower QoS than we asked for."""
-        self.read_delay = 0.0
-        """For how many seconds messages may gather after each read."""
-        self.lab_client: MqttClient | None = None
-        """It is read after each read here, so that no sample overtakes a lab result that was sent before it."""
         self.on_acknowledged: Callable[[int, ReasonCode], None] = lambda _mid, _reason: None
         """Gets the broker's answer to each `publish_confirmed`."""
 
         self._handle_message = on_message
         self._loop = asyncio.get_running_loop()
         self._lost: asyncio.Future[Exception] = self._loop.create_future()
-        self._socket: socket.socket | None = None
-        self._poll = select.poll()
-        self._next_read: asyncio.Handle | None = None
-        self._opened = False
         self._logged_in = False
-        self._just_acknowledged = False
 
         is_v5 = version == Version.V5
         self._aiomqtt = aiomqtt.Client(
@@ -130,10 +117,7 @@ class MqttClient:
         self._paho.on_disconnect = self._on_disconnect
         self._paho.on_message = self._on_message
         self._paho.on_publish = self._on_publish
-        self._paho.on_socket_open = self._on_socket_open
-        self._paho.on_socket_register_write = self._on_want_write
-        self._paho.on_socket_unregister_write = None
-        self._paho.on_socket_close = lambda *_: self._unwatch()
+        self.socket = PahoSocket(self._paho, self._on_read_error)
 
     # Opening and closing
 
@@ -144,7 +128,7 @@ class MqttClient:
         def close_when_opened(_: object) -> None:
             with suppress(BaseException):
                 opening.result()
-            self.abort()
+            self.socket.close()
 
         try:
             outcomes: list[asyncio.Future[Any]] = [opening, self._lost]
@@ -158,27 +142,20 @@ class MqttClient:
             self._paho.on_message = None
             opening.add_done_callback(close_when_opened)
             raise
-        self._opened = True
 
     async def disconnect(self) -> None:
         """Leave in order, and wait until the broker has read all that we sent."""
-        if self._socket is None or self._lost.done():
+        if self.socket.sock is None or self._lost.done():
             return
         # paho closes its socket as soon as it has sent DISCONNECT. A socket that is closed with input unread is
         # reset, and the broker then drops what it has yet to read. A duplicate keeps it open until the broker's end.
-        with suppress(OSError), socket.socket(fileno=os.dup(self._socket.fileno())) as duplicate:
+        with suppress(OSError), socket.socket(fileno=os.dup(self.socket.sock.fileno())) as duplicate:
             duplicate.setblocking(False)
             self._paho.disconnect()
             async with asyncio.timeout(DISCONNECT_TIMEOUT_SECONDS):
                 await asyncio.shield(self._lost)
                 while await self._loop.sock_recv(duplicate, 1 << 16):
                     pass
-
-    def abort(self) -> None:
-        """Close the socket without DISCONNECT, so that the broker sends our will."""
-        if sock := self._socket:
-            self._unwatch()
-            sock.close()
 
     def fail(self, error: Exception) -> None:
         """Give the connection up; `until_lost` raises the first such error."""
@@ -189,9 +166,9 @@ class MqttClient:
         raise await asyncio.shield(self._lost)
 
     def server_certificate_expiry(self) -> float | None:
-        if not isinstance(self._socket, ssl.SSLSocket):
+        if not isinstance(self.socket.sock, ssl.SSLSocket):
             return None
-        certificate = self._socket.getpeercert(binary_form=True)
+        certificate = self.socket.sock.getpeercert(binary_form=True)
         return x509.load_der_x509_certificate(certificate).not_valid_after_utc.timestamp() if certificate else None
 
     # Requests
@@ -262,93 +239,14 @@ class MqttClient:
         else:
             self.fail(ConnectionError("the connection was closed"))
 
+    def _on_read_error(self, error: Exception) -> None:
+        self.fail(error if self._logged_in else ConnectionAbortedError())
+
     def _on_message(self, _client: Any, _data: Any, message: Message) -> None:
         self._handle_message(self, message)
 
     def _on_publish(self, _client: Any, _data: Any, mid: int, reason: ReasonCode, _properties: Any) -> None:
-        self._just_acknowledged = True
         self.on_acknowledged(mid, reason)
-
-    def _on_socket_open(self, _client: Any, _data: Any, sock: Any) -> None:
-        self._loop.call_soon_threadsafe(self._watch, sock)
-
-    def _on_want_write(self, _client: Any, _data: Any, _sock: Any) -> None:
-        if self._opened:
-            self._loop.call_soon(self._write)
-        else:  # this may be aiomqtt's thread
-            self._loop.call_soon_threadsafe(self._write)
-
-    # The socket, on the event loop
-
-    def _watch(self, sock: socket.socket) -> None:
-        self._socket = sock
-        self._poll.register(sock, select.POLLIN)
-        self._resume_reading()
-        self._keep_alive()
-
-    def _unwatch(self) -> None:
-        if self._socket:
-            self._loop.remove_reader(self._socket.fileno())
-            self._loop.remove_writer(self._socket.fileno())
-            self._socket = None
-
-    def _keep_alive(self) -> None:
-        if self._socket:
-            self._paho.loop_misc()
-            self._loop.call_later(KEEPALIVE_CHECK_SECONDS, self._keep_alive)
-
-    def _resume_reading(self) -> None:
-        if self._socket:
-            self._loop.add_reader(self._socket.fileno(), self._on_readable)
-
-    def _on_readable(self) -> None:
-        self._just_acknowledged = False
-        all_read = self._read()
-        if self.lab_client:
-            self.lab_client._read()
-        # After an acknowledgement more publishes go out, and a pause would hold up theirs.
-        if self.read_delay and all_read and not self._just_acknowledged and self._socket:
-            self._loop.remove_reader(self._socket.fileno())
-            self._loop.call_later(self.read_delay, self._resume_reading)
-
-    def _read(self) -> bool:
-        """Returns whether all that has arrived is read."""
-        if self._next_read:
-            self._next_read.cancel()
-        try:
-            for _ in range(MAX_READS_AT_ONCE):
-                if not self._has_input():
-                    return True
-                self._paho.loop_read()
-        except Exception as error:  # from our handler, or from a packet that paho cannot parse
-            self.fail(error if self._logged_in else ConnectionAbortedError())
-            self.abort()
-            return False
-        # What TLS has already decrypted would not wake us again.
-        self._next_read = self._loop.call_soon(self._on_readable)
-        return False
-
-    def _has_input(self) -> bool:
-        if self._socket is None:
-            return False
-        if isinstance(self._socket, ssl.SSLSocket) and self._socket.pending():
-            return True  # already decrypted, so the socket itself shows nothing
-        return bool(self._poll.poll(0))
-
-    def _write(self) -> None:
-        if self._socket is None:
-            return
-        # paho would call this for each QoS 0 message too, and its arguments cost more to build than the message.
-        self._paho.on_publish = None
-        self._paho.loop_write()
-        self._paho.on_publish = self._on_publish
-        if self._socket and self._paho.want_write():
-            self._loop.add_writer(self._socket.fileno(), self._resume_writing)
-
-    def _resume_writing(self) -> None:
-        if self._socket:
-            self._loop.remove_writer(self._socket.fileno())
-            self._write()
 
 
 def _stated_reason(reason: ReasonCode, properties: Properties) -> str:

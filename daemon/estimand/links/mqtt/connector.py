@@ -78,7 +78,7 @@ class Connector:
                 self._health.log("the connection", "a message cannot be read in MQTT 5; the next connection uses 3.1.1")
             raise
         finally:
-            client.abort()
+            client.socket.close()
 
     async def _open(
         self, on_message: MessageHandler, client_id: str, persistent: bool, will: aiomqtt.Will | None, version: Version

@@ -166,11 +166,12 @@ class MqttLink(WritingLink, BrowsingLink):
                 lab_connection = self._connector.connect(
                     labs.on_message, f"{client_id}-labs", persistent=not self.dry_run, version=client.version
                 )
-                client.lab_client = await stack.enter_async_context(lab_connection)
-                routers[client.lab_client] = labs
+                lab_client = await stack.enter_async_context(lab_connection)
+                client.socket.follower = lab_client.socket  # so that no sample overtakes a result sent before it
+                routers[lab_client] = labs
                 if not self.dry_run:
-                    self._warnings.check_session(client.lab_client.session_present, self.lab_inbox.heard_until)
-                    self._warnings.check_session_expiry(client.lab_client.limits)
+                    self._warnings.check_session(lab_client.session_present, self.lab_inbox.heard_until)
+                    self._warnings.check_session_expiry(lab_client.limits)
             publisher = Publisher(client, self.spec, self.health, self.may_write)
             try:
                 jobs = [each.until_lost() for each in routers]
@@ -202,7 +203,7 @@ class MqttLink(WritingLink, BrowsingLink):
         self._follow_role()
         # Under the data clock, the source may wait for each estimate before it sends on.
         if len(inputs.topics) >= MIN_TOPICS_FOR_READ_DELAY and not self.spec.data_clock:
-            client.read_delay = READ_DELAY_SECONDS
+            client.socket.read_delay = READ_DELAY_SECONDS
         self.on_connect()
         started_at = subscribed_at = time.monotonic()
         while True:

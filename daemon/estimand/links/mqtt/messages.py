@@ -34,14 +34,22 @@ def read_content(payload: bytes | bytearray) -> object:
             if len(text) > MAX_TEXT_LENGTH or not text.isprintable():
                 raise ValueError
             return {"value": WORDS.get(text.lower(), text)}
-        # The quick parser refuses half a surrogate pair, as JavaScript leaves when it cuts a text short.
-        has_escapes = b"\\u" in payload
-        content = json.loads(payload.decode()) if has_escapes else from_json(payload, cache_strings="keys")
+        content = _parse_json(payload)
     except (ValueError, RecursionError):
         raise ValueError("the message is neither a bare value nor JSON") from None
     if payload.count(b"{") + payload.count(b"[") > MAX_JSON_DEPTH and _too_deep(content):
         raise ValueError(f"the message is nested more than {MAX_JSON_DEPTH} deep")
     return {"value": content} if isinstance(content, str) else content
+
+
+def _parse_json(payload: bytes | bytearray) -> object:
+    try:
+        return from_json(payload, cache_strings="keys")
+    except ValueError:
+        if b"\\u" not in payload:
+            raise
+        # The quick parser refuses half a surrogate pair, as JavaScript leaves when it cuts a text short.
+        return json.loads(payload.decode())
 
 
 def _too_deep(content: object) -> bool:

@@ -6,6 +6,7 @@ left to `topics.py`, which would give the same samples at several times the cost
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from sys import intern
 
 from estimand.engine.types import Sample
 from estimand.links.mqtt.context import UA_TYPE_KEYS, Companion, ContextReader, companions_by_owner
@@ -13,7 +14,7 @@ from estimand.links.mqtt.fields import FieldFinder
 from estimand.links.mqtt.keys import LABEL_OBJECTS, KeyKind
 from estimand.links.mqtt.quality import SourceQuality
 from estimand.links.mqtt.spec import MqttSource
-from estimand.links.values import as_batch_id, as_number
+from estimand.links.values import Converter, converter
 
 MAX_SPARE_LAYOUTS = 8  # remembered for a topic, beyond one for each object that its fields pass through
 
@@ -22,8 +23,8 @@ MAX_SPARE_LAYOUTS = 8  # remembered for a topic, beyond one for each object that
 class _Layout:
     """What the keys of one object are to the tags."""
 
-    tags: list[tuple[str, str, bool]]
-    """Each with its key, and whether it is text."""
+    tags: list[tuple[str, str, Converter]]
+    """Each with its key."""
     inner: list[tuple[str, str]]
     """The keys that lead further in, each with its prefix."""
     stamps: list[str]
@@ -80,10 +81,7 @@ class PlainReader:
             if is_stamp:
                 time = own_time
                 break
-        samples = []
-        for tag, key, is_text in layout.tags:
-            value = as_batch_id(content[key]) if is_text else as_number(content[key], self._decimal)
-            samples.append(Sample(tag, value, time, False, retained))
+        samples = [Sample(tag, convert(content[key]), time, False, retained) for tag, key, convert in layout.tags]
         for key, inner_prefix in layout.inner:
             if (more := self.read(content[key], retained, inner_prefix, time)) is None:
                 return None
@@ -91,7 +89,8 @@ class PlainReader:
         return samples
 
     def _layout(self, content: dict[str, object], prefix: str) -> _Layout | None:
-        onward = {key: longer for key, longer in self._finder.next_keys[prefix].items() if key in content}
+        # Interned, the keys of a thousand like topics are the same few objects, which stay in the processor's cache.
+        onward = {intern(key): longer for key, longer in self._finder.next_keys[prefix].items() if key in content}
         by_owner = companions_by_owner(content, prefix)
         dotted = [longer for key, longer in onward.items() if "." in key]
         has_two_ways = any(one != other and one.startswith(other) for one in dotted for other in onward.values())
@@ -100,7 +99,9 @@ class PlainReader:
         companions = [each for each in by_owner.get(None, ()) if not self._is_read_as_tag(each.path)]
         return _Layout(
             tags=[
-                (each.tag, key, each.is_text) for key, path in onward.items() for each in self._sources.get(path, ())
+                (each.tag, key, converter(each.is_text, self._decimal))
+                for key, path in onward.items()
+                for each in self._sources.get(path, ())
             ],
             inner=[(key, longer) for key, longer in onward.items() if longer in self._finder.next_keys],
             stamps=[each.key for each in companions if each.role.kind is KeyKind.STAMP],

@@ -7,7 +7,7 @@ from estimand.links.mqtt.mixing import MixedTagsError
 from estimand.links.mqtt.plain import PlainReader
 from estimand.links.mqtt.spec import MqttSource, MqttSpec
 from estimand.links.mqtt.topics import TagReader, TagValue, TopicReader
-from estimand.links.values import as_batch_id, as_number
+from estimand.links.values import converter
 
 
 class SampleReader(TopicReader):
@@ -68,5 +68,5 @@ class SampleReader(TopicReader):
             tag.last_undated = value.found.value, stamp.doubt
             if tag.last_undated == last_undated:
                 return None
-        converted = as_batch_id(value.found.value) if source.is_text else as_number(value.found.value, self._decimal)
+        converted = converter(source.is_text, self._decimal)(value.found.value)
         return Sample(source.tag, converted, stamp.time, False, retained)
