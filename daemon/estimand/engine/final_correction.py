@@ -1,16 +1,18 @@
 """The correction of a sensor for a batch's final quality.
 
-A batch's final result is its last one, if that was drawn late enough. Which one is last is known only once the batch
-has ended, and a result that is reported later may still take its place. Only final results correct the ensemble. The
-others are in-process assays: they are kept apart, and correct the forecast for their own batch alone.
+`final_choice.py` says which result is a batch's final one. That is known only once the batch has ended, and a result
+that is reported later may still take its place. Only final results correct the ensemble. The others are in-process
+assays: they are kept apart, and correct the forecast for their own batch alone.
 """
 
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
 
 from estimand.engine.batch_tracking import BatchContext
 from estimand.engine.correction import AppliedLab, LabCorrector, LabOutcome, Verdict
+from estimand.engine.final_choice import BatchResult, choose_final
 from estimand.engine.lab_checks import LabChecks
 from estimand.engine.lab_matching import MatchedLab
 from estimand.engine.model import Model
@@ -81,10 +83,16 @@ class FinalCorrector(LabCorrector):
 
     def _finals(self, in_order: list[AppliedLab]) -> dict[float, AppliedLab]:
         """By their sample times."""
-        last = {entry.features.batch_key: entry for entry in in_order}
-        last.pop(self.state.running_batch, None)
-        final_age = self._model.lab_window.final_age
-        return {entry.lab.sampled: entry for entry in last.values() if entry.features.age >= final_age}
+        batches: dict[float, list[AppliedLab]] = defaultdict(list)
+        for entry in in_order:
+            batches[entry.features.batch_key].append(entry)
+        batches.pop(self.state.running_batch, None)
+        finals = {}
+        for entries in batches.values():
+            place = choose_final(self._model.lab_window, list(map(_as_result, entries))).final
+            if place is not None:
+                finals[entries[place].lab.sampled] = entries[place]
+        return finals
 
     def _is_possible(self, entry: AppliedLab) -> bool:
         return entry.lab.value is not None and self._checks.possible_assay(entry.lab.value)
@@ -100,3 +108,8 @@ class FinalCorrector(LabCorrector):
             ]
             self._summarised = assays, batch_key, model.assays.course.summarise(*np.array(rows).T) if rows else None
         return self._summarised[2]
+
+
+def _as_result(entry: AppliedLab) -> BatchResult:
+    assert entry.lab.value is not None
+    return BatchResult(float(entry.features.age), float(entry.lab.sampled - entry.features.time), entry.lab.value)

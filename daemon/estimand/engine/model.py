@@ -63,6 +63,11 @@ class LabMatchWindow:
     """Above zero where final results are drawn early in the next batch, so that they go to the one before."""
     final_age: float = 0.0
     """The least age at which a batch's last result is its final one."""
+    sure_within: float = math.inf
+    """A result from longer after its batch's last scan may be an assay of a next batch that went unseen."""
+    start_level: float = 0.0
+    end_level: float = 0.0
+    """Results at a batch's start and at its end, in the lab's units. They are equal unless they differ clearly."""
 
     def match(self, times: Array, ages: Array, sampled: Array) -> Indices:
         """Each sample time's place among these scans; −1 where it has none."""

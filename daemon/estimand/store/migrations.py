@@ -44,6 +44,10 @@ def _model(model: Stored, _: ReadArray) -> Stored:
     return model | {"kind": kind, "lab_limits": limits} | empty
 
 
+def _lab_window(window: Stored, _: ReadArray) -> Stored:
+    return window | {"final_age": window["least_age"], "sure_within": math.inf, "start_level": 0.0, "end_level": 0.0}
+
+
 def _filters(filters: Stored, read_array: ReadArray) -> Stored:
     """The lagged inputs were a ring buffer, whose newest row was at `head`."""
     return filters | {"history": np.roll(read_array(filters["ring"]), -1 - filters["head"], axis=0)}
@@ -88,7 +92,7 @@ MIGRATIONS: dict[int, dict[str, Migration]] = {
         "TrailState": _adding(
             grade_change={"grade": None, "time": -math.inf, "step": 0.0, "size": 0.0}, phase_clock=_NO_PHASE
         ),
-        "LabReach": lambda window, _: window | {"final_age": window["least_age"]},
+        "LabReach": _lab_window,
         "Schedule": _adding(blend=0.2),
         "Belief": _adding(cusum=0.0, recent_scale=math.inf, grades=[], grade=None, single_lab_grades=[]),
         "CorrectionState": _adding(

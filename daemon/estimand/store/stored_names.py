@@ -49,7 +49,7 @@ STORED_TYPES = {
     "Feature": _stored("Term", "input lag tau window"),
     "Scaling": _stored("Scaling", "centre=mean gain=inverse_std limit"),
     "LabScale": _stored("LabScale", "centre=mean spread=std log"),
-    "LabMatchWindow": _stored("LabReach", "within least_age=min_age final_age"),
+    "LabMatchWindow": _stored("LabReach", "within least_age=min_age final_age sure_within start_level end_level"),
     "BatchBand": _stored("BatchBand", "edges mean spread regions precisions shifts limits"),
     "AssayModel": _stored("AssayModel", "course assay_ages batch_ages table"),
     "AssayCourse": _stored("AssayCourse", "ages usual spread gap max_departure max_step"),

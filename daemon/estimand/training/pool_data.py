@@ -108,18 +108,18 @@ def _layout(
 ) -> PoolLayout:
     """One unit's few batches could not tell it."""
     first = next(iter(tables))
-    settings, parts, sampled = config.sensors[first], [], []
+    settings, parts, results = config.sensors[first], [], []
     for name, table in tables.items():
         without_inputs = replace(table, values=table.values[:, :0], health=table.health[:, :0])
         parts.append(_moved(name, without_inputs, shifts[name], config.sensors[name], settings))
-        own = np.array([lab.sampled for lab in current_results(labs, config.sensors[name].result_tag)])
-        sampled.append(own[(own >= table.times[0]) & (own <= table.times[-1] + np.ptp(table.times))] + shifts[name])
+        start, end = table.times[0], table.times[-1] + np.ptp(table.times)
+        own = current_results(labs, config.sensors[name].result_tag)
+        results += [(lab.sampled + shifts[name], lab.value) for lab in own if start <= lab.sampled <= end]
     scans = ScanTable.concatenate(parts)
     phases = fit_phases(first, settings.phase, scans, interval) if settings.phase else None
-    sampled_at = np.concatenate(sampled) + (interval - settings.every)
-    return PoolLayout(
-        interval, phases, *kind_and_window(first, settings, align(scans, phases, interval), sampled_at, interval)
-    )
+    sampled, values = np.array(results, np.float64).reshape(-1, 2).T
+    aligned, sampled = align(scans, phases, interval), sampled + (interval - settings.every)
+    return PoolLayout(interval, phases, *kind_and_window(first, settings, aligned, sampled, values, interval))
 
 
 def _moved(name: str, scans: Scans, shift: float, own: SensorConfig, first: SensorConfig) -> Scans:

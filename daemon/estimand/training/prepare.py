@@ -18,6 +18,7 @@ from estimand.engine.model import LabMatchWindow
 from estimand.engine.scan_table import ScanTable, runs
 from estimand.engine.types import LabResult
 from estimand.history.series import History
+from estimand.models.basis import Array
 from estimand.offline.from_history import FlaggedSeries, HistoryScanner, RunningScans
 from estimand.offline.tag_limits import limits_from_samples, with_limits_from_scans
 from estimand.progress import Progress
@@ -121,7 +122,10 @@ def _match_labs(
     own = (past.results if past else own)[part]
     # Among thinned scans, the one that has seen the same samples as a lab is the next.
     sampled = np.array([lab.sampled for lab in own]) + (interval - settings.every)
-    kind, window = (layout.kind, layout.window) if layout else kind_and_window(name, settings, scans, sampled, interval)
+    if layout:
+        kind, window = layout.kind, layout.window
+    else:
+        kind, window = kind_and_window(name, settings, scans, sampled, np.array([lab.value for lab in own]), interval)
     rows = (LabMatchWindow(0.999 * interval) if past else window).match(scans.times, scans.aligned_ages, sampled)
     data = TrainingData(
         kind=kind,
@@ -143,12 +147,12 @@ def _match_labs(
         phases=phases,
     )
     if kind.final:
-        data = _with_assays_apart(settings, config, data)
+        data = _with_assays_apart(settings, config, data, sampled)
         own, rows = data.labs, data.lab_rows
     recorded = settings.batch is not None and isinstance(history[settings.batch.tags[0]], FlaggedSeries)
     reasons = _exclusion_reasons(name, config, data, recorded)
     kept = [index for index, why in enumerate(reasons) if not why]
-    excluded = [ExcludedLab(lab, why) for lab, why in zip(own, reasons, strict=True) if why]
+    excluded = data.excluded + [ExcludedLab(lab, why) for lab, why in zip(own, reasons, strict=True) if why]
     if past:
         excluded += [
             ExcludedLab(result, "the analyser leapt away and back, as in a calibration") for result in past.calibrations
@@ -165,13 +169,16 @@ def _match_labs(
     return replace(data, base_slopes=_base_slopes(settings, at_labs), signals_at_labs=at_labs), whole
 
 
-def _with_assays_apart(settings: SensorConfig, config: Config, data: TrainingData) -> TrainingData:
+def _with_assays_apart(settings: SensorConfig, config: Config, data: TrainingData, sampled: Array) -> TrainingData:
     scans, rows, log = data.scans, data.lab_rows, settings.scale == "log"
-    is_assay = (rows >= 0) & ~final_marks(scans, rows, data.lab_window)
+    is_final, doubts = final_marks(scans, rows, sampled, data.values, data.lab_window)
+    is_assay = (rows >= 0) & ~is_final
     if is_assay.any():
         is_assay |= unfinished_marks(scans, rows, ~is_assay & (rows >= 0), data.last_time)
     bounds = config.tag(settings.result_tag).range
     usable = is_assay & np.array([is_possible(value, bounds, log=log) for value in data.values.tolist()], bool)
+    usable[list(doubts)] = False
+    data = replace(data, excluded=[ExcludedLab(data.labs[place], why) for place, why in doubts.items()])
     labs, assays = list(compress(data.labs, ~is_assay)), list(compress(data.labs, usable))
     return replace(data, labs=labs, lab_rows=rows[~is_assay], assays=assays, assay_rows=rows[usable])
 
