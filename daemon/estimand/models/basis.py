@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from estimand.models.per_scan import PerScan, plain
+from estimand.models.per_scan import PerScan, as_column, joined, row_dot
 
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]
@@ -32,7 +32,8 @@ class Scaling:
         return cls(mean, varies / np.where(varies, std, 1.0))
 
     def __call__(self, x: Array) -> Array:
-        scaled: Array = (x - self.mean) * self.inverse_std
+        scaled: Array = x - self.mean
+        scaled *= self.inverse_std
         lowest, highest = (_LOWEST, _HIGHEST) if self.limit is None else (-self.limit, self.limit)
         np.minimum(np.maximum(scaled, lowest, out=scaled), highest, out=scaled)
         return scaled
@@ -56,42 +57,41 @@ class Basis:
     inverse_lengthscale: Array
     """One factor an input."""
     centres: Array
-    """Radial columns × inputs, in units of the length scales."""
+    """Centres × inputs, in units of the length scales."""
     whitening: Array | None = None
-    """The inverse Cholesky factor (transposed) of the centres' Gram matrix, where they stand for a whole GP."""
+    """Centres × radial columns, where the centres stand for a whole GP. It makes the columns' weights independent."""
     amplitude: float = 0.0
     """That GP's prior variance."""
 
     @cached_property
     def size(self) -> int:
-        return int(1 + self.linear.shape[1] + len(self.centres))
+        radial = len(self.centres) if self.whitening is None else self.whitening.shape[1]
+        return int(1 + self.linear.shape[1] + radial)
 
     @cached_property
-    def _affine(self) -> tuple[Array, Array, Array, int]:
-        """One product gives the constant, the linear columns and most of each radial column's exponent."""
-        slopes = np.hstack(
-            [np.zeros((len(self.inverse_lengthscale), 1)), self.linear, 2 * (self.centres * self.inverse_lengthscale).T]
-        )
-        offsets = np.concatenate([[1.0], np.zeros(self.linear.shape[1]), -np.vecdot(self.centres, self.centres)])
-        return slopes, offsets, self.inverse_lengthscale**2, 1 + self.linear.shape[1]
+    def _exponent_terms(self) -> tuple[Array, Array, Array]:
+        """With v = 2·z·inverse_lengthscale, an exponent is v·centre − ‖centre‖² − ‖v‖²/4."""
+        return 2 * self.inverse_lengthscale, self.centres.T, np.vecdot(self.centres, self.centres)
 
     def __call__(self, x: Array) -> tuple[Array, PerScan]:
         """For one row or many: the columns, and the variance of what they cannot express."""
-        # One row costs what its numpy calls cost, so they are few and work in place.
-        slopes, offsets, squares, split = self._affine
+        if self.size == 1:
+            return joined([1.0], x[..., :0]), 0.0
         z = self.scaling(x)
-        columns = z.dot(slopes)
-        columns += offsets
+        if not len(self.centres):
+            return joined([1.0], z.dot(self.linear)), 0.0
+        # One row costs what its numpy calls cost, so they are few and work in place.
+        factors, centres, norms = self._exponent_terms
+        v = z * factors
+        radial = v.dot(centres)
+        radial -= norms
+        radial -= as_column(row_dot(v, v) / 4)
+        np.exp(radial, radial)
         approximation_variance: PerScan = 0.0
-        if split < len(offsets):
-            radial = columns[..., split:]
-            exponents = radial.T
-            exponents -= (z * z).dot(squares)
-            np.exp(exponents, exponents)
-            if self.whitening is not None:
-                radial[...] = radial.dot(self.whitening)
-                approximation_variance = self.amplitude * abs(1 - plain(np.vecdot(radial, radial)))
-        return columns, approximation_variance
+        if self.whitening is not None:
+            radial = radial.dot(self.whitening)
+            approximation_variance = self.amplitude * abs(1 - row_dot(radial, radial))
+        return joined([1.0], z.dot(self.linear), radial), approximation_variance
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estimand.models.basis import Array
-from estimand.models.per_scan import PerScan, plain
+from estimand.models.per_scan import PerScan, plain, row_dot
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,4 +62,4 @@ def update(state: KalmanState, gain: KalmanGain, innovation: float | Array) -> K
 
 def project(state: KalmanState, H: Array) -> tuple[PerScan, PerScan]:
     """H x and its variance H P Hᵀ, for one row H or for many."""
-    return plain(H.dot(state.mean)), abs(plain(np.vecdot(H.dot(state.covariance), H)))
+    return plain(H.dot(state.mean)), abs(row_dot(H.dot(state.covariance), H))

@@ -33,7 +33,7 @@ from estimand.models.gain_limits import GainLimits
 from estimand.models.kalman import KalmanState
 from estimand.models.local_pls import LocalPredictor
 from estimand.models.mode_map import ModeMap
-from estimand.models.per_scan import PerScan, plain
+from estimand.models.per_scan import PerScan, joined, plain
 
 MAX_INNOVATION = 3.0  # standard deviations; a lab that is further off counts as if it were this far
 
@@ -262,12 +262,9 @@ class Member:
 
     def _state_row(self, leading: list[PerScan], output: BasisOutput, size: int) -> Array:
         """A row as long as the state: the entries for the bias and the residual, and then φ where there is δw."""
-        row = np.zeros((*output.columns.shape[:-1], size))
-        entries = row.T
-        for index, entry in enumerate(leading):
-            entries[index] = entry
-        if self.adaptive:
-            row[..., self._bias_and_residual_size : self._size] = output.columns
+        row: Array = joined(leading, output.columns if self.adaptive else output.columns[..., :0])
+        if size > self._size:
+            row = np.concatenate([row, np.zeros((*row.shape[:-1], size - self._size))], axis=-1)
         if output.grade_place is not None:
             start = self._grade_start(output)
             row[..., start : start + output.grade_columns.shape[-1]] = output.grade_columns

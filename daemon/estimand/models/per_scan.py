@@ -24,6 +24,18 @@ def plain(numbers: PerScan) -> PerScan:
     return numbers if isinstance(numbers, np.ndarray) else float(numbers)
 
 
+def row_dot(rows: PerScan, others: PerScan) -> PerScan:
+    """At each scan, the dot product of its two rows."""
+    return np.vecdot(rows, others) if rows.ndim > 1 else float(rows.dot(others))
+
+
+def joined(numbers: list[PerScan], *rows: Any) -> Any:
+    """At each scan, one row of those numbers and then of its own part of each of `rows`."""
+    if rows[0].ndim == 1:
+        return np.concatenate((numbers, *rows))
+    return np.column_stack((*(np.full(len(rows[0]), number) for number in numbers), *rows))
+
+
 def first(numbers: PerScan) -> Any:
     return numbers.item(0) if isinstance(numbers, np.ndarray) else numbers
 
@@ -71,7 +83,9 @@ def anywhere(condition: PerScan) -> bool:
 
 
 def clip(numbers: PerScan, low: float, high: float) -> PerScan:
-    return numbers.clip(low, high) if isinstance(numbers, np.ndarray) else min(max(numbers, low), high)
+    if isinstance(numbers, np.ndarray):
+        return numbers.clip(low, high)
+    return low if numbers < low else high if numbers > high else numbers
 
 
 def previous(values: PerScan, before: Any) -> PerScan:

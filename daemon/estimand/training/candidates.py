@@ -89,9 +89,7 @@ def for_continuous(
     linear = _linear(best, ModeMap(), BIAS_GAIN)
     if model == "none":
         return CandidateSet([_base_alone(data, correction)], linear, last_lab, [])
-    members = [_member(model, features, maps[0], correction, bounds) for features in sets]
-    if model == "gpr":
-        members += [_member(model, features, maps[0], correction, bounds, relevance=True) for features in sets]
+    members = [_member(model, features, maps[0], correction, bounds, relevance=model == "gpr") for features in sets]
     return CandidateSet(members, linear, last_lab, _fallbacks(linear, last_lab, best, bounds))
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from estimand.estimators.base import folds
-from estimand.estimators.gpr import BASIS_SIZE, MAX_LIKELIHOOD_ROWS, Kernel, fit_kernel
+from estimand.estimators.gpr import BASIS_SIZE, MAX_CANDIDATES, MAX_LIKELIHOOD_ROWS, Kernel, fit_kernel
 from estimand.estimators.marginal_likelihood import (
     LEVEL_PRIOR,
     Drift,
@@ -18,7 +18,7 @@ from estimand.estimators.marginal_likelihood import (
     Noise,
 )
 from estimand.models.arma import Arma, Component
-from estimand.models.basis import Array, Basis, Indices, Scaling
+from estimand.models.basis import Array, Basis, Indices, Scaling, evenly
 from estimand.models.kalman import KalmanState
 from estimand.models.member import Member
 from estimand.models.mode_map import ModeMap
@@ -30,6 +30,7 @@ from estimand.training.gain_bounds import GainBounds
 FOLDS = 4
 MIN_IN_MODE = 3
 MAX_RADIAL = 320  # over all modes; the filter's cost grows with the square of its state
+MIN_LABS_TO_COME = 300  # a basis has room for what so many can teach, however few the fit has
 RATE_GAMMAS = (0.1, 0.25)
 
 
@@ -53,6 +54,24 @@ def drifting_kernel(
     kernel, (of_drift, of_noise, *_), likelihood = fit_kernel(z, y, families, [*others, *more], steps, curved)
     drift = Component("exponential", math.exp(of_drift[0]), math.exp(of_drift[1]))
     return kernel, drift, math.exp(of_noise[0]), likelihood
+
+
+def without_negligible_columns(basis: Basis, prior: Array, rows: Array, least: float) -> tuple[Basis, Array]:
+    """Turn the linear and the radial columns to their principal axes, and keep those whose variance exceeds `least`.
+
+    The labs could not tell the others from noise, and a scan costs the square of the columns' number.
+    """
+    assert basis.whitening is not None
+    columns = basis(rows[evenly(len(rows), MAX_CANDIDATES)])[0] * np.sqrt(prior)
+
+    def main_axes(part: Array) -> Array:
+        variances, axes = np.linalg.eigh(part.T @ part / len(part))
+        return axes[:, min(variances.searchsorted(least), len(variances) - 1) :]
+
+    split = 1 + basis.linear.shape[1]
+    linear, radial = main_axes(columns[:, 1:split]), main_axes(columns[:, split:])
+    kept = prior[: 1 + linear.shape[1]], prior[split : split + radial.shape[1]]  # each part has one prior throughout
+    return replace(basis, linear=basis.linear @ linear, whitening=basis.whitening @ radial), np.concatenate(kept)
 
 
 def in_mode(modes: ModeMap, mode: int, ages: Array) -> Indices:
@@ -97,6 +116,7 @@ class LevelProcess:
             z = scaling(labs.x(features.columns))
             kernel, drift, noise, _ = drifting_kernel(replace(labs, y=labs.y / size), z, families, curved=curved)
             basis, prior = kernel.basis(scaling, rows, min(BASIS_SIZE, MAX_RADIAL // count))
+            basis, prior = without_negligible_columns(basis, prior, rows, noise / max(len(data), MIN_LABS_TO_COME))
             if bounds:
                 basis, prior = bounds.with_own_columns(basis, prior, features.columns)
             bases.append(replace(basis, amplitude=basis.amplitude * size**2))
