@@ -18,7 +18,16 @@ from numpy.typing import NDArray
 from estimand.config.connections import Tag
 from estimand.engine.types import ABSURD, batch_id
 from estimand.models.basis import Array
-from estimand.models.per_scan import PerScan, anywhere, as_column, last_row, latest_where, previous, running_sum
+from estimand.models.per_scan import (
+    PerScan,
+    anywhere,
+    as_column,
+    end_to_end,
+    last_row,
+    latest_where,
+    previous,
+    running_sum,
+)
 
 STALE_SCANS = 10  # the least for which a sample holds
 MAX_SPIKE_SCANS = 3  # a tag that sends only changes never confirms a step, so the wait is bounded
@@ -140,12 +149,28 @@ class Rest(NamedTuple):
     duration: float = 0.0
 
 
-class _Spike(NamedTuple):
-    last_good: float
-    """The value before it, which stands in."""
-    fresh_at: float
-    scans: int
-    """For which it has been held back so far."""
+class _Limits(NamedTuple):
+    """Each has an entry for each input."""
+
+    stale_after: Array
+    low: Array
+    high: Array
+    largest_step: Array
+    max_flat_scans: Array
+    noise: Array
+
+
+class _Memory(NamedTuple):
+    """What the checks carry from one scan to the next. Each has an entry for each input."""
+
+    accepted: Array
+    """The last scan's value; NaN where the input was lost or the unit idle."""
+    last_valid: Array
+    """The last value that was neither lost nor a spike."""
+    flat_scans: Array
+    spike_scans: Array
+    """For which a spike has been held back so far; 0 where there is none."""
+    spike_fresh_at: Array
 
 
 class InputChecks:
@@ -154,38 +179,52 @@ class InputChecks:
     def __init__(self, tags: Sequence[Tag], every: float) -> None:
         self._tags = tags
         self._every = every
-        self._accepted = np.full(len(tags), np.nan)
-        """The last scan's values; NaN where an input was lost or the unit idle."""
-        self._spikes: dict[int, _Spike] = {}
-        """By input, those that were held back at the last scan."""
-        self._last_valid = np.full(len(tags), np.nan)
-        """Each input's last value that was neither lost nor a spike."""
-        self._flat_scans = self._zeros = np.zeros(len(tags))
+        self._limits = _Limits._make(np.zeros((len(_Limits._fields), len(tags))))
+        self._memory = _Memory(*np.full((2, len(tags)), np.nan), *np.zeros((3, len(tags))))
         self.set_limits([TagLimits()] * len(tags))
 
+    @classmethod
+    def joined(cls, parts: Sequence["InputChecks"]) -> "InputChecks":
+        """The checks of all their inputs, end to end. Each part's arrays become views of the whole's.
+
+        The arrays are only ever changed in place, so a part can still be saved, restored and given new limits.
+        """
+        if len(parts) == 1:
+            return parts[0]
+        whole = cls([], parts[0]._every)
+        limits, memory = np.hstack([part._limits for part in parts]), np.hstack([part._memory for part in parts])
+        whole._limits, whole._memory = _Limits._make(limits), _Memory._make(memory)
+        for part, columns in zip(parts, end_to_end(len(part._tags) for part in parts), strict=True):
+            part._limits, part._memory = _Limits._make(limits[:, columns]), _Memory._make(memory[:, columns])
+        return whole
+
+    @property
+    def stale_after(self) -> Array:
+        return self._limits.stale_after
+
     def set_limits(self, limits: Sequence[TagLimits]) -> None:
-        pairs = list(zip(self._tags, limits, strict=True))
-        self.stale_after = np.array([learnt.stale_limit(tag, self._every) for tag, learnt in pairs])
-        self._low, self._high = np.array([tag.range or (learnt.low, learnt.high) for tag, learnt in pairs]).T.copy()
-        self._largest_step = np.array([learnt.largest_step for learnt in limits])
-        frozen_after = np.array([tag.frozen_after or learnt.frozen_after for tag, learnt in pairs])
-        self._max_flat_scans = frozen_after / self._every
-        # A setting below the tag's usual rests can only mean a value that stays exactly the same.
-        self._noise = np.array([learnt.noise for learnt in limits]) * (
-            frozen_after > [one.longest_rest for one in limits]
-        )
+        own = self._limits
+        for at, (tag, learnt) in enumerate(zip(self._tags, limits, strict=True)):
+            frozen_after = tag.frozen_after or learnt.frozen_after
+            own.stale_after[at] = learnt.stale_limit(tag, self._every)
+            own.low[at], own.high[at] = tag.range or (learnt.low, learnt.high)
+            own.largest_step[at] = learnt.largest_step
+            own.max_flat_scans[at] = frozen_after / self._every
+            # A setting below the tag's usual rests can only mean a value that stays exactly the same.
+            own.noise[at] = learnt.noise if frozen_after > learnt.longest_rest else 0.0
 
     def checkpoint(self) -> list[Rest]:
-        return list(map(Rest, self._last_valid.tolist(), (self._flat_scans * self._every).tolist()))
+        return list(map(Rest, self._memory.last_valid.tolist(), (self._memory.flat_scans * self._every).tolist()))
 
     def restore(self, rests: Sequence[Rest]) -> None:
-        self._last_valid, durations = np.array(rests, float).T.copy()
-        self._flat_scans = np.round(durations / self._every)
+        self._memory.last_valid[:], durations = np.array(rests, float).T
+        self._memory.flat_scans[:] = np.round(durations / self._every)
 
     def losses(self, time: PerScan, samples: Samples) -> HealthCodes:
         """The checks that need no scan."""
-        unusable = np.minimum(np.maximum(samples.values, self._low), self._high) != samples.values
-        stale = as_column(time) - samples.fresh_at > self.stale_after
+        limits = self._limits
+        unusable = np.minimum(np.maximum(samples.values, limits.low), limits.high) != samples.values
+        stale = as_column(time) - samples.fresh_at > limits.stale_after
         health = np.zeros(stale.shape, np.uint8)
         if anywhere(unusable) or anywhere(stale):
             health[unusable] = InputHealth.OUT_OF_RANGE
@@ -194,19 +233,23 @@ class InputChecks:
         return health
 
     def scan(self, samples: Samples, losses: HealthCodes, running: PerScan) -> tuple[Array, HealthCodes]:
-        """The values to use, NaN where lost, and their health. An idle unit's tags may rest and jump as they like."""
-        health = losses.copy()
-        values = np.where(health, np.nan, samples.values) if any(health.tobytes()) else samples.values
-        accepted = values if running is True else np.where(as_column(running), values, np.nan)
+        """The values to use, NaN where lost, and their health.
 
-        before = previous(accepted, self._accepted)
-        steps = np.abs(accepted - before) > self._largest_step
-        ongoing, self._spikes = self._spikes, {}
+        `running` is broadcast against the values. An idle unit's tags may rest and jump as they like.
+        """
+        health, memory = losses.copy(), self._memory
+        values = np.where(health, np.nan, samples.values) if np.count_nonzero(health) else samples.values
+        accepted = values if running is True else np.where(running, values, np.nan)
+
+        before = previous(accepted, memory.accepted)
+        steps = np.abs(accepted - before) > self._limits.largest_step
         if anywhere(steps):
             by_scan: tuple[Any, ...] = np.atleast_2d(steps, before, samples.fresh_at, accepted, health)
-            self._hold_spikes(ongoing, *by_scan)
+            self._hold_spikes(*by_scan)
             values = np.where(health == InputHealth.SPIKE, accepted, values)
-        self._accepted = last_row(accepted)
+        else:
+            memory.spike_scans.fill(0)
+        memory.accepted[:] = last_row(accepted)
 
         valid = np.logical_not(health)
         frozen = self._frozen(values, accepted, valid)
@@ -218,38 +261,35 @@ class InputChecks:
         return values, health
 
     def _hold_spikes(
-        self,
-        ongoing: dict[int, _Spike],
-        steps: NDArray[np.bool_],
-        before: Array,
-        fresh_at: Array,
-        accepted: Array,
-        health: HealthCodes,
+        self, steps: NDArray[np.bool_], before: Array, fresh_at: Array, accepted: Array, health: HealthCodes
     ) -> None:
         """Mark the spikes in `health`, and put the held values in `accepted`. Each array is scans × inputs."""
+        memory, largest_step = self._memory, self._limits.largest_step
+        ongoing = memory.spike_scans.copy()
+        memory.spike_scans.fill(0)
         settled: dict[int, int] = {}  # by input, the scan at which its last spike ended
         for row, column in np.argwhere(steps).tolist():
             if row <= settled.get(column, -1):
                 continue
-            spike = _Spike(before[row, column], fresh_at[row, column], 0)
-            if row == 0:
-                spike = ongoing.get(column, spike)
-            while row < len(steps) and abs(accepted[row, column] - spike.last_good) > self._largest_step[column]:
+            last_good, scans = before[row, column], ongoing[column] if row == 0 else 0
+            first_fresh_at = memory.spike_fresh_at[column] if scans else fresh_at[row, column]
+            while row < len(steps) and abs(accepted[row, column] - last_good) > largest_step[column]:
                 # A later sample bears the step out, and so does a link that would have reported one.
-                confirmed = fresh_at[row, column] != spike.fresh_at or spike.fresh_at == math.inf
-                if spike.scans and (confirmed or spike.scans >= MAX_SPIKE_SCANS):
+                confirmed = fresh_at[row, column] != first_fresh_at or first_fresh_at == math.inf
+                if scans and (confirmed or scans >= MAX_SPIKE_SCANS):
                     break
-                accepted[row, column], health[row, column] = spike.last_good, InputHealth.SPIKE
-                spike, row = spike._replace(scans=spike.scans + 1), row + 1
+                accepted[row, column], health[row, column] = last_good, InputHealth.SPIKE
+                scans, row = scans + 1, row + 1
             settled[column] = row
             if row == len(steps):
-                self._spikes[column] = spike
+                memory.spike_scans[column], memory.spike_fresh_at[column] = scans, first_fresh_at
 
     def _frozen(self, values: Array, accepted: Array, valid: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Only valid scans count, so a bad sample in between does not thaw a frozen transmitter."""
-        last_valid = latest_where(valid, accepted, self._last_valid)
-        flat = valid & (np.abs(values - previous(last_valid, self._last_valid)) <= self._noise)
-        flat_so_far = running_sum(flat, self._flat_scans)
-        flat_scans = flat_so_far - latest_where(valid ^ flat, flat_so_far, self._zeros)
-        self._last_valid, self._flat_scans = last_row(last_valid), last_row(flat_scans)
-        return np.asarray(flat & (flat_scans > self._max_flat_scans))
+        memory, limits = self._memory, self._limits
+        last_valid = latest_where(valid, accepted, memory.last_valid)
+        flat = valid & (np.abs(values - previous(last_valid, memory.last_valid)) <= limits.noise)
+        flat_so_far = running_sum(flat, memory.flat_scans)
+        flat_scans = flat_so_far - latest_where(valid ^ flat, flat_so_far, np.zeros(len(limits.noise)))
+        memory.last_valid[:], memory.flat_scans[:] = last_row(last_valid), last_row(flat_scans)
+        return np.asarray(flat & (flat_scans > limits.max_flat_scans))

@@ -1,7 +1,7 @@
 """A sensor's tags, read together once a scan."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ from estimand.engine.input_checks import (
 )
 from estimand.engine.types import Reason, Status
 from estimand.models.basis import Array
-from estimand.models.per_scan import PerScan, last_row, latest_where
+from estimand.models.per_scan import PerScan, end_to_end, last_row, latest_where
 
 CONTINUOUS = BatchContext()
 MAX_SILENT_SCANS = 100_000
@@ -56,7 +56,7 @@ class Scanner:
         self.signals = signals = settings.signals
         self._text_buffers = {tag: TextBuffer() for tag in signals.texts}
         self._buffers = {tag: TagBuffer() for tag in settings.tags if not batch or tag != batch.id} | self._text_buffers
-        self._inputs = [self._buffers[tag] for tag in signals.measured]
+        self.inputs = [self._buffers[tag] for tag in signals.measured]
         self.checks = InputChecks([config.tag(tag) for tag in signals.measured], settings.every)
         self._calculations = Calculations(settings) if signals.formulas else None
         self._running_column = signals.columns.index(RUNNING) if settings.running else None
@@ -71,6 +71,8 @@ class Scanner:
             self._age_buffer = self._buffers[batch.age]
             self._age_check = InputChecks([config.tag(batch.age)], settings.every)
             self._age_unit = batch.age_unit
+        self.has_context = bool(batch or signals.texts or signals.formulas)
+        self._alone = ScannerGroup([self])
         self.set_limits(limits)
 
     def set_limits(self, limits: Mapping[str, TagLimits]) -> None:
@@ -89,20 +91,25 @@ class Scanner:
         """After this much silence the sensor is bad, and more scans would only say so again."""
 
     def read(self, now: float) -> Reading:
-        samples = newest_samples(self._inputs)
-        losses = self.checks.losses(now, samples)
+        return self._alone.read(now)[0]
+
+    def context(self, now: float, samples: Samples, losses: HealthCodes) -> tuple[BatchContext, Texts]:
+        """At a scan: the batch, or that the unit is down, and the text tags."""
         batch = CONTINUOUS
         if self._settings.batch:
             batch = self.track_batch(now, any_input_not_stale(losses), self._newest_age(now))
-        texts = self._texts() if self._text_buffers else ()
+        texts = self._texts()
         if self._running_column is not None and not self.is_running(samples, losses, texts):
             batch = batch if batch.reason.status is Status.BAD else batch._replace(reason=Reason.NOT_RUNNING)
-        values, health = self.checks.scan(samples, losses, batch is CONTINUOUS or batch.reason.status is not Status.BAD)
-        taken = tuple([buffer.time for buffer in self._inputs])
+        return batch, texts
+
+    def completed(self, reading: Reading, batch: BatchContext, texts: Texts) -> Reading:
+        """A reading of the measured inputs alone, with its `context` and its formulas."""
+        time, values, health, taken, _, _ = reading
         if self._calculations:
-            values, health = self._calculations.extend(values, health, texts)
-            taken += (now,) * len(self.signals.formulas)
-        return Reading(now, values, health.tobytes(), taken, batch, texts)
+            values, codes = self._calculations.extend(values, np.frombuffer(health, np.uint8), texts)
+            health, taken = codes.tobytes(), taken + (time,) * len(self.signals.formulas)
+        return Reading(time, values, health, taken, batch, texts)
 
     def is_running(self, samples: Samples, losses: HealthCodes, texts: Texts) -> PerScan:
         """By the formula `running`, whose last answer stands while it is lost.
@@ -132,7 +139,7 @@ class Scanner:
 
     def losses(self, now: float) -> bytes:
         """Between scans: the `InputHealth` of each input, as far as that needs no scan."""
-        samples = newest_samples(self._inputs)
+        samples = newest_samples(self.inputs)
         losses = self.checks.losses(now, samples)
         return (self._unchecked(samples, losses, self._texts())[1] if self._calculations else losses).tobytes()
 
@@ -140,7 +147,7 @@ class Scanner:
         """Between scans: whether the formula `running` is false."""
         if self._running_column is None:
             return False
-        samples = newest_samples(self._inputs)
+        samples = newest_samples(self.inputs)
         values, _ = self._unchecked(samples, self.checks.losses(now, samples), self._texts())
         return bool(values[self._running_column] == 0)
 
@@ -151,7 +158,7 @@ class Scanner:
 
     def checkpoint(self, now: float) -> tuple[BatchState, ...]:
         has_time = now > -math.inf  # the data clock has none before its first scan
-        if has_time and self.id_tracker and any_input_not_stale(self.checks.losses(now, newest_samples(self._inputs))):
+        if has_time and self.id_tracker and any_input_not_stale(self.checks.losses(now, newest_samples(self.inputs))):
             self.id_tracker.confirm_id(now)
         return tuple(tracker.state for tracker in self._trackers())
 
@@ -191,6 +198,32 @@ class Scanner:
 
     def _newest_age(self, now: float) -> float:
         return float(self.dcs_batch_age(now, newest_samples([self._age_buffer]))) if self._age_tracker else math.nan
+
+
+class ScannerGroup:
+    """Scanners that are read at the same times. To check all their inputs at once costs little more than one's."""
+
+    def __init__(self, scanners: Sequence[Scanner]) -> None:
+        self._buffers = [buffer for scanner in scanners for buffer in scanner.inputs]
+        self._checks = InputChecks.joined([scanner.checks for scanner in scanners])
+        self._columns = end_to_end(len(scanner.inputs) for scanner in scanners)
+        self._with_context = {at: scanner for at, scanner in enumerate(scanners) if scanner.has_context}
+
+    def read(self, now: float) -> list[Reading]:
+        samples = newest_samples(self._buffers)
+        losses = self._checks.losses(now, samples)
+        contexts = {}
+        running: PerScan = np.ones(len(losses), bool) if self._with_context else True
+        for at, scanner in self._with_context.items():
+            own = self._columns[at]
+            batch, _ = contexts[at] = scanner.context(now, Samples._make(part[own] for part in samples), losses[own])
+            running[own] = batch.reason.status is not Status.BAD
+        values, codes = self._checks.scan(samples, losses, running)
+        health, taken = codes.tobytes(), tuple([buffer.time for buffer in self._buffers])
+        readings = [Reading(now, values[own], health[own], taken[own], CONTINUOUS) for own in self._columns]
+        for at, context in contexts.items():
+            readings[at] = self._with_context[at].completed(readings[at], *context)
+        return readings
 
 
 def any_input_not_stale(losses: HealthCodes) -> PerScan:

@@ -97,8 +97,11 @@ class Sensor:
         self.scanner.set_limits(runner.model.tag_limits)
 
     def scan(self, time: float) -> Scan:
-        reading = self.scanner.read(time)
-        live, results, error = self.live, {}, None
+        return self.take(self.scanner.read(time))
+
+    def take(self, reading: Reading) -> Scan:
+        """A scan whose tags have been read already, together with other sensors'."""
+        time, live, results, error = reading.time, self.live, {}, None
         for model_id, runner in self.runners.items():
             if runner is not live:
                 result = results[model_id] = runner.scan(reading)

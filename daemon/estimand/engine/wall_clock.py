@@ -7,12 +7,11 @@ ones have been overwritten; those count as missed.
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
 from typing import Self
 
 from estimand.config.root import Config
 from estimand.engine.clock_skew import MAX_JITTER_SECONDS, MAX_PUNCTUAL_SECONDS, ClockSkew, ClockSkewEstimator
-from estimand.engine.scanner import SampleSink
+from estimand.engine.scanner import SampleSink, ScannerGroup
 from estimand.engine.scheduler import Scheduler
 from estimand.engine.sensor import Scan, Sensor
 from estimand.engine.types import Estimate, Sample
@@ -21,11 +20,14 @@ from estimand.times import format_duration, scan_after, scan_at_or_before
 TICK_SECONDS = 1.0  # how often the driver calls `tick`
 
 
-@lru_cache(16)  # most sensors share their scan times
-def _newest_scan(now: float, due: float, every: float) -> tuple[float, float, int]:
-    """Its time, the next one's, and how many scans since `due` it leaves out."""
-    time = max(scan_at_or_before(now, every), due)
-    return time, scan_after(time, every), round((time - due) / every)
+class _ScanGroup:
+    """Sensors that scan at the same times, and of which none reads another."""
+
+    def __init__(self, sensors: list[Sensor], next_scan: float) -> None:
+        self.sensors = sensors
+        self.every = sensors[0].settings.every
+        self.next_scan = next_scan
+        self.scanners = ScannerGroup([sensor.scanner for sensor in sensors])
 
 
 class WallClockScheduler(Scheduler):
@@ -47,7 +49,7 @@ class WallClockScheduler(Scheduler):
         for sensor in self.sensors.values():
             for tag, sink in sensor.scanner.sinks.items():
                 self._sinks_by_tag.setdefault(tag, []).append(sink)
-        self._next_scan = {name: scan_after(now, sensor.settings.every) for name, sensor in self.sensors.items()}
+        self._groups = self._group({name: scan_after(now, one.settings.every) for name, one in self.sensors.items()})
 
     def take(self, samples: Iterable[Sample], now: float) -> bool:
         for tag, value, stamp, report_by_exception, retained in samples:
@@ -63,18 +65,22 @@ class WallClockScheduler(Scheduler):
         return False
 
     def advance(self, now: float) -> Iterator[Scan]:
-        for name, sensor in self.sensors.items():
-            due = self._next_scan[name]
-            if due <= now:
-                time, self._next_scan[name], missed = _newest_scan(now, due, sensor.settings.every)
+        for group in self._groups:
+            due = group.next_scan
+            if due > now:
+                continue
+            time = max(scan_at_or_before(now, group.every), due)
+            group.next_scan, missed = scan_after(time, group.every), round((time - due) / group.every)
+            for sensor, reading in zip(group.sensors, group.scanners.read(time), strict=True):
                 if missed:
-                    self.missed[name] += missed
-                scan = sensor.scan(time)
-                self._feed_downstream(scan.estimate)
+                    self.missed[sensor.name] += missed
+                scan = sensor.take(reading)
+                if sensor.name in self._sinks_by_tag:
+                    self._feed_downstream(scan.estimate)
                 yield scan
 
     def next_wakeup(self) -> float:
-        return min(self._next_scan.values())
+        return min(group.next_scan for group in self._groups)
 
     def time(self, now: float) -> float:
         return now
@@ -93,9 +99,10 @@ class WallClockScheduler(Scheduler):
         self._earlier_skews = {source: skew.shifted(step) for source, skew in self._earlier_skews.items()}
         for estimator in self._skews.values():
             estimator.shift(step)
-        for name, sensor in self.sensors.items():
+        for sensor in self.sensors.values():
             sensor.shift(step)
-            self._next_scan[name] = scan_after(now, sensor.settings.every)
+        for group in self._groups:
+            group.next_scan = scan_after(now, group.every)
         return True
 
     def skews(self) -> dict[str, ClockSkew]:
@@ -122,15 +129,29 @@ class WallClockScheduler(Scheduler):
 
     def take_over_from(self, old: Self) -> None:
         self._earlier_skews = old.skews()
+        next_scans, old_next_scans = self._next_scans(), old._next_scans()
         for name, sensor in self.sensors.items():
             old_sensor = old.sensors.get(name)
             if old_sensor and old_sensor.settings.every == sensor.settings.every:
-                self._next_scan[name] = old._next_scan[name]
+                next_scans[name] = old_next_scans[name]
                 self.missed[name] = old.missed[name]
             if old_sensor is not sensor:
                 for tag, sink in sensor.scanner.sinks.items():
                     if old_sinks := old._sinks_by_tag.get(tag):
                         sink.take(*old_sinks[0].last())
+        self._groups = self._group(next_scans)
+
+    def _next_scans(self) -> dict[str, float]:
+        return {sensor.name: group.next_scan for group in self._groups for sensor in group.sensors}
+
+    def _group(self, next_scans: Mapping[str, float]) -> list[_ScanGroup]:
+        """Upstream first. A sensor's depth is the length of the longest chain of sensors that feeds it."""
+        depths: dict[str, int] = {}
+        alike: dict[tuple[int, float, float], list[Sensor]] = {}
+        for name, sensor in self.sensors.items():
+            depths[name] = 1 + max((depths.get(source, 0) for source in self._config.upstream(name)), default=0)
+            alike.setdefault((depths[name], sensor.settings.every, next_scans[name]), []).append(sensor)
+        return [_ScanGroup(sensors, next_scan) for (_, _, next_scan), sensors in sorted(alike.items())]
 
     def _start_estimator(self, tag: str) -> ClockSkewEstimator:
         source = self._config.source_of(tag) or tag

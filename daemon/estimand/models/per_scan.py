@@ -6,6 +6,8 @@ and costs far less on plain numbers than on arrays of one entry. The few steps t
 """
 
 from bisect import bisect_right
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -105,6 +107,11 @@ def latest_where(condition: PerScan, rows: PerScan, before: Any) -> PerScan:
         return np.where(condition, rows, before)
     latest = np.maximum.accumulate(condition * np.arange(1, len(rows) + 1)[:, None], axis=0)
     return np.take_along_axis(np.concatenate([[before], rows]), latest, axis=0)
+
+
+def end_to_end(widths: Iterable[int]) -> list[slice]:
+    """The columns of each part of a row, from the parts' widths."""
+    return [slice(start, stop) for start, stop in pairwise(accumulate(widths, initial=0))]
 
 
 def _has_time_axis(values: PerScan, one_scans_value: Any) -> bool:

@@ -131,7 +131,9 @@ class HistoryScanner:
             some = Samples._make(part[rows] for part in samples)
             is_down = ~scanner.is_running(some, losses[rows], table.texts[rows.start])
             table.batch_reasons[rows][is_down & table[rows].running] = Reason.NOT_RUNNING.code
-        values, health = scanner.checks.scan(samples, losses, table.running if batches or settings.running else True)
+        values, health = scanner.checks.scan(
+            samples, losses, table.running[:, None] if batches or settings.running else True
+        )
         table = replace(table, values=values, health=health)
         return table.calculated(Calculations(settings)) if scanner.signals.formulas else table
 
