@@ -79,7 +79,7 @@ class _Path:
         features = ScanFeatures(rows[:, -1], 0.0, rows[:, -1], rows, self._rate_totals(shares))
         old, new = (model.ensemble.uncorrected(features._replace(grade=scan.grade)) for scan in (start, end))
         values = model.scale.inverse_transform(old + shares[:, self.causes.index(GRADE)] * (new - old))
-        return values.clip(*self._settings.limits) if self._settings.limits else values
+        return np.asarray(values.clip(*self._settings.limits) if self._settings.limits else values)
 
     def _rows(self, shares: Array, scan: ScanFeatures) -> Array:
         first = self._start.features.row

@@ -256,9 +256,8 @@ class LabCorrector:
 
     def _interval(self, value: float, std: float) -> tuple[float, float, float]:
         """A standardised forecast as a value, a lower and an upper end in the lab's units."""
-        levels = value + NORMAL_QUANTILE * std * np.array([0.0, -1.0, 1.0])
-        value, lower, upper = self._model.scale.inverse_transform(levels).tolist()
-        return value, lower, upper
+        in_units, value, half_width = self._model.scale.inverse_transform, float(value), NORMAL_QUANTILE * float(std)
+        return in_units(value), in_units(value - half_width), in_units(value + half_width)
 
     def _update(
         self, state: EnsembleState, evidence: Evidence, entries: list[AppliedLab], stuck: list[bool], start: int

@@ -18,11 +18,13 @@ from estimand.config.signals import CORRECT_WHEN
 from estimand.engine.model import Model
 from estimand.engine.scan_table import ScanBlock
 from estimand.engine.types import Estimate, Reason
-from estimand.models.basis import Array
-from estimand.models.per_scan import PerScan, is_block
+from estimand.models.per_scan import PerScan, clip, is_block
 
 HANDOVER_DECAY = math.exp(-1 / 30)  # the step between two models fades with a time constant of 30 scans
 NEGLIGIBLE_OFFSET = 1e-4  # of the interval's width
+
+Numbers = tuple[PerScan, PerScan, PerScan, PerScan]
+"""Of an estimate: the value, the interval's lower and upper end, and the uncorrected value."""
 
 
 class AppliedCorrection(NamedTuple):
@@ -49,19 +51,19 @@ class CorrectionLimiter:
         self._low, self._high = settings.limits or (-math.inf, math.inf)
         self._floor = 0.0 if model.scale.log else -math.inf
 
-    def limit(self, numbers: Array, block: ScanBlock, *, has_labs: bool) -> tuple[Array, PerScan]:
+    def limit(self, numbers: Numbers, block: ScanBlock, *, has_labs: bool) -> tuple[Numbers, PerScan]:
         """An `EstimateBlock`'s numbers as they may be published, and the `Reason.code` that this gives each scan."""
         switch = np.ones_like(block.time) if self._switch_column is None else block.values[..., self._switch_column]
         enabled, key = (abs(switch) > 0).tolist(), block.batch.key  # a lost formula is NaN, and so not enabled
         if not is_block(block.time):
-            row, reason = self._limit_scan(numbers.tolist(), enabled, key, has_labs)
-            return np.array(row), reason.code
-        scans = [self._limit_scan(row, on, key, has_labs) for row, on in zip(numbers.tolist(), enabled, strict=True)]
-        return np.array([row for row, _ in scans]), np.array([reason.code for _, reason in scans])
+            numbers, reason = self._limit_scan(numbers, enabled, key, has_labs)
+            return numbers, reason.code
+        rows = np.transpose(numbers).tolist()
+        scans = [self._limit_scan(row, on, key, has_labs) for row, on in zip(rows, enabled, strict=True)]
+        value, lower, upper, uncorrected = np.transpose([row for row, _ in scans])
+        return (value, lower, upper, uncorrected), np.array([reason.code for _, reason in scans])
 
-    def _limit_scan(
-        self, numbers: list[float], enabled: bool, batch_key: float, has_labs: bool
-    ) -> tuple[list[float], Reason]:
+    def _limit_scan(self, numbers: Numbers, enabled: bool, batch_key: float, has_labs: bool) -> tuple[Numbers, Reason]:
         full_value, lower, upper, uncorrected = numbers
         if not math.isfinite(sum(numbers)):
             return numbers, Reason.FAULT
@@ -76,15 +78,15 @@ class CorrectionLimiter:
             before = _faded(self.applied, upper - lower) if enabled else self.applied
 
         step = self._max_step if enabled else 0.0
-        correction = _clip(asked + before.correction_offset, before.correction - step, before.correction + step)
-        correction = _clip(correction, -self._max_correction, self._max_correction)
+        correction = clip(asked + before.correction_offset, before.correction - step, before.correction + step)
+        correction = clip(correction, -self._max_correction, self._max_correction)
         self.applied = AppliedCorrection(correction, batch_key, before.uncorrected_offset, before.correction_offset)
 
         published_uncorrected = max(uncorrected + before.uncorrected_offset, self._floor)
         value = max(published_uncorrected + correction, self._floor)
         # What `limits` would cut off in any case is not withheld.
         withheld = self._possible(full_value) - self._possible(value)
-        at_most = uncorrected + _clip(asked, -self._max_correction, self._max_correction)
+        at_most = uncorrected + clip(asked, -self._max_correction, self._max_correction)
         if abs(asked) > self._max_correction and self._possible(at_most) != self._possible(full_value):
             reason = Reason.CORRECTION_AT_LIMIT
         elif abs(withheld) <= (upper - lower) / 2:
@@ -97,10 +99,10 @@ class CorrectionLimiter:
             reason = Reason.CORRECTION_RAMPING
         shift = value - full_value
         lower, upper = max(lower + min(shift, 0.0), self._floor), upper + max(shift, 0.0)
-        return [value, lower, upper, published_uncorrected], reason
+        return (value, lower, upper, published_uncorrected), reason
 
     def _possible(self, value: float) -> float:
-        return _clip(value, self._low, self._high)
+        return float(clip(value, self._low, self._high))
 
 
 def _faded(applied: AppliedCorrection, interval_width: float) -> AppliedCorrection:
@@ -110,7 +112,3 @@ def _faded(applied: AppliedCorrection, interval_width: float) -> AppliedCorrecti
     return AppliedCorrection(
         correction, batch_key, uncorrected_offset * HANDOVER_DECAY, correction_offset * HANDOVER_DECAY
     )
-
-
-def _clip(number: float, low: float, high: float) -> float:
-    return low if number < low else high if number > high else number

@@ -116,7 +116,7 @@ class DomainCheck:
 
     def carryover(self, features: ScanFeatures, evidence: Evidence, error: PerScan) -> PerScan:
         """The pipeline's carry-over error, where unsupported scans can be behind it."""
-        if not anywhere(error > 0) or not self._still_unsupported(features, evidence):
+        if not self._still_unsupported(features, evidence):
             return 0.0
         if features.batch_key:
             return error

@@ -33,6 +33,7 @@ from estimand.models.per_scan import (
     is_block,
     last,
     last_row,
+    plain,
     previous,
     running_sum,
     where,
@@ -44,7 +45,9 @@ MINOR_LOSS = math.sqrt(1.1**2 - 1)  # of the usual error; to add so much widens 
 NEGLIGIBLE = 0.01  # of the usual error
 NO_GRADE = GradeChange()
 MAX_NAMED = 5  # inputs behind a reason
-OK, BAD = Reason.OK, Status.BAD  # an enum's member is slow to look up, and each scan needs these often
+NO_INPUTS = np.zeros(0)
+# An enum's member is slow to look up, and each scan needs these often.
+OK, OK_CODE, REPLACED, BAD = Reason.OK, Reason.OK.code, Reason.INPUT_REPLACED, Status.BAD
 
 
 class FilterAndRateState(NamedTuple):
@@ -98,6 +101,7 @@ class FeaturePipeline:
         context = filter(None, [self._grade_tag, model.phase_tag, settings.running and RUNNING])
         self._context_columns = {name: columns.index(name) for name in context}
         """While one of these is lost, its last value stands."""
+        self._forgotten_after = math.inf if model.kind.batched else model.features.forgotten_after
         self._longest_lag = max(term.lag for term in model.features.terms)
 
     def input_trouble(self, health: bytes, age: float) -> tuple[Reason, tuple[str, ...]]:
@@ -156,15 +160,15 @@ class FeaturePipeline:
         if reason.status is BAD:
             return PipelineOutput(None, reason.code, suspects)
 
-        x, region = block.values.take(self._columns, axis=-1), model.domain.region(age)
-        outliers = None if reason is Reason.INPUT_REPLACED else self._outliers(first_row(x), region, any(block.health))
+        x, region, has_faults = block.values.take(self._columns, -1), model.domain.region(age), any(block.health)
+        outliers = None if reason is REPLACED else self._outliers(first_row(x), region, has_faults)
         alternative_x, substituted, imputation_error = None, suspects, 0.0
-        if any(block.health) and anywhere(np.isnan(x)):
+        if has_faults and anywhere(np.isnan(x)):
             same_batch = batch.key == self.state.actual.filters.batch_key
             health = np.frombuffer(block.health, np.uint8)[self._columns]
             x, errors = impute_lost(model.domain, x, health, region, self.state.last_inputs if same_batch else None)
             imputation_error = float(np.linalg.norm(errors * model.sensitivities))
-            if reason is Reason.INPUT_REPLACED:
+            if reason is REPLACED:
                 alternative_x = x + errors * model.domain.std
         if outliers is not None:
             outliers = outliers[outliers >= 0]
@@ -174,28 +178,18 @@ class FeaturePipeline:
             alternative_x, _ = model.domain.impute(alternative_x, region)
 
         aligned_age = alignment.age if alignment else None
-        features, carryover_error, carried = self._advance_both(block, aligned_age, x, alternative_x, substituted)
+        row, totals, carryover_error, carried = self._advance_both(block, aligned_age, x, alternative_x, substituted)
         trouble, earlier_offset = self._reason_code(block, alignment), 0.0
         if grade is not None:
             earlier_offset, doubt = self._follow_grade(grade, block.time)
             trouble = first_reason(trouble, (Reason.GRADE_CHANGE, doubt > model.usual_error))
             imputation_error = (imputation_error**2 + doubt**2) ** 0.5
-        unreliable = (trouble != OK.code) | (carryover_error > model.usual_error)
+        unreliable = (trouble != OK_CODE) | (carryover_error > model.usual_error)
         if reason is not OK or outliers is not None:
             unreliable = True
-        time, key, age, row, totals, _, no_inputs, _, _ = features
+        ages, inputs = block.age if aligned_age is None else aligned_age, NO_INPUTS if reason is REPLACED else x
         return PipelineOutput(
-            ScanFeatures(
-                time,
-                key,
-                age,
-                row,
-                totals,
-                unreliable,
-                no_inputs if reason is Reason.INPUT_REPLACED else x,
-                grade,
-                earlier_offset,
-            ),
+            ScanFeatures(block.time, batch.key, ages, row, totals, unreliable, inputs, grade, earlier_offset),
             trouble if reason is OK else reason.code,
             suspects or substituted or carried[:MAX_NAMED],
             outliers is not None,
@@ -227,26 +221,25 @@ class FeaturePipeline:
         x: Array,
         alternative_x: Array | None,
         substituted: tuple[str, ...],
-    ) -> tuple[ScanFeatures, PerScan, tuple[str, ...]]:
-        """The actual features, their carry-over error, and the inputs behind that error."""
+    ) -> tuple[Array, Array, PerScan, tuple[str, ...]]:
+        """The actual feature rows and rate totals, their carry-over error, and the inputs behind that error."""
         actual, alternative, substituted_at, suspects, _, grade_change, phase_clock = self.state
-        continuous = not self.model.kind.batched
-        forgotten_at = substituted_at + self.model.features.forgotten_after if continuous else math.inf
-        if block.batch.key != actual.filters.batch_key or first(block.time) > forgotten_at:
+        forgotten_at = substituted_at + self._forgotten_after
+        if alternative and (block.batch.key != actual.filters.batch_key or first(block.time) > forgotten_at):
             alternative, suspects = None, ()
 
         if alternative_x is not None:
-            alternative, _ = self._advance_one(alternative or actual, block, aligned_age, alternative_x)
+            alternative, _, _ = self._advance_one(alternative or actual, block, aligned_age, alternative_x)
             substituted_at, suspects = last(block.time), tuple(dict.fromkeys(substituted + suspects))
-        actual, features = self._advance_one(actual, block, aligned_age, x)
+        actual, row, totals = self._advance_one(actual, block, aligned_age, x)
 
         error, carried = 0.0, suspects
         if alternative and alternative_x is None:
-            alternative, other_features = self._advance_one(alternative, block, aligned_age, x)
-            error = abs(self._uncorrected_estimate(other_features) - self._uncorrected_estimate(features))
+            alternative, other_row, other_totals = self._advance_one(alternative, block, aligned_age, x)
+            error = abs(self._uncorrected(block, other_row, other_totals) - self._uncorrected(block, row, totals))
             # Once the fault has come out of every lag, a continuous unit's filters only forget it. So the alternative
             # is dropped after the first scan at which the difference is negligible.
-            past_lags = block.time > substituted_at + self._longest_lag if continuous else False
+            past_lags = False if self.model.kind.batched else block.time > substituted_at + self._longest_lag
             negligible_so_far = running_sum(past_lags & (error < NEGLIGIBLE * self.model.usual_error), 0)
             error = where((previous(negligible_so_far, 0) > 0) | (block.time > forgotten_at), 0.0, error)
             if last(negligible_so_far) or last(block.time) > forgotten_at:
@@ -254,21 +247,22 @@ class FeaturePipeline:
         self.state = PipelineState(
             actual, alternative, substituted_at, suspects, last_row(x), grade_change, phase_clock
         )
-        return features, error, carried
+        return row, totals, error, carried
 
     def _advance_one(
         self, memory: FilterAndRateState, block: ScanBlock, aligned_age: PerScan, x: Array
-    ) -> tuple[FilterAndRateState, ScanFeatures]:
-        ensemble, key = self.model.ensemble, block.batch.key
-        time, age = block.time, block.age if aligned_age is None else aligned_age
-        filters, row, elapsed, restarted = self._filters.advance(memory.filters, time, x, key, block.age, aligned_age)
+    ) -> tuple[FilterAndRateState, Array, Array]:
+        """Also gives the feature rows and the rate totals."""
+        ensemble, (time, _, _, batch, age, _) = self.model.ensemble, block
+        filters, row, elapsed, restarted = self._filters.advance(memory.filters, time, x, batch.key, age, aligned_age)
         before = ensemble.zero_totals() if restarted else memory.rate_totals
-        totals = ensemble.integrate_rates(before, row, age, elapsed)
-        return FilterAndRateState(filters, last_row(totals)), ScanFeatures(time, key, age, row, totals)
+        totals = ensemble.integrate_rates(before, row, age if aligned_age is None else aligned_age, elapsed)
+        return FilterAndRateState(filters, last_row(totals)), row, totals
 
-    def _uncorrected_estimate(self, features: ScanFeatures) -> PerScan:
+    def _uncorrected(self, block: ScanBlock, row: Array, totals: Array) -> PerScan:
         """The estimate without any lab since the fit, so that the doubt does not depend on the order of the labs."""
-        return self.model.ensemble.forecast(self.model.initial_state, features).uncorrected
+        age = plain(row[..., -1][()])
+        return self.model.ensemble.uncorrected(ScanFeatures(block.time, block.batch.key, age, row, totals))
 
     def _reason_code(self, block: ScanBlock, alignment: Alignment | None) -> PerScan:
         """The code of the first reason, apart from its inputs, for which each scan's features cannot be trusted."""
@@ -279,17 +273,19 @@ class FeaturePipeline:
             clock = alignment.clock
             longest = OVERRUN * model.phases.longest.item(clock.phase) + model.features.every
             code = first_reason(
-                OK.code,
+                OK_CODE,
                 (Reason.BATCH_OVERRUN, alignment.time_in_phase > longest),
                 (Reason.NEW_PHASE, not clock.running),
                 (Reason.GAP_BRIDGED, clock.start_unseen),
             )
         else:
-            code = where(block.age > OVERRUN * model.longest_batch, Reason.BATCH_OVERRUN.code, OK.code)
+            code = OK_CODE
+        overrun = not alignment and block.age > OVERRUN * model.longest_batch
+        bridging, cold = self._filters.bridging(filters, block.time, block.age), block.time < filters.warm_at
+        if not anywhere(overrun | bridging | cold):
+            return code
         return first_reason(
-            code,
-            (Reason.GAP_BRIDGED, self._filters.bridging(filters, block.time, block.age)),
-            (Reason.WARMING_UP, block.time < filters.warm_at),
+            code, (Reason.BATCH_OVERRUN, overrun), (Reason.GAP_BRIDGED, bridging), (Reason.WARMING_UP, cold)
         )
 
     def _grade_of(self, block: ScanBlock) -> str | None:

@@ -17,7 +17,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from estimand.models.basis import Array, Scaling
-from estimand.models.per_scan import PerScan, as_column, first, is_block, last, last_row, positions, previous, where
+from estimand.models.per_scan import (
+    PerScan,
+    as_column,
+    decay_in_place,
+    first,
+    is_block,
+    last,
+    last_row,
+    positions,
+    previous,
+    where,
+    with_last,
+)
 
 BRIDGED_SHARE = 0.05  # of a batch; with more of it made up, its integrals are in doubt
 FORGOTTEN_WARM_UPS = 3
@@ -118,6 +130,8 @@ class FilterBank:
         self._decay = np.where(self._integrals, 1.0, decay)
         self._gain = 1 - self._decay
         self._real_ages = np.flatnonzero(self._inputs == REAL_AGE).tolist()
+        self._integrates = spec.integrates
+        self._longest_bridge = MAX_BRIDGED_MEMORIES * spec.memory
         self._recursive = bool(self._decay.any())
 
     def breaks(self, times: Array, ages: Array) -> NDArray[np.bool_]:
@@ -132,22 +146,22 @@ class FilterBank:
         """Take a block of inputs, which has no `breaks` in it. With phases, the windows go by the `aligned_age`."""
         spec, z = self.spec, self.spec.scaling(x)
         start, elapsed = first(time), spec.every
-        gap = start - state.time - spec.every
+        gap = start - state.time - elapsed
         if batch_key:
             # A batch whose age leaps has had its start corrected, so its integrals begin again.
             restarted = batch_key != state.batch_key or self._age_leaps(start - state.time, state.age, first(age))
         else:
-            restarted = batch_key != state.batch_key or gap > MAX_BRIDGED_MEMORIES * spec.memory
+            restarted = batch_key != state.batch_key or gap > self._longest_bridge
         if restarted:
             state = self._cold_start(start, z.reshape(-1, self._width)[0], batch_key, first(age))
             elapsed = where(time == start, first(age), spec.every)
-        elif (missing := round(gap / spec.every)) > 0:
+        elif gap > spec.every / 2:
+            missing = round(gap / spec.every)
             state = self._bridge(state, start, missing, first(aligned_age))
             elapsed = where(time == start, (missing + 1) * spec.every, spec.every)
 
         values, history = self._filter(state, z, age, aligned_age)
-        row = np.empty((*values.shape[:-1], len(spec.terms) + 1))
-        row[..., :-1], row[..., -1] = values, age if aligned_age is None else aligned_age
+        row = with_last(values, age if aligned_age is None else aligned_age)
         for column in self._real_ages:
             row[..., column] = age
         _, _, _, _, _, warm_at, recovered_at, bridged = state
@@ -156,7 +170,7 @@ class FilterBank:
 
     def bridging(self, state: FilterState, time: PerScan, age: PerScan) -> PerScan:
         """Whether held values from a gap still show."""
-        if self.spec.integrates:
+        if self._integrates:
             return (time < state.recovered_at) | (state.bridged > BRIDGED_SHARE * age)
         return time < state.recovered_at
 
@@ -194,18 +208,15 @@ class FilterBank:
 
     def _filter(self, state: FilterState, z: Array, age: PerScan, aligned_age: PerScan) -> tuple[Array, Array]:
         """The features at each scan, and the history after the last."""
-        history = np.concatenate([state.history, z.reshape(-1, self._width)])
+        history = np.concatenate((state.history, z if z.ndim > 1 else z[None]))
         values = history.take(self._places + self._width * positions(age) if is_block(age) else self._places)
-        if self.spec.integrates:
+        if self._integrates:
             early, late = as_column(previous(age, state.age)), as_column(age)
             values *= self._gain + self._time_in_window(early, late, as_column(aligned_age))
         else:
             values *= self._gain
         if self._recursive:
-            decay, before = self._decay, state.values
-            for row in values.reshape(-1, len(decay)):
-                row += decay * before
-                before = row
+            decay_in_place(values, self._decay, state.values)
         return values, history[-self._depth :]
 
     def _time_in_window(self, early: PerScan, late: PerScan, aligned_age: PerScan) -> Array:

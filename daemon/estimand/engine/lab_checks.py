@@ -96,7 +96,7 @@ class LabChecks:
         model = self._model
         if entry.lab.value is None or not self.possible(entry.lab.value):
             return math.nan  # which is never beyond a limit
-        uncorrected = model.ensemble.forecast(model.initial_state, entry.features).uncorrected
+        uncorrected = model.ensemble.uncorrected(entry.features)
         return float(model.scale.transform(entry.lab.value) - uncorrected)
 
 

@@ -16,6 +16,7 @@ from estimand.models.batch_band import BatchBand
 from estimand.models.domain import Domain
 from estimand.models.ensemble import Ensemble, EnsembleState
 from estimand.models.mode_map import ModeMap
+from estimand.models.per_scan import PerScan, plain
 from estimand.models.phases import Phases
 from estimand.times import format_duration
 
@@ -49,9 +50,9 @@ class LabScale:
     def transform(self, value: float) -> float:
         return ((math.log(value) if self.log else value) - self.mean) / self.std
 
-    def inverse_transform(self, levels: Array) -> Array:
+    def inverse_transform(self, levels: PerScan) -> PerScan:
         values = levels * self.std + self.mean
-        return np.exp(np.minimum(values, 700.0)) if self.log else values
+        return plain(np.exp(np.minimum(values, 700.0))) if self.log else values
 
 
 @dataclass(frozen=True)

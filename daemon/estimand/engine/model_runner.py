@@ -22,22 +22,21 @@ from estimand.engine.analyser_signal import AnalyserSignalState
 from estimand.engine.batch_monitor import BatchMonitor, Deviation, MonitorState
 from estimand.engine.batch_tracking import BatchContext
 from estimand.engine.correction import LabCorrector, LabOutcome
-from estimand.engine.correction_limits import AppliedCorrection, CorrectionLimiter
+from estimand.engine.correction_limits import AppliedCorrection, CorrectionLimiter, Numbers
 from estimand.engine.evidence import DomainCheck, UnsupportedScans
 from estimand.engine.feature_pipeline import FeaturePipeline, PipelineOutput, PipelineState, first_reason
 from estimand.engine.final_correction import FinalCorrector
 from estimand.engine.lab_checks import LabChecks
 from estimand.engine.lab_matching import LabQueue
-from estimand.engine.model import Model, UnitKind
+from estimand.engine.model import Model
 from estimand.engine.scan_table import ScanBlock, ScanTable
 from estimand.engine.scanner import Reading
 from estimand.engine.types import NAMES_INPUTS, REASONS, Estimate, LabResult, Reason, Status
-from estimand.models.basis import Array
 from estimand.models.ensemble import NORMAL_QUANTILE, SURPRISING, ScanFeatures
-from estimand.models.per_scan import PerScan, anywhere, first, last, plain, where
+from estimand.models.per_scan import PerScan, anywhere, clip, first, last, where
 
 OK, BAD = Reason.OK.code, Status.BAD  # an enum's member is slow to look up, and each scan needs these often
-NO_NUMBERS = np.full(4, np.nan)
+NO_NUMBERS = (math.nan,) * 4
 
 
 class EstimateBlock(NamedTuple):
@@ -49,8 +48,7 @@ class EstimateBlock(NamedTuple):
     """A `Reason.code`."""
     suspects: tuple[str, ...] = ()
     """The inputs to name, wherever the reason is one that names any."""
-    numbers: Array = NO_NUMBERS
-    """For each scan: the value, the interval's lower and upper end, and the uncorrected value."""
+    numbers: Numbers = NO_NUMBERS
     mode: PerScan = 0
     """Counted from 1. Like the numbers, it means nothing where the status is bad."""
     features: ScanFeatures | None = None
@@ -104,6 +102,7 @@ class ModelRunner:
         self._monitor = BatchMonitor(model, settings) if model.bands else None
         self.domain_check = DomainCheck(model)
         self.limiter = CorrectionLimiter(model, settings) if settings.limits_correction and not is_baseline else None
+        self._batched = model.kind.batched
         self._limits = settings.limits
         self._overdue_after = settings.lab_overdue or model.lab_overdue
         self._first_scan = math.inf
@@ -156,7 +155,7 @@ class ModelRunner:
         if reason.status is BAD:
             estimate = Estimate(time, self.sensor, reason, batch=batch.id, suspects=suspects, model=self.model.id)
         else:
-            value, lower, upper, uncorrected = block.numbers.tolist()
+            value, lower, upper, uncorrected = block.numbers
             estimate = Estimate(
                 time,
                 self.sensor,
@@ -189,7 +188,7 @@ class ModelRunner:
         if self.analyser and (last_lab := self.analyser.last_lab_time()) is not None:
             return features.time - max(last_lab, self._first_scan) > self._overdue_after
         # A batch model is validated on whole batches without labs too, so it misses them only once it has had some.
-        if model.kind is not UnitKind.CONTINUOUS and state.time <= model.initial_state.time:
+        if self._batched and state.time <= model.initial_state.time:
             return False
         since_lab = model.ensemble.time_since_lab(state, features).elapsed
         running_for = features.time - self._first_scan
@@ -212,30 +211,33 @@ class ModelRunner:
 
         self._first_scan = min(self._first_scan, start)
         reason, input_error = self._judge_inputs(output, features)
-        value, std, uncorrected, _ = model.ensemble.forecast(self.corrector.state.current, features)
+        state = self.corrector.state
+        value, std, uncorrected, _ = model.ensemble.forecast(state.current, features)
         if self._finals:
             value, std = self._finals.with_assays(features, value, std)
         if self.analyser:
             offset, offset_variance = self.analyser.offset(features.time)
             value, input_error = value + offset, (input_error * input_error + offset_variance) ** 0.5
         half_width = NORMAL_QUANTILE * (std * std + input_error * input_error) ** 0.5
-        levels = np.array([value, value - half_width, value + half_width, uncorrected]).T
-        numbers = model.scale.inverse_transform(levels)
+        in_units = model.scale.inverse_transform
+        numbers = in_units(value), in_units(value - half_width), in_units(value + half_width), in_units(uncorrected)
         if self.limiter:
-            state = self.corrector.state
             numbers, of_limiter = self.limiter.limit(numbers, block, has_labs=bool(state.entries or state.assays))
             reason = where(of_limiter < reason, of_limiter, reason)
         numbers, implausible = self._bounded(numbers)
-        is_new_campaign = features.grade != self.corrector.state.current.grade
-        reason = first_reason(
-            reason,
-            (Reason.FAULT, where(abs(value + half_width) < math.inf, False, True)),
-            (Reason.BELOW_ZERO, implausible),
-            # The level has shifted under another grade, and no lab has shown yet whether it has for this one.
-            (Reason.CORRECTION_UNCONFIRMED, is_new_campaign and std > SURPRISING * model.usual_error),
-            (self.corrector.trouble(features.batch_key), True),
-            (Reason.LAB_OVERDUE, self.lab_overdue(features)),
-        )
+        failed = where(abs(value + half_width) < math.inf, False, True)
+        # The level has shifted under another grade, and no lab has shown yet whether it has for this one.
+        shifted = features.grade != state.current.grade and std > SURPRISING * model.usual_error
+        of_labs, overdue = self.corrector.trouble(features.batch_key), self.lab_overdue(features)
+        if of_labs is not Reason.OK or anywhere(failed | implausible | shifted | overdue):
+            reason = first_reason(
+                reason,
+                (Reason.FAULT, failed),
+                (Reason.BELOW_ZERO, implausible),
+                (Reason.CORRECTION_UNCONFIRMED, shifted),
+                (of_labs, True),
+                (Reason.LAB_OVERDUE, overdue),
+            )
         deviation = self._monitor.advance(block, features) if self._monitor else None
         if deviation:
             reason = first_reason(
@@ -262,30 +264,30 @@ class ModelRunner:
             reason, covered = where(of_domain < reason, of_domain, reason), of_domain == OK
         elif not features.inputs.size:
             check.note_lost(features)
-        else:
+        elif anywhere(output.carryover_error > 0):
             carryover_error = check.carryover(features, state.evidence, output.carryover_error)
-        unsampled = model.domain.unsampled(features.age)
-        if anywhere(unsampled):
+            reason = first_reason(reason, (Reason.FAULT_LINGERS, carryover_error > model.usual_error))
+        if features.grade is not None and not state.evidence.covers_grade(model, features.grade):
+            reason = first_reason(reason, (Reason.NEW_GRADE, True))
+        if model.new_unit:
+            reason = first_reason(reason, (Reason.NEW_UNIT, state.evidence.borne_out_at == -math.inf))
+        if model.domain.unsampled_ages and anywhere(unsampled := model.domain.unsampled(features.age)):
             unsampled = where(state.evidence.covers_age(model, features.age), False, unsampled)
-        reason = first_reason(
-            reason,
-            (Reason.NEW_GRADE, features.grade is not None and not state.evidence.covers_grade(model, features.grade)),
-            (Reason.NEW_UNIT, model.new_unit and state.evidence.borne_out_at == -math.inf),
-            (Reason.UNSAMPLED_AGE, unsampled),
-            (Reason.FAULT_LINGERS, carryover_error > model.usual_error),
+            reason = first_reason(reason, (Reason.UNSAMPLED_AGE, unsampled))
+        if state.current.fallback:
             # What labs taught beyond the training domain holds there, but may not hold back inside it.
-            (Reason.CORRECTION_UNCONFIRMED, state.current.fallback is not None and where(covered, False, True)),
-        )
+            reason = first_reason(reason, (Reason.CORRECTION_UNCONFIRMED, where(covered, False, True)))
         return reason, output.present_error + carryover_error
 
-    def _bounded(self, numbers: Array) -> tuple[Array, PerScan]:
+    def _bounded(self, numbers: Numbers) -> tuple[Numbers, PerScan]:
         """Within the sensor's limits; and whether each value is clearly below zero, where no lab result has been."""
+        value, lower, upper, uncorrected = numbers
         if self._limits:
-            numbers = numbers.clip(*self._limits)
-        learnt, value = self.model.lab_limits, plain(numbers.T[0])
+            value, lower, upper, uncorrected = (clip(number, *self._limits) for number in numbers)
         implausible: PerScan = False
-        if learnt.never_negative and anywhere(value < 0) and not self.corrector.state.evidence.negative_seen:
+        never_negative = self.model.lab_limits.never_negative
+        if never_negative and anywhere(value < 0) and not self.corrector.state.evidence.negative_seen:
             # Within its error of zero, the quality is at zero. Further down, it may be one that can be negative.
-            implausible = numbers.T[2] < 0
-            numbers[..., 0] = where((value < 0) & (numbers.T[2] >= 0), 0.0, value)
-        return numbers, implausible
+            implausible = upper < 0
+            value = where((value < 0) & (upper >= 0), 0.0, value)
+        return (value, lower, upper, uncorrected), implausible

@@ -1,13 +1,16 @@
 """Where the inputs lay in training: to tell when they have left, and to impute a lost one from the others."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from estimand.models.basis import Array, Indices
-from estimand.models.per_scan import PerScan, anywhere, as_column, first_row, interval_index, plain, positions
+from estimand.models.per_scan import PerScan, anywhere, as_column, first_row, interval_index, positions, row_dot
 
+CORE_MARGIN = 0.99  # for rounding
 NEAR = 0.75  # the share of the domain's own size, for which a lab outside it vouches
 
 
@@ -19,6 +22,15 @@ class Region:
     covariance: Array
     index: Array
     """The quadratic form that sums T² and SPE, each over its limit; above 1 is outside."""
+
+
+class _Core(NamedTuple):
+    """The part of a region in which no input can be beyond its own limit. Most scans lie there, and need one check."""
+
+    centre: Array
+    form: Array
+    """These two are in the inputs' units."""
+    limit: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,13 +62,29 @@ class Domain:
     age_tolerance: float = 0.0
     """How far in age a lab vouches for the model."""
 
+    @cached_property
+    def _cores(self) -> list[_Core]:
+        cores = []
+        for own in self.regions:
+            # With an index of q, an input lies within √(q · reach) of the region's mean.
+            values, vectors = np.linalg.eigh(own.index)
+            reach = vectors**2 @ (1 / np.maximum(values, 1e-100))
+            room = np.maximum(self.univariate_limit - np.abs(own.mean), 0.0)
+            limit = min(float(np.min(room**2 / reach)), 1.0)
+            form = own.index / np.outer(self.std, self.std)
+            cores.append(_Core(self.centre + self.std * own.mean, form, CORE_MARGIN * limit))
+        return cores
+
     def region(self, age: PerScan) -> PerScan:
         """Its place in `regions`."""
         return interval_index(age, self.boundaries)
 
     def out_of_domain_inputs(self, x: Array, region: int, imputed: NDArray[np.bool_] | None = None) -> Indices | None:
         """For each scan, the inputs that put it outside, the worst first, and then −1s. None where all are inside."""
-        own = self.regions[region]
+        own, core = self.regions[region], self._cores[region]
+        departure = x - core.centre
+        if not self.codes and not anywhere(row_dot(departure.dot(core.form), departure) >= core.limit):
+            return None
         z = (x - self.centre) / self.std
         distance = np.abs(z)
         beyond = distance > self.univariate_limit
@@ -67,7 +95,7 @@ class Domain:
             beyond &= ~imputed
         z -= own.mean
         gradient = z.dot(own.index)
-        outside = plain(np.vecdot(gradient, z)) > 1
+        outside = row_dot(gradient, z) > 1
         if not anywhere(beyond) and not anywhere(outside):
             return None
         # What the index would lose if that input alone were put right.

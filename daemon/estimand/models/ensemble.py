@@ -16,7 +16,6 @@ member's output.
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +24,7 @@ from estimand.models.basis import Array
 from estimand.models.grades import GradeEffects
 from estimand.models.kalman import KalmanState
 from estimand.models.member import MAX_INNOVATION, BasisOutput, Measurement, Member, TimeSinceLab
-from estimand.models.per_scan import PerScan, as_column, clip, is_block, plain, running_sum
+from estimand.models.per_scan import PerScan, as_column, clip, end_to_end, is_block, plain, running_sum
 
 COVERAGE = 0.9
 NORMAL_QUANTILE = 1.6448536269514722  # half the interval, in standard deviations
@@ -180,8 +179,12 @@ class Ensemble:
     @cached_property
     def _rate_columns(self) -> list[slice]:
         """Each member's part of the rate totals."""
-        ends = accumulate((member.offsets[-1] if member.rate_span else 0 for member in self.members), initial=0)
-        return [slice(start, stop) for start, stop in pairwise(ends)]
+        return end_to_end(member.offsets[-1] if member.rate_span else 0 for member in self.members)
+
+    @cached_property
+    def _merits(self) -> list[tuple[float, float]]:
+        """Each member's prior, and its error without labs."""
+        return list(zip(self.priors.tolist(), self.errors_without_labs.tolist(), strict=True))
 
     def zero_totals(self) -> Array:
         return np.zeros(self._rate_columns[-1].stop)
@@ -189,7 +192,7 @@ class Ensemble:
     def integrate_rates(self, totals: Array, row: Array, age: PerScan, elapsed: PerScan) -> Array:
         """The rate totals at each scan, from those before them. `elapsed` is the time that each scan stands for."""
         if not len(totals):
-            return row[..., :0]
+            return row[:, :0] if is_block(age) else totals
         sums: Array = running_sum(self.rate_steps(row, age, elapsed), totals)
         return sums
 
@@ -204,13 +207,15 @@ class Ensemble:
 
     def uncorrected(self, features: ScanFeatures, weights: list[PerScan] | None = None) -> PerScan:
         """What the fit alone says. `weights` are the members', if not the fixed ones."""
-        return np.dot(weights or self.weights_without_labs, [output.uncorrected for output in self.outputs(features)])
+        pairs = zip(weights or self.weights_without_labs, self.outputs(features), strict=True)
+        return sum(weight * output.uncorrected for weight, output in pairs)
 
     def outputs(self, features: ScanFeatures) -> list[BasisOutput]:
         """The half of a forecast that does not depend on the labs."""
+        row, age, totals = features.row, features.age, features.rate_totals
         outputs = [
-            member.output(features.row, features.age, features.rate_totals[..., columns])
-            for member, columns in zip(self.members, self._rate_columns, strict=True)
+            member.output(row, age, totals[..., self._rate_columns[at]] if member.rate_span else totals)
+            for at, member in enumerate(self.members)
         ]
         if not (self.base or self.grades):
             return outputs
@@ -222,8 +227,8 @@ class Ensemble:
 
     def time_since_lab(self, state: EnsembleState, features: ScanFeatures) -> TimeSinceLab:
         if self.resets_per_batch and features.batch_key != state.batch_key:
-            return TimeSinceLab(features.age, new_batch=True)
-        return TimeSinceLab(abs(features.time - state.time), new_batch=False)
+            return TimeSinceLab(features.age, True)
+        return TimeSinceLab(abs(features.time - state.time), False)
 
     def weights_and_scale(self, state: EnsembleState, since_lab: PerScan) -> tuple[list[PerScan], PerScan]:
         """The members' weights, and the interval's scale.
@@ -236,9 +241,7 @@ class Ensemble:
             return [1.0], scale
         merits = [
             prior / (recent + lateness * (without_labs - recent) + 1e-30) ** SHARPNESS
-            for prior, recent, without_labs in zip(
-                self.priors.tolist(), state.recent_mse.tolist(), self.errors_without_labs.tolist(), strict=True
-            )
+            for (prior, without_labs), recent in zip(self._merits, state.recent_mse.tolist(), strict=True)
         ]
         total = sum(merits)
         return [merit / total for merit in merits], scale
@@ -255,16 +258,16 @@ class Ensemble:
             outputs = _of_grade(outputs, state, features)
         elif self.grades:
             variance = plain(np.square(outputs[0].grade_columns).dot(self.grades.prior))
-        parts = zip(self.members, state.kalman_states, outputs, weights, self.weights_without_labs, strict=True)
-        for member, own_state, output, weight, frozen_weight in parts:
-            mean, own_variance = member.forecast(own_state, output, since_lab)
+        frozen_weights = self.weights_without_labs
+        for at, member in enumerate(self.members):
+            mean, own_variance = member.forecast(state.kalman_states[at], outputs[at], since_lab)
             means.append(mean)
-            value += weight * mean
-            uncorrected += frozen_weight * output.uncorrected
-            variance += weight * own_variance
+            value += weights[at] * mean
+            uncorrected += frozen_weights[at] * outputs[at].uncorrected
+            variance += weights[at] * own_variance
         variance += self._doubt_after_pause(since_lab)
-        for mean, weight in zip(means, weights, strict=True):
-            variance += weight * (mean - value) ** 2  # the members' disagreement
+        for at, mean in enumerate(means):
+            variance += weights[at] * (mean - value) ** 2  # the members' disagreement
         return Forecast(value, clip(interval_scale * variance**0.5, self.min_std, math.inf), uncorrected, means)
 
     def update(

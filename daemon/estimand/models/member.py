@@ -150,7 +150,7 @@ class Member:
             constant = np.ones((*rate_totals.shape[:-1], 1))
             columns, variance, scale = np.concatenate([rate_totals, constant], axis=-1), 0.0, 1.0
         else:
-            columns, variance, scale = self.expand(row.take(self.feature_columns, axis=-1), age)
+            columns, variance, scale = self.expand(row.take(self.feature_columns, -1), age)
         return BasisOutput(plain(columns.dot(self.weights)), columns, variance, scale)
 
     def blank_state(self) -> KalmanState:

@@ -38,6 +38,11 @@ def joined(numbers: list[PerScan], *rows: Any) -> Any:
     return np.column_stack((*(np.full(len(rows[0]), number) for number in numbers), *rows))
 
 
+def with_last(rows: PerScan, number: PerScan) -> Any:
+    """At each scan, its row and then that number."""
+    return np.column_stack((rows, np.full(len(rows), number))) if rows.ndim > 1 else np.concatenate((rows, [number]))
+
+
 def first(numbers: PerScan) -> Any:
     return numbers.item(0) if isinstance(numbers, np.ndarray) else numbers
 
@@ -99,6 +104,16 @@ def running_sum(values: PerScan, before: Any) -> PerScan:
     if not _has_time_axis(values, before):
         return before + values
     return np.concatenate([[before], values]).cumsum(axis=0)[1:]
+
+
+def decay_in_place(rows: PerScan, decay: Any, before: Any) -> None:
+    """The recursion row ← row + decay · the row before it."""
+    start = first_row(rows)
+    start += decay * before
+    reach = 1
+    while rows.ndim > 1 and reach < len(rows):  # each pass doubles how far back a row has seen
+        rows[reach:] += decay * rows[:-reach]
+        decay, reach = decay * decay, 2 * reach
 
 
 def latest_where(condition: PerScan, rows: PerScan, before: Any) -> PerScan:

@@ -53,7 +53,7 @@ class EstimateTable:
         start = 0
         for block in blocks:
             rows = slice(start, start + np.size(block.time))
-            reasons[rows], modes[rows], numbers[rows] = block.reason, block.mode, block.numbers
+            reasons[rows], modes[rows], numbers[rows] = block.reason, block.mode, np.transpose(block.numbers)
             if block.suspects:
                 suspects[rows][NAMING[reasons[rows]]] = boxed([block.suspects])
             if block.features:

@@ -169,7 +169,7 @@ class StepTests:
         if ensemble.grades:
             for own, grade, path in zip(levels, grades, rows, strict=True):
                 own += ensemble.grades.effect(grade, ensemble.grades.columns(path))
-        return self._model.scale.inverse_transform(levels)
+        return np.asarray(self._model.scale.inverse_transform(levels))
 
 
 def is_local(model: Model) -> bool:
