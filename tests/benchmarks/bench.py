@@ -1,6 +1,6 @@
 """Measures speed beside the peers, and exits 1 on a miss. docs/speed.md has the method.
 
-make bench ARGS="mqtt opcua"
+make bench ARGS="auto opcua"
 """
 
 import argparse
@@ -16,7 +16,7 @@ from tests.benchmarks import fetching, live, numerics, offline
 ROWS = {
     row.__name__.replace("_", "-"): row
     for row in (
-        *(live.mqtt, live.node_red, live.opcua, live.auto, numerics.estimate, numerics.rvm_fit),
+        *(live.auto, live.rvm, live.node_red, live.opcua, numerics.estimate, numerics.rvm_fit),
         *(live.sensors, offline.history, live.uptime, offline.year, offline.parallel, fetching.fetch),
     )
 }

@@ -20,8 +20,10 @@ from tests.support.mosquitto import Mosquitto, Peer
 from tests.support.processes import ServerProcess, free_port, wait_until
 
 HERE = Path(__file__).parent
-SENSORS, AUTO_SENSORS = 1000, 300
-DELIVERED = 99.5  # per cent; a peer's messages may straddle the ends of the window
+SENSORS = 1000
+DELIVERED, PEER_DELIVERED = 99.9, 99.5  # per cent; a peer's messages may straddle the ends of the window
+LAB_SECONDS = 60
+MAX_MEGABYTES = {"auto": 1200, "rvm": 500}
 USED = r'sensor="\w+",verdict="used"'
 UPTIME = 20  # days, and then ten times as many; for its first 14 the correction is still filling up with labs
 
@@ -30,10 +32,10 @@ def scratch(work):
     return Path(tempfile.mkdtemp(dir=work))
 
 
-def side(who, usage, estimates, sensors, memory=None):
+def side(who, usage, estimates, sensors, memory=None, least=DELIVERED):
     return [
         Figure(f"{who}: CPU an estimate", 1e6 * usage.cpu / max(estimates, 1), "µs"),
-        Figure(f"{who}: estimates delivered with a value", 100 * estimates / (sensors * WINDOW), "%", least=DELIVERED),
+        Figure(f"{who}: estimates delivered with a value", 100 * estimates / (sensors * WINDOW), "%", least=least),
         Figure(f"{who}: memory", usage.megabytes, "MB", most=memory),
     ]
 
@@ -50,18 +52,18 @@ def valued(messages):
 
 
 @cache
-def daemon_over_mqtt(work, model, sensors, labs=False):
+def daemon_over_mqtt(work, model, sensors):
     """Its figures, of which the CPU is the first."""
     folder, who = scratch(work), f"estimand, {sensors} sensors"
     with Mosquitto(folder) as broker:
         port = site(folder / "site", fitted(work, model), sensors, {"url": broker.url}, over_mqtt)
-        with load.mqtt_plant(broker, sensors, labs and 60) as heard, load.daemon(folder / "site", port) as process:
+        with load.mqtt_plant(broker, sensors, LAB_SECONDS) as heard, load.daemon(folder / "site", port) as process:
             # A lab result counts only once the record reaches back to its sample.
-            usage = load.watch(process, heard.__len__, load.SETTLING + labs * LAB_DELAY)
+            usage = load.watch(process, heard.__len__, load.SETTLING + LAB_DELAY)
             messages = heard[usage.first : usage.last]
-            figures = side(who, usage, valued(messages), sensors, 500 if model == "rvm" else None) + losses(who, port)
-            if labs:
-                figures.append(Figure(f"{who}: lab results used", total(port, "lab_verdicts_total", USED), least=100))
+            figures = side(who, usage, valued(messages), sensors, MAX_MEGABYTES[model]) + losses(who, port)
+            used = total(port, "lab_verdicts_total", USED)
+            figures.append(Figure(f"{who}: lab results used", used, least=0.9 * sensors * WINDOW / LAB_SECONDS))
     epoch = time.time() - time.monotonic()
     delays = [epoch + one.timestamp - parse_time(json.loads(one.payload)["time"], None) for one in messages]
     return [*figures, Figure(f"{who}: p99 from scan time to a subscriber", 1e3 * np.quantile(delays, 0.99), "ms")]
@@ -75,15 +77,24 @@ def peer_over_mqtt(work, who, command):
         load.running(command(folder, broker.port), folder / "log") as process,
     ):
         usage = load.watch(process, heard.__len__)
-    return side(who, usage, valued(heard[usage.first : usage.last]), SENSORS)
+    return side(who, usage, valued(heard[usage.first : usage.last]), SENSORS, least=PEER_DELIVERED)
 
 
-def mqtt(work):
-    """1,000 RVM sensors at 1 Hz over MQTT, beside the plain script"""
+def beside_plain_script(work, model, most):
     script = [sys.executable, "-m", "tests.benchmarks.peers.plain_mqtt"]
-    ours = daemon_over_mqtt(work, "rvm", SENSORS)
+    ours = daemon_over_mqtt(work, model, SENSORS)
     peer = peer_over_mqtt(work, "plain script", lambda _, port: [*script, str(port), str(SENSORS)])
-    return [*ours, *peer, Figure("CPU, estimand over the plain script", ours[0].value / peer[0].value, most=0.5)]
+    return [*ours, *peer, Figure("CPU, estimand over the plain script", ours[0].value / peer[0].value, most=most)]
+
+
+def auto(work):
+    """1,000 `auto` sensors at 1 Hz over MQTT, each with a lab result a minute, beside the plain script"""
+    return beside_plain_script(work, "auto", 0.5)
+
+
+def rvm(work):
+    """The same with `rvm` sensors"""
+    return beside_plain_script(work, "rvm", 0.3)
 
 
 def node_red(work):
@@ -121,7 +132,7 @@ class OpcUaPlant(ServerProcess):
 
 
 def opcua(work):
-    """The same load over OPC UA, with 10,000 items and write-back, beside the bare asyncua client"""
+    """1,000 `rvm` sensors over OPC UA, with 10,000 items and write-back, beside the bare asyncua client"""
     folder, models = scratch(work), fitted(work, "rvm")
     script = [sys.executable, "-m", "tests.benchmarks.peers.bare_opcua"]
     # Both at once, since a shared machine's speed changes by more than this row's margin from minute to minute.
@@ -133,13 +144,8 @@ def opcua(work):
         ):
             own, theirs = pool.map(load.watch, (process, bare), (server.written, partial(server.written, 1)))
             ours = side("estimand", own, own.last - own.first, SENSORS) + losses("estimand", port)
-    peer = side("bare client", theirs, theirs.last - theirs.first, SENSORS)
-    return [*ours, *peer, Figure("CPU, estimand over the bare client", ours[0].value / peer[0].value, most=2)]
-
-
-def auto(work):
-    """300 `auto` sensors at 1 Hz over MQTT, each with a lab result a minute"""
-    return daemon_over_mqtt(work, "auto", AUTO_SENSORS, labs=True)
+    peer = side("bare client", theirs, theirs.last - theirs.first, SENSORS, least=PEER_DELIVERED)
+    return [*ours, *peer, Figure("CPU, estimand over the bare client", ours[0].value / peer[0].value, most=1.8)]
 
 
 def sensors(work):

@@ -252,12 +252,12 @@ def test_a_restart_gives_the_same_estimates():
     for lab in unit.labs:
         runner.labs.add(lab)
     for start in range(0, 1500, 37):
-        numbers += [np.atleast_2d(block.numbers) for block in runner.run(scans[start : start + 37])]
+        numbers += [block.numbers[0] for block in runner.run(scans[start : start + 37])]
         restarted = ModelRunner("q", config, fitted.model)
         restarted.restore(unpack(RunnerState, pack(runner.checkpoint())))
         restarted.corrector.state = unpack(CorrectionState, pack(runner.corrector.state))
         runner, restarted.labs = restarted, runner.labs
-    np.testing.assert_allclose(np.vstack(numbers)[:, 0], replayed(unit, config, fitted.model)[0].value, atol=1e-9)
+    np.testing.assert_allclose(np.hstack(numbers), replayed(unit, config, fitted.model)[0].value, atol=1e-9)
 
 
 def test_results_go_on_after_the_clock_is_set_back():
