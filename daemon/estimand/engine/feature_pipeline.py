@@ -16,7 +16,7 @@ import numpy as np
 from estimand.config.sensors import SensorConfig
 from estimand.config.signals import RUNNING
 from estimand.engine.alignment import NOT_STARTED, Alignment, align, align_block, falls_back, text_of
-from estimand.engine.features import FilterBank, FilterState
+from estimand.engine.features import FilterState
 from estimand.engine.input_checks import InputHealth, max_lost_inputs
 from estimand.engine.model import Model
 from estimand.engine.scan_table import ScanBlock, ScanTable
@@ -95,14 +95,13 @@ class FeaturePipeline:
         columns = settings.signals.columns
         self.model = model
         self.state = PipelineState(FilterAndRateState(FilterState(), model.ensemble.zero_totals()))
-        self._filters = FilterBank(model.features)
+        self._filters = model.features.bank
         self._columns = np.array([columns.index(tag) for tag in model.inputs])
         self._grade_tag = model.grade_tag
         context = filter(None, [self._grade_tag, model.phase_tag, settings.running and RUNNING])
         self._context_columns = {name: columns.index(name) for name in context}
         """While one of these is lost, its last value stands."""
         self._forgotten_after = math.inf if model.kind.batched else model.features.forgotten_after
-        self._longest_lag = max(term.lag for term in model.features.terms)
 
     def input_trouble(self, health: bytes, age: float) -> tuple[Reason, tuple[str, ...]]:
         """What the inputs' health alone does to the status, and which inputs do it."""
@@ -239,8 +238,9 @@ class FeaturePipeline:
             error = abs(self._uncorrected(block, other_row, other_totals) - self._uncorrected(block, row, totals))
             # Once the fault has come out of every lag, a continuous unit's filters only forget it. So the alternative
             # is dropped after the first scan at which the difference is negligible.
-            past_lags = False if self.model.kind.batched else block.time > substituted_at + self._longest_lag
-            negligible_so_far = running_sum(past_lags & (error < NEGLIGIBLE * self.model.usual_error), 0)
+            model = self.model
+            past_lags = False if model.kind.batched else block.time > substituted_at + model.features.longest_lag
+            negligible_so_far = running_sum(past_lags & (error < NEGLIGIBLE * model.usual_error), 0)
             error = where((previous(negligible_so_far, 0) > 0) | (block.time > forgotten_at), 0.0, error)
             if last(negligible_so_far) or last(block.time) > forgotten_at:
                 alternative, suspects = None, ()

@@ -76,6 +76,14 @@ class FeatureSpec:
     def integrates(self) -> bool:
         return any(term.window for term in self.terms)
 
+    @cached_property
+    def longest_lag(self) -> float:
+        return max(term.lag for term in self.terms)
+
+    @cached_property
+    def bank(self) -> "FilterBank":
+        return FilterBank(self)
+
     def follows(self, ages: Array) -> Array:
         """Ages × entries of a row: how far each has followed a lasting unit rise of its scaled input.
 

@@ -28,6 +28,9 @@ class Scheduler(ABC):
 
     def __init__(self, config: Config, sensors: Mapping[str, Sensor]) -> None:
         self.sensors = {name: sensors[name] for name in config.scan_order() if name in sensors}
+        self._sensors_by_lab: dict[str | None, list[Sensor]] = {}
+        for sensor in self.sensors.values():
+            self._sensors_by_lab.setdefault(sensor.settings.lab, []).append(sensor)
         self.missed = dict.fromkeys(self.sensors, 0)
         """Scans that were not run because the driver came too late."""
 
@@ -92,8 +95,7 @@ class Scheduler(ABC):
 
     def runners_for(self, lab_tag: str) -> list[ModelRunner]:
         """Every model, live or shadow, that learns from this lab tag."""
-        sensors = [sensor for sensor in self.sensors.values() if sensor.settings.lab == lab_tag]
-        return [runner for sensor in sensors for runner in sensor.runners.values()]
+        return [runner for sensor in self._sensors_by_lab.get(lab_tag, ()) for runner in sensor.runners.values()]
 
     def report(self, lab: LabResult) -> None:
         """Hand in a result before its sample time; it applies before the first scan at or after its report time."""

@@ -110,10 +110,11 @@ def decay_in_place(rows: PerScan, decay: Any, before: Any) -> None:
     """The recursion row ← row + decay · the row before it."""
     start = first_row(rows)
     start += decay * before
-    reach = 1
-    while rows.ndim > 1 and reach < len(rows):  # each pass doubles how far back a row has seen
-        rows[reach:] += decay * rows[:-reach]
-        decay, reach = decay * decay, 2 * reach
+    if rows.ndim > 1 and len(rows) > 1:
+        # The odd rows follow the same recursion with the decay squared, and each even row follows from them.
+        rows[1::2] += decay * rows[:-1:2]
+        decay_in_place(rows[1::2], decay * decay, 0.0)
+        rows[2::2] += decay * rows[1:-1:2]
 
 
 def latest_where(condition: PerScan, rows: PerScan, before: Any) -> PerScan:

@@ -14,7 +14,7 @@ from estimand.service.sensor_set import SensorSet
 from estimand.service.worker_thread import WorkerThread
 
 ROUND_SECONDS = 1.0
-MAX_SENSORS_PER_ROUND = 20
+MAX_SENSORS_PER_ROUND = 3  # one costs as much as twenty scans
 MIN_SECONDS_BETWEEN = 30.0  # two calculations for one model, however often its labs come
 
 log = logging.getLogger(__name__)

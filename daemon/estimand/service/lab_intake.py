@@ -9,7 +9,7 @@ import asyncio
 import math
 import time
 from collections import Counter, deque
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
 
 from estimand.engine.correction import MAX_REVISABLE_LABS
@@ -32,6 +32,7 @@ from estimand.times import format_time
 from estimand.words import counted
 
 MAX_SCAN_WAIT_SECONDS = 2.0  # for the disk to take a result
+GATHER_SECONDS = 0.5  # after a poll that found results; many in one poll cost far less than a poll for each
 RETRY_SECONDS = 1.0
 SAVE_HEARD_UNTIL_SECONDS = 5.0
 
@@ -138,7 +139,10 @@ class LabIntake:
         while True:
             await self._poll_requested.wait()
             self._poll_requested.clear()
+            last_change = self._last_change
             await self.poll()
+            if self._last_change != last_change:
+                await asyncio.sleep(GATHER_SECONDS)
 
     async def poll(self) -> None:
         """Give the models whatever has changed in the ledger, by a link or by hand."""
@@ -152,8 +156,7 @@ class LabIntake:
                 return
             last_change, labs = news
             # A runner that a reload has put out of service needs nothing more.
-            in_service = {runner for runtime in runtimes.values() for runner in runtime.sensor.runners.values()}
-            labs = {runner: own for runner, own in labs.items() if runner in in_service}
+            labs = {runner: own for runner, own in labs.items() if _is_in_service(runner, runtimes)}
             features = await self._features.find(labs, runtimes)
             if features is None:
                 return
@@ -218,7 +221,10 @@ class LabIntake:
             await self._writer.flush(scans_only=True)
             while not await try_to_store():  # noqa: ASYNC110
                 await asyncio.sleep(RETRY_SECONDS)
-            await self.poll()
+            if self._sensors.scheduler.waits_for_labs:
+                await self.poll()
+            else:
+                self.request_poll()
             self._scans_wait_since = math.inf
         finally:
             self.waiting -= 1
@@ -306,3 +312,7 @@ class LabIntake:
                 f"{lab.tag} {lab.value:g}, sampled {format_time(lab.sampled)}, is dated in the future and not used; "
                 "check the sender's clock and time zone, and enter it with `estimand lab add`",
             )
+
+
+def _is_in_service(runner: ModelRunner, runtimes: Mapping[str, SensorRuntime]) -> bool:
+    return runner.sensor in runtimes and runner in runtimes[runner.sensor].sensor.runners.values()

@@ -77,7 +77,7 @@ class SensorRuntime:
         self.gains: KnownGains | None = None
         self.scan_count = 0
         self.verdict_counts: Counter[Verdict] = Counter()
-        self.saved_at = -math.inf
+        self.saved_at = 0.0
         """When the last regular checkpoint was made, by the monotonic clock."""
         self._backfill_readings: deque[Reading] | None = None
         self._backfill_lock = asyncio.Lock()
@@ -124,7 +124,7 @@ class SensorRuntime:
                 self.record_verdicts(model_id, verdicts)
                 if live:  # with the verdicts, so that a crash neither loses a count nor repeats one
                     self.save_checkpoint(scan.reading.time)
-        if previous is None or previous.reading.batch.key != scan.reading.batch.key:
+        if scan.reading.batch.key != (previous.reading.batch.key if previous else 0.0):
             self.saved_at = -math.inf  # a new batch's start must outlast a crash, so save it at the next tick
         if scan.error:
             self._log.log("faults", f"{self.sensor.name}: the model failed: {scan.error!r}", logging.ERROR)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable, Mapping
 
@@ -21,7 +22,8 @@ from estimand.service.sensor_runtime import SensorRuntime
 from estimand.service.store_writer import StoreWriter
 
 CHECKPOINT_SECONDS = 5.0  # between two checkpoints of a sensor
-MAX_CHECKPOINTS_PER_TICK = 50
+CHECKPOINTS_PER_TICK = 10
+MAX_TICKS_PER_ROUND = 200  # to save them all; a restart must find every checkpoint within `MAX_CHECKPOINT_AGE`
 SCHEDULERS: dict[str, Callable[[Config, Mapping[str, Sensor], float], Scheduler]] = {
     "wall": WallClockScheduler,
     "data": DataClockScheduler,
@@ -117,7 +119,8 @@ class SensorSet:
         """Save the sensors whose checkpoints are oldest, a few at a time so that a large site's scans stay prompt."""
         now = time.monotonic()
         oldest_first = sorted(self.runtimes.values(), key=lambda runtime: runtime.saved_at)
-        for runtime in oldest_first[:MAX_CHECKPOINTS_PER_TICK]:
+        count = max(CHECKPOINTS_PER_TICK, math.ceil(len(oldest_first) / MAX_TICKS_PER_ROUND))
+        for runtime in oldest_first[:count]:
             if now - runtime.saved_at >= CHECKPOINT_SECONDS:
                 runtime.saved_at = now
                 self.save(runtime)

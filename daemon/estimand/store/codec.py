@@ -68,7 +68,7 @@ def _writer(kind: Any) -> Writer:
 
 def _write_array(array: np.ndarray, numbers: bytearray) -> dict[str, Any]:
     at = len(numbers)
-    numbers.extend(array.astype(KINDS[array.dtype.kind], copy=False).tobytes())
+    numbers.extend(array.astype(KINDS[array.dtype.kind], copy=False).ravel().data)
     return {"array": array.dtype.kind, "shape": array.shape, "at": at}
 
 
@@ -86,8 +86,8 @@ def decode(kind: type[T], data: Any, numbers: bytes | memoryview, version: int =
 
 def pack(value: object) -> bytes:
     """`encode` in one piece, which says what format it has."""
-    data, numbers = encode(value)
-    text = json.dumps({"format": FORMAT, "content": data}, separators=(",", ":")).encode()
+    numbers = bytearray()
+    text = json.dumps({"format": FORMAT, "content": _encode(value, numbers)}, separators=(",", ":")).encode()
     return b"".join((LENGTH.pack(len(text)), text, numbers))
 
 

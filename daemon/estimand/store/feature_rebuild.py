@@ -10,6 +10,7 @@ import struct
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import pairwise
 
 from estimand.config.sensors import SensorConfig
@@ -63,10 +64,8 @@ class ModelPast:
 
     def features(self, sample_times: Iterable[float]) -> dict[float, ScanFeatures]:
         """For a lab sampled at each of these times, where the model has a scan for it."""
-        on_disk = self._record.oldest()
-        oldest = min([math.inf if on_disk is None else on_disk, *(row.time for row in self._unwritten_rows)])
         runs: list[tuple[float, list[float]]] = []  # each with its start, and the sample times that it serves
-        for sampled in sorted({time for time in sample_times if time >= oldest}):
+        for sampled in sorted(set(sample_times)):
             start, served = self._start_for(sampled), [sampled]
             if start is None:
                 continue
@@ -121,10 +120,16 @@ class ModelPast:
     def _start_for(self, sampled: float) -> float | None:
         """Where a run must start to serve this lab; None where no scan is near enough to be the lab's."""
         earliest_scan = sampled - self._model.lab_window.within
-        if next(self.tables(earliest_scan, sampled), None) is None:
+        if checkpoint := self.last_checkpoint(earliest_scan, earliest_scan):
+            return checkpoint[0]
+        if sampled < self._oldest_scan or next(self.tables(earliest_scan, sampled), None) is None:
             return None
-        checkpoint = self.last_checkpoint(earliest_scan, earliest_scan)
-        return checkpoint[0] if checkpoint else self.cold_start(earliest_scan, sampled)
+        return self.cold_start(earliest_scan, sampled)
+
+    @cached_property
+    def _oldest_scan(self) -> float:
+        on_disk = self._record.oldest()
+        return min([math.inf if on_disk is None else on_disk, *(row.time for row in self._unwritten_rows)])
 
     def _run(self, start: float, sample_times: list[float]) -> dict[float, ScanFeatures]:
         """Each checkpoint on the way replaces the state, as a restart or a step of the clock may have done live."""
