@@ -12,7 +12,7 @@ Array = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
 CLIP = 6.0  # standard deviations; a wild input must not carry a linear term away with it
-_LOWEST, _HIGHEST = np.array(-CLIP), np.array(CLIP)  # numpy converts a Python float anew at each call
+_LOWEST, _HIGHEST, _ONE = np.array(-CLIP), np.array(CLIP), np.ones(1)  # numpy converts a Python float at each call
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,10 +76,10 @@ class Basis:
     def __call__(self, x: Array) -> tuple[Array, PerScan]:
         """For one row or many: the columns, and the variance of what they cannot express."""
         if self.size == 1:
-            return joined([1.0], x[..., :0]), 0.0
+            return joined(_ONE, x[..., :0]), 0.0
         z = self.scaling(x)
         if not len(self.centres):
-            return joined([1.0], z.dot(self.linear)), 0.0
+            return joined(_ONE, z.dot(self.linear)), 0.0
         # One row costs what its numpy calls cost, so they are few and work in place.
         factors, centres, norms = self._exponent_terms
         v = z * factors
@@ -91,7 +91,7 @@ class Basis:
         if self.whitening is not None:
             radial = radial.dot(self.whitening)
             approximation_variance = self.amplitude * abs(1 - row_dot(radial, radial))
-        return joined([1.0], z.dot(self.linear), radial), approximation_variance
+        return joined(_ONE, z.dot(self.linear), radial), approximation_variance
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,7 +30,7 @@ from estimand.training.gain_bounds import GainBounds
 FOLDS = 4
 MIN_IN_MODE = 3
 MAX_RADIAL = 320  # over all modes; the filter's cost grows with the square of its state
-MIN_LABS_TO_COME = 300  # a basis has room for what so many can teach, however few the fit has
+NEGLIGIBLE_LABS = 300  # a column goes if so many labs could not tell it from noise, nor half of the fit's own
 RATE_GAMMAS = (0.1, 0.25)
 
 
@@ -116,7 +116,7 @@ class LevelProcess:
             z = scaling(labs.x(features.columns))
             kernel, drift, noise, _ = drifting_kernel(replace(labs, y=labs.y / size), z, families, curved=curved)
             basis, prior = kernel.basis(scaling, rows, min(BASIS_SIZE, MAX_RADIAL // count))
-            basis, prior = without_negligible_columns(basis, prior, rows, noise / max(len(data), MIN_LABS_TO_COME))
+            basis, prior = without_negligible_columns(basis, prior, rows, noise / max(len(data) / 2, NEGLIGIBLE_LABS))
             if bounds:
                 basis, prior = bounds.with_own_columns(basis, prior, features.columns)
             bases.append(replace(basis, amplitude=basis.amplitude * size**2))
