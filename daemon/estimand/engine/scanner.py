@@ -72,7 +72,6 @@ class Scanner:
             self._age_check = InputChecks([config.tag(batch.age)], settings.every)
             self._age_unit = batch.age_unit
         self.has_context = bool(batch or signals.texts or signals.formulas)
-        self._alone = ScannerGroup([self])
         self.set_limits(limits)
 
     def set_limits(self, limits: Mapping[str, TagLimits]) -> None:
@@ -91,7 +90,7 @@ class Scanner:
         """After this much silence the sensor is bad, and more scans would only say so again."""
 
     def read(self, now: float) -> Reading:
-        return self._alone.read(now)[0]
+        return ScannerGroup([self]).read(now)[0]
 
     def context(self, now: float, samples: Samples, losses: HealthCodes) -> tuple[BatchContext, Texts]:
         """At a scan: the batch, or that the unit is down, and the text tags."""

@@ -31,7 +31,7 @@ def row_dot(rows: PerScan, others: PerScan) -> PerScan:
     return np.vecdot(rows, others) if rows.ndim > 1 else float(rows.dot(others))
 
 
-def joined(numbers: Iterable[PerScan], *rows: Any) -> Any:
+def joined(numbers: Any, *rows: Any) -> Any:
     """At each scan, one row of those numbers and then of its own part of each of `rows`."""
     if rows[0].ndim == 1:
         return np.concatenate((numbers, *rows))
