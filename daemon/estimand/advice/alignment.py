@@ -16,6 +16,7 @@ from estimand.advice.batches import ExcludedBatch, PastBatch
 from estimand.advice.phase_runs import PhaseRun
 from estimand.errors import InputError
 from estimand.models.basis import Array
+from estimand.words import listed
 
 MAX_PHASES = 100
 REGULAR_SHARE = 0.9  # of the batches; a phase that so many run is part of the recipe, and one without it is abnormal
@@ -107,9 +108,11 @@ class AlignedBatches:
     def notes(self) -> list[str]:
         notes, skipped = [], (self.lengths == 0).sum(axis=0).tolist()
         if optional := [f"{name} in {count}" for name, count in zip(self.names, skipped, strict=True) if count]:
-            notes.append(f"Skipped in some batches, and advised from the others: {_listed(optional)}.")
+            named = listed(optional, MAX_NAMED_PHASES)
+            notes.append(f"Skipped in some batches, and advised from the others: {named}.")
         if self.rare:
-            notes.append(f"Under half of the batches ran {_listed(self.rare)}; that time is cut out and has no advice.")
+            named = listed(self.rare, MAX_NAMED_PHASES)
+            notes.append(f"Under half of the batches ran {named}; that time is cut out and has no advice.")
         return notes
 
 
@@ -170,8 +173,3 @@ def _joined(batch: PastBatch, tag: str, stay: list[PhaseRun]) -> PastBatch:
         values.append(batch.values[tag][rows])
         elapsed += run.end - run.start
     return PastBatch(batch.id, np.concatenate(ages), elapsed, {tag: np.concatenate(values)}, {})
-
-
-def _listed(names: list[str]) -> str:
-    more = len(names) - MAX_NAMED_PHASES
-    return ", ".join(names[:MAX_NAMED_PHASES]) + (f" and {more} more" if more > 0 else "")

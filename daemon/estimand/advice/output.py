@@ -12,7 +12,7 @@ from estimand.advice.contract import Advice
 from estimand.report.page import render
 from estimand.report.sensors import Part
 from estimand.report.summary import Rating
-from estimand.words import as_cell
+from estimand.words import as_cell, listed
 
 COLUMNS = ("advice", "tag", "start_s", "end_s", "old", "new")
 MAX_LISTED_BATCHES = 5
@@ -46,9 +46,7 @@ def verdict_text(name: str, advice: Advice) -> str:
 def left_out_lines(left_out: Sequence[ExcludedBatch]) -> list[str]:
     lines = []
     for why, count in Counter(excluded.why for excluded in left_out).items():
-        names = ", ".join([excluded.batch for excluded in left_out if excluded.why == why][:MAX_LISTED_BATCHES])
-        if count > MAX_LISTED_BATCHES:
-            names += f" and {count - MAX_LISTED_BATCHES} more"
+        names = listed([excluded.batch for excluded in left_out if excluded.why == why], MAX_LISTED_BATCHES)
         lines.append(f"Left out {'batch' if count == 1 else 'batches'} {names}: {why}.")
     return lines
 

@@ -11,6 +11,7 @@ from estimand.config.advice_furnace import FurnaceAdvice
 from estimand.report.page import number, percent, render
 from estimand.report.summary import Rating
 from estimand.times import format_duration
+from estimand.words import listed
 
 MAX_LISTED_CHARGES = 8
 
@@ -67,9 +68,7 @@ def _verdict(settings: FurnaceAdvice, schedule: EnergySchedule) -> tuple[Rating,
 
 
 def _listed(charges: list[int]) -> str:
-    numbers = ", ".join(map(str, charges[:MAX_LISTED_CHARGES]))
-    if len(charges) > MAX_LISTED_CHARGES:
-        numbers += f" and {len(charges) - MAX_LISTED_CHARGES} more"
+    numbers = listed([str(charge) for charge in charges], MAX_LISTED_CHARGES)
     return f"{'charge' if len(charges) == 1 else 'charges'} {numbers}"
 
 
