@@ -11,13 +11,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.benchmarks import fetching, live, numerics, offline
+from tests.benchmarks import commands, fetching, live, numerics, offline
 
 ROWS = {
     row.__name__.replace("_", "-"): row
     for row in (
         *(live.auto, live.rvm, live.node_red, live.opcua, numerics.estimate, numerics.rvm_fit),
         *(live.sensors, offline.history, live.uptime, offline.year, offline.parallel, fetching.fetch),
+        commands.commands,
     )
 }
 

@@ -99,7 +99,7 @@ class Daemon:
     """The daemon of a site from `states`, on the data clock, so that it works only when it is given something."""
 
     def __init__(self, folder, broker):
-        self.file, self._broker, self._process, self._port = folder / "plant.yaml", broker, None, free_port()
+        self.file, self.broker, self._process, self._port = folder / "plant.yaml", broker, None, free_port()
         self._log = folder / "log"
         self._content = json.loads(self.file.read_text())
         self._content["connections"]["plant"]["url"] = broker.url
@@ -114,7 +114,7 @@ class Daemon:
             self._process = psutil.Popen([*plant.ESTIMAND, "run", self.file], stdout=log, stderr=log)
         self._wait(lambda: load.page(self._port, "/ready"))
         cost = self._cost_since(0.0)
-        with closing(Record(self._state)) as record, Peer(self._broker.port) as sender:
+        with closing(Record(self._state)) as record, Peer(self.broker.port) as sender:
             last = record.at("s0", changes=False).reading
             message = dict(zip(plant.FIELDS, last.values.tolist(), strict=True), time=last.time + EVERY)
             for name in self._content["sensors"]:
@@ -210,7 +210,9 @@ def others(work, folder, scale):
 
 def sensors(work, folder, scale):
     """100 and 1,000 `auto` sensors of ten tags each over MQTT, with 87 lab results each"""
-    with site(work, folder, f"sensors-{scale}", sensors=100 * scale, repeats=1, last_scans=100) as daemon:
+    with site(
+        work, work / f"commands-sensors-{scale}", folder, sensors=100 * scale, repeats=1, last_scans=100
+    ) as daemon:
         config, running = daemon.file, daemon.running
         yield "run, until ready", daemon.start
         yield "a scrape", running(daemon.scrape)
@@ -222,7 +224,6 @@ def sensors(work, folder, scale):
         yield "models", running(command("models", config))
         yield "promote", running(command("promote", config, "s0"))
         yield "promote --if-better", running(command("promote", config, "--if-better"))
-        yield "fit --renew, with none due", lambda: daemon.close() or command("fit", config, "--renew")()
         yield "lab list", command("lab", "list", config)
         sampled = "--sampled", format_time(END - 600)
         add = cache(command("lab", "add", config, "s0", 10.5, *sampled))
@@ -235,7 +236,7 @@ def sensors(work, folder, scale):
 
 def record(work, folder, scale):
     """One sensor's record of 36.5 days and of a year, with a scan a minute and a lab result an hour"""
-    with site(work, folder, f"record-{scale}", sensors=1, repeats=10 * scale) as daemon:
+    with site(work, work / f"commands-record-{scale}", folder, sensors=1, repeats=10 * scale) as daemon:
         config, running = daemon.file, daemon.running
         yield "run, until ready", daemon.start
         yield "status", running(command("status", config))
@@ -250,28 +251,34 @@ def record(work, folder, scale):
 
 def recorded(work, folder, scale):
     """Such a record of 3.65 and 36.5 days"""
-    with site(work, folder, f"recorded-{scale}", sensors=1, repeats=scale) as daemon:
+
+    def renew():
+        cost = command("fit", daemon.file, "--renew")()
+        assert len(list(folder.rglob("model.json"))) == 2, "no refit was due"
+        return cost
+
+    with site(work, folder / "site", folder, sensors=1, repeats=scale) as daemon:
         yield "replay --recorded", command("replay", daemon.file, "--recorded", "--out", folder / "out.csv")
-        yield "fit --recorded", command("fit", daemon.file, "--recorded")
+        yield "fit --renew, which fits from the record", daemon.running(renew)
 
 
 GROUPS = plain, files, others, sensors, record, recorded
 
 
 @contextmanager
-def site(work, folder, name, **size):
-    """It is made once for a work folder."""
-    made = work / f"commands-{name}"
+def site(work, made, scratch, **size):
+    """The daemon of the site in the folder `made`, which is reused if it is there."""
     if not (made / "done").exists():
         shutil.rmtree(made, ignore_errors=True)
         states.make_site(work, made, **size)
         (made / "done").touch()
-    with Mosquitto(folder) as broker, closing(Daemon(made, broker)) as daemon:
+    with Mosquitto(scratch) as broker, closing(Daemon(made, broker)) as daemon:
         yield daemon
 
 
 def check(daemon, count):
-    with Peer(daemon._broker.port) as sender:
+    """The messages are retained, so that it need not wait for a plant."""
+    with Peer(daemon.broker.port) as sender:
         for name in plant.names(count):
             sender.publish(f"in/{name}", dict.fromkeys(plant.FIELDS, 50.0), retain=True)
         cost = command("check", daemon.file, "--wait", 1)()
