@@ -157,6 +157,11 @@ async def test_a_takeover_behind_a_reset_heartbeat_shows_no_bad_status_and_no_ne
                 second.write(estimate(3.0), LabTally(4))
                 await until(lambda: server.get("Q") == 192)
         writes = [tuple(write) for write in server.writes()[before:] if write[0] != "HB"]
+        restarted = link_to(tmp_path / "b", {"url": server.url, "security": "none"}, {}, outputs=OUTPUTS)
+        async with daemon(restarted):
+            restarted.write(estimate(4.0), LabTally(4))
+            await until(lambda: (server.get("PV"), server.get("Q")) == (4.0, 192))
+            assert server.get("LABS") == 41
     assert writes.index(("Q", 64)) < writes.index(("PV", 2.0))
     assert ("Q", 0) not in writes
     assert {value for name, value in writes if name == "LABS"} - {40} == {41}

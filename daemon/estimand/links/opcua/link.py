@@ -46,7 +46,7 @@ class OpcUaLink(WritingLink, BrowsingLink, HistoryLink):
         self._namespaces = NamespaceMemory(spec, self.health)
         self._writer: NodeWriter | None = None
         self._watch: HeartbeatWatch | None = None
-        self._takeover = Takeover(spec)
+        self._takeover = Takeover(spec, self.health)
         self._role_changed = asyncio.Event()
 
     @property
@@ -82,6 +82,8 @@ class OpcUaLink(WritingLink, BrowsingLink, HistoryLink):
                 last_labs = {source.tag: self.lab_inbox.last(source.tag) for source in self.spec.labs}
                 await inputs.start()
                 self.tags_with_history = await history.tags_with_history(session, self.spec.inputs | self.spec.labs)
+                if not self.dry_run:
+                    await self._takeover.read(session, with_statuses=False)
                 jobs = [session.until_lost(), self._maintain(session, inputs)]
                 jobs.append(recover_missed_labs(self, self.lab_inbox.heard_until, last_labs))
                 if self.spec.outputs and not self.dry_run:
@@ -108,6 +110,7 @@ class OpcUaLink(WritingLink, BrowsingLink, HistoryLink):
             await inputs.maintain()
             if not self.dry_run:
                 await self._namespaces.save()
+                await self._takeover.count_offsets.save()
 
     async def _write_while_allowed(self, session: OpcUaSession) -> None:
         has_written = False
@@ -120,12 +123,12 @@ class OpcUaLink(WritingLink, BrowsingLink, HistoryLink):
                     self.health.refused.clear()
                 self._role_changed.clear()
                 await self._role_changed.wait()
-            if has_written or self._takeover.is_due:
-                await self._takeover.read(session)
+            await self._takeover.read(session, with_statuses=has_written or self._takeover.is_due)
             self._start_writer(session)
 
     def _start_writer(self, session: OpcUaSession) -> None:
         self._writer = NodeWriter(session, self.spec, self.health, self.may_write, self._watch)
+        self._takeover.begin()
         self._writer.start(self._takeover)
         self._takeover.finish()
         if self._watch:
@@ -134,6 +137,8 @@ class OpcUaLink(WritingLink, BrowsingLink, HistoryLink):
     def write(self, estimate: Estimate, labs: LabTally | None = None) -> None:
         if self.destination and estimate.sensor in self.spec.outputs:
             self._takeover.newest[estimate.sensor] = estimate, labs
+        if labs:
+            self._takeover.note_count(estimate.sensor, labs.used)
         if self._writer:
             self._writer.write(estimate, labs)
 

@@ -60,7 +60,7 @@ class NodeWriter:
     def start(self, takeover: Takeover) -> None:
         """A sensor is marked bad until its estimate is written, unless it inherits a status."""
         for sensor, writer in self._by_sensor.items():
-            writer.offset_counts(takeover.count_offsets)
+            writer.offset_counts(takeover.count_offsets.by_node)
             if newest := takeover.newest.get(sensor):
                 writer.inherit(takeover.found, takeover.lab_count(sensor))
                 writer.take(*newest)

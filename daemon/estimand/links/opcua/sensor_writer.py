@@ -51,8 +51,8 @@ class FieldNode:
         """What the node is known to hold; None where that is nothing, or out of date."""
         self.has_failed = False
         self.node = output.node
-        self.count_offset = 0
-        """Added to the lab count, so that it goes on from another daemon's."""
+        self.count_offsets: Mapping[str, int | None] = {}
+        """By node. One is added to a lab count, so that it goes on from another daemon's."""
         self._queue = queue
         self._on_result = on_result
 
@@ -78,8 +78,8 @@ class FieldNode:
         # A deviation of 1.2 is an alarm, and must stay above 1 in an integer node.
         is_counter, rounds_up = self.field == "lab_count", self.field == "deviation"
         value = self.sent.value
-        if self.count_offset and not isinstance(value, Word):
-            value += self.count_offset
+        if is_counter and not isinstance(value, Word):
+            value += self.count_offsets.get(self.node) or 0
         self._queue.put(Write(self.node, value, self._take_result, is_counter, rounds_up))
         return True
 
@@ -169,9 +169,10 @@ class SensorWriter:
             if qualities.get(node) in QUALITY.values():
                 status.inherit(int(qualities[node]), lab_count)
 
-    def offset_counts(self, offsets: Mapping[str, int]) -> None:
+    def offset_counts(self, offsets: Mapping[str, int | None]) -> None:
+        """Later changes to `offsets` count too."""
         for node in self._others:
-            node.count_offset = offsets.get(node.node, 0)
+            node.count_offsets = offsets
 
     def take(self, estimate: Estimate, labs: LabTally | None) -> None:
         self._reason, self._labs = estimate.reason, labs
