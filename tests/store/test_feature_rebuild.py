@@ -205,7 +205,7 @@ def test_a_scan_of_ten_noisy_inputs_under_auto_takes_at_most_200_bytes_even_with
     for name in "shadow", "other":
         other = replace(model, id=name, scale=replace(model.scale, std=random.uniform(0.5, 2)))
         live.sensor.runners[name] = ModelRunner("q", config, other)
-    empty = record.size() - record.wal_bytes()
+    empty = record.retention.size() - record.retention.wal_bytes()
     for first in range(0, count, 10):
         live.scan(range(first, first + 10), lambda: random.uniform(0, MINUTE))
         live.write()

@@ -15,8 +15,9 @@ from estimand.engine.types import Estimate, Reason
 from estimand.errors import InputError
 from estimand.store.database import explained
 from estimand.store.record import Record
+from estimand.store.record_packing import CHUNK_ROWS
 from estimand.store.record_rows import ScanRow, SeriesKey
-from estimand.store.record_writer import CHUNK_ROWS, RecordWriter
+from estimand.store.record_writer import RecordWriter
 
 SERIES = SeriesKey("s", ("A", "B"), 1.0)
 FOR_GOOD = Retention(keep="36500d")
@@ -33,8 +34,8 @@ def settle(request, record):
     """Leaves the rows as they were appended, or packs them all."""
 
     def pack_all():
-        while series_ids := record._due_series(math.inf, 10**10):
-            record._pack(series_ids)
+        while series_ids := record._packer._due_series(math.inf, 10**10):
+            record._packer._pack(series_ids)
         assert not count(record, "recent")
 
     return pack_all if request.param == "packed" else lambda: None
@@ -184,7 +185,7 @@ def test_the_files_stay_within_the_size_and_follow_a_lower_one(record):
     fill(record, [10**10])  # from a clock that was far ahead; what was written first goes first
     assert run(record, range(200_000), Retention(max_size="2MB"), step=1000)
     assert record.at("s").estimate.time == 199_999
-    assert 1_700_000 < record.size() <= 2_000_000
+    assert 1_700_000 < record.retention.size() <= 2_000_000
     assert on_disk() <= 2_200_000
     assert run(record, range(200_000, 205_000), Retention(max_size="1MB"), step=1000)
     assert on_disk() <= 1_100_000
@@ -194,7 +195,7 @@ def test_the_files_stay_within_the_size_and_follow_a_lower_one(record):
 def test_a_size_too_small_for_the_recent_rows_keeps_every_sensors_newest_scans(record):
     sensors = [f"s{number}" for number in range(100)]
     assert run(record, range(600), Retention(max_size="1MB"), sensors=sensors, step=2)
-    assert record.size() <= 1_000_000
+    assert record.retention.size() <= 1_000_000
     assert all(len(table_of(record, sensor, start=550)) == 50 for sensor in sensors)
 
 
@@ -205,7 +206,7 @@ def test_a_long_read_does_not_let_the_log_grow(record):
         first = next(tables)
         for start in range(30_000, 130_000, 1000):
             fill(record, range(start, start + 1000))
-            assert record.wal_bytes() < 6_000_000
+            assert record.retention.wal_bytes() < 6_000_000
         record.maintain(FOR_GOOD, 130_000)
         times = np.concatenate([table.scans.times for table in (first, *tables)])
     assert len(first.scans) < 30_000
@@ -220,10 +221,10 @@ def test_a_log_that_another_program_holds_open_counts_but_cannot_wipe_the_record
         other.execute("BEGIN")
         other.execute("SELECT count(*) FROM chunks").fetchone()
         run(record, range(100_000, 120_000), retention, step=2000)
-        assert record.size() > record.wal_bytes() > 3_000_000
+        assert record.retention.size() > record.retention.wal_bytes() > 3_000_000
         assert 0.8 * kept < len(table_of(record)) < kept
     run(record, range(120_000, 122_000), retention, step=2000)
-    assert record.size() <= 1_000_000
+    assert record.retention.size() <= 1_000_000
 
 
 def test_a_damaged_chunk_is_named(record):

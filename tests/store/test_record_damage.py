@@ -12,8 +12,9 @@ from estimand.engine.scanner import Reading
 from estimand.engine.types import Estimate, Reason
 from estimand.store.database import DamagedFileError
 from estimand.store.record import Record
+from estimand.store.record_packing import CHUNK_ROWS
 from estimand.store.record_rows import ScanRow
-from estimand.store.record_writer import CHUNK_ROWS, RecordWriter
+from estimand.store.record_writer import RecordWriter
 from estimand.store.repair import repair_record
 from tests.store.test_record import FOR_GOOD, SERIES, fill, run
 from tests.support.format_1 import SENSORS, format_1_record
@@ -153,12 +154,12 @@ def test_the_record_leaves_a_reserve_and_does_not_feed_a_runaway_file(tmp_path, 
                     other.write(bytes(small_disk()))
                 record.maintain(FOR_GOOD, first)
 
-        full_size = record.size()
+        full_size = record.retention.size()
         grow_other_file()
-        assert full_size - 4 * 10**6 < record.size() < full_size - 10**6
+        assert full_size - 4 * 10**6 < record.retention.size() < full_size - 10**6
         record.disk.start_period()  # as for a lab result that finds no room
         grow_other_file()
-        assert record.size() < full_size - 3.5 * 10**6
+        assert record.retention.size() < full_size - 3.5 * 10**6
 
 
 def noisy_row(series, time, rng):

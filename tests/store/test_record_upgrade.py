@@ -103,7 +103,7 @@ def test_scans_that_fit_once_converted_are_kept_beside_new_ones(tmp_path):
             assert not record.maintain(retention, 0.0)
         assert record.at("s", last.estimate.time).estimate.reason is Reason.NO_MODEL
         assert len(everything(record)) == 3 * rows + added
-        assert record.size() < 2_000_000
+        assert record.retention.size() < 2_000_000
 
 
 def test_kills_lose_and_double_nothing(tmp_path):

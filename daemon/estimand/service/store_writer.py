@@ -249,10 +249,10 @@ class StoreWriter:
             self.record.disk.release_spare_if_full()
         was_too_large = self.record.maintain(retention, now)
         self._log_conversion()
-        self.record_bytes = self.record.size()
+        self.record_bytes = self.record.retention.size()
         self.oldest_scan = self.record.oldest()
         self._warn_of_long_wal()
-        if was_too_large and self.record.limited_by_disk and not self._warned_of_small_disk:
+        if was_too_large and self.record.retention.limited_by_disk and not self._warned_of_small_disk:
             self._warned_of_small_disk = True
             log.warning(
                 "the disk of %s is nearly full, so the oldest scans go at %d MB to leave room for the lab results",
@@ -267,7 +267,7 @@ class StoreWriter:
             log.warning(
                 "the record holds only %s, and a lab result sampled before that is not used; %s",
                 format_duration(span),
-                "give its disk more room" if self.record.limited_by_disk else "raise record.max_size",
+                "give its disk more room" if self.record.retention.limited_by_disk else "raise record.max_size",
             )
 
     def _log_conversion(self) -> None:
@@ -278,7 +278,7 @@ class StoreWriter:
             log.info("%s is converted", self.record.path)
 
     def _warn_of_long_wal(self) -> None:
-        wal_bytes = self.record.wal_bytes()
+        wal_bytes = self.record.retention.wal_bytes()
         too_long = wal_bytes > MAX_QUIET_WAL_BYTES
         if too_long and not self._warned_of_long_wal:
             log.warning(

@@ -1,7 +1,7 @@
 """STATE/record.db: every scan's readings and estimates, as far back as the retention allows. This module reads it.
 
 A scan is first a row of `recent`, which is cheap to write. The daemon later packs some hundreds of a sensor's rows into
-one row of `chunks`, which is small and quick to read (record_writer.py, record_rows.py, record_chunks.py). After an
+one row of `chunks`, which is small and quick to read (record_packing.py, record_rows.py, record_chunks.py). After an
 upgrade, scans may also still lie in the table of format 1 (record_format_1.py). A scan moves within one transaction,
 and a reader looks in all three places within one transaction, so it finds each scan once.
 
@@ -11,6 +11,7 @@ any scan can be computed again (feature_rebuild.py).
 
 import json
 import math
+import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import groupby
@@ -222,7 +223,7 @@ class Record:
         stored = StoredRows(series, [], [], [])
         if "chunks" in tables:
             stored.chunks.extend(self._select_chunks(series_id, start, end))
-            stored.recent.extend(self._select_recent([series_id], start, end).get(series_id, []))
+            stored.recent.extend(select_recent(self._db, [series_id], start, end).get(series_id, []))
         if "scans" in tables:
             stored.format_1.extend(record_format_1.select_rows(self._db, series_id, start, end))
         return stored
@@ -230,21 +231,6 @@ class Record:
     def _select_chunks(self, series_id: int, start: float, end: float) -> list[bytes]:
         query = "SELECT content FROM chunks WHERE series = ? AND last >= ? AND first <= ?"
         return [content for (content,) in self._db.execute(query, (series_id, start, end))]
-
-    def _select_recent(self, series_ids: Sequence[int], start: float, end: float) -> dict[int, list[RowGroup]]:
-        """By series, for series of one shard."""
-        # SQLite joins the rows, since Python would wait for the interpreter's lock after fetching each one.
-        query = """
-            SELECT series, labels, json_group_array(sequence), group_concat(hex(numbers), '') FROM recent
-            WHERE shard = ? AND time BETWEEN ? AND ? AND series IN (SELECT value FROM json_each(?))
-            GROUP BY series, labels"""
-        shard = series_ids[0] // SERIES_PER_SHARD
-        groups: dict[int, list[RowGroup]] = {}
-        for series_id, labels, sequence, numbers in self._db.execute(
-            query, (shard, start, end, json.dumps(series_ids))
-        ):
-            groups.setdefault(series_id, []).append(RowGroup(labels, json.loads(sequence), bytes.fromhex(numbers)))
-        return groups
 
     def _last_time(self, sensor: str, end: float) -> float:
         """The time of the sensor's last row up to `end`; −inf where it has none."""
@@ -270,6 +256,27 @@ class Record:
             chunk = RecordChunk.decompress(series, content)
             times.append(chunk.times[chunk.times <= end].max().item())
         return max([start, *times])
+
+
+def select_recent(
+    db: sqlite3.Connection, series_ids: Sequence[int], start: float, end: float
+) -> dict[int, list[RowGroup]]:
+    """By series, for series of one shard."""
+    # SQLite joins the rows, since Python would wait for the interpreter's lock after fetching each one.
+    query = """
+        SELECT series, labels, json_group_array(sequence), group_concat(hex(numbers), '') FROM recent
+        WHERE shard = ? AND time BETWEEN ? AND ? AND series IN (SELECT value FROM json_each(?))
+        GROUP BY series, labels"""
+    shard = series_ids[0] // SERIES_PER_SHARD
+    groups: dict[int, list[RowGroup]] = {}
+    for series_id, labels, sequence, numbers in db.execute(query, (shard, start, end, json.dumps(series_ids))):
+        groups.setdefault(series_id, []).append(RowGroup(labels, json.loads(sequence), bytes.fromhex(numbers)))
+    return groups
+
+
+def series_key(db: sqlite3.Connection, series_id: int) -> SeriesKey:
+    sensor, inputs, every = db.execute("SELECT sensor, inputs, every FROM series WHERE id = ?", (series_id,)).fetchone()
+    return SeriesKey(sensor, tuple(json.loads(inputs)), every)
 
 
 def require_record(folder: Path, sensors: Iterable[str]) -> None:

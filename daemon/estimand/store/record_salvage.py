@@ -21,6 +21,8 @@ from estimand.store.record import SERIES_PER_SHARD
 from estimand.store.record_chunks import DamagedScansError, RecordChunk
 from estimand.store.record_rows import ScanRow, SeriesKey
 
+SALVAGE_FILE = "record.db.salvage"
+DAMAGED_FILE = "record.db.damaged"
 MAX_ROWS_PER_BATCH = 8192
 MAX_KEY = 2.0**53
 MIN_KEY_STEP = 0.001  # a key is a row id, or a time in seconds

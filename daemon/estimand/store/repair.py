@@ -16,7 +16,8 @@ from estimand.store.database import (
     move_database,
     transaction,
 )
-from estimand.store.record_writer import DAMAGED_FILE, RecordWriter
+from estimand.store.record_salvage import DAMAGED_FILE
+from estimand.store.record_writer import RecordWriter
 from estimand.store.state import FILE, State, has_ledger, operator
 
 
