@@ -21,6 +21,7 @@ from estimand.store.stored_names import STORED_TYPES, StoredType
 T = TypeVar("T")
 LENGTH = struct.Struct("<I")
 KINDS = {"f": "<f8", "i": "<i8", "b": "|b1"}
+MIN_TRIANGLE_ROWS = 32  # a symmetric matrix from this size on is stored as its lower triangle
 
 
 class _Source(NamedTuple):
@@ -30,8 +31,13 @@ class _Source(NamedTuple):
     version: int
 
     def array(self, place: Any) -> np.ndarray:
-        flat = np.frombuffer(self.numbers, KINDS[place["array"]], math.prod(place["shape"]), place["at"])
-        return flat.reshape(place["shape"]).copy()
+        kind, shape = KINDS[place["array"]], place["shape"]
+        if not place.get("symmetric"):
+            return np.frombuffer(self.numbers, kind, math.prod(shape), place["at"]).reshape(shape).copy()
+        triangle = np.frombuffer(self.numbers, kind, math.comb(shape[0] + 1, 2), place["at"])
+        matrix, lower = np.empty(shape, kind), np.tri(shape[0], dtype=bool)
+        matrix[lower] = matrix.T[lower] = triangle
+        return matrix
 
 
 Writer = Callable[[Any, bytearray], Any]
@@ -67,9 +73,12 @@ def _writer(kind: Any) -> Writer:
 
 
 def _write_array(array: np.ndarray, numbers: bytearray) -> dict[str, Any]:
-    at = len(numbers)
+    place = {"array": array.dtype.kind, "shape": array.shape, "at": len(numbers)}
+    # Covariances are most of a correction, which is saved after every lab.
+    if array.ndim == 2 and len(array) >= MIN_TRIANGLE_ROWS and np.array_equal(array, array.T):
+        place["symmetric"], array = True, array[np.tri(len(array), dtype=bool)]
     numbers.extend(array.astype(KINDS[array.dtype.kind], copy=False).ravel().data)
-    return {"array": array.dtype.kind, "shape": array.shape, "at": at}
+    return place
 
 
 def _write_object(stored: StoredType, part: object, numbers: bytearray) -> dict[str, Any]:
