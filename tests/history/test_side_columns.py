@@ -351,3 +351,8 @@ def test_points_that_seldom_take_turns_are_not_merged(labs, form):
 def test_what_is_not_yet_a_result_is_left_out(labs, text):
     found = labs(f"sampled,{text.format(at(0))}\n")
     assert (found.labs, "left out" in found.notes[0]) == ([], True)
+
+
+def test_the_analysts_names_do_not_split_a_wide_files_results(source):
+    text = "sampled,Y,Who\n" + "".join(f"{at(n)},{LOW[n]},{('Ann', 'Bob')[n % 2]}\n" for n in range(COUNT))
+    assert by_tag(read_all_labs(source(text), UTC)) == {"Y": LOW}

@@ -36,6 +36,8 @@ def keeps_apart(parts: list[TagRows], label: Label, *, labs: bool) -> bool:
         return False  # the usual case, which needs no sorting
     values = np.concatenate([part.values for part in parts])
     rows = np.flatnonzero(np.isfinite(values))
+    if not len(rows):
+        return False  # a column of text, read as a tag
     rows = rows[np.argsort(times[rows], kind="stable")]
     codes, times, values = codes[rows], times[rows], values[rows]
     if 2 * len(texts) > len(rows) + 2 and not (may_be_place and len(rows) <= MAX_ROUND_ROWS):
