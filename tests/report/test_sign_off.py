@@ -201,3 +201,10 @@ def test_beside_a_lab_a_fit_counts_the_analysers_results_and_a_replay_scores_bot
     assert score.error_std == pytest.approx(np.std(estimates.value - unit.truth[-len(estimates) :]), rel=0.4)
     assert score.error_std < score.holding_std
     assert f"on {len(replay.scorecard)} labs" in " ".join(of_replay(replay))
+
+
+@pytest.mark.parametrize(("error", "ending"), [(1, ", though 50% less error while the status was good"), (2, "")])
+def test_a_red_verdict_says_if_it_rests_on_uncertain_estimates(error, ending):
+    lab = 10 * np.arange(30.0)
+    card = Scorecard(lab, lab, lab + np.where(lab > 10, error, 20), lab, lab, lab + 2, lab + 3, was_good=lab > 10)
+    assert rate(card) == ("poor", f"No better than holding the last lab{ending}")

@@ -79,7 +79,7 @@ def _current_results(config: Config, from_files: list[LabResult], end: float, no
             left_out["whose sample time is too unsure"] += 1
         elif lab.reported <= end:
             labs.append(lab)
-    note = f"The ledger has {counted(len(labs), 'lab result')}"
+    note = f"The state folder has {counted(len(labs), 'lab result')}"
     if any(left_out.values()):
         note += "; left out are " + " and ".join(f"{count} {why}" for why, count in left_out.items() if count)
     notes.append(f"{note}.")

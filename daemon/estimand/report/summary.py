@@ -43,7 +43,7 @@ def rate(card: Scorecard, terms: Terms = OF_A_LAB) -> Rating:
     if len(card) < MIN_LABS_TO_JUDGE:
         return Rating("none", f"Too few {terms.result}s to judge: {len(card)} scored")
     if not card.beats_last_lab:
-        return Rating("poor", f"No better than {card.holding}")
+        return Rating("poor", f"No better than {card.holding}{_gain_while_good(card)}")
     own = card.rmse(card.value)
     gain = f"{_saving(own, card.rmse(card.last_lab))} less error than {card.holding}"
     # Where labs are mostly noise, any constant beats the last of them.
@@ -59,6 +59,14 @@ def rate(card: Scorecard, terms: Terms = OF_A_LAB) -> Rating:
     if own >= CLEAR_GAIN * card.rmse(card.linear):
         return Rating("fair", f"{gain}, but no better than a linear model")
     return Rating("good", gain)
+
+
+def _gain_while_good(card: Scorecard) -> str:
+    good = card.was_good
+    if good is None or good.sum() < MIN_LABS_TO_JUDGE:
+        return ""
+    own, held = card.rmse(card.value, good), card.rmse(card.last_lab, good)
+    return f", though {_saving(own, held)} less error while the status was good" if own < CLEAR_GAIN * held else ""
 
 
 def _saving(own: float, other: float) -> str:

@@ -54,7 +54,8 @@ def find_targets(settings: SensorConfig, data: TrainingData, scans: AlignedScans
     if len(labs) < len(data.labs):
         results = "results" if data.analyser else "labs"
         notes.append(
-            f"the {results} were thinned evenly to {MAX_LABS}, and the figures are for {results} that far apart"
+            f"the {len(data.labs)} {results} were thinned evenly to {MAX_LABS}, "
+            f"and the figures are for {results} that far apart"
         )
     spread = float(labs.y.std())
     if base:
