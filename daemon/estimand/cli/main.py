@@ -95,3 +95,5 @@ def main() -> None:
         sys.exit(str(error))
     except OSError as error:
         sys.exit(f"{error.filename or 'estimand'}: {error.strerror or error}")
+    finally:
+        gc.freeze()  # or the exit would search every library's objects for cycles
