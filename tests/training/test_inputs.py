@@ -117,7 +117,7 @@ def test_an_idle_input_and_one_of_two_copies_could_go_together():
     fitted = fit(unit, config_of())
     assert fitted.spare_inputs.tags in [("A", "D"), ("C", "D")]
     assert any(line.startswith("These 2 inputs could go together") for line in summary.of_fit(fitted))
-    assert fitted.lab_shift is None
+    assert not any("stamped too early" in note for note in fitted.notes)
     assert fit(unit, config_of(inputs=["A", "B", "D"], dynamics={"D": {"dead_time": "1min"}})).spare_inputs is None
 
 

@@ -10,21 +10,19 @@ from estimand.engine.model import Model, UnitKind
 from estimand.estimators.domain_fit import find_codes, find_unsampled_ages, fit_domain
 from estimand.models.domain import Domain
 from estimand.models.ensemble import NORMAL_QUANTILE
-from estimand.models.kalman import KalmanState
-from estimand.models.member import Member
 from estimand.models.mode_map import ModeMap
 from estimand.offline.scorecard import Baselines, Scorecard, holding_of
 from estimand.progress import Progress
 from estimand.training.base_baseline import base_baseline
 from estimand.training.build_model import ModelBuilder
 from estimand.training.candidates import mode_maps
-from estimand.training.cross_validation import Candidate, CrossValidation, CVResult
+from estimand.training.cross_validation import Candidate, CrossValidation, CVResult, FittedMember
 from estimand.training.data import ExcludedLab, TrainingData
 from estimand.training.dataset import Dataset, with_imputed_inputs
 from estimand.training.final_stages import fit_stages
 from estimand.training.gain_bounds import gain_bounds
 from estimand.training.input_choice import roc_ranking
-from estimand.training.lab_timing import LabShift, find_lab_shift
+from estimand.training.lab_timing import find_lab_shift
 from estimand.training.past_batches import JudgedBatch, judge_batches
 from estimand.training.scan_interval import at_interval
 from estimand.training.selection import Blend, blend, choose
@@ -67,8 +65,6 @@ class Fit:
     """For a final quality: at each of several batch ages, the held-out RMSE and half the interval's width."""
     spare_inputs: SpareInputs | None
     """Those that could go together. `notes` says so too."""
-    lab_shift: LabShift | None
-    """Where the labs seem to be stamped too early. `notes` says so too."""
     batches: list[JudgedBatch]
     """Those of a grade that has a band."""
 
@@ -97,7 +93,10 @@ def fit_sensor(settings: SensorConfig, data: TrainingData, progress: Progress, j
     teams = [[one for result in chosen for one in own if results[one] is result], *([one] for one in baselines)]
     needed = list(dict.fromkeys(one for team in teams for one in team))
     fitted = dict(zip(needed, workers.map("fitting the chosen models", _build, needed), strict=True))
-    blends = [blend(team[0][0], [results[one] for one in team], [fitted[one] for one in team]) for team in teams]
+    to_blend = [(team[0][0], [results[one] for one in team], [fitted[one] for one in team]) for team in teams]
+    with workers.meanwhile(_blend, to_blend) as pending:
+        shift = find_lab_shift(settings, data)
+        blends = list(pending)
 
     builder = ModelBuilder(settings, data, targets, domain)
     modes = by_phase or next(
@@ -131,7 +130,6 @@ def fit_sensor(settings: SensorConfig, data: TrainingData, progress: Progress, j
     # Where the model adds nothing, it is not the inputs that should go. Nor does that trial know of assays.
     has_spares = scorecard.beats_last_lab and not model.assays
     spare = find_spare_inputs(builder, model, validation, chosen, blends[0]) if has_spares else None
-    shift = find_lab_shift(settings, data)
     notes += [finding.note for finding in (shift, spare) if finding]
     return Fit(
         model=at_interval(model, settings.every),
@@ -145,7 +143,6 @@ def fit_sensor(settings: SensorConfig, data: TrainingData, progress: Progress, j
         notes=notes,
         narrowing=narrowing,
         spare_inputs=spare,
-        lab_shift=shift,
         batches=past.judged,
     )
 
@@ -169,9 +166,13 @@ def _try(trial: tuple[CrossValidation, Candidate]) -> CVResult:
     return validation.run(candidate)
 
 
-def _build(trial: tuple[CrossValidation, Candidate]) -> tuple[Member, KalmanState]:
+def _build(trial: tuple[CrossValidation, Candidate]) -> FittedMember:
     validation, candidate = trial
     return candidate.build(validation.data)
+
+
+def _blend(team: tuple[CrossValidation, list[CVResult], list[FittedMember]]) -> Blend:
+    return blend(*team)
 
 
 def _scorecard(builder: ModelBuilder, held: Dataset, blends: list[Blend]) -> Scorecard:

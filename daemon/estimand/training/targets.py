@@ -48,7 +48,7 @@ def find_targets(settings: SensorConfig, data: TrainingData, scans: AlignedScans
     features, log = STRATEGIES[data.kind].features(settings, data), settings.scale == "log"
     base = BaseTerm(features.add_term(Feature(data.inputs.index(BASE))), 1.0, log) if settings.base else None
     spec = FeatureSpec(data.interval, _scaling(settings, data, scans), features.terms)
-    with workers.starting():
+    with workers.getting_ready_for(screening_cost):
         labs = _dataset(data, scans, spec, log)
     notes = []
     if len(labs) < len(data.labs):

@@ -1,10 +1,9 @@
 """The independent parts of a fit's steps, side by side."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from importlib import import_module
 from typing import TypeVar
 
 from joblib import Parallel, delayed
@@ -23,24 +22,31 @@ class Workers:
         self._jobs = jobs
         self._progress = progress
 
-    @contextmanager
-    def starting(self) -> Iterator[None]:
-        """They take seconds to load their libraries, and do so meanwhile. A failure will show in the first `map`."""
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(Parallel(self._jobs), [delayed(_load)() for _ in range(self._jobs)])
-            yield
-
     def map(self, doing: str, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
         results = []
         self._progress(doing, 0.0)
-        for result in Parallel(self._jobs, return_as="generator")(delayed(_on_one_core)(work, item) for item in items):
-            results.append(result)
-            self._progress(doing, len(results) / len(items))
+        with self.meanwhile(work, items) as pending:
+            for result in pending:
+                results.append(result)
+                self._progress(doing, len(results) / len(items))
         return results
 
+    @contextmanager
+    def meanwhile(self, work: Callable[[T], R], items: Sequence[T]) -> Iterator[Iterator[R]]:
+        """Gives the results, which are made while the caller goes on. With one job, each is made as it is taken."""
+        pending = Parallel(self._jobs, return_as="generator")(delayed(_on_one_core)(work, item) for item in items)
+        try:
+            yield pending
+        finally:
+            with warnings.catch_warnings(action="ignore"):  # after Ctrl-C, joblib would warn of unused results
+                pending.close()
 
-def _load() -> None:
-    import_module("estimand.training.fit")
+    @contextmanager
+    def getting_ready_for(self, work: Callable[..., object]) -> Iterator[None]:
+        """A worker that is sent a function imports its libraries. That takes seconds, which pass meanwhile."""
+        with self.meanwhile(callable, [work] * self._jobs) as pending:
+            yield
+            list(pending)
 
 
 @cache
