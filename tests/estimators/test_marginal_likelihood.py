@@ -61,12 +61,15 @@ def test_values_without_noise_end_the_search_at_a_tiny_noise(slope):
     assert 1e-10 < np.exp(evidence.parameters[1][0]) < 1e-8
 
 
-def test_leave_one_out_equals_refitting():
+def test_leaving_out_equals_refitting():
     z, y = data(15)
     evidence = MarginalLikelihood([Fixed(z @ z.T, 1.0), Noise(np.ones(15), 0.3)], y)
     covariance = LEVEL_PRIOR + z @ z.T + 0.3 * np.eye(15)
     expected = y[0] - covariance[0, 1:] @ np.linalg.solve(covariance[1:, 1:], y[1:])
     assert evidence.leave_one_out()[0][0] == pytest.approx(expected, rel=1e-6)
+    gains = np.linalg.solve(covariance[2:, 2:], covariance[2:, :2])
+    deviations = np.sqrt(np.diag(covariance[:2, :2] - covariance[:2, 2:] @ gains))
+    assert evidence.leave_out(np.arange(2)) == pytest.approx((y[:2] - y[2:] @ gains) / deviations, rel=1e-6)
 
 
 def test_the_reduced_basis_equals_scikit_learns_exact_process():

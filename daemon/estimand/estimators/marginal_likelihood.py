@@ -21,7 +21,7 @@ from scipy.linalg import solve_triangular
 from scipy.linalg.blas import dsymm, dsymv, dsyrk
 from scipy.linalg.lapack import dpotrf, dpotri, dpotrs
 
-from estimand.models.basis import Array
+from estimand.models.basis import Array, Indices
 
 LEVEL_PRIOR = 10.0  # the variance of the constant, for a standardised y
 JITTER = 1e-8
@@ -272,6 +272,15 @@ class MarginalLikelihood:
             return np.zeros(len(self._y)), np.ones(len(self._y))
         alpha, precisions = dpotrs(factor, self._y, lower=True)[0], dpotri(factor, lower=True)[0].diagonal()
         return alpha / precisions, precisions**-0.5
+
+    def leave_out(self, rows: Indices) -> Array:
+        """These values' residuals from what all the others predict, in standard deviations."""
+        factor, _ = self._factorise(self.theta)
+        if factor is None:
+            return np.zeros(len(rows))
+        precisions = dpotrs(factor, np.eye(len(factor))[:, rows], lower=True)[0]
+        covariance = np.linalg.inv(precisions[rows])
+        return np.asarray(covariance @ (self._y @ precisions) / np.sqrt(covariance.diagonal()))
 
     def dual_weights(self) -> Array:
         """α. Any term's posterior mean at the data is its covariance times these."""

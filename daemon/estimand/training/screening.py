@@ -13,6 +13,7 @@ from estimand.training.gp_members import drifting_kernel
 
 BLOCK = 400  # labs
 OUTLIER = 4.5  # standard deviations of the leave-one-out residual
+SOUND = 2.5  # the same, within which a lab that was left out is taken back
 MIN_OUTLIER = 0.5  # of the labs' own spread; where labs are nearly exact, a small miss is the model's
 MAX_DROPPED = 0.1
 ROUNDS = 4
@@ -43,7 +44,8 @@ def _bad_in_block(data: Dataset, features: FeatureSet) -> np.ndarray:
     bad = np.zeros(len(data), dtype=bool)
     for _ in range(ROUNDS):
         kept = np.flatnonzero(~bad)
-        residuals, deviations = quick_process(data[kept], features).leave_one_out()
+        of_kept = quick_process(data[kept], features)
+        residuals, deviations = of_kept.leave_one_out()
         size = np.abs(residuals / deviations)
         # Faults inflate the fitted noise, and among few labs so much that none would stand out from it.
         size /= min(1.0, max(_robust_deviation(size), 0.6))
@@ -52,6 +54,11 @@ def _bad_in_block(data: Dataset, features: FeatureSet) -> np.ndarray:
         if not worst.any() or bad.sum() + worst.sum() > max(MAX_DROPPED * len(data), 2):
             break
         bad[kept[worst]] = True
+    if len(left_out := np.setdiff1d(np.arange(len(data)), kept)):
+        # A gross fault bends the process, so a sound lab may have gone with it. Such a lab fits the last process.
+        of_all = quick_process(data, features, steps=0)
+        of_all.theta = of_kept.theta
+        bad[left_out] = np.abs(of_all.leave_out(left_out)) > SOUND
     return bad
 
 
