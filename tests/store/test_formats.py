@@ -138,16 +138,18 @@ def test_the_filters_go_on_from_each_checkpoint_in_the_record_as_they_did_live(t
     config = unpacked(version, tmp_path)
     with closing(Record(tmp_path)) as record:
         for name, model in live_models(config).items():
-            settings, end = config.sensors[name], record.at(name, changes=False).reading.time
+            settings = config.sensors[name]
             past = ModelPast(record, name, settings, model)
-            live = features_at(FeaturePipeline(model, settings), past.tables(-math.inf, end), [end])
-            times = record.checkpoint_times(name, model.id, -math.inf, end)
-            assert live[0]
-            assert times or version == 1
-            for time in times:
-                pipeline = FeaturePipeline(model, settings)
-                pipeline.state = unpack(PipelineState, record.checkpoint(name, model.id, time))
-                assert_same(features_at(pipeline, past.tables(time, end), [end]), live)
+            valid = [one.reading.time for one in record.scans(name) if one.reading and one.estimate.value is not None]
+            checkpoints = record.checkpoint_times(name, model.id, -math.inf, math.inf)
+            assert checkpoints or version == 1
+            for start in checkpoints:
+                sampled = [time for time in valid if time >= start][::10]
+                from_first, resumed = FeaturePipeline(model, settings), FeaturePipeline(model, settings)
+                resumed.state = unpack(PipelineState, record.checkpoint(name, model.id, start))
+                live = features_at(from_first, past.tables(-math.inf, math.inf), sampled)
+                assert any(live)
+                assert_same(features_at(resumed, past.tables(start, math.inf), sampled), live)
 
 
 @pytest.mark.parametrize("version", VERSIONS)
