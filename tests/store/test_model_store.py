@@ -1,5 +1,6 @@
 import json
 import os
+from contextlib import closing
 from dataclasses import replace
 from stat import S_ISDIR
 
@@ -7,7 +8,9 @@ import numpy as np
 import pytest
 
 from estimand.errors import InputError
+from estimand.store.audit import Event
 from estimand.store.model_store import ModelStore
+from estimand.store.state import State
 from tests.support.units import column, column_model, config_of, estimates_of
 
 
@@ -79,3 +82,13 @@ def test_a_model_and_its_promotion_are_synced_with_every_name_that_leads_to_them
     synced.clear()
     store.set_live(second.id)
     assert list(synced) == [(store.folder / "live").stat().st_ino, store.folder.stat().st_ino]
+
+
+def test_a_sensors_model_events_are_found_without_reading_the_whole_trail(tmp_path):
+    with closing(State(tmp_path)) as state:
+        for number in range(2000):
+            state.audit.add(Event(number, "lims", "lab_added", "q"))
+        state.audit.add(fitted := Event(1.0, "ann", "model_fitted", "q", "1-00000000"))
+        state.audit.add(fitted._replace(subject="other"))
+        state.db.set_progress_handler(lambda: True, 1000)  # stops a query of over so many steps
+        assert state.audit.of_models("q") == [fitted]

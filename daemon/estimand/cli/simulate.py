@@ -60,10 +60,11 @@ def simulate(
     broker: Annotated[str | None, typer.Option(metavar="mqtt://HOST:PORT", help="Use this broker instead.")] = None,
 ) -> None:
     """Serve a simulated plant over OPC UA and MQTT, or write its past."""
-    from estimand.config.root import MetricsConfig
-    from estimand.demo import files
-    from estimand.demo.addresses import Addresses
-    from estimand.demo.column import files as column_files
+    with progress_bar():
+        from estimand.config.root import MetricsConfig
+        from estimand.demo import files
+        from estimand.demo.addresses import Addresses
+        from estimand.demo.column import files as column_files
 
     is_column = plant is Plant.COLUMN
     if control and not is_column:

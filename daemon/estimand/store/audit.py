@@ -8,6 +8,7 @@ from typing import NamedTuple
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS audit (time REAL, who TEXT, action TEXT, subject TEXT, detail TEXT);
 CREATE INDEX IF NOT EXISTS live_models ON audit (subject) WHERE action = 'model_live';
+CREATE INDEX IF NOT EXISTS model_events ON audit (subject) WHERE action GLOB 'model*';
 """
 
 
@@ -36,6 +37,11 @@ class Audit:
             if self._db.execute(query, (event.subject,)).fetchone() == (event.detail,):
                 return
         self._db.execute("INSERT INTO audit VALUES (?, ?, ?, ?, ?)", event)
+
+    def of_models(self, sensor: str) -> list[Event]:
+        """Oldest first. An index serves this, since a command may ask it of every sensor."""
+        query = "SELECT * FROM audit WHERE action GLOB 'model*' AND subject = ? ORDER BY rowid"
+        return [Event(*row) for row in self._db.execute(query, (sensor,))]
 
     def events(self, last: int = -1, kind: str = "", subjects: Sequence[str] = ()) -> list[Event]:
         """Oldest first. `kind` is the start of an action. A config concerns every subject."""

@@ -20,7 +20,7 @@ class ModelAudit:
 
     def __init__(self, state: State, store: ModelStore) -> None:
         self._store = store
-        events = state.audit.events(kind="model", subjects=[store.sensor])
+        events = state.audit.of_models(store.sensor)
         renewals = (event.detail for event in events if event.action == RENEWED)
         self._renewed = {_checksum(detail.partition(",")[0]) for detail in renewals}
         # A promotion also names the model that it replaced, which may have been live only while the daemon was stopped.
