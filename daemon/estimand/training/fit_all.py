@@ -22,6 +22,7 @@ from estimand.training.fit import Fit, fit_sensor
 from estimand.training.input_choice import prepare_chosen
 from estimand.training.pool_fit import fit_pool
 from estimand.training.upstream import held_out_estimates
+from estimand.training.workers import Workers
 from estimand.words import counted
 
 MAX_JOBS = 8
@@ -109,7 +110,7 @@ def _fit(
     try:
         if failed := [source for source, model in upstream.items() if model is None]:
             raise InputError(f"{name}: not fitted, because its input {min(failed)} could not be")
-        with threadpool_limits(1):
+        with threadpool_limits(1), Workers(jobs, progress).getting_ready_for(fit_sensor, all_but_one=True):
             history, notes = dict(history), []
             for source in (one for one in config.scan_order() if one in feeders):
                 step = prefixed(progress, f"its input {source}")

@@ -42,9 +42,12 @@ class Workers:
                 pending.close()
 
     @contextmanager
-    def getting_ready_for(self, work: Callable[..., object]) -> Iterator[None]:
-        """A worker that is sent a function imports its libraries. That takes seconds, which pass meanwhile."""
-        with self.meanwhile(callable, [work] * self._jobs) as pending:
+    def getting_ready_for(self, work: Callable[..., object], *, all_but_one: bool = False) -> Iterator[None]:
+        """A worker that is sent a function imports its libraries. That takes seconds, which pass meanwhile.
+
+        With `all_but_one`, a core stays free for the caller.
+        """
+        with self.meanwhile(callable, [work] * (self._jobs - all_but_one)) as pending:
             yield
             list(pending)
 
