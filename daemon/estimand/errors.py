@@ -12,6 +12,10 @@ class ArgumentError(InputError):
     """Its message names arguments of the Python API in backticks. A command shows its options in their place."""
 
 
+class TooLittleDataError(InputError):
+    """A fit lacks results, batches or scans, which more time will bring."""
+
+
 def suggestion(wrong: str, names: Iterable[str]) -> str:
     """The end of a message about an unknown name: the likeliest name, or the choices."""
     known = {name.casefold(): name for name in names}

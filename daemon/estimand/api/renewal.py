@@ -9,7 +9,7 @@ from estimand.api.fitting import FitJob, SensorFit, require_writable
 from estimand.api.sources import Data
 from estimand.config.root import Config
 from estimand.engine.online_scores import MIN_COMPARED
-from estimand.errors import InputError
+from estimand.errors import InputError, TooLittleDataError
 from estimand.offline.from_record import NotRecordedError
 from estimand.offline.shadow_trial import ShadowTrial
 from estimand.progress import Progress, silent
@@ -102,11 +102,17 @@ def _refit(job: FitJob, errors: list[str], progress: Progress) -> Iterator[Renew
         errors.append(str(error))
         return
     for name, result in job.run(data, progress):
-        if isinstance(result, InputError):
+        if isinstance(result, TooLittleDataError):
             yield Renewal(name, why_not=str(result).removeprefix(f"{name}: "))
-            continue
-        store, model_id = ModelStore(job.config, name), result.save(as_renewal=True)
-        with read_state(job.config) as reader:
-            pruned = prune(reader.state, store, keep=model_id)
-            drop_needless_rows(reader.state, store, running={*reader.roles(name), store.live_id() or ""})
-        yield Renewal(name, result, pruned=pruned)
+        elif isinstance(result, InputError):
+            errors.append(str(result))
+        else:
+            yield Renewal(name, result, pruned=_save_and_prune(result))
+
+
+def _save_and_prune(fitted: SensorFit) -> list[str]:
+    store, model_id = ModelStore(fitted.config, fitted.name), fitted.save(as_renewal=True)
+    with read_state(fitted.config) as reader:
+        pruned = prune(reader.state, store, keep=model_id)
+        drop_needless_rows(reader.state, store, running={*reader.roles(fitted.name), store.live_id() or ""})
+    return pruned

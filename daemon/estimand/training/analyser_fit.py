@@ -22,7 +22,7 @@ from estimand.engine.lab_checks import is_possible
 from estimand.engine.model import AnalyserModel, Offset, OffsetModel
 from estimand.engine.scan_table import ScanTable
 from estimand.engine.types import LabResult
-from estimand.errors import InputError
+from estimand.errors import InputError, TooLittleDataError
 from estimand.models.basis import Array
 from estimand.models.ensemble import OUTLIER
 from estimand.offline.tag_limits import LAB_NOISE, MARGIN, limits_from_labs
@@ -109,7 +109,7 @@ def _signal(name: str, config: Config, times: Array, values: Array, every: float
     deadband = _noise(values, steps)
     moves = steps > deadband
     if moves.sum() < MIN_CHANGES:
-        raise InputError(
+        raise TooLittleDataError(
             f"{name}: the analyser {settings.tag} changes {counted(int(moves.sum()), 'time')} in the history; "
             "check its samples, 'range' and 'stale_after', or export more"
         )

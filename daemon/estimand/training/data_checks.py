@@ -4,7 +4,7 @@ import numpy as np
 
 from estimand.config.root import Config
 from estimand.config.sensors import SensorConfig
-from estimand.errors import InputError
+from estimand.errors import InputError, TooLittleDataError
 from estimand.offline.from_history import RunningScans, check_age_pace
 from estimand.times import format_time
 from estimand.training.data import TrainingData
@@ -21,13 +21,13 @@ def check_scans(name: str, config: Config, running: RunningScans) -> None:
     settings, scans = config.sensors[name], running.table
     if not len(scans):
         if settings.running and running.last_time > -np.inf:
-            raise InputError(f"{name}: the unit never runs in the history; check 'running: {settings.running}'")
+            raise TooLittleDataError(f"{name}: the unit never runs in the history; check 'running: {settings.running}'")
         if settings.batch and running.last_time > -np.inf:
-            raise InputError(
+            raise TooLittleDataError(
                 f"{name}: no batch starts in the history; {' and '.join(settings.batch.tags)} must be seen to change, "
                 "so export a longer span"
             )
-        raise InputError(f"{name}: the history has no scan at which every input has had a sample; export more")
+        raise TooLittleDataError(f"{name}: the history has no scan at which every input has had a sample; export more")
     usable = np.isfinite(scans.values)
     watched = usable.any(axis=1).mean()
     of_analyser = settings.signals.behind(settings.analyser.tag) if settings.analyser else []
@@ -62,14 +62,14 @@ def check_labs(name: str, settings: SensorConfig, data: TrainingData) -> None:
             if settings.pool
             else f". The history runs from {format_time(data.first_time)} to {format_time(data.last_time)}"
         )
-        raise InputError(
+        raise TooLittleDataError(
             f"{name}: a fit needs at least {needed} results of {tag}, and does well from about 100; "
             f"{count} {'is' if count == 1 else 'are'} usable{lost}"
             f"{span}"
         )
     batches = len(np.unique(data.lab_batches))
     if settings.batch and batches < MIN_BATCHES:
-        raise InputError(
+        raise TooLittleDataError(
             f"{name}: a fit needs labs from at least {MIN_BATCHES} batches, and does well from about 20; "
             f"it found {counted(batches, 'batch')} with both a known start and labs"
         )

@@ -79,7 +79,7 @@ def _fit_pool(
         with threadpool_limits(1):
             return fit_pool(pool, config, history, labs, progress, jobs)
     except InputError as error:
-        return {name: InputError(f"{name} is not fitted: {error}") for name in config.pool(pool)}
+        return {name: type(error)(f"{name} is not fitted: {error}") for name in config.pool(pool)}
 
 
 def _job(

@@ -16,7 +16,7 @@ from estimand.config.sensors import SensorConfig
 from estimand.engine.input_checks import TagLimits
 from estimand.engine.model import Model
 from estimand.engine.types import LabResult
-from estimand.errors import InputError
+from estimand.errors import TooLittleDataError
 from estimand.estimators.gpr import MAX_LIKELIHOOD_ROWS
 from estimand.estimators.marginal_likelihood import Fixed
 from estimand.history.series import History
@@ -45,7 +45,9 @@ def fit_pool(
     names = config.pool(pool)
     units = prepare_units(config, names, history, labs, progress)
     if not units:
-        raise InputError(f"the pool {pool}: none of {listed(names)} has a lab result within its history; export more")
+        raise TooLittleDataError(
+            f"the pool {pool}: none of {listed(names)} has a lab result within its history; export more"
+        )
     first, data = units[0], pooled(units)
     check_labs(f"the pool {pool}", first.settings, data)
     offsets, variances = _offsets(units, data, Workers(jobs, progress))
