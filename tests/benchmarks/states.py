@@ -19,12 +19,13 @@ from estimand.history.series import Series
 from estimand.offline.saved_models import BASELINES_FILE, newest_model
 from estimand.store.checkpoints import SensorCheckpoint
 from estimand.store.database import transaction
-from estimand.store.ledger import LedgerRow, VerdictRow
+from estimand.store.ledger import LedgerRow
 from estimand.store.model_store import ModelStore
 from estimand.store.record_checkpoints import CheckpointSchedule
 from estimand.store.record_rows import ScanRow, SeriesKey
 from estimand.store.record_writer import RecordWriter
 from estimand.store.state import State
+from estimand.store.verdicts import VerdictRow
 from tests.benchmarks import plant
 from tests.benchmarks.plant import LAB_DELAY, LAB_EVERY, inputs_of, simulate
 from tests.support.playback import play
@@ -89,7 +90,7 @@ def _add_labs(state, sensor, verdicts, shift):
             lab = LabResult(sensor.settings.lab, sampled + shift, reported + shift, value)
             state.sent_labs.ingest(LedgerRow(lab, "plant"), lab.reported, lab.reported)
             own = outcome._replace(sensor=sensor.name, model=sensor.live.model.id, lab=lab)
-            state.ledger.save_verdicts([VerdictRow(own, scan + shift, live)])
+            state.verdicts.save([VerdictRow(own, scan + shift, live)])
 
 
 def _add_scans(record, sensor, scans, shift):

@@ -22,7 +22,7 @@ def said(site, *words):
 def judged(site, sampled, verdict, value):
     def stands():
         with site.stored() as state:
-            outcomes = state.ledger.outcomes("s", site.model_id())
+            outcomes = state.verdicts.outcomes("s", site.model_id())
         return any((one.lab.sampled, one.verdict, one.lab.value) == (sampled, verdict, value) for one in outcomes)
 
     wait_until(stands)

@@ -29,7 +29,7 @@ def roles(site):
 
 def verdicts(site, model):
     with site.stored() as state:
-        return [one.verdict for one in state.ledger.outcomes("s", model)]
+        return [one.verdict for one in state.verdicts.outcomes("s", model)]
 
 
 def largest_step(estimates):
@@ -55,7 +55,7 @@ def test_a_shadow_takes_the_labs_from_before_it_started_and_those_still_to_come(
         return site.metric(f"shadow_{name}", sensor="s", model=second)
 
     with site.stored() as state:
-        errors = [[one.expected[0] - TRUTH for one in state.ledger.outcomes("s", model)] for model in (second, first)]
+        errors = [[one.expected[0] - TRUTH for one in state.verdicts.outcomes("s", model)] for model in (second, first)]
     assert of_shadow("scored_labs") == 2
     assert [of_shadow("error_rms"), of_shadow("live_error_rms")] == pytest.approx(
         np.hypot(*np.transpose(errors)) / 2**0.5

@@ -83,7 +83,7 @@ def test_a_state_folder_opens_whole_and_its_model_gives_the_same_values(tmp_path
     assert baselines_of(config, "s", model).linear.inputs == model.inputs
     run = ModelRunner("s", config, model)
     with closing(State(tmp_path)) as state, closing(Record(tmp_path)) as record:
-        assert [one.verdict for one in state.ledger.outcomes("s", model.id)] == ["used", "used", "held"]
+        assert [one.verdict for one in state.verdicts.outcomes("s", model.id)] == ["used", "used", "held"]
         assert len(state.checkpoints.correction("s", model.id).entries) == 3
         assert state.checkpoints.sensor("s").read().batches[0].id == "B9"
         assert "lab_added" in {event.action for event in state.audit.events()}
@@ -165,7 +165,7 @@ def test_a_backup_restores_the_models_the_labs_and_the_corrections(tmp_path, ver
         for name, model in models.items():
             assert encode(baselines_of(restored, name, model)) == encode(baselines_of(config, name, model))
             assert new.ledger.entries(model.lab) == old.ledger.entries(model.lab) != []
-            assert new.ledger.outcomes(name, model.id) == old.ledger.outcomes(name, model.id) != []
+            assert new.verdicts.outcomes(name, model.id) == old.verdicts.outcomes(name, model.id) != []
             results = new.analyser_results.outcomes(name, model.id)
             assert results == old.analyser_results.outcomes(name, model.id)
             assert bool(results) == bool(model.analyser)

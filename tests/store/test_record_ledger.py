@@ -5,8 +5,9 @@ import pytest
 
 from estimand.engine.correction import LabOutcome, Verdict
 from estimand.engine.types import LabResult
-from estimand.store.ledger import REPEAT_SECONDS, LedgerRow, Repeats, TimeSource, VerdictRow
+from estimand.store.ledger import REPEAT_SECONDS, LedgerRow, Repeats, TimeSource
 from estimand.store.state import State
+from estimand.store.verdicts import VerdictRow
 
 
 @pytest.fixture
@@ -108,9 +109,9 @@ def test_an_undated_result_counts_once_however_often_it_is_repeated(state, repea
 def test_a_guess_keeps_its_error_on_every_way_to_a_model(state):
     deliver_undated(state, 1.0, 5000.0)
     (lab,) = state.ledger.changed(0, state.ledger.last_change())
-    assert (lab.time_error, state.ledger.pending("L", "s", "m")) == (360, [lab])
-    state.ledger.save_verdicts([VerdictRow(LabOutcome("s", "m", lab, Verdict.USED), 5001.0, True)])
-    assert state.ledger.as_taken("L", "s") == [lab._replace(reported=5001.0)]
+    assert (lab.time_error, state.verdicts.pending("L", "s", "m")) == (360, [lab])
+    state.verdicts.save([VerdictRow(LabOutcome("s", "m", lab, Verdict.USED), 5001.0, True)])
+    assert state.verdicts.as_taken("L", "s") == [lab._replace(reported=5001.0)]
 
 
 NOW, DAY = 1e9, 86400.0
@@ -159,17 +160,20 @@ def test_a_clock_that_goes_back_wrongly_moves_nothing(state):
 def test_a_future_result_stays_out_until_an_operator_vouches_for_it(state):
     deliver(state, 1.0, dating=TimeSource.FUTURE)
     deliver(state, 1.0)
-    assert state.ledger.changed(0, state.ledger.last_change()) == state.ledger.pending("L", "s", "m") == []
+    assert state.ledger.changed(0, state.ledger.last_change()) == state.verdicts.pending("L", "s", "m") == []
     state.ledger.enter(LabResult("L", 100.0, 300.0, 1.0), "ann", 0.0)
     assert [lab.value for lab in state.ledger.changed(0, state.ledger.last_change())] == [1.0]
 
 
 def test_a_verdict_holds_only_for_its_model_and_the_value_judged(state):
     deliver(state, 1.0)
-    (lab,) = state.ledger.pending("L", "s", "m")
+    (lab,) = state.verdicts.pending("L", "s", "m")
     outcome = LabOutcome("s", "m", lab, Verdict.USED, (1.1, 0.9, 1.3))
-    state.ledger.save_verdicts([VerdictRow(outcome, 200.0, True)])
-    assert (state.ledger.pending("L", "s", "m"), state.ledger.outcomes("s", "m")) == ([], [outcome])
-    assert state.ledger.pending("L", "s", "other") == state.ledger.pending("L", "s", None) == [lab]
+    state.verdicts.save([VerdictRow(outcome, 200.0, True)])
+    assert (state.verdicts.pending("L", "s", "m"), state.verdicts.outcomes("s", "m")) == ([], [outcome])
+    assert state.verdicts.pending("L", "s", "other") == state.verdicts.pending("L", "s", None) == [lab]
     state.ledger.enter(lab._replace(value=None), "ann", 0.0)
-    assert (state.ledger.pending("L", "s", "m"), state.ledger.outcomes("s", "m")) == ([lab._replace(value=None)], [])
+    assert (state.verdicts.pending("L", "s", "m"), state.verdicts.outcomes("s", "m")) == (
+        [lab._replace(value=None)],
+        [],
+    )

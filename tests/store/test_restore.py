@@ -295,7 +295,7 @@ def test_our_correction_stays_unless_it_lacks_results_for_want_of_scans(first, s
     second.restore(first.file)
     assert second.correction(model) == 0
     with second.opened() as state:
-        assert [lab.sampled - T for lab in state.ledger.pending("Q", "q", model)] == [60]
+        assert [lab.sampled - T for lab in state.verdicts.pending("Q", "q", model)] == [60]
 
 
 def test_the_audit_trails_merge_by_time_without_the_other_daemons_own_events(first, second):
@@ -394,7 +394,7 @@ def test_a_state_of_format_1_is_backed_up_as_it_is_and_restored_in_todays(tmp_pa
     estimand.restore(new, tmp_path / "file")
     model = ModelStore(new, "s").load(ModelStore(old, "s").live_id())
     state = State(new.state)
-    assert [one.verdict for one in state.ledger.outcomes("s", model.id)] == ["used", "used", "held"]
+    assert [one.verdict for one in state.verdicts.outcomes("s", model.id)] == ["used", "used", "held"]
     assert len(state.checkpoints.correction("s", model.id).entries) == 3
     assert state.checkpoints.sensor("s").read().batches[0].id == "B9"
     state.close()

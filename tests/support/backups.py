@@ -10,9 +10,10 @@ from estimand.engine.correction import CorrectionState, LabOutcome, Verdict
 from estimand.engine.types import LabResult
 from estimand.store.database import transaction
 from estimand.store.lab_sources import LabMessage
-from estimand.store.ledger import LedgerRow, Repeats, TimeSource, VerdictRow
+from estimand.store.ledger import LedgerRow, Repeats, TimeSource
 from estimand.store.model_store import ModelStore
 from estimand.store.state import State, note_change
+from estimand.store.verdicts import VerdictRow
 from tests.support.units import INPUTS, column_model
 
 T = 1_750_000_000.0
@@ -74,7 +75,7 @@ class Machine:
         with self.opened() as state, transaction(state.db):
             labs = [state.ledger.find("Q", T + sampled).lab for sampled in sample_times]
             outcomes = [LabOutcome(self.sensor, model_id, lab, verdict) for lab in labs]
-            state.ledger.save_verdicts(VerdictRow(one, one.lab.reported, True) for one in outcomes)
+            state.verdicts.save(VerdictRow(one, one.lab.reported, True) for one in outcomes)
             correction = replace(CorrectionState.initial(column_model()), horizon=float(sample_times[-1]))
             state.checkpoints.save_correction(self.sensor, model_id, correction)
 

@@ -237,7 +237,7 @@ class Site:
 
     def verdicts(self, sensor="s"):
         with self.stored() as state:
-            return {one.lab.sampled: one.verdict for one in state.ledger.outcomes(sensor, self.model_id(sensor))}
+            return {one.lab.sampled: one.verdict for one in state.verdicts.outcomes(sensor, self.model_id(sensor))}
 
     def correction(self, sensor="s"):
         with self.stored() as state:

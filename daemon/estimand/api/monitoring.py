@@ -240,7 +240,7 @@ def _why_lab_is_unused(reader: StateReader, sensor: SensorStatus, model_id: str)
     """Only beside a value can the result mislead. One that waits for the next scan is as good as used."""
     if not sensor.lab or not sensor.estimate or sensor.estimate.value is None:
         return ""
-    if outcomes := reader.state.ledger.outcomes(sensor.name, model_id, sensor.lab.sampled):
+    if outcomes := reader.state.verdicts.outcomes(sensor.name, model_id, sensor.lab.sampled):
         verdict = outcomes[0].verdict
         return "" if verdict in (*COUNTED, Verdict.FITTED) else verdict
     next_scan = sensor.estimate.time + reader.config.sensors[sensor.name].every

@@ -57,7 +57,7 @@ def list_results(
                 for sensor in sensors:
                     if name in (None, sensor):
                         rows += analyser_rows(config, state.analyser_results, sensor, last)
-                    rows += lab_rows(config, state.ledger, sensor, last)
+                    rows += lab_rows(config, state, sensor, last)
     if rows:
         print(*table([HEADINGS, *rows]), sep="\n")
     else:

@@ -126,7 +126,7 @@ def replay_record(
     for number, (name, spec) in enumerate(specs.items()):
         progress("replaying", number / len(specs))
         with closing(State(config.state)) as state, explained(state.path):
-            labs = state.ledger.as_taken(spec.model.lab, name)
+            labs = state.verdicts.as_taken(spec.model.lab, name)
         grades, checksum = GradeLog(spec.model.grade_tag), ScanChecksum(labs)
         runs = _run(name, config, spec, grades.follow(checksum.follow(tables_for(config, name, spec.model))), labs)
         replay = replace(_scored(spec, runs, grades), record_sha256=checksum.hexdigest())

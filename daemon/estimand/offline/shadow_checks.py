@@ -86,7 +86,7 @@ def seldom_good(reader: StateReader, sensor: str, model: Model) -> str:
     of_live = sum(estimate.reason is Reason.OK for estimate in given.values()) / len(times)
 
     runner, good = ModelRunner(sensor, reader.config, model), 0
-    for lab in reader.state.ledger.as_taken(model.lab, sensor):
+    for lab in reader.state.verdicts.as_taken(model.lab, sensor):
         if runner.needs_features(lab) or lab.value is None:
             runner.labs.add(lab)
     past = ModelPast(reader.record, sensor, reader.config.sensors[sensor], model)

@@ -118,7 +118,7 @@ class ShadowTrial:
 
 def _scored(reader: StateReader, sensor: str, model: Model, after: float) -> list[LabOutcome]:
     if reader.config.sensors[sensor].lab:
-        outcomes = reader.state.ledger.outcomes(sensor, model.id, after)
+        outcomes = reader.state.verdicts.outcomes(sensor, model.id, after)
     else:
         outcomes = reader.state.analyser_results.outcomes(sensor, model.id)
     return [outcome for outcome in outcomes if outcome.expected and outcome.lab.sampled > after]

@@ -15,9 +15,9 @@ from estimand.engine.types import LabResult
 from estimand.models.per_scan import first
 from estimand.service.worker_thread import WorkerThread
 from estimand.store.feature_rebuild import ModelPast
-from estimand.store.ledger import VerdictRow
 from estimand.store.record import Record
 from estimand.store.record_checkpoints import PipelineCheckpoint
+from estimand.store.verdicts import VerdictRow
 
 MAX_SCANS = 200_000
 

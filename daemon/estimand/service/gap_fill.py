@@ -39,10 +39,10 @@ from estimand.service.lab_intake import LabIntake
 from estimand.service.sensor_runtime import SensorRuntime
 from estimand.service.store_writer import StoreWriter
 from estimand.service.worker_thread import WorkerThread
-from estimand.store.ledger import VerdictRow
 from estimand.store.record import Record
 from estimand.store.record_chunks import RecordedScan
 from estimand.store.record_rows import ScanRow
+from estimand.store.verdicts import VerdictRow
 from estimand.times import format_duration, scan_after
 
 MAX_ROWS_AT_ONCE = 2000

@@ -76,7 +76,9 @@ class LabIntake:
         for runtime in started:
             if runner := runtime.sensor.live:
                 model_id = runner.model.id if runtime.started_with_correction else None
-                self._missed_labs[runner] = partial(self._ledger.pending, runner.model.lab, runner.sensor, model_id)
+                self._missed_labs[runner] = partial(
+                    self._writer.state.verdicts.pending, runner.model.lab, runner.sensor, model_id
+                )
 
     def request_changes_since(self, runner: ModelRunner, change: int) -> None:
         """The next poll gives this runner whatever has happened in the ledger since that change."""

@@ -230,7 +230,7 @@ class ModelManager:
         state = self._writer.state
         correction = state.checkpoints.correction(sensor, model.id)
         ledger_change = state.ledger.last_change()
-        labs = state.ledger.pending(model.lab, sensor, model.id if correction else None)
+        labs = state.verdicts.pending(model.lab, sensor, model.id if correction else None)
         forgotten_lab = state.checkpoints.forgotten_lab(sensor, model.id, has_correction=correction is not None)
         return _BackfillStart(correction, labs, ledger_change, forgotten_lab)
 

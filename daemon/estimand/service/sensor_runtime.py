@@ -20,8 +20,8 @@ from estimand.logs import RateLimitedLog
 from estimand.service.backfill import MAX_SCANS
 from estimand.service.store_writer import StoreWriter
 from estimand.store.checkpoints import SensorCheckpoint
-from estimand.store.ledger import VerdictRow
 from estimand.store.record_rows import ScanRow, SeriesKey
+from estimand.store.verdicts import VerdictRow
 from estimand.times import format_time
 
 MAX_NAMED_TAGS = 5

@@ -20,12 +20,12 @@ from estimand.store.batch_starts import BatchStart
 from estimand.store.checkpoints import SensorCheckpoint
 from estimand.store.clocks import Boot
 from estimand.store.database import DamagedFileError, transaction
-from estimand.store.ledger import VerdictRow
 from estimand.store.record_checkpoints import CheckpointSchedule, PipelineCheckpoint
 from estimand.store.record_rows import ScanRow, SeriesKey
 from estimand.store.record_writer import RecordWriter
 from estimand.store.state import State
 from estimand.store.status import DaemonStatus
+from estimand.store.verdicts import VerdictRow
 from estimand.times import format_duration
 
 T = TypeVar("T")
@@ -74,7 +74,7 @@ class Changes:
         with transaction(state.db):
             for (sensor, model), correction in self.corrections.items():
                 state.checkpoints.save_correction(sensor, model, correction)
-            state.ledger.save_verdicts(self.verdicts.values())
+            state.verdicts.save(self.verdicts.values())
             state.analyser_results.save(self.analyser_results.values())
             state.checkpoints.save_sensors(list(self.checkpoints.values()))
             state.lab_sources.save_heard_until(self.heard_until)

@@ -1,4 +1,4 @@
-"""Every lab result, once, and what each model made of it.
+"""Every lab result, once.
 
 A result is identified by its tag and sample time. A second value for the same pair is a revision, and no value is a
 withdrawal. Each addition, revision or withdrawal gets the next change number, so the daemon finds what is new, whether
@@ -13,19 +13,12 @@ The table `labs` has a row for each result. sent_labs.py keeps its columns on wh
     replicates      the different values behind `sent`, as a JSON list; NULL where `sent` is all that is known
     seen            for an undated result, when it was last sent; otherwise NULL
     repeats         how often an undated result has been sent again
-
-`verdicts` has each model's latest verdict on each result, with the value that it judged. A result whose value differs
-from that is still to be taken. `judgements` has every verdict ever given, with the scan at which it fell, so that
-`explain` and `replay --recorded` can go back in time.
 """
 
-import math
 import sqlite3
-from collections.abc import Iterable
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
-from estimand.engine.correction import LabOutcome, Verdict
 from estimand.engine.types import LabResult
 from estimand.store.audit import Audit, Event
 from estimand.store.database import transaction
@@ -37,12 +30,6 @@ CREATE TABLE IF NOT EXISTS labs (
     sent REAL, sent_reported REAL, seen REAL, time_error REAL DEFAULT 0, replicates TEXT, repeats INTEGER DEFAULT 0,
     PRIMARY KEY (tag, sampled));
 CREATE INDEX IF NOT EXISTS undated_in_order ON labs (tag) WHERE seen IS NOT NULL;
-CREATE TABLE IF NOT EXISTS verdicts (
-    sensor TEXT, model TEXT, tag TEXT, sampled REAL, value REAL, verdict TEXT, expected REAL, lower REAL, upper REAL,
-    PRIMARY KEY (sensor, model, sampled)) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS judgements (
-    sensor TEXT, model TEXT, tag TEXT, sampled REAL, value REAL, verdict TEXT, expected REAL, lower REAL, upper REAL,
-    scan REAL, live INTEGER, PRIMARY KEY (sensor, model, sampled, scan)) WITHOUT ROWID;
 """
 MAX_SKEW_SECONDS = 300.0  # how far a lab's clock may be ahead of ours
 REPEAT_SECONDS = 120.0  # within which a result of the same value, with no sample time, is the same result
@@ -100,18 +87,8 @@ class LedgerRow(NamedTuple):
     time_source: TimeSource = TimeSource.GIVEN
 
 
-class VerdictRow(NamedTuple):
-    """One model's verdict on a result, and when it fell."""
-
-    outcome: LabOutcome
-    scan: float
-    """The time of the scan."""
-    live: bool
-    """Whether the model's estimate went to the plant at that scan."""
-
-
 class Ledger:
-    """The lab results and verdicts in state.db."""
+    """The lab results in state.db."""
 
     def __init__(self, db: sqlite3.Connection, audit: Audit) -> None:
         self._db = db
@@ -159,7 +136,7 @@ class Ledger:
         """
         # Older results were matched with scans under the same wrong clock, and must stay with them.
         clause = "WHERE rowid > ? AND reported + ? > ? AND dating != 'moved' ORDER BY rowid"
-        rows = self._select(clause, after_row, step, now - abs(step))
+        rows = self.select(clause, after_row, step, now - abs(step))
         for lab, _, time_source in rows:
             by_our_clock = time_source is TimeSource.ASSUMED and self._came_without_times(lab)
             if time_source is not TimeSource.FUTURE and (by_our_clock or lab.sampled > now + MAX_SKEW_SECONDS):
@@ -174,17 +151,17 @@ class Ledger:
         return len(rows)
 
     def find(self, tag: str, sampled: float) -> LedgerRow | None:
-        rows = self._select("WHERE tag = ? AND sampled = ?", tag, sampled)
+        rows = self.select("WHERE tag = ? AND sampled = ?", tag, sampled)
         return rows[0] if rows else None
 
     def entries(self, tag: str, last: int = -1) -> list[LedgerRow]:
         """All of a tag's results, or the last so many, in the order of their sample times."""
-        return self._select("WHERE tag = ? AND dating != 'moved' ORDER BY sampled DESC LIMIT ?", tag, last)[::-1]
+        return self.select("WHERE tag = ? AND dating != 'moved' ORDER BY sampled DESC LIMIT ?", tag, last)[::-1]
 
     def latest(self, tag: str) -> LabResult | None:
         """The newest result that is neither withdrawn nor dated in the future."""
         clause = "WHERE tag = ? AND value IS NOT NULL AND dating != 'future' ORDER BY sampled DESC LIMIT 1"
-        rows = self._select(clause, tag)
+        rows = self.select(clause, tag)
         return rows[0].lab if rows else None
 
     def sent_value(self, tag: str, sampled: float) -> float | None:
@@ -203,71 +180,10 @@ class Ledger:
     def changed(self, after: int, until: int) -> list[LabResult]:
         """The usable results whose last change lies between those two change numbers."""
         clause = "WHERE change > ? AND change <= ? AND dating != 'future' ORDER BY change"
-        return [row.lab for row in self._select(clause, after, until)]
+        return [row.lab for row in self.select(clause, after, until)]
 
-    def pending(self, tag: str, sensor: str, model: str | None) -> list[LabResult]:
-        """The results that this model has yet to take, and those that a change of the config may have let in.
-
-        With no model, all of them.
-        """
-        clause = """
-            LEFT JOIN verdicts AS v ON v.sensor = ? AND v.model = ? AND v.sampled = labs.sampled
-            WHERE labs.tag = ? AND dating != 'future'
-            AND (verdict IS NULL OR verdict = 'impossible' OR v.value IS NOT labs.value) ORDER BY labs.sampled"""
-        return [row.lab for row in self._select(clause, sensor, model, tag)]
-
-    def save_verdicts(self, verdicts: Iterable[VerdictRow]) -> None:
-        """Belongs in the transaction that saves the correction which they led to."""
-        latest, history = [], []
-        for outcome, scan, live in verdicts:
-            lab = outcome.lab
-            expected = outcome.expected or (None, None, None)
-            columns = (outcome.sensor, outcome.model, lab.tag, lab.sampled, lab.value, outcome.verdict.value, *expected)
-            latest.append(columns)
-            history.append((*columns, scan, live))
-        self._db.executemany("INSERT OR REPLACE INTO verdicts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", latest)
-        self._db.executemany("INSERT OR REPLACE INTO judgements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", history)
-
-    def as_of(self, sensor: str, model: str, scan: float) -> list[LabOutcome]:
-        """The results and verdicts as they stood at that scan. `reported` is the scan of each one's last change."""
-        rows = self._db.execute(
-            """SELECT tag, sampled, max(scan), judgements.value, time_error, verdict, expected, lower, upper
-            FROM judgements JOIN labs USING (tag, sampled)
-            WHERE sensor = ? AND model = ? AND scan <= ? GROUP BY sampled ORDER BY sampled""",
-            (sensor, model, scan),
-        )
-        return _outcomes(sensor, model, rows)
-
-    def as_taken(self, tag: str, sensor: str) -> list[LabResult]:
-        """Every value that each result has had, reported at the scan that took it.
-
-        One that no live model has taken keeps its own report time.
-        """
-        query = """SELECT sampled, scan, judgements.value, time_error FROM judgements JOIN labs USING (tag, sampled)
-            WHERE sensor = ? AND tag = ? AND live AND dating != 'moved' ORDER BY scan"""
-        taken = [LabResult(tag, *row) for row in self._db.execute(query, (sensor, tag))]
-        revisions: list[LabResult] = []
-        latest: dict[float, LabResult] = {}
-        for lab in taken + self.pending(tag, sensor, None):
-            before = latest.get(lab.sampled, LabResult(tag, lab.sampled, -math.inf, None))
-            if lab.value != before.value:
-                revision = lab._replace(reported=max(lab.reported, before.reported))
-                latest[lab.sampled] = revision
-                revisions.append(revision)
-        return revisions
-
-    def outcomes(self, sensor: str, model: str, since: float = -math.inf) -> list[LabOutcome]:
-        """The verdicts on the results as they stand, in the order of their sample times."""
-        rows = self._db.execute(
-            """SELECT tag, sampled, reported, labs.value, time_error, verdict, expected, lower, upper
-            FROM verdicts JOIN labs USING (tag, sampled)
-            WHERE sensor = ? AND model = ? AND sampled >= ? AND verdicts.value IS labs.value AND dating != 'moved'
-            ORDER BY sampled""",
-            (sensor, model, since),
-        )
-        return _outcomes(sensor, model, rows)
-
-    def _select(self, clause: str, *parameters: object) -> list[LedgerRow]:
+    def select(self, clause: str, *parameters: object) -> list[LedgerRow]:
+        """`clause` is the SQL that follows FROM labs."""
         query = f"SELECT labs.tag, labs.sampled, labs.reported, labs.value, time_error, who, dating FROM labs {clause}"
         return [
             LedgerRow(LabResult(*fields), who, TimeSource(time_source))
@@ -300,12 +216,3 @@ class Ledger:
         )
         detail = f"{format_time(lab.sampled)} to {format_time(sampled)}"
         self._audit.add(Event(now, "daemon", "lab_redated", lab.tag, detail))
-
-
-def _outcomes(sensor: str, model: str, rows: sqlite3.Cursor) -> list[LabOutcome]:
-    outcomes = []
-    for *fields, verdict, expected, lower, upper in rows:
-        lab = LabResult(*fields)
-        forecast = None if expected is None else (expected, lower, upper)
-        outcomes.append(LabOutcome(sensor, model, lab, Verdict(verdict), forecast))
-    return outcomes

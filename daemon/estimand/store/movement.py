@@ -81,7 +81,7 @@ def _scan_at(reader: StateReader, sensor: str, time: float) -> RecordedScan | No
 
 def _last_sample(reader: StateReader, scan: RecordedScan) -> RecordedScan | None:
     estimate = scan.estimate
-    outcomes = reader.state.ledger.as_of(estimate.sensor, estimate.model, estimate.time)
+    outcomes = reader.state.verdicts.as_of(estimate.sensor, estimate.model, estimate.time)
     sampled = [one.lab.sampled for one in outcomes if one.verdict in COUNTED and one.lab.sampled < estimate.time]
     found = _scan_at(reader, estimate.sensor, sampled[-1]) if sampled else None
     return found if found and _same_batch(found, scan) else None

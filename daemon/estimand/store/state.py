@@ -19,6 +19,7 @@ from estimand.store import (
     ledger,
     polled_labs,
     sent_labs,
+    verdicts,
 )
 from estimand.store.database import (
     MAX_LOCK_WAIT_SECONDS,
@@ -37,6 +38,7 @@ SCHEMA = "".join(
     for part in (
         audit,
         ledger,
+        verdicts,
         lab_sources,
         polled_labs,
         clock_jumps,
@@ -60,6 +62,7 @@ class State:
         self.db = open_database(self.path, SCHEMA, FORMAT, MIGRATIONS)
         self.audit = audit.Audit(self.db)
         self.ledger = ledger.Ledger(self.db, self.audit)
+        self.verdicts = verdicts.Verdicts(self.db, self.ledger)
         self.analyser_results = analyser_results.AnalyserResults(self.db)
         self.lab_sources = lab_sources.LabSources(self.db)
         self.sent_labs = sent_labs.SentLabs(self.db, self.ledger)

@@ -187,7 +187,7 @@ def _inputs(names: tuple[str, ...], reading: Reading, analysed: LabOutcome | Non
 
 
 def _print_labs(reader: StateReader, sensor: str, model_id: str, scan_time: float) -> None:
-    outcomes = reader.state.ledger.as_of(sensor, model_id, scan_time)
+    outcomes = reader.state.verdicts.as_of(sensor, model_id, scan_time)
     outcomes = [outcome for outcome in outcomes if outcome.verdict is not Verdict.FITTED]
     if not outcomes:
         print("\nThe model had taken no lab result since its fit.")

@@ -6,21 +6,22 @@ from collections.abc import Iterator
 from estimand.config.root import Config
 from estimand.engine.correction import LabOutcome
 from estimand.store.analyser_results import AnalyserResults
-from estimand.store.ledger import Ledger, TimeSource
+from estimand.store.ledger import TimeSource
 from estimand.store.model_store import ModelStore
+from estimand.store.state import State
 from estimand.times import format_duration, format_time
 
 HEADINGS = ("SENSOR", "SAMPLED", "REPORTED", "VALUE", "EXPECTED", "VERDICT", "FROM", "")
 
 
-def lab_rows(config: Config, ledger: Ledger, sensor: str, count: int) -> Iterator[tuple[str, ...]]:
+def lab_rows(config: Config, state: State, sensor: str, count: int) -> Iterator[tuple[str, ...]]:
     """The sensor's last results, with what its live model made of each."""
     settings = config.sensors[sensor]
-    entries = ledger.entries(settings.lab, count) if settings.lab else []
+    entries = state.ledger.entries(settings.lab, count) if settings.lab else []
     model_id = ModelStore(config, sensor).live_id()
     outcomes: dict[float, LabOutcome] = {}
     if entries and model_id:
-        outcomes = {one.lab.sampled: one for one in ledger.outcomes(sensor, model_id, entries[0].lab.sampled)}
+        outcomes = {one.lab.sampled: one for one in state.verdicts.outcomes(sensor, model_id, entries[0].lab.sampled)}
     for lab, who, time_source in entries:
         outcome = outcomes.get(lab.sampled)
         verdict: str
