@@ -109,7 +109,7 @@ async def _run(path: Path, config: Config, clock: Clock, writer: StoreWriter, ht
     first_links = links_for(config, {}, dry_run=dry_run)
     _check_record(config, writer.record)
     with explained(writer.state.path):
-        stored = {name: sensor_loader.find(config, name, writer.state, writer.record) for name in config.sensors}
+        stored = sensor_loader.find_all(config, writer.state, writer.record)
         sensors = SensorSet(config, stored, writer, clock, wakeup)
         sensors.record_missing_stop()
         clock_keeper = ClockKeeper(sensors, writer, clock)

@@ -1,6 +1,8 @@
-"""Builds a sensor from its stored model, correction and checkpoint. Only `find` and `promoted_model` read the disk."""
+"""Builds a sensor from its stored model, correction and checkpoint. `build` itself reads no file."""
 
+import logging
 import math
+import time
 from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
@@ -19,6 +21,9 @@ from estimand.store.record import Record
 from estimand.store.state import State
 
 MAX_CHECKPOINT_AGE = 600.0  # seconds; a large site saves each sensor less than once a minute
+PROGRESS_SECONDS = 2.0  # between two lines in the log
+
+log = logging.getLogger(__name__)
 
 
 class StoredSensor(NamedTuple):
@@ -55,6 +60,17 @@ def promoted_model(store: ModelStore) -> Model:
     if model_id is None:
         raise InputError("it has no model yet; run `estimand fit`")
     return store.load(model_id)
+
+
+def find_all(config: Config, state: State, record: Record) -> dict[str, StoredSensor]:
+    """At the start, which at a large site takes long enough to need a sign of life."""
+    stored, logged_at = {}, time.monotonic()
+    for count, name in enumerate(config.sensors, 1):
+        stored[name] = find(config, name, state, record)
+        if time.monotonic() - logged_at >= PROGRESS_SECONDS:
+            log.info("loaded %d of %d sensors", count, len(config.sensors))
+            logged_at = time.monotonic()
+    return stored
 
 
 def find(config: Config, name: str, state: State, record: Record, running: RunningModels | None = None) -> StoredSensor:
