@@ -163,3 +163,18 @@ def test_what_labs_taught_during_an_input_fault_is_not_trusted_after_it():
     good = [one for one in estimates_of(faulty, config_of(), column_model()) if one.status == "good"]
     assert max(UNIT.error([one]) for one in good) < 0.5
     assert sum(one.time > UNIT.times[1250] for one in good) > 200
+
+
+@pytest.mark.parametrize("count", [3, 40])
+def test_a_correction_from_disk_shares_the_models_covariances_only_until_its_horizon_moves(count, monkeypatch):
+    monkeypatch.setattr(correction, "REVISION_WINDOW_SECONDS", 0.0)
+    model, scans = column_model(), scans_of(UNIT, config_of(), column_model(), [])
+    runner = ModelRunner("q", config_of(), model)
+    for lab in [lab for lab in UNIT.labs if lab.sampled > UNIT.split][:count]:
+        runner.labs.add(lab)
+    for scan in scans:
+        runner.scan(scan.reading)
+    saved = pack(runner.corrector.state)
+    state = unpack(correction.CorrectionState, saved).sharing_with(model)
+    assert (state.at_horizon.kalman_states is model.initial_state.kalman_states) == (count == 3)
+    assert pack(state) == saved

@@ -29,6 +29,7 @@ from estimand.engine.model import Model, Offset
 from estimand.engine.types import LabResult, Reason
 from estimand.models.basis import Array
 from estimand.models.ensemble import NORMAL_QUANTILE, SURPRISING, EnsembleState, ScanFeatures, UpdateResult
+from estimand.models.kalman import KalmanState
 
 REVISION_WINDOW_SECONDS = 14 * 86400.0  # seconds before the newest result
 MIN_REVISABLE_LABS, MAX_REVISABLE_LABS = 30, 1000  # results after the horizon, whatever their age
@@ -143,6 +144,13 @@ class CorrectionState:
     @classmethod
     def initial(cls, model: Model) -> "CorrectionState":
         return cls(model.initial_state.time, model.initial_state, (), model.initial_state)
+
+    def sharing_with(self, model: Model) -> "CorrectionState":
+        """For one that was read from disk. Until its horizon moves, it needs no copy of the model's covariances."""
+        own, initial = self.at_horizon.kalman_states, model.initial_state.kalman_states
+        if not all(map(KalmanState.equals, own, initial)):
+            return self
+        return replace(self, at_horizon=replace(self.at_horizon, kalman_states=initial))
 
     @property
     def taken(self) -> list[AppliedLab]:

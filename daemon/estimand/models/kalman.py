@@ -21,6 +21,9 @@ class KalmanState:
     mean: Array
     covariance: Array
 
+    def equals(self, other: "KalmanState") -> bool:
+        return np.array_equal(self.mean, other.mean) and np.array_equal(self.covariance, other.covariance)
+
 
 class KalmanGain(NamedTuple):
     """What a measurement would do to the state."""

@@ -89,7 +89,8 @@ def find(config: Config, name: str, state: State, record: Record, running: Runni
             model = store.load(running.live)
         except InputError:
             return StoredSensor(None, checkpoint=checkpoint)
-    correction = state.checkpoints.correction(name, model.id)
+    if correction := state.checkpoints.correction(name, model.id):
+        correction = correction.sharing_with(model)
     forgotten_lab = state.checkpoints.forgotten_lab(name, model.id, has_correction=correction is not None)
     later_scans: tuple[ScanTable, ...] = ()
     if saved and model.id in saved.runners and saved.scanned_at < math.inf:
