@@ -1,5 +1,6 @@
 """The outputs beside the value, on real servers."""
 
+import asyncio
 import re
 from pathlib import Path
 
@@ -77,6 +78,20 @@ async def test_each_field_reaches_its_node_in_a_safe_order(server, tmp_path):
             assert 30 not in levels
             assert state["reason"] == 1
             assert state["value"] < 40 or state["lab_count"] == 2
+
+
+async def test_a_server_that_is_one_scan_late_still_gets_each_value_with_its_status(server, tmp_path):
+    value, status = add(server, "Double", 0), add(server, "Int16", 0)
+    link = link_for(tmp_path, server, {}, outputs=[{"node": node(value), "status_node": node(status)}])
+    async with running(link):
+        await link.drain()
+        for number in (1.0, 3.0):
+            link.write(estimate(number))
+            await asyncio.sleep(0)  # the first is on its way, and cannot have been answered
+            link.write(estimate(number + 1))
+            await link.drain()
+    writes = [written for name, written in server.writes() if name in (value, status)]
+    assert writes[writes.index(1) :] == [1, 192, 2, 192, 3, 192, 4, 192]
 
 
 @pytest.mark.parametrize(("kind", "usual", "alarm"), [("Float", 0.25, 1.25), ("Int16", 1, 2)])
