@@ -145,6 +145,7 @@ async def _run(path: Path, config: Config, clock: Clock, writer: StoreWriter, ht
     background = [first_poll, tasks.spawn(labs.run()), tasks.spawn(housekeeping.run()), tasks.spawn(models.run())]
     background.append(tasks.spawn(GapFiller(sensors, links, labs, writer, clock).run()))
     background.append(tasks.spawn(track_gains(sensors)))
+    background.append(tasks.spawn(_freeze_once_connected(links)))
     notify("READY=1", "STATUS=Running")
     try:
         await daemon.scan_until_stopped()
@@ -154,6 +155,14 @@ async def _run(path: Path, config: Config, clock: Clock, writer: StoreWriter, ht
             task.cancel()
         clock_keeper.save_skews()
         await _shut_down(sensors, links, housekeeping, writer)
+
+
+async def _freeze_once_connected(links: LinkManager) -> None:
+    """The links make many objects for each tag. Only once, since the cycles among frozen objects are never freed."""
+    while links.why_not_ready():  # noqa: ASYNC110
+        await asyncio.sleep(1)
+    gc.collect()
+    gc.freeze()
 
 
 async def _shut_down(sensors: SensorSet, links: LinkManager, housekeeping: Housekeeping, writer: StoreWriter) -> None:
