@@ -32,7 +32,8 @@ def scratch(work):
     return Path(tempfile.mkdtemp(dir=work))
 
 
-def side(who, usage, estimates, sensors, memory=None, least=DELIVERED):
+def side(who, usage, messages, sensors, memory=None, least=DELIVERED):
+    estimates = sensors * WINDOW - usage.lost - (len(messages) - valued(messages))
     return [
         Figure(f"{who}: CPU an estimate", 1e6 * usage.cpu / max(estimates, 1), "µs"),
         Figure(f"{who}: estimates delivered with a value", 100 * estimates / (sensors * WINDOW), "%", least=least),
@@ -59,9 +60,9 @@ def daemon_over_mqtt(work, model, sensors):
         port = site(folder / "site", fitted(work, model), sensors, {"url": broker.url}, over_mqtt)
         with load.mqtt_plant(broker, sensors, LAB_SECONDS) as heard, load.daemon(folder / "site", port) as process:
             # A lab result counts only once the record reaches back to its sample.
-            usage = load.watch(process, heard.__len__, load.SETTLING + LAB_DELAY)
+            usage = load.watch(process, heard.__len__, sensors, load.SETTLING + LAB_DELAY)
             messages = heard[usage.first : usage.last]
-            figures = side(who, usage, valued(messages), sensors, MAX_MEGABYTES[model]) + losses(who, port)
+            figures = side(who, usage, messages, sensors, MAX_MEGABYTES[model]) + losses(who, port)
             used = total(port, "lab_verdicts_total", USED)
             figures.append(Figure(f"{who}: lab results used", used, least=0.9 * sensors * WINDOW / LAB_SECONDS))
     epoch = time.time() - time.monotonic()
@@ -76,8 +77,8 @@ def peer_over_mqtt(work, who, command):
         load.mqtt_plant(broker, SENSORS) as heard,
         load.running(command(folder, broker.port), folder / "log") as process,
     ):
-        usage = load.watch(process, heard.__len__)
-    return side(who, usage, valued(heard[usage.first : usage.last]), SENSORS, least=PEER_DELIVERED)
+        usage = load.watch(process, heard.__len__, SENSORS)
+    return side(who, usage, heard[usage.first : usage.last], SENSORS, least=PEER_DELIVERED)
 
 
 def beside_plain_script(work, model, most):
@@ -142,9 +143,10 @@ def opcua(work):
             load.running([*script, server.url, str(SENSORS)], folder / "log") as bare,
             load.daemon(folder / "site", port) as process,
         ):
-            own, theirs = pool.map(load.watch, (process, bare), (server.written, partial(server.written, 1)))
-            ours = side("estimand", own, own.last - own.first, SENSORS) + losses("estimand", port)
-    peer = side("bare client", theirs, theirs.last - theirs.first, SENSORS, least=PEER_DELIVERED)
+            counters = server.written, partial(server.written, 1)
+            own, theirs = pool.map(partial(load.watch, sensors=SENSORS), (process, bare), counters)
+            ours = side("estimand", own, [], SENSORS) + losses("estimand", port)
+    peer = side("bare client", theirs, [], SENSORS, least=PEER_DELIVERED)
     return [*ours, *peer, Figure("CPU, estimand over the bare client", ours[0].value / peer[0].value, most=1.8)]
 
 

@@ -16,7 +16,7 @@ from tests.benchmarks.plant import ESTIMAND, FIELDS, KINDS, LAB_DELAY, simulate
 from tests.support.mosquitto import Peer
 from tests.support.processes import wait_until
 
-SETTLING, WINDOW = 5, 30  # seconds
+SETTLING, WINDOW, GRACE = 5, 30, 3  # seconds
 SCRAPE = 5  # seconds, as in config/prometheus/prometheus.yml
 BURSTS = 100  # a second's messages are spread over so many
 SCANS = 2000  # of each kind of unit; its copies begin at different places
@@ -124,15 +124,21 @@ class Usage(NamedTuple):
     first: int
     last: int
     """The count of outputs, before and after the window."""
+    lost: int
 
 
-def watch(process, outputs, settling=SETTLING):
+def watch(process, outputs, sensors, settling=SETTLING):
     """`outputs` counts what has arrived from the process so far."""
     wait_until(lambda: process.poll() is not None or outputs(), START_PATIENCE)
     # Scans fall on whole seconds, so a window that begins late in one holds each of them whole.
     time.sleep(settling + (0.9 - time.time()) % 1)
-    start, used, first, memory = time.monotonic(), cpu(process), outputs(), 0.0
-    for second in range(1, WINDOW + 1):
-        memory = max(memory, megabytes(process))
+    start, used, counts, memory = time.monotonic(), [], [], 0.0
+    for second in range(WINDOW + GRACE + 1):
         time.sleep(max(start + second - time.monotonic(), 0))
-    return Usage(cpu(process) - used, memory, first, outputs())
+        used.append(cpu(process))
+        counts.append(outputs())
+        memory = max(memory, megabytes(process))
+    # An output that is late at an end of the window catches up within the grace, and a lost one never does.
+    ahead = [count - sensors * second for second, count in enumerate(counts)]
+    lost = max(max(ahead[: GRACE + 1]) - max(ahead[WINDOW:]), 0)
+    return Usage(used[WINDOW] - used[0], memory, counts[0], counts[WINDOW], lost)
