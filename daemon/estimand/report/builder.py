@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 from estimand.report.page import render, write_page
 from estimand.report.sensors import Part, failed_part
 from estimand.report.sources import CheckedSources
@@ -30,7 +32,8 @@ class Report:
     def add(self, name: str, draw: Callable[[], Part]) -> None:
         """A fault in a figure is shown in its place, and does not stop the work that the report describes."""
         try:
-            self.parts[name] = draw()
+            with threadpool_limits(1):  # on matrices this small, more BLAS threads only wait for each other
+                self.parts[name] = draw()
         except Exception as error:
             self.drawing_errors.append(f"{name}: cannot draw its part of the report: {error!r}")
             self.parts[name] = failed_part(name, "This part could not be drawn", repr(error))
