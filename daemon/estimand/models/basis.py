@@ -76,7 +76,7 @@ class Basis:
     def __call__(self, x: Array) -> tuple[Array, PerScan]:
         """For one row or many: the columns, and the variance of what they cannot express."""
         if self.size == 1:
-            return joined(_ONE, x[..., :0]), 0.0
+            return np.ones((len(x), 1)) if x.ndim > 1 else _ONE.copy(), 0.0
         z = self.scaling(x)
         if not len(self.centres):
             return joined(_ONE, z.dot(self.linear)), 0.0

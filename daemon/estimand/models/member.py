@@ -204,7 +204,10 @@ class Member:
             for entry in F[0]:
                 leading.append(scale * entry)
             HQHt += scale * scale * Q[0][0]
-        correction, state_variance = kalman.project(state, self._state_row(leading, output, len(state.mean)))
+        if len(state.mean) == 1:  # the bias alone, which is quicker without numpy
+            correction, state_variance = leading[0] * state.mean.item(), leading[0] * abs(state.covariance.item())
+        else:
+            correction, state_variance = kalman.project(state, self._state_row(leading, output, len(state.mean)))
         mean = output.uncorrected + correction
         return mean, state_variance + HQHt + self.R(output, mean)
 
