@@ -10,13 +10,13 @@ Scans that are missing are bridged with the last inputs, and a new batch or a lo
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from estimand.models.basis import Array, Scaling
+from estimand.models.basis import Array, Indices, Scaling
 from estimand.models.per_scan import (
     PerScan,
     as_column,
@@ -25,7 +25,6 @@ from estimand.models.per_scan import (
     is_block,
     last,
     last_row,
-    positions,
     previous,
     where,
     with_last,
@@ -217,7 +216,8 @@ class FilterBank:
     def _filter(self, state: FilterState, z: Array, age: PerScan, aligned_age: PerScan) -> tuple[Array, Array]:
         """The features at each scan, and the history after the last."""
         history = np.concatenate((state.history, z if z.ndim > 1 else z[None]))
-        values = history.take(self._places + self._width * positions(age) if is_block(age) else self._places)
+        places = _places_in_block(self._places.tobytes(), self._width, len(z)) if is_block(age) else self._places
+        values = history.take(places)
         if self._integrates:
             early, late = as_column(previous(age, state.age)), as_column(age)
             values *= self._gain + self._time_in_window(early, late, as_column(aligned_age))
@@ -233,3 +233,8 @@ class FilterBank:
             return np.asarray(np.maximum(late - early, 0.0) * is_open)
         inside: Array = np.maximum(np.minimum(late, self._closes) - np.maximum(early, self._opens), 0.0)
         return inside
+
+
+@lru_cache(4)  # they take longer to work out than to use, and most blocks are of one length
+def _places_in_block(first_places: bytes, width: int, scans: int) -> Indices:
+    return np.frombuffer(first_places, np.intp) + width * np.arange(scans)[:, None]
