@@ -28,6 +28,7 @@ from estimand.training.regression_members import Regression, without_inputs
 ESTIMATORS: dict[str, type[Estimator[Any]]] = {"rvm": RVM, "gpr": GPR, "pls": PLS, "rbf-wpls": RBFWPLS}
 BIAS_GAIN, BATCH_BIAS_GAIN = 0.3, 0.7
 LABS_A_MODE, LABS_A_GIVEN_MODE = 40, 8
+MIN_LABS_FOR_ONE_GPR = 300
 MODE_COUNTS = (2, 4)
 MAX_ROWS = 50_000  # of scans, to find modes in
 DECISIVE = 5.0  # log marginal likelihood; a feature set that trails by more is not worth a trial
@@ -82,7 +83,10 @@ def for_continuous(
 ) -> CandidateSet:
     model, correction = _model_and_correction(settings, BIAS_GAIN)
     best, of_kind = _best_sets(costs)
-    sets = [of_kind["filters"], of_kind["lags"]]
+    filters, lags = of_kind["filters"], of_kind["lags"]
+    # With enough labs to weight each filter and lag, one GPR on both is as accurate as two, at half the cost.
+    is_joint = model == "gpr" and len(data) >= MIN_LABS_FOR_ONE_GPR
+    sets = [filters.with_those_of(lags)] if is_joint else [filters, lags]
     if costs[of_kind["static"]] < costs[best] + DECISIVE:
         sets.append(of_kind["static"])
     last_lab = without_inputs("the last lab", CorrectionSpec("bias", 1.0))

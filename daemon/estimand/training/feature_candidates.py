@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from estimand.config.sensors import MAX_LAG, Dynamics, SensorConfig
 from estimand.config.signals import BASE
@@ -42,6 +43,20 @@ class FeatureSet:
     by_input: Array
     by_filter: Array
     """For each feature, a 1 under its input or its filter."""
+
+    def with_those_of(self, other: "FeatureSet") -> "FeatureSet":
+        """A feature that is in both stays under its filter here."""
+        new = ~np.isin(other.columns, self.columns)
+        if not new.any():
+            return self
+        by_filter = block_diag(self.by_filter, other.by_filter[new])
+        return FeatureSet(
+            f"{self.name} and {other.name}",
+            self.kind,
+            np.concatenate([self.columns, other.columns[new]]),
+            np.vstack([self.by_input, other.by_input[new]]),
+            by_filter[:, by_filter.any(axis=0)],
+        )
 
 
 class FeatureCandidates:
