@@ -112,14 +112,14 @@ class ScanTable:
         reason = REASONS[self.batch_reasons[row]]
         return BatchContext(reason, self.batch_ids[row], self.batch_keys.item(row), self.ages.item(row))
 
-    def block_rows(self, breaks: NDArray[np.bool_]) -> Iterator[slice]:
+    def block_rows(self, breaks: NDArray[np.bool_], most: int = MAX_BLOCK_SCANS) -> Iterator[slice]:
         """Cut where the health, the batch or a text changes, and between each two scans that `breaks` marks."""
         breaks = breaks | (self.health[1:] != self.health[:-1]).any(axis=1)
         for column in (self.batch_reasons, self.batch_ids, self.batch_keys, self.texts):
             breaks |= column[1:] != column[:-1]
         for first, end in pairwise([0, *(np.flatnonzero(breaks) + 1).tolist(), len(self)]):
-            for start in range(first, end, MAX_BLOCK_SCANS):
-                yield slice(start, min(start + MAX_BLOCK_SCANS, end))
+            for start in range(first, end, most):
+                yield slice(start, min(start + most, end))
 
     def block(self, rows: slice) -> ScanBlock:
         """One of `block_rows`."""

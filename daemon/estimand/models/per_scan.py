@@ -40,7 +40,9 @@ def joined(numbers: Any, *rows: Any) -> Any:
 
 def with_last(rows: PerScan, number: PerScan) -> Any:
     """At each scan, its row and then that number."""
-    return np.column_stack((rows, np.full(len(rows), number))) if rows.ndim > 1 else np.concatenate((rows, [number]))
+    longer = np.empty((*rows.shape[:-1], rows.shape[-1] + 1))
+    longer[..., :-1], longer[..., -1] = rows, number
+    return longer
 
 
 def first(numbers: PerScan) -> Any:
@@ -108,13 +110,9 @@ def running_sum(values: PerScan, before: Any) -> PerScan:
 
 def decay_in_place(rows: PerScan, decay: Any, before: Any) -> None:
     """The recursion row ← row + decay · the row before it."""
-    start = first_row(rows)
-    start += decay * before
-    if rows.ndim > 1 and len(rows) > 1:
-        # The odd rows follow the same recursion with the decay squared, and each even row follows from them.
-        rows[1::2] += decay * rows[:-1:2]
-        decay_in_place(rows[1::2], decay * decay, 0.0)
-        rows[2::2] += decay * rows[1:-1:2]
+    for row in rows if rows.ndim > 1 else (rows,):
+        row += decay * before
+        before = row
 
 
 def latest_where(condition: PerScan, rows: PerScan, before: Any) -> PerScan:

@@ -16,6 +16,8 @@ from estimand.models.ensemble import Ensemble, ScanFeatures
 from estimand.models.member import Member
 from estimand.models.mode_map import ModeMap
 
+CACHED_NUMBERS, MIN_BLOCK_SCANS = 40_000, 32  # a block of all the candidate features should fit the processor's cache
+
 
 @dataclass(frozen=True, eq=False)
 class Grid:
@@ -163,7 +165,8 @@ def feature_rows(scans: AlignedScans, spec: FeatureSpec, wanted: Indices) -> Arr
     filters, state = FilterBank(spec), FilterState()
     has_phases = not np.array_equal(scans.aligned_ages, scans.ages)
     kept = np.empty((len(wanted), len(spec.terms) + 1))
-    for rows in scans.block_rows(filters.breaks(scans.times, scans.ages)):
+    block_scans = max(CACHED_NUMBERS // len(spec.terms), MIN_BLOCK_SCANS)
+    for rows in scans.block_rows(filters.breaks(scans.times, scans.ages), block_scans):
         key = scans.batch_keys.item(rows.start)
         ages, aligned_ages = scans.ages[rows], scans.aligned_ages[rows] if has_phases else None
         state, block, _, _ = filters.advance(state, scans.times[rows], scans.values[rows], key, ages, aligned_ages)
