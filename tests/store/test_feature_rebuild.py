@@ -181,8 +181,11 @@ def test_many_results_share_one_run_and_those_outside_the_record_cost_none(recor
         return features_at(pipeline, tables, times)
 
     monkeypatch.setattr(feature_rebuild, "features_at", counting)
-    assert not live.rebuilt(sample_times(-500_000, 0) + sample_times(2500, 3000))
+    assert not live.rebuilt(sample_times(-500_000, 0) + sample_times(3100, 6000))
     assert not scanned
+    assert not live.rebuilt(sample_times(2500, 3000))
+    assert sum(scanned) <= 400, "one run from the last checkpoint, whose span reaches that far"
+    scanned.clear()
     assert len(live.rebuilt(sample_times(0, 2400))) == len(sample_times(0, 2400))
     assert sum(scanned) <= 2400
 
