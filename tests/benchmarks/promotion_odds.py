@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.signal import lfilter
 
-from estimand.engine.correction import LabOutcome, Verdict
+from estimand.engine.correction_state import LabOutcome, Verdict
 from estimand.engine.online_scores import compare
 from estimand.engine.types import LabResult
 from estimand.offline.shadow_trial import MIN_IMPROVEMENT

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from estimand.engine.correction import CorrectionState, Verdict
+from estimand.engine.correction_state import CorrectionState, Verdict
 from estimand.engine.model_runner import ModelRunner, RunnerState
 from estimand.engine.scan_table import ScanTable
 from estimand.errors import InputError

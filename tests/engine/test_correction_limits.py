@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import estimand
-from estimand.engine.correction import Verdict
+from estimand.engine.correction_state import Verdict
 from estimand.engine.data_clock import DataClockScheduler
 from estimand.engine.model_runner import ModelRunner
 from estimand.engine.sensor import Sensor, SensorState

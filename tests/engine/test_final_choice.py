@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from estimand.engine.correction import Verdict
+from estimand.engine.correction_state import Verdict
 from estimand.engine.final_choice import CHARGE, UNSEEN
 from estimand.engine.types import LabResult
 from estimand.history.series import Series

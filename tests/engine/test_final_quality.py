@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from estimand.engine.correction import Verdict
+from estimand.engine.correction_state import Verdict
 from tests.support.analysers import replayed
 from tests.support.batches import FINAL, fermenter, final_fit
 from tests.support.units import MINUTE, START, Unit, fit

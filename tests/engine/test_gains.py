@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from estimand.engine.contributions import BATCH_AGE, GRADE, ExplainedScan, contributions
-from estimand.engine.correction import CorrectionState
+from estimand.engine.correction_state import CorrectionState
 from estimand.engine.gains import live_gains
 from estimand.engine.model_runner import ModelRunner
 from estimand.offline.from_history import HistoryScanner

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from estimand.engine.correction import Verdict
+from estimand.engine.correction_state import Verdict
 from estimand.engine.model import Model
 from estimand.engine.sensor import Sensor
 from estimand.engine.types import Reason

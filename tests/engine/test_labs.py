@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from estimand.engine import correction
-from estimand.engine.correction import Verdict
+from estimand.engine.correction_state import CorrectionState, Verdict
 from estimand.engine.data_clock import DataClockScheduler
 from estimand.engine.model_runner import ModelRunner
 from estimand.engine.sensor import Sensor
@@ -175,6 +175,6 @@ def test_a_correction_from_disk_shares_the_models_covariances_only_until_its_hor
     for scan in scans:
         runner.scan(scan.reading)
     saved = pack(runner.corrector.state)
-    state = unpack(correction.CorrectionState, saved).sharing_with(model)
+    state = unpack(CorrectionState, saved).sharing_with(model)
     assert (state.at_horizon.kalman_states is model.initial_state.kalman_states) == (count == 3)
     assert pack(state) == saved

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from estimand.engine.correction import Verdict
+from estimand.engine.correction_state import Verdict
 from estimand.engine.data_clock import DataClockScheduler
 from estimand.engine.model_runner import ModelRunner
 from estimand.engine.sensor import Sensor

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from estimand.engine.correction import Verdict
+from estimand.engine.correction_state import Verdict
 from tests.support.daemon import EVERY, SENSOR, STEADY, Site, fit_model, quality, seconds
 from tests.support.opcua import OpcUaServer, node
 from tests.support.processes import wait_until

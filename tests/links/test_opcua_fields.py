@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from estimand.engine.correction import Verdict
+from estimand.engine.correction_state import Verdict
 from estimand.engine.lab_tally import LabTally
 from estimand.engine.types import Estimate, Reason, Status
 from estimand.links.opcua.codes import NO_VERDICT, REASON_NUMBERS, VERDICT_NUMBERS, WRITE_FAILED

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import estimand
-from estimand.engine.correction import Verdict
+from estimand.engine.correction_state import Verdict
 from estimand.engine.model_runner import ModelRunner
 from estimand.offline.from_record import with_record
 from estimand.service.backfill import Backfill

@@ -1,7 +1,7 @@
 import numpy as np
 
 from estimand.engine import online_scores
-from estimand.engine.correction import LabOutcome, Verdict
+from estimand.engine.correction_state import LabOutcome, Verdict
 from estimand.engine.online_scores import compare
 from estimand.engine.types import LabResult
 from tests.benchmarks.promotion_odds import first_wins

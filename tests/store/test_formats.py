@@ -17,7 +17,7 @@ import pytest
 import estimand
 from estimand.config.loading import load_config
 from estimand.config.root import Config
-from estimand.engine.correction import CorrectionState
+from estimand.engine.correction_state import CorrectionState
 from estimand.engine.feature_pipeline import FeaturePipeline, PipelineState
 from estimand.engine.lab_matching import features_at
 from estimand.engine.model_runner import ModelRunner

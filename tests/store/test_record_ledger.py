@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from estimand.engine.correction import LabOutcome, Verdict
+from estimand.engine.correction_state import LabOutcome, Verdict
 from estimand.engine.types import LabResult
 from estimand.store.ledger import REPEAT_SECONDS, LedgerRow, Repeats, TimeSource
 from estimand.store.state import State

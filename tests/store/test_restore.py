@@ -12,7 +12,7 @@ import pytest
 
 import estimand
 from estimand.config.root import Config
-from estimand.engine.correction import Verdict
+from estimand.engine.correction_state import Verdict
 from estimand.errors import InputError
 from estimand.store.audit import Event
 from estimand.store.database import transaction

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import estimand
 from estimand.config.loading import load_config
-from estimand.engine.correction import CorrectionState, LabOutcome, Verdict
+from estimand.engine.correction_state import CorrectionState, LabOutcome, Verdict
 from estimand.engine.types import LabResult
 from estimand.store.database import transaction
 from estimand.store.lab_sources import LabMessage

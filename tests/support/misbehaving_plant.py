@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estimand.config.root import Config
-from estimand.engine.correction import CorrectionState
+from estimand.engine.correction_state import CorrectionState
 from estimand.engine.data_clock import DataClockScheduler
 from estimand.engine.sensor import Sensor, SensorState
 from estimand.engine.types import LabResult, Sample

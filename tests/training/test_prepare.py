@@ -6,7 +6,7 @@ from estimand.engine.model import LabMatchWindow
 from estimand.engine.types import LabResult
 from estimand.errors import InputError
 from estimand.history.series import Series
-from estimand.models.ensemble import ScanFeatures
+from estimand.models.scan_features import ScanFeatures
 from estimand.offline.replay import ReplaySpec, replay_history
 from estimand.training.fit_all import until
 from estimand.training.prepare import prepare

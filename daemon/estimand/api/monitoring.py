@@ -6,7 +6,7 @@ from enum import IntEnum, auto
 
 from estimand.api.arguments import ConfigLike, as_config
 from estimand.engine.analyser_checks import Condition
-from estimand.engine.correction import AppliedLab, CorrectionState, Verdict
+from estimand.engine.correction_state import AppliedLab, CorrectionState, Verdict
 from estimand.engine.gains import Gain, live_gains
 from estimand.engine.lab_tally import COUNTED
 from estimand.engine.model import Model

@@ -21,24 +21,15 @@ from estimand.engine import analyser_offset
 from estimand.engine.analyser_checks import AnalyserChecks, Condition, Observation
 from estimand.engine.analyser_offset import Jump
 from estimand.engine.analyser_signal import AnalyserSignal, Cycle
-from estimand.engine.correction import (
-    FAULTS,
-    AnalyserState,
-    LabCorrector,
-    LabOutcome,
-    OffsetState,
-    PairedLab,
-    Verdict,
-    closed_count,
-    same_scan,
-    stuck_marks,
-)
+from estimand.engine.correction import LabCorrector, closed_count, same_scan, stuck_marks
+from estimand.engine.correction_state import FAULTS, AnalyserState, LabOutcome, OffsetState, PairedLab, Verdict
 from estimand.engine.lab_checks import MAX_SCORED_LABS, LabChecks
 from estimand.engine.lab_matching import MatchedLab
 from estimand.engine.model import AnalyserModel, Model, Offset
 from estimand.engine.types import LabResult, Reason
-from estimand.models.ensemble import SURPRISING, ScanFeatures
+from estimand.models.ensemble import SURPRISING
 from estimand.models.per_scan import PerScan
+from estimand.models.scan_features import ScanFeatures
 
 MAX_KEPT_RESULTS = 2 * MAX_SCORED_LABS + 4  # with their features
 MAX_PAIRING_RESULTS = 5000  # as a few numbers each, for labs that are still to come

@@ -15,8 +15,8 @@ import numpy as np
 from estimand.engine.model import AnalyserModel, Model
 from estimand.engine.types import LabResult
 from estimand.models.basis import Array, Indices
-from estimand.models.ensemble import ScanFeatures
 from estimand.models.per_scan import PerScan, first, is_block, last
+from estimand.models.scan_features import ScanFeatures
 
 MAX_KEPT_SCANS = 40  # over one delay; where scans are closer than that, the nearest one kept serves
 LATE = 1.5  # cycles after a result, by when the next would have shown

@@ -11,8 +11,8 @@ from estimand.engine.model import Model
 from estimand.engine.scan_table import ScanBlock
 from estimand.models.basis import Array
 from estimand.models.batch_band import PERSISTENCE_SCANS, BatchBand, lasting
-from estimand.models.ensemble import ScanFeatures
 from estimand.models.per_scan import PerScan, is_block
+from estimand.models.scan_features import ScanFeatures
 
 MAX_NAMED = 5
 

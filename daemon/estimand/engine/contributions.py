@@ -20,7 +20,7 @@ from estimand.config.signals import BASE
 from estimand.engine.calculations import Texts, evaluate
 from estimand.engine.model import Model
 from estimand.models.basis import Array
-from estimand.models.ensemble import ScanFeatures
+from estimand.models.scan_features import ScanFeatures
 
 GRADE, BATCH_AGE = "(grade)", "(batch age)"
 STEPS = 8  # even, since the causes take their turns forwards and backwards alternately

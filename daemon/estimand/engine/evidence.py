@@ -13,8 +13,8 @@ import numpy as np
 from estimand.engine.model import Model
 from estimand.engine.types import Reason
 from estimand.models.basis import Array
-from estimand.models.ensemble import ScanFeatures
 from estimand.models.per_scan import PerScan, anywhere, as_column, first, is_block, last, last_row, where
+from estimand.models.scan_features import ScanFeatures
 
 MAX_POINTS = 40  # of each kind that the labs since the fit add; the oldest go
 MAX_CONTRADICTIONS = 2  # after several misses, one lab near its forecast may be chance

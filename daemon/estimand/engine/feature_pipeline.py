@@ -23,7 +23,6 @@ from estimand.engine.scan_table import ScanBlock, ScanTable
 from estimand.engine.types import Reason, Status
 from estimand.models.basis import Array, Indices
 from estimand.models.domain import Domain
-from estimand.models.ensemble import ScanFeatures
 from estimand.models.grades import GradeChange
 from estimand.models.per_scan import (
     PerScan,
@@ -39,6 +38,7 @@ from estimand.models.per_scan import (
     where,
 )
 from estimand.models.phases import PhaseClock
+from estimand.models.scan_features import ScanFeatures
 
 OVERRUN = 1.1  # times the longest training batch, or phase
 MINOR_LOSS = math.sqrt(1.1**2 - 1)  # of the usual error; to add so much widens the interval by a tenth

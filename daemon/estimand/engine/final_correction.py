@@ -11,15 +11,16 @@ from dataclasses import replace
 import numpy as np
 
 from estimand.engine.batch_tracking import BatchContext
-from estimand.engine.correction import AppliedLab, LabCorrector, LabOutcome, Verdict
+from estimand.engine.correction import LabCorrector
+from estimand.engine.correction_state import AppliedLab, LabOutcome, Verdict
 from estimand.engine.final_choice import BatchResult, choose_final
 from estimand.engine.lab_checks import LabChecks
 from estimand.engine.lab_matching import MatchedLab
 from estimand.engine.model import Model
 from estimand.engine.types import Reason
 from estimand.models.assays import AssaySummary
-from estimand.models.ensemble import ScanFeatures
 from estimand.models.per_scan import PerScan
+from estimand.models.scan_features import ScanFeatures
 
 MAX_ASSAYS = 300  # that are kept, over all batches
 

@@ -17,13 +17,14 @@ import numpy as np
 
 from estimand.config.signals import BASE, Signals
 from estimand.engine.calculations import slopes
-from estimand.engine.correction import CorrectionState, Verdict
+from estimand.engine.correction_state import CorrectionState, Verdict
 from estimand.engine.features import REAL_AGE, FeatureSpec
 from estimand.engine.model import Model
 from estimand.engine.scan_table import MAX_BLOCK_SCANS
 from estimand.engine.scanner import Reading
 from estimand.models.basis import Array, evenly
-from estimand.models.ensemble import Ensemble, EnsembleState, ScanFeatures
+from estimand.models.ensemble import Ensemble, EnsembleState
+from estimand.models.scan_features import ScanFeatures
 
 NUDGE = 0.5  # standard deviations, either way, by which an input is moved to find its gain
 BASE_NUDGE = 1e-4  # likewise, for the slope of a formula

@@ -13,7 +13,8 @@ from estimand.config.connections import Tag
 from estimand.config.sensors import SensorConfig
 from estimand.engine.model import Model
 from estimand.engine.types import ABSURD, LabResult
-from estimand.models.ensemble import NORMAL_QUANTILE, OUTLIER, ScanFeatures
+from estimand.models.ensemble import NORMAL_QUANTILE, OUTLIER
+from estimand.models.scan_features import ScanFeatures
 
 MOVED = NORMAL_QUANTILE  # usual errors, by which the model must have moved while the lab stood still
 NEAR_ZERO = 0.1  # of a positive quality's least result, or of its estimate

@@ -11,8 +11,8 @@ from estimand.engine.model import LabMatchWindow
 from estimand.engine.scan_table import ScanTable
 from estimand.engine.types import LabResult
 from estimand.models.basis import Array
-from estimand.models.ensemble import ScanFeatures
 from estimand.models.per_scan import anywhere, first, last
+from estimand.models.scan_features import ScanFeatures
 
 
 class MatchedLab(NamedTuple):

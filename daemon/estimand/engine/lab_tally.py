@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from estimand.engine.correction import CorrectionState, LabOutcome, Verdict
+from estimand.engine.correction_state import CorrectionState, LabOutcome, Verdict
 
 COUNTED = (Verdict.USED, Verdict.IN_PROCESS)
 

@@ -21,8 +21,9 @@ from estimand.engine.analyser_correction import AnalyserCorrector
 from estimand.engine.analyser_signal import AnalyserSignalState
 from estimand.engine.batch_monitor import BatchMonitor, Deviation, MonitorState
 from estimand.engine.batch_tracking import BatchContext
-from estimand.engine.correction import LabCorrector, LabOutcome
+from estimand.engine.correction import LabCorrector
 from estimand.engine.correction_limits import AppliedCorrection, CorrectionLimiter, Numbers
+from estimand.engine.correction_state import LabOutcome
 from estimand.engine.evidence import DomainCheck, UnsupportedScans
 from estimand.engine.feature_pipeline import FeaturePipeline, PipelineOutput, PipelineState, first_reason
 from estimand.engine.final_correction import FinalCorrector
@@ -32,8 +33,9 @@ from estimand.engine.model import Model
 from estimand.engine.scan_table import ScanBlock, ScanTable
 from estimand.engine.scanner import Reading
 from estimand.engine.types import NAMES_INPUTS, REASONS, Estimate, LabResult, Reason, Status
-from estimand.models.ensemble import NORMAL_QUANTILE, SURPRISING, ScanFeatures
+from estimand.models.ensemble import NORMAL_QUANTILE, SURPRISING
 from estimand.models.per_scan import PerScan, anywhere, clip, first, last, where
+from estimand.models.scan_features import ScanFeatures
 
 OK, BAD = Reason.OK.code, Status.BAD  # an enum's member is slow to look up, and each scan needs these often
 NO_NUMBERS = (math.nan,) * 4

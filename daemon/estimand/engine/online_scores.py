@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimand.engine.correction import AppliedLab, LabOutcome, Verdict, beside_last_lab
+from estimand.engine.correction import beside_last_lab
+from estimand.engine.correction_state import AppliedLab, LabOutcome, Verdict
 from estimand.models.basis import Array
 
 WINDOW = 30

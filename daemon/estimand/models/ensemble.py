@@ -25,6 +25,7 @@ from estimand.models.grades import GradeEffects
 from estimand.models.kalman import KalmanState
 from estimand.models.member import MAX_INNOVATION, BasisOutput, Measurement, Member, TimeSinceLab
 from estimand.models.per_scan import PerScan, as_column, clip, end_to_end, is_block, plain, running_sum
+from estimand.models.scan_features import ScanFeatures
 
 COVERAGE = 0.9
 NORMAL_QUANTILE = 1.6448536269514722  # half the interval, in standard deviations
@@ -40,39 +41,6 @@ CUSUM_CLIP = 2.0  # so that it takes three labs: two large errors are more often
 PAUSE_WAITS = 5, 100  # usual waits for a lab, between which the doubt about the level grows to its full size
 CAMPAIGN_DOUBT = 1 / 16  # of the level's variance: how far a grade's offset may have moved since its last campaign
 MAX_GRADES = 100  # that the state has room for
-
-
-class ScanFeatures(NamedTuple):
-    """A model's features at one scan, or over a block of one batch. It is all that a lab needs to know of its scan."""
-
-    time: PerScan
-    batch_key: float
-    """Any number that is the same throughout a batch and differs between batches; 0 for a continuous unit."""
-    age: PerScan
-    """The aligned age, where the model has phases."""
-    row: Array
-    rate_totals: Array
-    """The time integral over the batch of each rate member's basis, concatenated."""
-    unreliable: PerScan = False
-    """Its inputs or filters may be wrong, and then so is what a lab teaches."""
-    inputs: Array = np.zeros(0)
-    """The scan's own, before any filter; empty where one that matters is lost."""
-    grade: str | None = None
-    earlier_grade_offset: PerScan = 0.0
-    """What is left of it since the last change of grade."""
-
-    def at(self, index: int) -> "ScanFeatures":
-        """One scan of a block."""
-        if not is_block(self.time):
-            return self
-        unreliable = self.unreliable[index] if is_block(self.unreliable) else self.unreliable
-        row, rate_totals = self.row[index].copy(), self.rate_totals[index].copy()
-        inputs = self.inputs[index].copy() if self.inputs.ndim > 1 else self.inputs
-        time, age = self.time.item(index), self.age.item(index)
-        offset = (
-            self.earlier_grade_offset.item(index) if is_block(self.earlier_grade_offset) else self.earlier_grade_offset
-        )
-        return ScanFeatures(time, self.batch_key, age, row, rate_totals, bool(unreliable), inputs, self.grade, offset)
 
 
 @dataclass(frozen=True, eq=False)

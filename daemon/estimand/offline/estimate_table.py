@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from estimand.config.root import Config
-from estimand.engine.correction import LabOutcome
+from estimand.engine.correction_state import LabOutcome
 from estimand.engine.model import Model
 from estimand.engine.model_runner import EstimateBlock, ModelRunner
 from estimand.engine.scan_table import IS_BAD, ScanTable, boxed

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from estimand.config.root import Config
-from estimand.engine.correction import LabOutcome, Verdict
+from estimand.engine.correction_state import LabOutcome, Verdict
 from estimand.engine.model import Model
 from estimand.engine.scan_table import ScanTable
 from estimand.engine.types import LabResult, Reason

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from estimand.config.signals import BASE
-from estimand.engine.correction import CorrectionState
+from estimand.engine.correction_state import CorrectionState
 from estimand.engine.gains import live_gains
 from estimand.engine.model import Model
 from estimand.engine.model_runner import ModelRunner

@@ -3,7 +3,7 @@
 import math
 from functools import cached_property
 
-from estimand.engine.correction import LabOutcome
+from estimand.engine.correction_state import LabOutcome
 from estimand.engine.model import Model
 from estimand.engine.online_scores import MIN_COMPARED, Comparison, compare
 from estimand.offline import shadow_checks

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from estimand.engine.correction import Verdict
+from estimand.engine.correction_state import Verdict
 from estimand.engine.model import Model
 from estimand.engine.types import LabResult
 from estimand.models.basis import Array, Indices, evenly

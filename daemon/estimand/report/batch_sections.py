@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from estimand.engine.correction import Verdict
+from estimand.engine.correction_state import Verdict
 from estimand.engine.model import Model
 from estimand.models.basis import Array
 from estimand.offline.batch_selection import BandView, band_views, worst_first

@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from estimand.config.root import Config
 from estimand.config.signals import BASE
-from estimand.engine.correction import Verdict
+from estimand.engine.correction_state import Verdict
 from estimand.engine.model import Model
 from estimand.engine.types import LabResult
 from estimand.offline.replay import SensorReplay

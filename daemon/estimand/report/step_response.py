@@ -17,8 +17,8 @@ from estimand.engine.features import FilterBank, FilterState
 from estimand.engine.model import Model
 from estimand.engine.scan_table import runs
 from estimand.models.basis import Array, Scaling, evenly
-from estimand.models.ensemble import ScanFeatures
 from estimand.models.local_pls import LocalPredictor
+from estimand.models.scan_features import ScanFeatures
 from estimand.training.dataset import feature_rows, with_imputed_inputs
 
 if TYPE_CHECKING:

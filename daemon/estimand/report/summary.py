@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from estimand.engine.correction import Verdict
+from estimand.engine.correction_state import Verdict
 from estimand.engine.types import REASONS, Reason, Status
 from estimand.offline.batch_table import BatchRow
 from estimand.offline.replay import SensorReplay

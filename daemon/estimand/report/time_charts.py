@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from estimand.engine.correction import Verdict
+from estimand.engine.correction_state import Verdict
 from estimand.engine.types import IDLE, REASONS, LabResult, Reason, Status
 from estimand.models.basis import Array
 from estimand.offline.replay import SensorReplay

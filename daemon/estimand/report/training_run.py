@@ -14,7 +14,8 @@ from estimand.engine.model import Model
 from estimand.engine.scan_table import boxed, runs
 from estimand.models.assays import AssayModel
 from estimand.models.basis import Array, Indices, evenly
-from estimand.models.ensemble import Ensemble, EnsembleState, ScanFeatures
+from estimand.models.ensemble import Ensemble, EnsembleState
+from estimand.models.scan_features import ScanFeatures
 from estimand.report.step_response import is_local
 from estimand.training.dataset import feature_rows, with_imputed_inputs
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from estimand.config.sensors import SensorConfig
 from estimand.engine.model_runner import ModelRunner
 from estimand.engine.types import LabResult
-from estimand.models.ensemble import ScanFeatures
+from estimand.models.scan_features import ScanFeatures
 from estimand.service.lab_blocks import LabBlocks
 from estimand.service.sensor_runtime import SensorRuntime
 from estimand.service.store_writer import STALLED_SECONDS, StoreWriter

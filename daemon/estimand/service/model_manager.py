@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import NamedTuple
 
-from estimand.engine.correction import CorrectionState
+from estimand.engine.correction_state import CorrectionState
 from estimand.engine.model import Model
 from estimand.engine.model_runner import ModelRunner
 from estimand.engine.scanner import Reading

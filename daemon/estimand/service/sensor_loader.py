@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from estimand.config.root import Config
-from estimand.engine.correction import CorrectionState
+from estimand.engine.correction_state import CorrectionState
 from estimand.engine.model import Model
 from estimand.engine.scan_table import ScanTable
 from estimand.engine.sensor import Sensor

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from estimand.engine.analyser_checks import Condition
 from estimand.engine.analyser_correction import AnalyserCorrector
-from estimand.engine.correction import CorrectionState, Verdict
+from estimand.engine.correction_state import CorrectionState, Verdict
 from estimand.engine.model_runner import ModelRunner
 from estimand.engine.online_scores import WINDOW, compare, score
 from estimand.engine.sensor import Scan

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from estimand.engine.analyser_checks import Condition
-from estimand.engine.correction import CorrectionState, Verdict
+from estimand.engine.correction_state import CorrectionState, Verdict
 from estimand.engine.gains import Gain
 from estimand.engine.lab_tally import COUNTED
 from estimand.engine.scanner import Reading

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from estimand.config.root import Retention
 from estimand.engine.clock_skew import ClockSkew
-from estimand.engine.correction import CorrectionState, LabOutcome
+from estimand.engine.correction_state import CorrectionState, LabOutcome
 from estimand.engine.sensor import Scan
 from estimand.service.clock import Clock
 from estimand.service.worker_thread import DISK_FAULTS, WorkerThread

@@ -7,7 +7,7 @@ import math
 import sqlite3
 from collections.abc import Collection
 
-from estimand.engine.correction import LabOutcome, Verdict
+from estimand.engine.correction_state import LabOutcome, Verdict
 from estimand.engine.types import LabResult
 
 SCHEMA = """

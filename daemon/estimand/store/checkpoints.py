@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from estimand.config.sensors import SensorConfig
-from estimand.engine.correction import CorrectionState
+from estimand.engine.correction_state import CorrectionState
 from estimand.engine.sensor import Sensor, SensorState
 from estimand.store.codec import pack, unpack
 

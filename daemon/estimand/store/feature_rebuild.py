@@ -18,7 +18,7 @@ from estimand.engine.feature_pipeline import FeaturePipeline, PipelineState
 from estimand.engine.lab_matching import features_at
 from estimand.engine.model import Model
 from estimand.engine.scan_table import ScanTable
-from estimand.models.ensemble import ScanFeatures
+from estimand.models.scan_features import ScanFeatures
 from estimand.store.codec import unpack
 from estimand.store.readings import adapt_tables
 from estimand.store.record import Record

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 
-from estimand.engine.correction import Verdict
+from estimand.engine.correction_state import Verdict
 from estimand.store.backup_file import BackupFile, RefusedBackupError, damaged
 from estimand.store.database import check_integrity, pragma
 from estimand.store.ledger import TimeSource

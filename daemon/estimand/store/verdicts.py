@@ -10,7 +10,7 @@ import sqlite3
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from estimand.engine.correction import LabOutcome, Verdict
+from estimand.engine.correction_state import LabOutcome, Verdict
 from estimand.engine.types import LabResult
 from estimand.store.ledger import Ledger
 

@@ -12,9 +12,10 @@ from estimand.engine.features import FeatureSpec, FilterBank, FilterState
 from estimand.engine.model import UnitKind
 from estimand.models.basis import Array, Indices, evenly
 from estimand.models.domain import Domain
-from estimand.models.ensemble import Ensemble, ScanFeatures
+from estimand.models.ensemble import Ensemble
 from estimand.models.member import Member
 from estimand.models.mode_map import ModeMap
+from estimand.models.scan_features import ScanFeatures
 
 CACHED_NUMBERS, MIN_BLOCK_SCANS = 40_000, 32  # a block of all the candidate features should fit the processor's cache
 

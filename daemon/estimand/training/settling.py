@@ -7,7 +7,7 @@ import numpy as np
 from estimand.engine.alignment import AlignedScans
 from estimand.engine.model import Model
 from estimand.models.basis import Array, evenly
-from estimand.models.ensemble import ScanFeatures
+from estimand.models.scan_features import ScanFeatures
 from estimand.training.dataset import feature_rows
 
 STARTS, CHECKS = 16, 16

@@ -4,7 +4,7 @@ import math
 
 from estimand.cli.views.movement import print_movement
 from estimand.cli.views.table import say, stamp, table
-from estimand.engine.correction import FAULTS, LabOutcome, Verdict
+from estimand.engine.correction_state import FAULTS, LabOutcome, Verdict
 from estimand.engine.input_checks import InputHealth
 from estimand.engine.model import Model
 from estimand.engine.scanner import Reading

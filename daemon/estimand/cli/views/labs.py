@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from estimand.config.root import Config
-from estimand.engine.correction import LabOutcome
+from estimand.engine.correction_state import LabOutcome
 from estimand.store.analyser_results import AnalyserResults
 from estimand.store.ledger import TimeSource
 from estimand.store.model_store import ModelStore

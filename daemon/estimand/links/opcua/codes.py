@@ -5,7 +5,7 @@ Each fits a signed byte. None is 0, which a node holds before its first write.
 
 from typing import NamedTuple
 
-from estimand.engine.correction import Verdict
+from estimand.engine.correction_state import Verdict
 from estimand.engine.types import Reason
 
 
