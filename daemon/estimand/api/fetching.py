@@ -20,7 +20,7 @@ from estimand.offline.fetched_files import HistoryWriter, write_labs
 from estimand.progress import Progress, silent
 from estimand.store.lab_sources import LabMessage
 from estimand.times import format_duration, format_time
-from estimand.words import counted
+from estimand.words import counted, listed
 
 HISTORY_FILE, LABS_FILE = "history.csv", "labs.csv"
 PAGE_SIZE = 10_000  # values
@@ -51,8 +51,7 @@ class Fetched:
         for tag, why in self.missing.items():
             tags_by_cause.setdefault(why, []).append(tag)
         for why, tags in tags_by_cause.items():
-            more = f" and {len(tags) - MAX_LISTED_TAGS} more" if len(tags) > MAX_LISTED_TAGS else ""
-            lines.append(f"Not fetched: {', '.join(tags[:MAX_LISTED_TAGS])}{more}: {why}")
+            lines.append(f"Not fetched: {listed(tags, MAX_LISTED_TAGS)}: {why}")
         return "\n".join(lines + self.notes)
 
 

@@ -31,7 +31,7 @@ from estimand.cli.simulate import simulate
 from estimand.cli.status import status
 from estimand.errors import InputError
 
-# Libraries, a large config and fetched values are many objects with few cycles. To look for cycles as often as Python
+# Libraries, a large config, samples and scans are many objects with few cycles. To look for cycles as often as Python
 # does would take a third of the time.
 GC_THRESHOLD = 100_000
 

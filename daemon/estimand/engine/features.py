@@ -137,7 +137,6 @@ class FilterBank:
         self._decay = np.where(self._integrals, 1.0, decay)
         self._gain = 1 - self._decay
         self._real_ages = np.flatnonzero(self._inputs == REAL_AGE).tolist()
-        self._integrates = spec.integrates
         self._longest_bridge = MAX_BRIDGED_MEMORIES * spec.memory
         self._recursive = bool(self._decay.any())
 
@@ -177,7 +176,7 @@ class FilterBank:
 
     def bridging(self, state: FilterState, time: PerScan, age: PerScan) -> PerScan:
         """Whether held values from a gap still show."""
-        if self._integrates:
+        if self.spec.integrates:
             return (time < state.recovered_at) | (state.bridged > BRIDGED_SHARE * age)
         return time < state.recovered_at
 
@@ -218,7 +217,7 @@ class FilterBank:
         history = np.concatenate((state.history, z if z.ndim > 1 else z[None]))
         places = _places_in_block(self._places.tobytes(), self._width, len(z)) if is_block(age) else self._places
         values = history.take(places)
-        if self._integrates:
+        if self.spec.integrates:
             early, late = as_column(previous(age, state.age)), as_column(age)
             values *= self._gain + self._time_in_window(early, late, as_column(aligned_age))
         else:

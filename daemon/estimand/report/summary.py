@@ -14,7 +14,7 @@ from estimand.offline.scorecard import CLEAR_GAIN, Scorecard
 from estimand.report.terms import OF_A_LAB, Terms, fit_terms, replay_terms
 from estimand.report.training_batches import fitted_batches
 from estimand.times import format_duration, format_time
-from estimand.words import counted, printable
+from estimand.words import counted, listed, printable
 
 if TYPE_CHECKING:  # a replay need not wait for scikit-learn
     from estimand.training.fit import Fit
@@ -121,9 +121,8 @@ def of_fit(fit: "Fit") -> list[str]:
         lines.append(f"Modes change at batch age {', '.join(map(format_duration, model.modes.boundaries))}.")
     lines.append(_of_model(fit))
     for why, count in Counter(excluded.why for excluded in fit.excluded).items():
-        listed = [f"{format_time(one.lab.sampled)} ({one.lab.value:g})" for one in fit.excluded if one.why == why]
-        more = f" and {count - MAX_LISTED} more" if count > MAX_LISTED else ""
-        lines.append(f"{counted(count, terms.result)} left out, {why}: {', '.join(listed[:MAX_LISTED])}{more}.")
+        labs = [f"{format_time(one.lab.sampled)} ({one.lab.value:g})" for one in fit.excluded if one.why == why]
+        lines.append(f"{counted(count, terms.result)} left out, {why}: {listed(labs, MAX_LISTED)}.")
     return lines + _of_alarms(fitted_batches(fit), "training batch") + notes
 
 
@@ -132,12 +131,9 @@ def _of_alarms(batches: Sequence[BatchRow], noun: str) -> list[str]:
     if not judged:
         return []
     alarms = [printable(f"{one.name} ({', '.join(one.alarm.tags)})") for one in batches if one.alarm]
-    named = f": {', '.join(alarms[:MAX_LISTED])}" if alarms else ""
-    more = f" and {len(alarms) - MAX_LISTED} more" if len(alarms) > MAX_LISTED else ""
+    named = f": {listed(alarms, MAX_LISTED)}" if alarms else ""
     rest = f" Another {len(batches) - judged} could not be judged." if judged < len(batches) else ""
-    return [
-        f"{len(alarms) or ('None' if judged > 1 else 0)} of {counted(judged, noun)} raised an alarm{named}{more}.{rest}"
-    ]
+    return [f"{len(alarms) or ('None' if judged > 1 else 0)} of {counted(judged, noun)} raised an alarm{named}.{rest}"]
 
 
 def _of_model(fit: "Fit") -> str:

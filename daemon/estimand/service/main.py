@@ -53,7 +53,6 @@ from estimand.store.state import State, copy_state, operator
 MAX_FIRST_POLL_SECONDS = 10.0
 MAX_FIRST_SALVAGE_SECONDS = 3.0
 MAX_LAST_WRITE_SECONDS = 4.0
-GC_THRESHOLD = 100_000  # samples and scans hold no cycles, so let a large site's be freed before the collector looks
 
 log = logging.getLogger(__name__)
 
@@ -136,7 +135,6 @@ async def _run(path: Path, config: Config, clock: Clock, writer: StoreWriter, ht
     sensors.lab_blocks.end_grace()
     sensors.flag_blocked_labs()
     gc.freeze()  # or each full collection walks every model
-    gc.set_threshold(GC_THRESHOLD)
 
     http.start(metrics.render, healthy=stats.is_ticking, why_not_ready=links.why_not_ready)
     host, port = http.socket.getsockname()[:2]

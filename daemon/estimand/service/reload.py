@@ -23,7 +23,7 @@ from estimand.service.sensor_set import SensorSet
 from estimand.service.store_writer import StoreWriter
 from estimand.service.systemd import notify
 from estimand.store.status import fingerprint
-from estimand.words import counted
+from estimand.words import counted, listed
 
 MAX_NAMED_KEYS = 20
 KEYS_THAT_NEED_A_RESTART = ("state", "clock", "metrics")
@@ -126,12 +126,7 @@ class Reloader:
 def _describe_changes(old: Config, new: Config) -> str:
     """For the audit trail, which gets the keys and not their values."""
     keys = list(_changed_keys(old.model_dump(), new.model_dump(), ()))
-    if not keys:
-        return ""
-    text = f"; changed: {', '.join(keys[:MAX_NAMED_KEYS])}"
-    if len(keys) > MAX_NAMED_KEYS:
-        text += f" and {len(keys) - MAX_NAMED_KEYS} more"
-    return text
+    return f"; changed: {listed(keys, MAX_NAMED_KEYS)}" if keys else ""
 
 
 def _changed_keys(old: Any, new: Any, path: tuple[str, ...]) -> Iterator[str]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from estimand.engine.alignment import AlignedScans
 from estimand.engine.feature_pipeline import impute_lost
-from estimand.engine.features import FeatureSpec, FilterBank, FilterState
+from estimand.engine.features import FeatureSpec, FilterState
 from estimand.engine.model import UnitKind
 from estimand.models.basis import Array, Indices, evenly
 from estimand.models.domain import Domain
@@ -163,7 +163,7 @@ def with_imputed_inputs(scans: AlignedScans, domain: Domain) -> AlignedScans:
 
 def feature_rows(scans: AlignedScans, spec: FeatureSpec, wanted: Indices) -> Array:
     """Run the engine's own filters over all the scans, and keep the rows of these, which are in rising order."""
-    filters, state = FilterBank(spec), FilterState()
+    filters, state = spec.bank, FilterState()
     has_phases = not np.array_equal(scans.aligned_ages, scans.ages)
     kept = np.empty((len(wanted), len(spec.terms) + 1))
     block_scans = max(CACHED_NUMBERS // len(spec.terms), MIN_BLOCK_SCANS)
