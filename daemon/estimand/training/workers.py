@@ -1,5 +1,6 @@
 """The independent parts of a fit's steps, side by side."""
 
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -38,7 +39,7 @@ class Workers:
         try:
             yield pending
         finally:
-            with warnings.catch_warnings(action="ignore"):  # after Ctrl-C, joblib would warn of unused results
+            with _quietly():
                 pending.close()
 
     @contextmanager
@@ -50,6 +51,22 @@ class Workers:
         with self.meanwhile(callable, [work] * (self._jobs - all_but_one)) as pending:
             yield
             list(pending)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """For abandoning work, after an error or Ctrl-C.
+
+    joblib would warn of unused results. Its manager thread also ends with a `KeyError` if the workers are killed
+    before it has passed on all of their work, which harms nothing but prints a traceback.
+    """
+    report = threading.excepthook
+    threading.excepthook = lambda ended: None if ended.exc_type is KeyError else report(ended)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        threading.excepthook = report
 
 
 @cache
