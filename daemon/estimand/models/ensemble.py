@@ -1,8 +1,9 @@
 """The blend of a model's members, with a calibrated interval and a guard against bad labs.
 
 Each member forecasts the lab result. The estimate is their weighted mean, and a member's weight falls with its recent
-squared error, every lab being scored before it is used. The interval comes from the members' own variances and their
-disagreement, times a scale that each lab nudges until nine labs in ten fall inside.
+squared error, every lab being scored before it is used. A member that falls far behind has no weight, and so costs a
+scan nothing, but it still takes every lab and can come back. The interval comes from the members' own variances and
+their disagreement, times a scale that each lab nudges until nine labs in ten fall inside.
 
 A lab far outside the interval is held back as an outlier. If the next one is off by about as much, the quality has
 jumped, and both are used. The state from before the jump is kept as a fallback until a third lab has decided. A
@@ -14,6 +15,7 @@ member's output.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -24,13 +26,14 @@ from estimand.models.basis import Array
 from estimand.models.grades import GradeEffects
 from estimand.models.kalman import KalmanState
 from estimand.models.member import MAX_INNOVATION, BasisOutput, Measurement, Member, TimeSinceLab
-from estimand.models.per_scan import PerScan, as_column, clip, end_to_end, is_block, plain, running_sum
+from estimand.models.per_scan import PerScan, anywhere, as_column, clip, end_to_end, is_block, plain, running_sum
 from estimand.models.scan_features import ScanFeatures
 
 COVERAGE = 0.9
 NORMAL_QUANTILE = 1.6448536269514722  # half the interval, in standard deviations
 FORGETTING = 0.97  # of a member's past squared errors, for each lab
 SHARPNESS = 2  # a member's weight falls with this power of its mean squared error
+WEIGHT_CUT = 0.02  # is taken off each weight, so that a member fades out without a step in the estimate
 CALIBRATION_STEP = 0.08  # a lab outside the interval widens it by nine times what one inside narrows it
 MIN_INTERVAL_SCALE = 0.05
 RECENT_SHARE, MAX_SCALE_RATIO = 0.1, 2.0  # the interval is at most twice what the last ten labs or so needed
@@ -101,6 +104,7 @@ class Forecast(NamedTuple):
     uncorrected: PerScan
     """What the fit alone says."""
     member_values: list[PerScan]
+    """Of those that were computed."""
 
 
 class UpdateResult(NamedTuple):
@@ -138,11 +142,11 @@ class Ensemble:
     """How far the quality moves from one lab to the next."""
     base: BaseTerm | None = None
     grades: GradeEffects | None = None
+    weight_cut: float = WEIGHT_CUT
 
     @cached_property
     def weights_without_labs(self) -> list[float]:
-        merits = self.priors / (self.errors_without_labs + 1e-30) ** SHARPNESS
-        return list((merits / merits.sum()).tolist())
+        return self._weights((self.priors / (self.errors_without_labs + 1e-30) ** SHARPNESS).tolist())
 
     @cached_property
     def _rate_columns(self) -> list[slice]:
@@ -178,13 +182,13 @@ class Ensemble:
         pairs = zip(weights or self.weights_without_labs, self.outputs(features), strict=True)
         return sum(weight * output.uncorrected for weight, output in pairs)
 
-    def outputs(self, features: ScanFeatures) -> list[BasisOutput]:
-        """The half of a forecast that does not depend on the labs."""
+    def outputs(self, features: ScanFeatures, places: Iterable[int] | None = None) -> list[BasisOutput]:
+        """The half of a forecast that does not depend on the labs, for all members or for those at `places`."""
         row, age, totals = features.row, features.age, features.rate_totals
-        outputs = [
-            member.output(row, age, totals[..., self._rate_columns[at]] if member.rate_span else totals)
-            for at, member in enumerate(self.members)
-        ]
+        outputs = []
+        for at in places or range(len(self.members)):
+            member = self.members[at]
+            outputs.append(member.output(row, age, totals[..., self._rate_columns[at]] if member.rate_span else totals))
         if not (self.base or self.grades):
             return outputs
         known, columns = self.base(features.row) if self.base else 0.0, None
@@ -211,30 +215,36 @@ class Ensemble:
             prior / (recent + lateness * (without_labs - recent) + 1e-30) ** SHARPNESS
             for (prior, without_labs), recent in zip(self._merits, state.recent_mse.tolist(), strict=True)
         ]
-        total = sum(merits)
-        return [merit / total for merit in merits], scale
+        return self._weights(merits), scale
+
+    def _weights(self, merits: list[PerScan]) -> list[PerScan]:
+        cut = self.weight_cut * sum(merits)
+        rests = [(merit - cut) * (merit > cut) for merit in merits]
+        total = sum(rests)
+        return [rest / total for rest in rests]
 
     def forecast(
         self, state: EnsembleState, features: ScanFeatures, outputs: list[BasisOutput] | None = None
     ) -> Forecast:
-        """`outputs` saves work where the caller has them already."""
-        outputs = outputs or self.outputs(features)
+        """Without the members' `outputs`, it computes only those that have a weight."""
         since_lab = self.time_since_lab(state, features)
         weights, interval_scale = self.weights_and_scale(state, since_lab.elapsed)
+        frozen_weights = self.weights_without_labs
+        places = [at for at, weight in enumerate(weights) if outputs or frozen_weights[at] or anywhere(weight > 0)]
+        outputs = outputs or self.outputs(features, places)
         means, value, uncorrected, variance = [], 0.0, 0.0, 0.0
         if features.grade in state.grades:
             outputs = _of_grade(outputs, state, features)
         elif self.grades:
             variance = plain(np.square(outputs[0].grade_columns).dot(self.grades.prior))
-        frozen_weights = self.weights_without_labs
-        for at, member in enumerate(self.members):
-            mean, own_variance = member.forecast(state.kalman_states[at], outputs[at], since_lab)
+        for at, output in zip(places, outputs, strict=True):
+            mean, own_variance = self.members[at].forecast(state.kalman_states[at], output, since_lab)
             means.append(mean)
             value += weights[at] * mean
-            uncorrected += frozen_weights[at] * outputs[at].uncorrected
+            uncorrected += frozen_weights[at] * output.uncorrected
             variance += weights[at] * own_variance
         variance += self._doubt_after_pause(since_lab)
-        for at, mean in enumerate(means):
+        for at, mean in zip(places, means, strict=True):
             variance += weights[at] * (mean - value) ** 2  # the members' disagreement
         return Forecast(value, clip(interval_scale * variance**0.5, self.min_std, math.inf), uncorrected, means)
 

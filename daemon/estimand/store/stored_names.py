@@ -58,7 +58,8 @@ STORED_TYPES = {
     "Ensemble": _stored(
         "Ensemble",
         """members priors usual_wait unaided_errors=errors_without_labs unaided_stretch=interval_scale_without_labs
-        restarts=resets_per_batch least_deviation=min_std level_variance lab_step_variance base grades""",
+        restarts=resets_per_batch least_deviation=min_std level_variance lab_step_variance base grades
+        weight_cut""",
     ),
     "Member": _stored(
         "Member",
