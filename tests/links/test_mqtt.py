@@ -335,9 +335,9 @@ async def test_a_broker_without_version_5_is_served_in_3_1_1(tmp_path):
     assert "refused the subscription to prohibited" in link.health.missing["C"]
 
 
-async def test_a_busy_link_reads_on_after_each_delay(make, peer, monkeypatch):
-    monkeypatch.setattr(mqtt_link, "MIN_TOPICS_FOR_READ_DELAY", 3)
-    monkeypatch.setattr(mqtt_link, "READ_DELAY_SECONDS", 1.0)
+async def test_a_busy_link_reads_on_after_each_pause(make, peer, monkeypatch):
+    monkeypatch.setattr(mqtt_link, "MIN_TOPICS_FOR_READ_INTERVAL", 3)
+    monkeypatch.setattr(mqtt_link, "READ_INTERVAL_SECONDS", 1.0)
     async with running(make()) as seen:
         peer.publish("in/a", "0")
         await seen.sees("A", 0)

@@ -41,8 +41,8 @@ MAINTENANCE_SECONDS = 0.25
 RESUBSCRIBE_SECONDS = 10.0
 MAX_SILENCE_SECONDS = 60.0  # a broker may grant a subscription and deliver nothing
 # Woken for each message of so many topics, we would spend more on waking than on the messages.
-MIN_TOPICS_FOR_READ_DELAY = 100
-READ_DELAY_SECONDS = 0.02
+MIN_TOPICS_FOR_READ_INTERVAL = 100
+READ_INTERVAL_SECONDS = 0.1
 MIN_SESSIONS_FOR_CLASH = 3  # in a row, each closed by the broker soon after it began
 
 
@@ -202,8 +202,8 @@ class MqttLink(WritingLink, BrowsingLink):
         self._publisher = None if self.dry_run else publisher
         self._follow_role()
         # Under the data clock, the source may wait for each estimate before it sends on.
-        if len(inputs.topics) >= MIN_TOPICS_FOR_READ_DELAY and not self.spec.data_clock:
-            client.socket.read_delay = READ_DELAY_SECONDS
+        if len(inputs.topics) >= MIN_TOPICS_FOR_READ_INTERVAL and not self.spec.data_clock:
+            client.socket.read_interval = READ_INTERVAL_SECONDS
         self.on_connect()
         started_at = subscribed_at = time.monotonic()
         while True:

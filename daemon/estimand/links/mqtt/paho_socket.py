@@ -8,6 +8,7 @@ import select
 import socket
 import ssl
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -16,6 +17,7 @@ from paho.mqtt import client as paho
 
 KEEPALIVE_CHECK_SECONDS = 0.25
 MAX_READS_AT_ONCE = 200  # then the event loop has its turn
+READ_LEAD_SECONDS = 0.015  # before each multiple of `read_interval`, since scans fall on whole multiples
 
 
 class PahoSocket:
@@ -24,8 +26,8 @@ class PahoSocket:
     def __init__(self, client: paho.Client, on_error: Callable[[Exception], None]) -> None:
         self.sock: socket.socket | None = None
         """None unless it is open."""
-        self.read_delay = 0.0
-        """For how many seconds messages may gather after each read."""
+        self.read_interval = 0.0
+        """Above zero, messages gather and are read every so many seconds."""
         self.follower: PahoSocket | None = None
         """It is read after each read here, so that what had arrived there is not overtaken."""
         self._paho = client
@@ -80,9 +82,9 @@ class PahoSocket:
         if self.follower:
             self.follower._read()
         # Where an acknowledgement has let more publishes go out, a pause would hold up theirs.
-        if self.read_delay and all_read and self.sock and not self._paho.want_write():
+        if self.read_interval and all_read and self.sock and not self._paho.want_write():
             self._loop.remove_reader(self.sock.fileno())
-            self._loop.call_later(self.read_delay, self._resume_reading)
+            self._loop.call_later(-(time.time() + READ_LEAD_SECONDS) % self.read_interval, self._resume_reading)
 
     def _read(self) -> bool:
         """Returns whether all that has arrived is read."""

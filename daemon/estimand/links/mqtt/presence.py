@@ -102,11 +102,12 @@ class Presence:
 
     def on_message(self, message: Message) -> bool:
         """Says whether the message was ours to read."""
-        if message.topic == self._status_topic:
+        topic = message.topic
+        if topic == self._status_topic:
             # Each daemon's will says so, since a will cannot follow the role.
             if message.payload == b"offline" and not message.retain and self._client and self._destination.may_write():
                 self._announce_online()
-        elif message.topic != self.topic:
+        elif topic != self.topic:
             return False
         elif not message.retain and len(message.payload) <= MAX_BEAT_BYTES:
             try:
