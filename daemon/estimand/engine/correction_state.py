@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cached_property
 from typing import NamedTuple
 
 from estimand.engine.analyser_checks import AnalyserHealth
@@ -122,6 +123,11 @@ class CorrectionState:
         if self.analyser and self.analyser.offset:
             return [entry for entry in self.analyser.offset.labs if entry.verdict]
         return self.entries
+
+    @cached_property
+    def newest_sample(self) -> float:
+        """The sample time of the newest of those labs and the assays; −inf without any."""
+        return max((entry.lab.sampled for entry in (*self.labs[-1:], *self.assays[-1:])), default=-math.inf)
 
     @classmethod
     def initial(cls, model: Model) -> "CorrectionState":

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import time
+import weakref
 from contextlib import closing
 from functools import partial
 from itertools import islice
@@ -39,7 +40,8 @@ def _is_due(runtime: SensorRuntime) -> bool:
         return False  # a base's slope takes the tags of a running unit
     if not known or known.model != live.model.id:
         return True
-    return known.correction is not live.corrector.state and time.monotonic() - known.calculated_at > MIN_SECONDS_BETWEEN
+    has_changed = known.correction() is not live.corrector.state
+    return has_changed and time.monotonic() - known.calculated_at > MIN_SECONDS_BETWEEN
 
 
 async def _update(runtime: SensorRuntime, thread: WorkerThread) -> None:
@@ -51,4 +53,4 @@ async def _update(runtime: SensorRuntime, thread: WorkerThread) -> None:
         gains = await thread.run(partial(live_gains, live.model, correction, sensor.scanner.signals, scan.reading))
     except (ArithmeticError, ValueError) as error:
         log.error("%s: its gains cannot be calculated: %r", sensor.name, error)
-    runtime.gains = KnownGains(live.model.id, correction, time.monotonic(), gains)
+    runtime.gains = KnownGains(live.model.id, weakref.ref(correction), time.monotonic(), gains)

@@ -201,8 +201,7 @@ class LabIntake:
         faults: dict[str, str] = {}
         for name, runtime in self._sensors.runtimes.items():
             tag, runner = runtime.sensor.settings.result_tag, runtime.sensor.live
-            entries = (*runner.corrector.state.labs[-1:], *runner.corrector.state.assays[-1:]) if runner else ()
-            newest = max((entry.lab.sampled for entry in entries), default=-math.inf)
+            newest = runner.corrector.state.newest_sample if runner else -math.inf
             if tag in fault_by_tag:
                 faults[name] = fault_by_tag[tag]
             elif newest > latest:

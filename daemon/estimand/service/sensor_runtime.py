@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import time
+import weakref
 from collections import Counter, deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -44,7 +45,8 @@ class KnownGains(NamedTuple):
     """The live gains, with the model and the correction that they are of."""
 
     model: str
-    correction: CorrectionState
+    correction: weakref.ref[CorrectionState]
+    """It can take megabytes, which should go when the model has done with it."""
     calculated_at: float
     """By the monotonic clock."""
     by_input: dict[str, Gain]

@@ -55,6 +55,7 @@ class ModelPast:
         self._unwritten_checkpoints = {
             one.time: one for one in unwritten_checkpoints if one.sensor == sensor and one.model == model.id
         }
+        self._last_read: tuple[float, PipelineState | None] = math.nan, None
 
     def tables(self, start: float, end: float) -> Iterator[ScanTable]:
         """The scans from `start` to `end` inclusive, as the model would get them today."""
@@ -112,9 +113,12 @@ class ModelPast:
         """Of the checkpoint at that time; None where there is none that can be read."""
         if time in self._unwritten_checkpoints:
             return self._unwritten_checkpoints[time].state
+        if self._last_read[0] == time:  # it is read to choose where a run starts, and again to start it
+            return self._last_read[1]
         if packed := self._record.checkpoint(self._sensor, self._model.id, time):
             with suppress(ValueError, TypeError, LookupError, struct.error):
-                return unpack(PipelineState, packed)
+                self._last_read = time, unpack(PipelineState, packed)
+                return self._last_read[1]
         return None
 
     def _start_for(self, sampled: float) -> float | None:

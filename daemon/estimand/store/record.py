@@ -52,7 +52,7 @@ CREATE TABLE IF NOT EXISTS checkpoints (sensor TEXT, model TEXT, time REAL, unti
 CREATE INDEX IF NOT EXISTS checkpoints_by_time ON checkpoints (sensor, time, model, until);
 CREATE TABLE IF NOT EXISTS pulse (id INTEGER PRIMARY KEY, content TEXT);
 """
-SERIES_PER_SHARD = 64
+SERIES_PER_SHARD = 16
 MAX_CHUNKS_PER_READ = 32
 MAX_FORMAT_1_ROWS_PER_READ = 2048
 UNWRITTEN_SEQUENCE = 2**52  # later than any row on disk
