@@ -30,19 +30,19 @@ def scan_at(time, x=1.0):
 
 
 def test_the_manuals_example_of_the_weights():
-    ensemble, state = blend_of([share**-0.5 for share in (0.90, 0.09, 0.01)])
-    assert ensemble.weights_and_scale(state, 0.0)[0] == pytest.approx([0.88 / 0.95, 0.07 / 0.95, 0.0])
-    assert replace(ensemble, weight_cut=0.0).weights_and_scale(state, 0.0)[0] == pytest.approx([0.90, 0.09, 0.01])
+    ensemble, state = blend_of([share**-0.5 for share in (0.98, 0.015, 0.005)])
+    assert ensemble.weights_and_scale(state, 0.0)[0] == pytest.approx([0.98 / 0.99, 0.01 / 0.99, 0.0])
+    assert replace(ensemble, min_weight=0.0).weights_and_scale(state, 0.0)[0] == pytest.approx([0.98, 0.015, 0.005])
 
 
 def test_a_member_fades_out_without_a_step_and_a_scan_that_leaves_it_out_equals_a_block():
-    ensemble, state = blend_of([1.0, 1.0], [1.0, 10.0])
+    ensemble, state = blend_of([1.0, 1.0], [1.0, 12.0])
     times = np.linspace(1, 60, 600)
     scans = [ensemble.forecast(state, scan_at(time)) for time in times.tolist()]
     assert [len(scans[at].member_values) for at in (0, -1)] == [2, 1]
     values = [one.value for one in scans]
     assert (values[0], values[-1]) == (1.5, 1.0)
-    assert np.abs(np.diff(values)).max() < 0.015
+    assert np.abs(np.diff(values)).max() < 0.02
 
     rows = np.tile([1.0, 0.0], (600, 1))
     block = ensemble.forecast(state, ScanFeatures(times, 0.0, np.zeros(600), rows, rows[:, :0]))

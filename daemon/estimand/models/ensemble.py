@@ -33,7 +33,7 @@ COVERAGE = 0.9
 NORMAL_QUANTILE = 1.6448536269514722  # half the interval, in standard deviations
 FORGETTING = 0.97  # of a member's past squared errors, for each lab
 SHARPNESS = 2  # a member's weight falls with this power of its mean squared error
-WEIGHT_CUT = 0.02  # is taken off each weight, so that a member fades out without a step in the estimate
+MIN_WEIGHT = 0.01  # a smaller one counts as zero; it fades from twice this, so that the estimate makes no step
 CALIBRATION_STEP = 0.08  # a lab outside the interval widens it by nine times what one inside narrows it
 MIN_INTERVAL_SCALE = 0.05
 RECENT_SHARE, MAX_SCALE_RATIO = 0.1, 2.0  # the interval is at most twice what the last ten labs or so needed
@@ -142,7 +142,7 @@ class Ensemble:
     """How far the quality moves from one lab to the next."""
     base: BaseTerm | None = None
     grades: GradeEffects | None = None
-    weight_cut: float = WEIGHT_CUT
+    min_weight: float = MIN_WEIGHT
 
     @cached_property
     def weights_without_labs(self) -> list[float]:
@@ -218,10 +218,10 @@ class Ensemble:
         return self._weights(merits), scale
 
     def _weights(self, merits: list[PerScan]) -> list[PerScan]:
-        cut = self.weight_cut * sum(merits)
-        rests = [(merit - cut) * (merit > cut) for merit in merits]
-        total = sum(rests)
-        return [rest / total for rest in rests]
+        least = self.min_weight * sum(merits)
+        kept = [clip(2 * (merit - least), 0.0, merit) for merit in merits]
+        total = sum(kept)
+        return [merit / total for merit in kept]
 
     def forecast(
         self, state: EnsembleState, features: ScanFeatures, outputs: list[BasisOutput] | None = None

@@ -86,7 +86,7 @@ MIGRATIONS: dict[int, dict[str, Migration]] = {
         "Yardsticks": _adding(base=None),
         "Habits": _adding(noise=0.0, longest_rest=0.0),
         "Domain": _adding(codes=[], unsampled_ages=[], age_tolerance=0.0),
-        "Ensemble": _adding(level_variance=0.0, lab_step_variance=1.0, base=None, grades=None, weight_cut=0.0),
+        "Ensemble": _adding(level_variance=0.0, lab_step_variance=1.0, base=None, grades=None, min_weight=0.0),
         "Member": _adding(gain_limits=None),
         "Scaling": _adding(limit=None),
         "TrailState": _adding(

@@ -59,7 +59,7 @@ STORED_TYPES = {
         "Ensemble",
         """members priors usual_wait unaided_errors=errors_without_labs unaided_stretch=interval_scale_without_labs
         restarts=resets_per_batch least_deviation=min_std level_variance lab_step_variance base grades
-        weight_cut""",
+        min_weight""",
     ),
     "Member": _stored(
         "Member",
