@@ -183,7 +183,8 @@ class Record:
 
     def _table_names(self) -> set[str]:
         """A daemon may upgrade the file, or finish converting it, between any two transactions."""
-        return {name for (name,) in self._fetch("SELECT name FROM sqlite_master WHERE type = 'table'")}
+        ((names,),) = self._fetch("SELECT json_group_array(name) FROM sqlite_master WHERE type = 'table'")
+        return set(json.loads(names))
 
     def _series_of(self, sensor: str) -> dict[int, SeriesKey]:
         rows = self._db.execute("SELECT id, inputs, every FROM series WHERE sensor = ? ORDER BY id", (sensor,))
