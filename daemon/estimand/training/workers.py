@@ -1,10 +1,12 @@
 """The independent parts of a fit's steps, side by side."""
 
+import signal
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cache
+from multiprocessing import resource_tracker
 from typing import TypeVar
 
 from joblib import Parallel, delayed
@@ -35,12 +37,12 @@ class Workers:
     @contextmanager
     def meanwhile(self, work: Callable[[T], R], items: Sequence[T]) -> Iterator[Iterator[R]]:
         """Gives the results, which are made while the caller goes on. With one job, each is made as it is taken."""
-        pending = Parallel(self._jobs, return_as="generator")(delayed(_on_one_core)(work, item) for item in items)
-        try:
+        calls = (delayed(_on_one_core)(work, item) for item in items)
+        with ExitStack() as stack:
+            with _ctrl_c_postponed():
+                pending = Parallel(self._jobs, return_as="generator")(calls)
+                stack.callback(_close_quietly, pending)
             yield pending
-        finally:
-            with _quietly():
-                pending.close()
 
     @contextmanager
     def getting_ready_for(self, work: Callable[..., object], *, all_but_one: bool = False) -> Iterator[None]:
@@ -54,8 +56,25 @@ class Workers:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
-    """For abandoning work, after an error or Ctrl-C.
+def _ctrl_c_postponed() -> Iterator[None]:
+    """For starting workers. They inherit the blocked signal, and so never see Ctrl-C.
+
+    A terminal sends Ctrl-C to the workers too. One that is starting would print a traceback, and so would one whose
+    start we broke off. So this process alone takes the signal, once they are launched, and then ends them.
+    """
+    resource_tracker.ensure_running()  # or joblib would start it, which unblocks the signal
+    with ExitStack() as undo:
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+        if threading.current_thread() is threading.main_thread() and callable(signal.getsignal(signal.SIGINT)):
+            # If another thread receives the signal, Python still runs the handler here. Raised again, it waits.
+            handler = signal.signal(signal.SIGINT, lambda *_: signal.raise_signal(signal.SIGINT))
+            undo.callback(signal.signal, signal.SIGINT, handler)
+        yield
+
+
+def _close_quietly(pending: Generator[object, None, None]) -> None:
+    """Abandons any work that is left, as after an error or Ctrl-C.
 
     joblib would warn of unused results. Its manager thread also ends with a `KeyError` if the workers are killed
     before it has passed on all of their work, which harms nothing but prints a traceback.
@@ -64,7 +83,7 @@ def _quietly() -> Iterator[None]:
     threading.excepthook = lambda ended: None if ended.exc_type is KeyError else report(ended)
     try:
         with warnings.catch_warnings(action="ignore"):
-            yield
+            pending.close()
     finally:
         threading.excepthook = report
 
