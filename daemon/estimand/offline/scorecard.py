@@ -69,7 +69,10 @@ class Scorecard:
 
     @property
     def r2(self) -> float:
-        return 1 - self.rmse(self.value) ** 2 / max(float(self.lab.var()), 1e-300)
+        """NaN where the labs do not vary, as with a single one."""
+        if np.allclose(self.lab, self.lab[0], rtol=1e-9, atol=0):
+            return np.nan
+        return 1 - self.rmse(self.value) ** 2 / float(self.lab.var())
 
     @property
     def beats_last_lab(self) -> bool:

@@ -78,12 +78,10 @@ def of_scores(card: Scorecard, terms: Terms = OF_A_LAB) -> list[str]:
     if len(card):
         own, last, linear = (card.rmse(values) for values in (card.value, card.last_lab, card.linear))
         of_base = "" if card.base is None else f"{BASE_BASELINE} {card.rmse(card.base):.3g}, "
-        mean, worst = card.relative_errors(card.value)
         lines += [
             f"RMSE {own:.3g} on {counted(len(card), terms.result)}, each scored before it was used; "
             f"{card.holding} gives {last:.3g}, {of_base}and a linear model {linear:.3g}.",
-            f"R² {min(card.r2, 0.9999):.4f}; the 90% interval held {card.coverage:.0%} of the {terms.result}s; "
-            f"relative error {mean:.1%} on average and {worst:.1%} at most.",
+            _other_scores(card, terms),
         ]
         if (good := card.was_good) is not None and 0 < good.sum() < len(card):
             lines.append(
@@ -93,6 +91,14 @@ def of_scores(card: Scorecard, terms: Terms = OF_A_LAB) -> list[str]:
         if len(card) < FEW_LABS:
             lines.append(f"So few {terms.result}s make these figures rough.")
     return lines
+
+
+def _other_scores(card: Scorecard, terms: Terms) -> str:
+    """Without those that these labs leave undefined."""
+    opening = "The" if np.isnan(card.r2) else f"R² {min(card.r2, 0.9999):.4f}; the"
+    mean, worst = card.relative_errors(card.value)
+    relative = "" if np.isnan(mean) else f"; relative error {mean:.1%} on average and {worst:.1%} at most"
+    return f"{opening} 90% interval held {card.coverage:.0%} of the {terms.result}s{relative}."
 
 
 def of_fit(fit: "Fit") -> list[str]:
