@@ -93,9 +93,32 @@ def test_a_stamp_without_offset_needs_a_zone(history):
         history(table("2024-03-14 08:00Z", "2024-03-14 09:00"), zone=None)
 
 
-@pytest.mark.parametrize(("heading", "hour"), [("Time (UTC)", "08"), ("Date Time, GMT-05:00", "13")])
-def test_a_zone_in_the_heading_outranks_the_config(history, heading, hour):
-    assert times(history(table("2024-03-14 08:00", heading=heading), zone=BERLIN)) == [f"2024-03-14T{hour}:00:00Z"]
+@pytest.mark.parametrize(
+    ("heading", "in_utc"),
+    [
+        ("Time (UTC)", "08:00"),
+        ("Date Time, GMT-05:00", "13:00"),
+        ("Time (UTC + 8)", "00:00"),
+        ("Time (UTC\N{MINUS SIGN}5)", "13:00"),
+        ("Time (UTC\N{EN DASH}03:30)", "11:30"),
+        ("Time (UTC+5.5)", "02:30"),
+        ("Time (GMT+5.30)", "02:30"),
+        ("Time (GMT+545)", "02:15"),
+        ("Time UTC - 15 min averages", "08:00"),
+    ],
+)
+def test_a_zone_in_the_heading_outranks_the_config(history, heading, in_utc):
+    assert times(history(table("2024-03-14 08:00", heading=heading), zone=BERLIN)) == [f"2024-03-14T{in_utc}:00Z"]
+
+
+@pytest.mark.parametrize(("unit", "in_utc"), [("UTC", "08:00"), ("[GMT+2]", "06:00"), ("not UTC", "07:00")])
+def test_a_zone_may_stand_in_the_row_of_units(history, unit, in_utc):
+    assert times(history(f"time,A\n{unit},kg\n2024-03-14 08:00,1\n", zone=BERLIN)) == [f"2024-03-14T{in_utc}:00Z"]
+
+
+@pytest.mark.parametrize("heading", ["Dutch time", "Outcome date", "Mgmt time"])
+def test_the_letters_within_a_word_name_no_zone(history, heading):
+    assert times(history(table("2024-03-14 08:00", heading=heading), zone=BERLIN)) == ["2024-03-14T07:00:00Z"]
 
 
 @pytest.mark.parametrize(

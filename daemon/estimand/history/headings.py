@@ -29,7 +29,11 @@ QUALITY = re.compile(
 SAMPLED = _any_of("sampl|collect|taken|drawn|probe")
 REPORTED = _any_of("report|result|approv|authori|releas|complet")
 END = _any_of(r"(?<![a-z])end")
-OFFSET = _any_of(r"(?:utc|gmt) ?(?:(?P<sign>[+-])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?)?")
+OFFSET = _any_of(
+    r"(?:utc(?!h|ome)|(?<!m)gmt)"  # not Dutch, outcome or mgmt
+    r"(?: ?(?P<sign>[-+−–]) ?(?P<hours>\d\d?)(?:(?P<fraction>[.,](?:50?|75))|[:.,]?(?P<minutes>[0-5]\d))?"
+    r"(?!\d| ?min))?"  # in "UTC - 15 min", the number is no offset
+)
 
 # The columns that may stand beside a value.
 _NUMBERED = rf"{_JOIN}(?:name|id|no|nr|number|nummer|code|#)?\W*(?:\.\d+)?"

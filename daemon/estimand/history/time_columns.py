@@ -149,8 +149,10 @@ class TimeColumn:
 
 
 def _stated_zone(axis: Axis) -> tzinfo | None:
-    """A heading such as "Time (UTC)" outranks the config's zone."""
-    if not (found := OFFSET.search(axis.name)):
+    """A heading such as "Time (UTC)" outranks the config's zone, and so does "UTC" alone in the row of units."""
+    alone = (OFFSET.fullmatch(text.strip("()[] ")) for column in axis.columns for text in column.headings)
+    if not (found := OFFSET.search(axis.name) or next(filter(None, alone), None)):
         return None
-    offset = timedelta(hours=int(found["hours"] or 0) % 24, minutes=int(found["minutes"] or 0) % 60)
-    return timezone(-offset if found["sign"] == "-" else offset)
+    hours = int(found["hours"] or 0) % 24 + float((found["fraction"] or "0").replace(",", "."))
+    offset = timedelta(hours=hours, minutes=int(found["minutes"] or 0))
+    return timezone(offset if found["sign"] == "+" else -offset)
