@@ -273,6 +273,12 @@ def test_a_later_rejection_withdraws_a_result_and_a_later_approval_stands(labs):
     assert labs(f"sampled,reported,Y,Status\n{at(0)},{at(2)},1,Void\n{at(0)},{at(1)},1,OK\n").labs == []
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_last_of_two_rejections_counts_in_either_order_of_rows(labs, order):
+    rows = [f"{at(0)},{at(hour)},1,{status}\n" for hour, status in enumerate(["Rejected", "Approved", "Rejected"], 1)]
+    assert labs("sampled,reported,Y,Status\n" + "".join(rows[::order])).labs == []
+
+
 @pytest.mark.parametrize("header", ["sampled,Test,Value,UOM", "sampled,Remark,Y,Y unit", "sampled,Test,Value,Egység"])
 @pytest.mark.parametrize(
     ("usual", "other", "value", "taken", "outcome"),

@@ -46,15 +46,24 @@ class _Row(NamedTuple):
     line: int
     rejected: bool
 
+    @property
+    def result(self) -> tuple[str, float, float | None]:
+        """The same in every report of one value for one sample."""
+        return self.lab.tag, self.lab.sampled, self.lab.value
 
-def gather_labs(parts: Iterable[TagRows], context: ReadContext, delay: Callable[[str], float]) -> LabFile:
+
+def gather_labs(
+    parts: Iterable[TagRows], context: ReadContext, delay: Callable[[str], float], *, keep_repeats: bool = False
+) -> LabFile:
+    """A later report that only repeats a sample's value is left out, unless `keep_repeats`."""
     rows = [row for part in parts for row in _rows(part, context, delay(part.tag))]
     rows = _without_rejected(rows, context.notes)
     least_held = 0.0
     if context.timeline and context.timeline.made_up:
         rows, least_held = _with_final_results_once(rows, context.timeline, context.notes), MIN_FILLED_DOWN
     rows = _without_held_values(rows, least_held, context.notes)
-    rows = list(_distinct(rows, context.notes))
+    reports = _reports(rows, context.notes)
+    rows = list(reports if keep_repeats else _without_repeats(reports))
     return LabFile([row.lab for row in rows], {row.lab.tag for row in rows if row.assumed}, context.notes.written())
 
 
@@ -107,18 +116,18 @@ def _without_rejected(rows: list[_Row], notes: Notes) -> list[_Row]:
     """A rejection also withdraws the same result where an earlier report or an earlier file has it."""
     files = {origin: number for number, origin in enumerate(dict.fromkeys(row.origin for row in rows))}
 
-    def result(row: _Row) -> tuple[str, float, float | None]:
-        return row.lab.tag, row.lab.sampled, row.lab.value
-
     def withdraws(rejection: _Row, row: _Row) -> bool:
         if rejection.assumed or row.assumed or rejection.lab.reported == row.lab.reported:
             return files[rejection.origin] > files[row.origin]
         return rejection.lab.reported > row.lab.reported
 
-    rejections = {result(row): row for row in rows if row.rejected}
+    rejections: dict[tuple[str, float, float | None], list[_Row]] = {}
+    for row in rows:
+        if row.rejected:
+            rejections.setdefault(row.result, []).append(row)
     kept = []
     for row in (row for row in rows if not row.rejected):
-        if (rejection := rejections.get(result(row))) and withdraws(rejection, row):
+        if any(withdraws(rejection, row) for rejection in rejections.get(row.result, ())):
             notes.add(row.origin, f"{row.lab.tag} was rejected or cancelled later; left out", [row.line])
         else:
             kept.append(row)
@@ -165,22 +174,24 @@ def _without_held_values(rows: list[_Row], least_held: float, notes: Notes) -> l
     return [row for row in rows if (row.lab.tag, row.lab.sampled) not in dropped]
 
 
-def _distinct(rows: list[_Row], notes: Notes) -> Iterator[_Row]:
-    """One row for each report of a sample, unless it only repeats the current value."""
-
-    def sample_and_value(row: _Row) -> tuple[str, float, float | None]:
-        return row.lab.tag, row.lab.sampled, row.lab.value
+def _reports(rows: list[_Row], notes: Notes) -> Iterator[_Row]:
+    """One row for each report of a sample, the earliest first."""
 
     def report(row: _Row) -> tuple[float, float, str]:
         return row.lab.reported, row.lab.sampled, row.lab.tag
 
-    stated = {sample_and_value(row) for row in rows if not row.assumed}
-    rows = [row for row in rows if not (row.assumed and sample_and_value(row) in stated)]
+    stated = {row.result for row in rows if not row.assumed}
+    rows = [row for row in rows if not (row.assumed and row.result in stated)]
+    for _, same_report in groupby(sorted(rows, key=report), key=report):
+        yield _mean_of_replicates(list(same_report), notes)
+
+
+def _without_repeats(reports: Iterable[_Row]) -> Iterator[_Row]:
     current: dict[tuple[str, float], float | None] = {}
-    for (_, sampled, tag), same_report in groupby(sorted(rows, key=report), key=report):
-        row = _mean_of_replicates(list(same_report), notes)
-        if current.get((tag, sampled)) != row.lab.value:
-            current[tag, sampled] = row.lab.value
+    for row in reports:
+        tag, sampled, value = row.result
+        if current.get((tag, sampled)) != value:
+            current[tag, sampled] = value
             yield row
 
 

@@ -146,10 +146,10 @@ def read_lab_rows(
     tags: Sequence[str],
     unread_rows: Collection[tuple[Origin, int]] = (),
 ) -> tuple[LabFile, list[TagRows]]:
-    """The results of those of the tags that it has, with no `lab_delay`, and all the rows behind them."""
+    """Every report of those of the tags that it has, with no `lab_delay`, and all the rows behind them."""
     context = ReadContext(TagNames(tags), settings, zone, labs=True, unread_rows=unread_rows)
     parts = list(chain(*_read([source], context).values()))
-    return gather_labs(parts, context, lambda _: 0.0), parts
+    return gather_labs(parts, context, lambda _: 0.0, keep_repeats=True), parts
 
 
 def _read_history(
