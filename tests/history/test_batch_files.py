@@ -246,3 +246,16 @@ def test_one_file_with_dates_a_batch():
     samples, results, *_ = read(files, saved("Batch,Y\nB2,5\n"), batch_per_file=True)
     assert [(name, age) for name, age, _ in samples][9:11] == [("B1", 1080.0), ("B2", 0.0)]
     assert results == [("B2", 1320.0, 5.0)]
+
+
+def test_rounded_batch_ids_are_refused():
+    rounded = TABLE.drop(columns="Time (min)").assign(**{"Batch ID": "2.02403E+11"})
+    with pytest.raises(InputError, match="line 2: a spreadsheet has rounded the batch id"):
+        read(saved(rounded))
+
+
+@pytest.mark.parametrize("cell", ["N/A", "#N/A", "-"])
+def test_a_result_of_no_batch_does_not_count_for_the_batch_above_it(cell):
+    _, results, notes, _ = read(saved(TABLE), saved(f"Batch,Y\nB1,5\n{cell},99\nB10,7\n", "labs.csv"))
+    assert results == FINALS
+    assert f"line 3: the history has no batch '{cell}'" in notes

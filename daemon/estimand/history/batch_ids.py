@@ -6,13 +6,31 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from estimand.engine.types import batch_id
+from estimand.errors import InputError
 from estimand.history.cells import Cells, Floats, Integers
+from estimand.history.notes import Origin, quoted
 from estimand.history.series import History, Series
 
 GROUPED = re.compile(r"(?P<whole>[1-9]\d{0,2}(?P<mark>[,.' \xa0\u202f])\d{3}(?:(?P=mark)\d{3})*)(?:[.,]0+)?")
 HEADING = re.compile(r"batch|(?<![a-z])(?:lot|lote|run|heat)(?:id|no|nr)?(?![a-z])|charge|партия|批", re.IGNORECASE)
 MIN_BATCH_SAMPLES = 8  # samples of the process in a batch
 MOSTLY = 0.8
+
+
+def id_in_cell(cell: str) -> str:
+    """As `batch_id`, and 7,0 is 7 too."""
+    return batch_id(re.sub(r"^(\d+),(?!000$)0+$", r"\1", cell.strip()))
+
+
+def refuse_rounded_ids(cells: Cells, lines: Integers, origin: Origin) -> None:
+    """A spreadsheet saves a long number to six digits, which gives different batches the same id."""
+    for text in pd.unique(cells):
+        if re.fullmatch(r"\s*\d[.,]\d{1,5}E\+1\d\s*", text):
+            raise InputError(
+                f"{origin.at(lines[(cells == text).argmax()])}: a spreadsheet has rounded the batch id "
+                f"{quoted(text)}; export it again, with that column as text"
+            )
 
 
 def one_spelling(ids: Cells) -> Cells:

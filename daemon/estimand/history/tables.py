@@ -13,14 +13,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from estimand.engine.types import batch_id
-from estimand.errors import InputError
+from estimand.history.batch_ids import id_in_cell, refuse_rounded_ids
 from estimand.history.cells import Cells, ColumnData, Floats, Integers, Mask, as_text, filled, groups
 from estimand.history.detection_limits import split_sign
 from estimand.history.fields import Field
 from estimand.history.labels import Label, LabelCodes, Role, compact, title_label
 from estimand.history.layout import Block, Layout
-from estimand.history.notes import RowError, quoted
+from estimand.history.notes import RowError
 from estimand.history.numbers import Notation, Numbers
 from estimand.history.qualifiers import REJECTED, rejected_rows, signs
 from estimand.history.quality import QualityCodes, QualityColumn
@@ -268,8 +267,9 @@ class TableReader:
         if self.context.is_text(tag):
             cells = as_text(column, verbatim=True)
             present = _rows_where(filled(cells) | bad)
+            refuse_rounded_ids(cells, lines, self._origin)
             codes, texts = pd.factorize(cells[present])
-            ids = np.array([self._batch_id(text, cells, lines) for text in texts], dtype=object)[codes]
+            ids = np.array([None if is_bad(text) else id_in_cell(from_cell(text)) for text in texts], object)[codes]
             ids[bad[present]] = None
             return _UnresolvedRows(tag, _subset(rows, present), ids)
         if self.context.labs:
@@ -283,14 +283,6 @@ class TableReader:
         numbers.values[bad] = np.nan
         present = _rows_where(has_text | bad)
         return _UnresolvedRows(tag, _subset(rows, present), numbers[present])
-
-    def _batch_id(self, text: str, cells: Cells, lines: Integers) -> str | None:
-        if re.fullmatch(r"\s*\d[.,]\d{1,5}E\+1\d\s*", text):
-            raise InputError(
-                f"{self._origin.at(lines[(cells == text).argmax()])}: a spreadsheet has rounded the batch id "
-                f"{quoted(text)}; export it again, with that column as text"
-            )
-        return None if is_bad(text) else batch_id(re.sub(r"^\s*(\d+),(?!000\b)0+\s*$", r"\1", from_cell(text)))
 
 
 def _rows_where(mask: Mask) -> Rows:

@@ -10,8 +10,8 @@ from itertools import islice
 
 import numpy as np
 
-from estimand.engine.types import batch_id
 from estimand.errors import InputError
+from estimand.history.batch_ids import id_in_cell, refuse_rounded_ids
 from estimand.history.cells import Cells, Floats, Integers, TagNames, tidy
 from estimand.history.column_roles import is_text
 from estimand.history.header import Column, is_serial_day
@@ -120,7 +120,7 @@ def read_undated(sheet: Sheet, shape: Shape, context: ReadContext) -> UndatedTab
         sheet.title,
         shape,
         lines - 1,
-        _filled_down(ids, sheet.origin, lines) if shape.ids else None,
+        _filled_down(ids, sheet.origin, lines, labs=context.labs) if shape.ids else None,
         _seconds(sheet, shape.elapsed, times, lines, context) if shape.elapsed else None,
         footer,
     )
@@ -216,10 +216,14 @@ def _names_other_columns(row: list[str], header: list[list[str]], shape: Shape) 
     return len(names.intersection(words)) > 1 and words not in header
 
 
-def _filled_down(cells: list[str], origin: Origin, lines: Integers) -> Cells:
-    """An id may stand only in its batch's first row, as over merged cells."""
+def _filled_down(cells: list[str], origin: Origin, lines: Integers, *, labs: bool) -> Cells:
+    """An id may stand only in its batch's first row, as over merged cells.
+
+    In a history, a batch goes on through a bad sample of its id. In a lab file, N/A marks a sample of no batch.
+    """
+    refuse_rounded_ids(np.array(cells, dtype=object), lines, origin)
     first_spellings: dict[str, str] = {}
-    names = {cell: spelt_as_id(cell) for cell in dict.fromkeys(cells) if cell and not is_bad(cell)}
+    names = {cell: spelt_as_id(cell) for cell in dict.fromkeys(cells) if cell and (labs or not is_bad(cell))}
     spellings = {cell: first_spellings.setdefault(name.casefold(), name) for cell, name in names.items()}
     ids, last = [], None
     for cell, line in zip(cells, lines, strict=True):
@@ -231,7 +235,7 @@ def _filled_down(cells: list[str], origin: Origin, lines: Integers) -> Cells:
 
 def spelt_as_id(text: str) -> str:
     """In a table of batches, 0 is a batch like any other, and does not mean idle."""
-    return batch_id(re.sub(r"^(\d+),(?!000$)0+$", r"\1", tidy(text))) or "batch 0"
+    return id_in_cell(tidy(text)) or "batch 0"
 
 
 def _seconds(sheet: Sheet, column: Column, cells: list[str], lines: Integers, context: ReadContext) -> Floats:
