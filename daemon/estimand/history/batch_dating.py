@@ -18,7 +18,7 @@ from estimand.history.timeline import DAY, DEFAULT_ID_TAG, Timeline
 from estimand.history.undated import UndatedTable, spelt_as_id
 from estimand.notation.elapsed import is_duration
 from estimand.times import MICROSECONDS, format_duration
-from estimand.words import printable
+from estimand.words import listed, printable
 
 MIN_BATCH_ROWS = 4  # fewer rows of a batch, with no time, are its final results
 MIN_PLAIN_ROWS = 8  # of a table with neither ids nor times; a shorter one is a list of settings
@@ -180,11 +180,9 @@ def _lab_times(table: UndatedTable, ids: Cells, timeline: Timeline, context: Rea
     if not found and table.ids is None and table.elapsed is None and not timeline.made_up:
         raise InputError(f"{table.origin}: nothing says when the samples were taken; add a column 'sampled' or 'Batch'")
     if unknown := [name for name, _ in batches if name not in found]:
-        listed = ", ".join(f"'{printable(name)}'" for name in unknown[:MAX_LISTED]) + ", ..." * (
-            len(unknown) > MAX_LISTED
-        )
+        names = listed([f"'{printable(name)}'" for name in unknown], MAX_LISTED)
         lines = (table.rows[~pd.Series(ids).isin(found).to_numpy()] + 1).tolist()
-        context.notes.add(table.origin, f"the history has no batch {listed}, or has it twice; left out", lines)
+        context.notes.add(table.origin, f"the history has no batch {names}, or has it twice; left out", lines)
     for name, rows in batches:
         if not (batch := found.get(name)):
             continue

@@ -19,6 +19,7 @@ from estimand.engine.types import IDLE, Reason, batch_id
 from estimand.history.series import Series
 from estimand.models.basis import Array
 from estimand.offline.from_history import FlaggedSeries
+from estimand.store.readings import recorded_as_continuous
 from estimand.store.record_chunks import RecordedTable
 from estimand.times import MICROSECONDS
 
@@ -140,8 +141,7 @@ def recorded_tags(settings: SensorConfig, pieces: Iterable[RecordedTable]) -> di
             if tag in tags and tags[tag] is not ids:
                 values = _texts_of(tag, table, column) if tag in text_tags else table.values[:, column]
                 tags[tag].add(table.times, every, values, taken[:, column])
-        continuous = np.isin(table.batch_reasons, [Reason.OK.code, Reason.NOT_RUNNING.code]) & (table.batch_keys == 0)
-        of_batches = table[~continuous]
+        of_batches = table[~recorded_as_continuous(table)]
         if batch and len(of_batches):
             _add_batches(tags, ids, batch, every, of_batches)
     return {tag: recorded for tag, recorded in tags.items() if recorded}

@@ -193,8 +193,7 @@ def forecasts(model: Model, batches: Sequence[Forecast]) -> Figure:
         axes.remove()
     figure.supxlabel(axis.label, fontsize=9, y=0)
     figure.supylabel(figures.label(model.lab, 24), fontsize=9, x=0)
-    names = {name: line for axes in figure.axes for line, name in zip(*axes.get_legend_handles_labels(), strict=True)}
-    figure.legend(names.values(), names, loc="upper right", ncols=len(names), borderaxespad=0)
+    figures.legend_of_panels(figure)
     return figure
 
 

@@ -84,6 +84,12 @@ def legend(axes: Axes) -> None:
         axes.figure.legend(handles, labels, loc="outside upper right", ncols=len(handles))
 
 
+def legend_of_panels(figure: Figure) -> None:
+    """For a fixed layout: one row, with each name that any panel has."""
+    names = {name: line for axes in figure.axes for line, name in zip(*axes.get_legend_handles_labels(), strict=True)}
+    figure.legend(names.values(), names, loc="upper right", ncols=len(names), borderaxespad=0)
+
+
 def dots(axes: Axes, x: Array, y: Array, colour: str = INK, name: str = "", **style: Any) -> None:
     if len(x):
         size = 4.5 if len(x) < 100 else 3.2 if len(x) < 1000 else 2.0

@@ -33,7 +33,7 @@ class GradeRow(NamedTuple):
 
 
 def grade_rows(model: Model, card: Scorecard, own_gains: Mapping[str, Mapping[str, float]]) -> list[GradeRow]:
-    """The fitted grades, and then those that only the labs have. None for a model without grades."""
+    """The fitted grades, and then those that only the labs have. Empty for a model without grades."""
     fitted = model.ensemble.grades
     if not fitted or card.grades is None:
         return []

@@ -156,8 +156,7 @@ def step_responses(model: Model, tests: StepTests, inputs: Sequence[InputRow]) -
         axes.remove()
     figure.supxlabel(title, fontsize=9, y=0)
     figure.supylabel(f"Move of {figures.label(model.lab, 24)}", fontsize=9, x=0)
-    names = {name: line for axes in figure.axes for line, name in zip(*axes.get_legend_handles_labels(), strict=True)}
-    figure.legend(names.values(), names, loc="upper right", ncols=len(names), borderaxespad=0)
+    figures.legend_of_panels(figure)
     return figure
 
 

@@ -21,7 +21,7 @@ class ScoreRow(NamedTuple):
 
 
 def scores(card: Scorecard) -> list[ScoreRow]:
-    """The sensor, the last lab, the linear model and any base formula; none without labs."""
+    """The sensor, the last lab, the linear model and any base formula; empty without labs."""
     if not len(card):
         return []
     return [

@@ -41,11 +41,7 @@ def adapt_tables(
             table = _resampled(table, settings.every, following.scans.times[0] if following else None)
         scans = table.scans
         if settings.batch:
-            continuous = (
-                np.isin(scans.batch_reasons, [Reason.OK.code, Reason.NOT_RUNNING.code])
-                & (scans.batch_keys == 0)
-                & (scans.batch_ids == "")
-            )
+            continuous = recorded_as_continuous(scans)
             table = table._replace(scans=scans[~continuous], input_times=table.input_times[~continuous])
         else:
             table = table._replace(scans=ScanTable.build(scans.times, scans.values, scans.health, texts=scans.texts))
@@ -55,6 +51,12 @@ def adapt_tables(
             )
         if len(table.scans):
             yield table
+
+
+def recorded_as_continuous(scans: ScanTable) -> NDArray[np.bool_]:
+    """Marks the scans that were made while the sensor had no `batch`."""
+    has_no_batch = (scans.batch_keys == 0) & (scans.batch_ids == "")
+    return np.asarray(has_no_batch & np.isin(scans.batch_reasons, [Reason.OK.code, Reason.NOT_RUNNING.code]))
 
 
 def _was_down(recorded: ScanTable, adapted: ScanTable, running_column: int) -> NDArray[np.bool_]:

@@ -50,7 +50,8 @@ def _limits(settings: LearningAdvice, tables: LearningTables) -> tuple[StepLimit
     steps = np.array([[one.step or np.inf] for one in settings_by_input])
     limits = StepLimits(low, high, np.array(rates), places)
     now = limits.within(last - steps, last + steps).tightened()
-    for tag, at in np.argwhere(now.low > now.high + 1e-9 * np.abs(last))[:1]:
+    if len(without_room := np.argwhere(now.low > now.high + 1e-9 * np.abs(last))):
+        tag, at = without_room[0]
         raise InputError(
             f"near {format_duration(edges[at])}, {list(settings.inputs)[tag]} of batch {tables.ids[-1]} is more than "
             "one 'step' from any curve that keeps 'bounds' and 'rate_limit'; raise 'step', or widen those"

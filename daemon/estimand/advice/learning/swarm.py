@@ -34,15 +34,9 @@ def least_squares(
     best_costs: list[float] = []
     for round_number in range(MAX_ROUNDS):
         best_costs.append(least.min())
-        if (
-            len(best_costs) > MAX_STALLED_ROUNDS
-            and best_costs[-1] >= (1 - MIN_PROGRESS) * best_costs[-1 - MAX_STALLED_ROUNDS]
-        ):
+        if _has_stalled(best_costs, MAX_STALLED_ROUNDS):
             break
-        stalled = (
-            len(best_costs) > MAX_STALLED_ROUNDS // 2
-            and best_costs[-1] >= (1 - MIN_PROGRESS) * best_costs[-1 - MAX_STALLED_ROUNDS // 2]
-        )
+        stalled = _has_stalled(best_costs, MAX_STALLED_ROUNDS // 2)
         leader = best[least.argmin()]
         above, below = leader > low + ON_BOUND, leader < high - ON_BOUND
         free = above & below
@@ -67,6 +61,10 @@ def least_squares(
             better = costs < least
             best[better], least[better] = positions[better], costs[better]
     return np.asarray(best[least.argmin()])
+
+
+def _has_stalled(best_costs: list[float], rounds: int) -> bool:
+    return len(best_costs) > rounds and best_costs[-1] >= (1 - MIN_PROGRESS) * best_costs[-1 - rounds]
 
 
 def _principal_axes(curvature: Array, free: NDArray[np.bool_]) -> tuple[Array, Array]:
