@@ -1,12 +1,14 @@
 """Fit the sensors of a config, each after those that feed it."""
 
+import operator
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from graphlib import TopologicalSorter
 
 import numpy as np
-from joblib import Parallel, cpu_count, delayed
+from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
 from estimand.config.root import Config
@@ -47,17 +49,19 @@ def fit_all(
         ready = order.get_ready()
         work = [_job(config, name, history, labs, upstream) for name in ready]
         side_by_side, doing = len(ready) >= jobs, f"fitting {counted(len(ready), 'sensor')}"
+        fitting: AbstractContextManager[Iterator[Fit | InputError]]
         if side_by_side:
             progress(doing, 0.0)
-            fits = Parallel(jobs, return_as="generator")(delayed(job)(silent, 1) for job in work)
+            fitting = Workers(jobs, silent).meanwhile(operator.call, [partial(job, silent, 1) for job in work])
         else:
-            fits = (job(prefixed(progress, name), jobs) for name, job in zip(ready, work, strict=True))
-        for done, (name, fit) in enumerate(zip(ready, fits, strict=True), 1):
-            if name in feeders:
-                upstream[name] = fit.model if isinstance(fit, Fit) else None
-            if side_by_side:
-                progress(doing, done / len(ready))
-            yield name, fit
+            fitting = nullcontext(job(prefixed(progress, name), jobs) for name, job in zip(ready, work, strict=True))
+        with fitting as fits:
+            for done, (name, fit) in enumerate(zip(ready, fits, strict=True), 1):
+                if name in feeders:
+                    upstream[name] = fit.model if isinstance(fit, Fit) else None
+                if side_by_side:
+                    progress(doing, done / len(ready))
+                yield name, fit
         order.done(*ready)
 
 
