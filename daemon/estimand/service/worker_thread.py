@@ -36,3 +36,4 @@ class WorkerThread:
                     future.set_result(job())
                 except Exception as error:
                     future.set_exception(error)
+            del job, future  # they may hold a whole backfill, and the next job may be a month away
