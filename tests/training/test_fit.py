@@ -209,3 +209,9 @@ def test_a_downstream_fit_sees_estimates_of_labs_that_the_upstream_model_had_not
     series, held_out = held_out_estimates("q", config, model, unit.history, unit.labs, lambda *_: None, 1)
     assert held_out
     assert np.std(series.values[5::10] - unit.truth[5::10]) > 0.95 * unit.truth[5::10].std()
+
+
+def test_a_single_method_chooses_between_two_time_scales_by_its_own_error():
+    trials = [one for one in fit(column(), config_of()).trials if one.name.startswith("PLS on")]
+    assert len({one.name for one in trials if "filters" in one.name}) == 2
+    assert [one.rmse for one in trials if one.share] == [min(one.rmse for one in trials)]

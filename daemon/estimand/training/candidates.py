@@ -87,6 +87,9 @@ def for_continuous(
     # With enough labs to weight each filter and lag, one GPR on both is as accurate as two, at half the cost.
     is_joint = model == "gpr" and len(data) >= MIN_LABS_FOR_ONE_GPR
     sets = [filters.with_those_of(lags)] if is_joint else [filters, lags]
+    # A GPR has ranked the time scales, and another method may do far better on the next best.
+    if settings.model not in ("auto", "gpr"):
+        sets += sorted((one for one in costs if one.kind == "filters"), key=costs.__getitem__)[1:2]
     if costs[of_kind["static"]] < costs[best] + DECISIVE:
         sets.append(of_kind["static"])
     last_lab = without_inputs("the last lab", CorrectionSpec("bias", 1.0))
