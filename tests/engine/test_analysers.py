@@ -103,7 +103,9 @@ def test_the_estimate_does_not_follow_a_calibration(case, fault):
         for one in outcomes
         if 1203 <= scan_of(one.lab.reported) < 1243 and one.lab.tag == "GC" and one.verdict is Verdict.USED
     ]
-    assert np.abs(table.value - unit.truth)[1203:1260].max() < 0.8
+    switched_off = replayed(unit.with_values("GC", slice(1203, 1243), np.full(40, np.nan)), config, fitted.model)[0]
+    np.testing.assert_allclose(table.value[1203:1243], switched_off.value[1203:1243], atol=1e-9)
+    assert np.abs(table.value - unit.truth)[1243:1260].max() < 0.8
     if fault != "fault code":
         assert reasons[1230] == "analyser_jumped"
     assert set(reasons[1245:1280]) == {"ok"}
