@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 
+from threadpoolctl import threadpool_limits
+
 from estimand.api.arguments import ConfigLike, as_config
 from estimand.engine.analyser_checks import Condition
 from estimand.engine.correction_state import AppliedLab, CorrectionState, Verdict
@@ -121,9 +123,10 @@ def status(config: ConfigLike, *, progress: Progress = silent) -> SiteStatus:
 
 def sensor_statuses(reader: StateReader, progress: Progress) -> dict[str, SensorStatus]:
     statuses: dict[str, SensorStatus] = {}
-    for name in reader.config.sensors:
-        progress("reading the sensors", len(statuses) / len(reader.config.sensors))
-        statuses[name] = _sensor_status(reader, name)
+    with threadpool_limits(1):  # after each sensor's gains, the other BLAS threads would spin
+        for name in reader.config.sensors:
+            progress("reading the sensors", len(statuses) / len(reader.config.sensors))
+            statuses[name] = _sensor_status(reader, name)
     return statuses
 
 
