@@ -24,10 +24,9 @@ class Family(Collector):
         self._name = f"estimand_{name}"
         self._description = description
         self._label_names = label_names
-        self._labels: list[Labels] = []
         self._lines: list[bytes] = []
         self._points: list[Point] = []
-        """These three have an entry for each series of the last page."""
+        """These two have an entry for each series of the last page."""
         self._new_labels: list[Labels] = []
         self._heading = self._text = generate_latest(self)
 
@@ -35,7 +34,7 @@ class Family(Collector):
         if points == self._points:
             return self._text
         labels = [point[1] for point in points]
-        if labels != self._labels:
+        if labels != [point[1] for point in self._points]:
             self._rearrange(labels)
         for at, (point, old) in enumerate(zip(points, self._points, strict=True)):
             if point != old:
@@ -47,12 +46,11 @@ class Family(Collector):
 
     def _rearrange(self, labels: list[Labels]) -> None:
         """Series have come or gone. A new one starts at zero."""
-        known = dict(zip(self._labels, zip(self._points, self._lines, strict=True), strict=True))
+        known = {point[1]: (point, line) for point, line in zip(self._points, self._lines, strict=True)}
         self._new_labels = [own for own in labels if own not in known]
         new_lines = BytesIO(generate_latest(self).removeprefix(self._heading))  # its lines end only at \n
         for own, line in zip(self._new_labels, new_lines, strict=True):
             known[own] = (self._name, own, 0.0), line
-        self._labels = labels
         self._points, self._lines = [known[own][0] for own in labels], [known[own][1] for own in labels]
 
     def collect(self) -> Iterable[Metric]:
