@@ -3,7 +3,7 @@
 import pytest
 
 from estimand.store.model_store import ModelStore
-from tests.support.daemon import STEADY, quality, seconds
+from tests.support.daemon import STEADY, quality
 from tests.support.processes import wait_until
 
 pytestmark = pytest.mark.faults
@@ -12,7 +12,7 @@ pytestmark = pytest.mark.faults
 def test_a_renewal_runs_beside_the_daemon_and_its_model_only_in_shadow(site, live, models, figure):
     site.start()
     for count in range(20):
-        live.lab(quality(STEADY) + 0.05 * (-1) ** count, seconds(live.next()))
+        live.lab(quality(STEADY) + 0.05 * (-1) ** count, live.sample_time())
     wait_until(lambda: len(site.verdicts()) == 20)
     first, before = site.model_id(), [site.metric(name, sensor="s") for name in ("scans_total", "missed_scans_total")]
     files = "--history", models.parent / "history.csv", "--labs", models.parent / "labs.csv"

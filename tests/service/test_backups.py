@@ -20,7 +20,7 @@ def teach(site, live, level):
 
     def settled():
         count = len(site.verdicts())
-        live.lab(level + count % 3 / 1000, seconds(live.next()))
+        live.lab(level + count % 3 / 1000, live.sample_time())
         wait_until(lambda: len(site.verdicts()) > count)
         estimate = live.next()
         return estimate["status"] == "good" and abs(estimate["value"] - level) < 0.05 and estimate
@@ -50,7 +50,7 @@ def test_a_running_daemon_without_a_record_takes_the_model_its_correction_and_la
     store = ModelStore(writer.loaded(), "s")
     newer = store.save(replace(store.read(store.live_id()), lab_overdue=1e6)).id
     estimand.promote(writer.file, "s")
-    sampled = live.next()["time"]
+    sampled = live.next(status="good")["time"]
     estimand.add_lab(writer.file, "s", TRUTH + 1.51, sampled)
     estimand.restore(site.file, estimand.backup(writer.file, file).path)
     live.next(model=newer)

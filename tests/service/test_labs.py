@@ -113,7 +113,7 @@ def test_a_result_dated_by_a_wrong_clock_moves_to_its_true_time(site, live, rest
     wait_until(lambda: site.correction().current.time < time.time())
     ((lab, _, _),) = site.ledger()
     assert (lab.value, lab.sampled) == (TRUTH + 0.1, pytest.approx(sent_at - 1, abs=2))
-    live.lab(TRUTH, drawn := seconds(live.next()))
+    live.lab(TRUTH, drawn := live.sample_time())
     wait_until(lambda: site.correction().current.time == drawn)
     wait_until(lambda: site.metric("lab_overdue", sensor="s"))
 

@@ -269,6 +269,10 @@ class Plant(Peer):
             lambda: next((one for one in self.estimates(sensor)[skip:] if wanted.items() <= one.items()), None)
         )
 
+    def sample_time(self):
+        """That of the next scan with a value. A daemon that is ready may still wait for its first inputs."""
+        return seconds(wait_until(lambda: (estimate := self.next())["status"] != "bad" and estimate))
+
     def lab(self, value, sampled=None, reported=None, **more):
         times = {key: format_time(at) for key, at in (("sampled", sampled), ("reported", reported)) if at}
         self.publish("lab", {"value": value} | times, **more)

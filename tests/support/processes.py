@@ -4,14 +4,26 @@ import signal
 import socket
 import subprocess
 import time
+from collections import deque
 
 PATIENCE = 60  # seconds; only a failing test waits this long
+RESERVED_PORTS = 50  # more than one test needs
+
+_reservations = deque()
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """The port stays bound here, so that Linux gives it to nobody else while its server starts or is down.
+
+    A server can still listen on it, because both sides set SO_REUSEADDR.
+    """
+    if len(_reservations) == RESERVED_PORTS:
+        _reservations.popleft().close()
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    _reservations.append(reservation)
+    return reservation.getsockname()[1]
 
 
 def wait_until(condition, seconds=PATIENCE):
