@@ -8,6 +8,7 @@ import pytest
 from estimand.models.arma import Arma
 from estimand.models.basis import Basis, Scaling
 from estimand.models.ensemble import Ensemble, EnsembleState
+from estimand.models.ensemble_update import take_lab
 from estimand.models.member import Member
 from estimand.models.mode_map import ModeMap
 from estimand.models.scan_features import ScanFeatures
@@ -54,5 +55,5 @@ def test_a_member_without_weight_comes_back_when_the_labs_favour_it():
     ensemble, state = blend_of([0.1, 2.0])
     assert ensemble.forecast(state, scan_at(1.0)).value == 1.0
     for time, x in enumerate(np.random.default_rng(0).normal(size=150).tolist(), start=1):
-        state = ensemble.update(state, scan_at(float(time), x), 2 * x).state
+        state = take_lab(ensemble, state, scan_at(float(time), x), 2 * x).state
     assert ensemble.forecast(state, scan_at(151.0)).value == 2.0

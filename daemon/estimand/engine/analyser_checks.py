@@ -19,7 +19,7 @@ from estimand.config.connections import Tag
 from estimand.engine.lab_checks import MOVED
 from estimand.engine.model import AnalyserModel, Model
 from estimand.engine.types import Reason
-from estimand.models.ensemble import OUTLIER, SURPRISING
+from estimand.models.ensemble_update import OUTLIER, SURPRISING
 
 MAX_LOST_CYCLES = 4
 QUIET = 1 / 3  # of the usual step; a calibration gas reads steadier than the process

@@ -27,7 +27,7 @@ from estimand.engine.lab_checks import MAX_SCORED_LABS, LabChecks
 from estimand.engine.lab_matching import MatchedLab
 from estimand.engine.model import AnalyserModel, Model, Offset
 from estimand.engine.types import LabResult, Reason
-from estimand.models.ensemble import SURPRISING
+from estimand.models.ensemble_update import SURPRISING
 from estimand.models.per_scan import PerScan
 from estimand.models.scan_features import ScanFeatures
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from estimand.engine.model import Offset, OffsetModel
 from estimand.models.basis import Array
-from estimand.models.ensemble import OUTLIER
+from estimand.models.ensemble_update import OUTLIER
 from estimand.models.member import MAX_INNOVATION
 from estimand.models.per_scan import PerScan
 

@@ -30,7 +30,8 @@ from estimand.engine.lab_checks import MAX_SCORED_LABS, LabChecks, ScoredLab, mo
 from estimand.engine.lab_matching import MatchedLab
 from estimand.engine.model import Model
 from estimand.engine.types import LabResult, Reason
-from estimand.models.ensemble import NORMAL_QUANTILE, SURPRISING, EnsembleState, UpdateResult
+from estimand.models.ensemble import NORMAL_QUANTILE, EnsembleState
+from estimand.models.ensemble_update import SURPRISING, UpdateResult, take_lab
 from estimand.models.scan_features import ScanFeatures
 
 REVISION_WINDOW_SECONDS = 14 * 86400.0  # seconds before the newest result
@@ -159,7 +160,7 @@ class LabCorrector:
                 continue
             shift, noise = self._shift_and_noise(lab)
             level = model.scale.transform(lab.value) + shift
-            result = model.ensemble.update(state, features, level, time_error=lab.time_error, extra_noise=noise)
+            result = take_lab(model.ensemble, state, features, level, time_error=lab.time_error, extra_noise=noise)
             value, lower, upper = self._interval(result.forecast.value - shift, result.forecast.std)
             surprising = result.z_score > SURPRISING
             if not self._checks.believable(lab.value, value, surprising=surprising):

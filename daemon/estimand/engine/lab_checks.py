@@ -13,7 +13,8 @@ from estimand.config.connections import Tag
 from estimand.config.sensors import SensorConfig
 from estimand.engine.model import Model
 from estimand.engine.types import ABSURD, LabResult
-from estimand.models.ensemble import NORMAL_QUANTILE, OUTLIER
+from estimand.models.ensemble import NORMAL_QUANTILE
+from estimand.models.ensemble_update import OUTLIER
 from estimand.models.scan_features import ScanFeatures
 
 MOVED = NORMAL_QUANTILE  # usual errors, by which the model must have moved while the lab stood still

@@ -33,7 +33,8 @@ from estimand.engine.model import Model
 from estimand.engine.scan_table import ScanBlock, ScanTable
 from estimand.engine.scanner import Reading
 from estimand.engine.types import NAMES_INPUTS, REASONS, Estimate, LabResult, Reason, Status
-from estimand.models.ensemble import NORMAL_QUANTILE, SURPRISING
+from estimand.models.ensemble import NORMAL_QUANTILE
+from estimand.models.ensemble_update import SURPRISING
 from estimand.models.per_scan import PerScan, anywhere, clip, first, last, where
 from estimand.models.scan_features import ScanFeatures
 

@@ -15,6 +15,7 @@ from estimand.engine.scan_table import boxed, runs
 from estimand.models.assays import AssayModel
 from estimand.models.basis import Array, Indices, evenly
 from estimand.models.ensemble import Ensemble, EnsembleState
+from estimand.models.ensemble_update import take_lab
 from estimand.models.scan_features import ScanFeatures
 from estimand.report.step_response import is_local
 from estimand.training.dataset import feature_rows, with_imputed_inputs
@@ -74,7 +75,7 @@ def training_run(fit: "Fit", limits: tuple[float, float] | None, also: Indices =
     for start, stop in pairwise(np.unique([*changes, *due, len(rows)]).tolist()):
         while taken < len(labs) and due[taken] <= start:
             place, value = lab_places.item(taken), model.scale.transform(values[taken])
-            state = ensemble.update(state, block(place, place + 1).at(0), value).state
+            state = take_lab(ensemble, state, block(place, place + 1).at(0), value).state
             taken += 1
         forecast = ensemble.forecast(state, block(start, stop))
         levels[:, start:stop] = forecast.value, forecast.uncorrected

@@ -24,7 +24,7 @@ from estimand.engine.scan_table import ScanTable
 from estimand.engine.types import LabResult
 from estimand.errors import InputError, TooLittleDataError
 from estimand.models.basis import Array
-from estimand.models.ensemble import OUTLIER
+from estimand.models.ensemble_update import OUTLIER
 from estimand.offline.tag_limits import LAB_NOISE, MARGIN, limits_from_labs
 from estimand.times import format_duration
 from estimand.words import counted

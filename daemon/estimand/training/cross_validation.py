@@ -10,7 +10,8 @@ from scipy.special import stdtrit
 
 from estimand.estimators.base import folds
 from estimand.models.basis import Array, Indices
-from estimand.models.ensemble import COVERAGE, MIN_INTERVAL_SCALE, NORMAL_QUANTILE, Ensemble, EnsembleState
+from estimand.models.ensemble import COVERAGE, NORMAL_QUANTILE, Ensemble, EnsembleState
+from estimand.models.ensemble_update import MIN_INTERVAL_SCALE, take_lab
 from estimand.models.kalman import KalmanState
 from estimand.models.member import Member
 from estimand.models.mode_map import ModeMap
@@ -171,7 +172,7 @@ def _back_test(ensemble: Ensemble, start: EnsembleState, labs: Dataset, age: flo
         while taken < row and labs.reported[taken] <= scan.time:
             own = [output.at(taken) for output in outputs]
             # Intervals are calibrated from these figures afterwards, so here they stay as the members give them.
-            state = replace(ensemble.update(state, scans[taken], labs.y.item(taken), own).state, interval_scale=1.0)
+            state = replace(take_lab(ensemble, state, scans[taken], labs.y.item(taken), own).state, interval_scale=1.0)
             taken += 1
         with_labs.append(ensemble.forecast(state, scan, [output.at(row) for output in shown])[:2])
     return np.column_stack([with_labs, without_labs.value, without_labs.std])
