@@ -111,6 +111,25 @@ def test_a_zone_in_the_heading_outranks_the_config(history, heading, in_utc):
     assert times(history(table("2024-03-14 08:00", heading=heading), zone=BERLIN)) == [f"2024-03-14T{in_utc}:00Z"]
 
 
+@pytest.mark.parametrize(
+    ("name", "zone", "in_utc"),
+    [
+        ("(UTC+01:00) Amsterdam", "Europe/Berlin", ["07:00", "06:00"]),
+        ("(UTC-06:00) Central Time (US & Canada)", "America/Chicago", ["14:00", "13:00"]),
+        ("(UTC+10:00) Sydney", "Australia/Sydney", ["21:00", "22:00"]),
+        ("(GMT) Dublin - London", "Europe/Dublin", ["08:00", "07:00"]),
+    ],
+)
+@pytest.mark.parametrize("header", ["Time {},A", "time,A\n{},kg"])
+def test_a_zone_as_windows_names_it_keeps_daylight_saving_time(history, header, name, zone, in_utc):
+    text = f"{header.format(name)}\n2024-01-14 08:00,1\n2024-07-14 08:00,2\n"
+    assert [time[11:16] for time in times(history(text, zone=zone))] == in_utc
+    for other in None, "Asia/Tokyo":
+        with pytest.raises(InputError, match=r"may keep daylight-saving time. Set 'timezone'"):
+            history(text, zone=other)
+    assert times(history(f"{header.format(name)}\n2024-07-14 08:00Z,1\n", zone=None)) == ["2024-07-14T08:00:00Z"]
+
+
 @pytest.mark.parametrize(("unit", "in_utc"), [("UTC", "08:00"), ("[GMT+2]", "06:00"), ("not UTC", "07:00")])
 def test_a_zone_may_stand_in_the_row_of_units(history, unit, in_utc):
     assert times(history(f"time,A\n{unit},kg\n2024-03-14 08:00,1\n", zone=BERLIN)) == [f"2024-03-14T{in_utc}:00Z"]

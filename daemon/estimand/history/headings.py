@@ -34,6 +34,7 @@ OFFSET = _any_of(
     r"(?: ?(?P<sign>[-+−–]) ?(?P<hours>\d\d?)(?:(?P<fraction>[.,](?:50?|75))|[:.,]?(?P<minutes>[0-5]\d))?"
     r"(?!\d| ?min))?"  # in "UTC - 15 min", the number is no offset
 )
+WINDOWS_ZONE = re.compile(r"\((?:UTC|GMT)(?:[-+−–]\d\d:\d\d\) +[A-Z]|\).*London)")  # (UTC+01:00) Amsterdam, Berlin
 
 # The columns that may stand beside a value.
 _NUMBERED = rf"{_JOIN}(?:name|id|no|nr|number|nummer|code|#)?\W*(?:\.\d+)?"

@@ -8,7 +8,7 @@ import numpy as np
 
 from estimand.errors import InputError
 from estimand.history.cells import Cells, ColumnData, Floats, Integers, Mask, as_text, by_shape
-from estimand.history.headings import OFFSET
+from estimand.history.headings import OFFSET, WINDOWS_ZONE
 from estimand.history.layout import DAY_ZERO, MIDNIGHT, Axis
 from estimand.history.notes import Notes, Origin, RowError, quoted
 from estimand.history.spool import Held, in_memory
@@ -58,6 +58,14 @@ class TimeColumn:
     def __init__(self, origin: Origin, axis: Axis, zone: tzinfo | None) -> None:
         self._origin = origin
         self._zone = _stated_zone(axis) or zone
+        self._remedy = "set 'timezone' in the config to the zone of the file's times, such as Europe/Berlin or UTC"
+        if named := next((text for one in axis.columns for text in one.headings if WINDOWS_ZONE.search(text)), None):
+            # Windows gives a zone's winter offset all year, so only the config can tell when its clocks change.
+            self._zone = zone if zone and _winter_offset(zone) == _offset(named) else None
+            self._remedy = (
+                f"its heading {quoted(named)} names a zone that may keep daylight-saving time. Set 'timezone' in the "
+                "config to that zone or, if the file keeps one offset all year, take the place out of the heading"
+            )
         self._chunks: list[Held[_StampedRows]] = []
         self._has_local = False
 
@@ -74,10 +82,8 @@ class TimeColumn:
         local = stamps.local & (stamps.dates >= 0)
         self._has_local |= bool(local.any())
         if self._zone is None and self._has_local:
-            raise InputError(
-                f"{self._origin.at(lines[local.argmax()])}: {quoted(cells[local.argmax()])} has no UTC offset; "
-                "set 'timezone' in the config to the zone of the file's times, such as Europe/Berlin or UTC"
-            )
+            row = local.argmax()
+            raise InputError(f"{self._origin.at(lines[row])}: {quoted(cells[row])} has no UTC offset; {self._remedy}")
         for shape, rows, _ in by_shape(cells) if notes else ():
             if notes and is_stamp(shape, numbers=True) and not states(shape, "hour"):
                 notes.add(self._origin, "a date without a time of day is taken as midnight", lines[rows].tolist())
@@ -150,9 +156,19 @@ class TimeColumn:
 
 def _stated_zone(axis: Axis) -> tzinfo | None:
     """A heading such as "Time (UTC)" outranks the config's zone, and so does "UTC" alone in the row of units."""
-    alone = (OFFSET.fullmatch(text.strip("()[] ")) for column in axis.columns for text in column.headings)
-    if not (found := OFFSET.search(axis.name) or next(filter(None, alone), None)):
+    alone = [text for column in axis.columns for text in column.headings if OFFSET.fullmatch(text.strip("()[] "))]
+    offset = _offset("; ".join([axis.name, *alone]))
+    return None if offset is None else timezone(offset)
+
+
+def _offset(heading: str) -> timedelta | None:
+    if not (found := OFFSET.search(heading)):
         return None
     hours = int(found["hours"] or 0) % 24 + float((found["fraction"] or "0").replace(",", "."))
     offset = timedelta(hours=hours, minutes=int(found["minutes"] or 0))
-    return timezone(offset if found["sign"] == "+" else -offset)
+    return offset if found["sign"] == "+" else -offset
+
+
+def _winter_offset(zone: tzinfo) -> timedelta:
+    year = datetime.now(UTC).year
+    return min(datetime(year, month, 1, tzinfo=zone).utcoffset() or timedelta() for month in (1, 7))
