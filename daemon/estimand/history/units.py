@@ -70,7 +70,9 @@ def in_one_unit(parts: list[TagRows], notes: Notes) -> list[TagRows]:
         low, high = np.quantile(values[usual], USUAL_RANGE) if len(values[usual]) else (np.inf, np.inf)
         if quantity == usual_quantity:
             outcome = "converted"
-            kept += [part._replace(values=_converted(part, size / usual_size)) for part in own]
+            factors = [one / other for one in _sizes(unit, size) for other in _sizes(usual, usual_size)]
+            factor = _nearest(factors, values[unit], values[usual])
+            kept += [part._replace(values=_converted(part, factor)) for part in own]
         elif low <= np.median(values[unit]) <= high:
             outcome = "taken as it stands, since the values agree"
             kept += own
@@ -81,6 +83,19 @@ def in_one_unit(parts: list[TagRows], notes: Notes) -> list[TagRows]:
                 part.origin, f"{part.tag} is in {unit} here, but mostly in {usual}; {outcome}", part.lines.tolist()
             )
     return kept
+
+
+def _sizes(unit: str, size: float) -> list[float]:
+    """A capital M means mega, unless a LIMS or a spreadsheet has capitalised a milli."""
+    return [size, size * 1e9] if re.match(r"\W*M(?:g|[lL]|mol)", unit) else [size]
+
+
+def _nearest(factors: list[float], values: np.ndarray, usual: np.ndarray) -> float:
+    """The factor that brings the values nearest to the usual ones in size; the first where all are zero."""
+    if not (values.any() and usual.any()):
+        return factors[0]
+    ratio = np.median(np.abs(usual[usual != 0])) / np.median(np.abs(values[values != 0]))
+    return min(factors, key=lambda factor: abs(np.log(factor / ratio)))
 
 
 def _converted(part: TagRows, factor: float) -> np.ndarray:
