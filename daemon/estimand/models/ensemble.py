@@ -150,8 +150,10 @@ class Ensemble:
 
     def uncorrected(self, features: ScanFeatures, weights: list[PerScan] | None = None) -> PerScan:
         """What the fit alone says. `weights` are the members', if not the fixed ones."""
-        pairs = zip(weights or self.weights_without_labs, self.outputs(features), strict=True)
-        return sum(weight * output.uncorrected for weight, output in pairs)
+        weights = weights or self.weights_without_labs
+        places = [at for at, weight in enumerate(weights) if anywhere(weight > 0)]
+        pairs = zip(places, self.outputs(features, places), strict=True)
+        return sum(weights[at] * output.uncorrected for at, output in pairs)
 
     def outputs(self, features: ScanFeatures, places: Iterable[int] | None = None) -> list[BasisOutput]:
         """The half of a forecast that does not depend on the labs, for all members or for those at `places`."""
