@@ -21,7 +21,7 @@ def connections(tmp_path_factory):
     folder = tmp_path_factory.mktemp("check")
     with OpcUaServer(folder, NODES) as server, Mosquitto(folder) as broker, Peer(broker.port) as peer:
         server.protect("LOCKED")
-        peer.publish("r1/gas", {"co2": 3.25, "probe": {"o2": 19}, "time": time.time() - 7200}, retain=True)
+        peer.publish("r1/gas", {"co2": 3.25, "probe": {"o2": 19}, "time": time.time() - 20 * 86400}, retain=True)
         yield {"dcs": {"url": server.url, "security": "none"}, "broker": {"url": broker.url}}
         assert server.writes() == []
 
@@ -52,7 +52,7 @@ def test_a_sound_config_gives_a_table(config, tmp_path):
     assert code == 0
     assert "FLOW Float 1.5 " in text
     assert f"read, write {node('OUT')}" in text
-    assert "CO2 number 3.25 2h read, retained r1/gas co2" in text
+    assert "CO2 number 3.25 20d read, retained r1/gas co2" in text
     assert "LAB - - - nothing heard r1/lab" in text
     assert text.endswith("No problems.")
     assert [path.name for path in tmp_path.iterdir()] == ["plant.yaml"]
@@ -85,7 +85,7 @@ def test_browsing_needs_no_tags(config, tmp_path):
     code, text = run(tmp_path, config, "--browse")
     assert code == 0
     assert all(node(name) in text for name in NODES)
-    assert "probe.o2 number 19 2h read, retained r1/gas" in text
+    assert "probe.o2 number 19 20d read, retained r1/gas" in text
     assert "ServerStatus" not in text
     _, text = run(tmp_path, config, "--browse", "--match", "flow", "--connection", "dcs")
     assert [name for name in NODES if node(name) in text] == ["FLOW"]

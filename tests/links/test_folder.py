@@ -114,7 +114,7 @@ async def test_exports_come_grow_disagree_and_go(tmp_path, monkeypatch):
         put(drop / "README.txt", "Put the exports here.\n")
         os.mkfifo(drop / "pipe.csv")
         await polled.holds({0: 1, 10: 2.5, 20: 3, 30: 4})
-        assert polled.values("LAB2") == {0: 9}
+        await polled.holds({0: 9}, "LAB2")
         await polled.polls()
         assert polled.health.warnings == {"unreadable_files": "1 file cannot be read: broken.csv"}
 

@@ -4,7 +4,6 @@ import json
 import logging
 import shutil
 import socket
-import time
 from contextlib import ExitStack
 
 import pytest
@@ -240,13 +239,15 @@ async def test_a_killed_broker_makes_the_tags_bad_and_nothing_old_follows(make, 
         assert await until(lambda: published(peer)) == [3.0]
 
 
-async def test_a_frozen_broker_is_noticed_and_holds_few_estimates(make, broker, peer):
+async def test_a_frozen_broker_is_noticed_and_holds_few_estimates(make, broker, peer, long_limits):
+    long_limits.undo()
     async with running(link := make()) as seen:
         broker.freeze()
-        frozen = time.monotonic()
+        slept = 0.0  # not by the clock, which runs on while this process stalls
         while link.health.up:
-            link.write(estimate(time.monotonic() - frozen))
+            link.write(estimate(slept))
             await asyncio.sleep(0.05)
+            slept += 0.05
         assert seen.values("A") == [None]
         assert "no answer" in link.health.fault
         broker.thaw()
@@ -309,7 +310,8 @@ async def test_nagle_is_off(make, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-async def test_a_broker_without_version_5_is_served_in_3_1_1(tmp_path):
+async def test_a_broker_without_version_5_is_served_in_3_1_1(tmp_path, long_limits):
+    long_limits.undo()  # only the timeout ends the attempt in version 5
     amqtt = pytest.importorskip("amqtt.broker", reason="needs the extra 'demo'")
     port = free_port()
     settings = {
@@ -353,7 +355,10 @@ async def test_a_result_beside_half_an_emoji_is_kept(make, peer):
         assert await until(lambda: seen.labs) == [LabMessage("LAB", 1.0, NOON + 1)]
 
 
-async def test_the_last_estimates_reach_a_slow_broker_while_input_is_unread(make, broker, peer):
+async def test_the_last_estimates_reach_a_slow_broker_while_input_is_unread(make, broker, peer, monkeypatch):
+    # Or a pause before the writes would make `drain` wait for an answer from the frozen broker.
+    monkeypatch.setattr("estimand.links.mqtt.outputs.CONFIRM_CONNECTION_SECONDS", 60)
+    monkeypatch.setattr("estimand.links.mqtt.client.DISCONNECT_TIMEOUT_SECONDS", 60)
     async with running(link := make()):
         link.write(estimate(0.0))
         await link.drain()
@@ -395,7 +400,6 @@ async def test_estimates_that_fill_the_socket_all_leave(make, broker, peer, monk
         client.socket.sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
 
     monkeypatch.setattr(MqttClient, "server_certificate_expiry", shrink_buffer)
-    monkeypatch.setattr("estimand.links.mqtt.outputs.STALLED_SECONDS", 60)
     async with running(link := make()):
         broker.freeze()
         for number in range(5000):

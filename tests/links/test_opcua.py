@@ -202,6 +202,7 @@ async def test_a_lost_notification_starts_a_new_session(server, tmp_path, monkey
         return response
 
     async with running(link := link_for(tmp_path, server, {"A": name})) as seen:
+        await seen.sees("A", 0)  # a gap shows only after a first notification
         monkeypatch.setattr(UaSession, "publish", lossy)
         for value in itertools.takewhile(lambda _: link.health.connects == 1, range(1, 1000)):
             server.set(name, value)
@@ -215,11 +216,11 @@ async def test_a_silent_subscription_starts_a_new_session(server, tmp_path, monk
     monkeypatch.setattr(subscriptions, "TIMEOUT_SECONDS", 0.5)
     monkeypatch.setattr(UaSession, "publish", lambda *_: asyncio.Future())
     async with running(link := link_for(tmp_path, server, {"A": add(server, value=1)})) as seen:
-        await seen.sees("A", None)
+        await until(lambda: "fell silent" in caplog.text)
+        assert seen.values("A") == [None]
         monkeypatch.undo()
         await seen.sees("A", 1)
         await until(lambda: link.health.connects > 1)
-    assert "fell silent" in caplog.text
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -139,8 +139,8 @@ async def test_results_count_once_across_restarts_of_both_sides(tmp_path, monkey
         connection = {"url": server.url, "security": "none", "publish_interval": "50ms"}
         async with running(link := link_to(tmp_path, connection, tags)) as before:
             await until(lambda: link.health.samples == 3)
+            server.set("V", 1.5)  # first, or the time might pair with the 0 before this arrives
             server.set("T", NOON)
-            server.set("V", 1.5)
             await until(lambda: before.labs and not link.lab_inbox.waiting)
             before.disk.clear()
             server.set("LONE", 8)
@@ -149,8 +149,8 @@ async def test_results_count_once_across_restarts_of_both_sides(tmp_path, monkey
         server.restart()
         async with running(link := link_to(tmp_path, connection, tags), after=before) as after:
             await until(lambda: link.health.samples == 3)
-            server.set("V", 2.5)
             server.set("T", NOON + HOUR)
+            server.set("V", 2.5)
             await until(lambda: after.labs[1:])
     assert before.labs == [LabMessage("LAB", 1.5, NOON)]
     assert after.labs == [LabMessage("LAB2", 8), LabMessage("LAB", 2.5, NOON + HOUR)]

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 
 import pytest
-from asyncua import ua
+from asyncua import Client, ua
 from asyncua.client.ua_client import UaClient
 from asyncua.client.ua_session import UaSession
 
@@ -97,9 +97,10 @@ async def test_a_node_that_cannot_be_browsed_is_named(server, tmp_path, monkeypa
 
 async def test_a_lab_is_polled_at_the_publishing_interval_but_hears_every_write(server, tmp_path):
     server.add_polled("Polled")
-    tags = {"LAB": {"node": node("Polled")}, "LAB2": {"node": node("T00")}}
+    server.add("Heard", "Double", 0)
+    tags = {"LAB": {"node": node("Polled")}, "LAB2": {"node": node("Heard")}}
     async with running(link_to(tmp_path, connection(server, "2s"), tags)):
-        assert (server.sampling_intervals("Polled"), server.sampling_intervals("T00")) == ([2000], [0])
+        assert (server.sampling_intervals("Polled"), server.sampling_intervals("Heard")) == ([2000], [0])
 
 
 async def test_a_server_without_filters_still_gives_labs(server, tmp_path, monkeypatch):
@@ -157,18 +158,18 @@ class Sensors:
 @pytest.fixture
 def impatient(monkeypatch):
     monkeypatch.setattr(write_queue, "SLOW_SECONDS", 0.2)
-    monkeypatch.setattr(write_queue, "TIMEOUT_SECONDS", 1.5)
     monkeypatch.setattr(write_queue, "MAX_SEPARATE_REQUESTS", 4)
     monkeypatch.setattr(outputs, "OVERDUE_CHECK_SECONDS", 0.05)
 
 
-async def test_a_write_that_fails_slowly_harms_only_its_own_output(server, tmp_path, impatient):
+async def test_a_write_that_fails_slowly_harms_only_its_own_output(server, tmp_path, impatient, monkeypatch):
+    monkeypatch.setattr(write_queue, "SLOW_SECONDS", 0.5)  # so few requests suffice only if the sound ones are quick
     sensors = Sensors(tmp_path, server, 9)
     dead, *others = sensors.names
     async with running(link := sensors.link) as seen:
         sensors.write(1)
         await sensors.show(sensors.names, 1, 192)
-        server.delay(dead, 6)
+        server.hold(dead)
         before = len(server.writes())
         for value in 2, 3:
             sensors.write(value)
@@ -176,7 +177,7 @@ async def test_a_write_that_fails_slowly_harms_only_its_own_output(server, tmp_p
         await sensors.show([dead], 1, 0)
         assert "no answer" in link.health.refused[dead]
         assert server.get(sensors.beat) == 3
-        server.delay(dead, 0)
+        server.release(dead)
         await until(lambda: link.health.refusals > 1)  # the server's own answer
         await sensors.show(sensors.names, 3, 192)
         await link.drain()
@@ -203,10 +204,11 @@ async def test_a_status_falls_while_its_value_is_on_the_way(server, tmp_path, im
     async with running(link := sensors.link):
         sensors.write(1)
         await sensors.show([name], 1, 192)
-        server.delay(name, 1, "Good")
+        server.hold(name, "Good")
         sensors.write(2)
         link.write(estimate(None, Reason.INPUTS_LOST, name))
         await sensors.show([name], 1, 0)
+        server.release(name)
         await link.drain()
     assert sensors.shown(name) == (2, 0)
 
@@ -232,7 +234,16 @@ async def test_a_fault_of_the_whole_write_request_is_a_refusal(server, tmp_path,
 async def test_the_channel_is_renewed_with_a_server_whose_clock_is_behind(tmp_path, monkeypatch):
     renewals, revolve = [], UaClient.revolve_security_token
     monkeypatch.setattr(UaClient, "revolve_security_token", lambda client: renewals.append(revolve(client)))
-    settings = {"kind": "node-opcua", "token_lifetime": 2000, "clock_lag": 120_000}
+    open_channel = Client.open_secure_channel
+
+    async def due_early(client, renew=False):
+        """The token lasts a minute. One that really was due within a second would run out in any stall."""
+        client.secure_channel_timeout = 60_000
+        await open_channel(client, renew)
+        client.secure_channel_timeout = 1000
+
+    monkeypatch.setattr(Client, "open_secure_channel", due_early)
+    settings = {"kind": "node-opcua", "token_lifetime": 60_000, "clock_lag": 120_000}
     with OpcUaServer(tmp_path, {"T00": ("Double", 0)}, **settings) as server:
         async with running(link := link_to(tmp_path, connection(server), numbered(1))) as seen:
             for value in itertools.takewhile(lambda _: len(renewals) < 2, itertools.count(1)):

@@ -122,7 +122,8 @@ class StrictBroker(MockBroker):
         return super()._answer(kind, body)
 
 
-async def test_a_broker_that_hangs_up_on_the_subtopic_leaves_the_daemon_working_alone(tmp_path):
+async def test_a_broker_that_hangs_up_on_the_subtopic_leaves_the_daemon_working_alone(tmp_path, long_limits):
+    long_limits.undo()  # the look for our client id sits out the timeout
     async with StrictBroker() as broker, daemon(link := mqtt_link(tmp_path, "a", broker)):
         await until(lambda: link.is_writing)
         assert "closes the connection" in link.health.warnings["works_alone"]

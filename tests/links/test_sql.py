@@ -211,6 +211,8 @@ async def test_changes_arrive_beside_a_broken_and_an_endless_query(tmp_path, lim
     async with polling(write_config(tmp_path, SQLITE, tags)) as polled:
         await polled.holds({0: 1.0, 10: 0.2, 20: 3.0})
         await until(lambda: len(set(psutil.Process().children()) - before) == 2)
+        # The endless query is set apart now. After one slow answer, another would wait behind it for good.
+        monkeypatch.setattr(sql_link, "MAX_QUICK_QUERY_SECONDS", 60)
         assert list(polled.health.missing) == ["LAB1"]
         lims.execute("CREATE TABLE later AS SELECT * FROM results LIMIT 1")
         lims.execute(f"DELETE FROM results WHERE sampled = {T + 10}")
@@ -220,7 +222,7 @@ async def test_changes_arrive_beside_a_broken_and_an_endless_query(tmp_path, lim
         await polled.polls()
         assert (polled.health.up, polled.health.connects, polled.health.missing) == (True, 1, {})
         assert sorted(polled.outcomes) == ["added"] * 4 + ["withdrawn"] * 2
-    assert set(psutil.Process().children()) == before
+    await until(lambda: set(psutil.Process().children()) <= before)  # an earlier test's idle workers may have left
 
 
 async def test_a_query_that_waits_for_a_lock_is_reported_and_recovers(tmp_path, lims, monkeypatch):

@@ -16,6 +16,7 @@ if (settings.clock_lag) {
 
 const structures = {};
 const delays = {};
+const lateAnswers = {};
 const nodes = {};
 const kinds = {};
 const written = [];
@@ -65,7 +66,12 @@ const plant = {
     await ua.ensureDatatypeExtracted(space);
   },
   delay(name, seconds, status) {
-    delays[name] = seconds ? { seconds, status } : undefined;
+    delays[name] = { seconds, status };
+    lateAnswers[name] ??= new Set();
+  },
+  release(name) {
+    delete delays[name];
+    for (const answer of lateAnswers[name]) answer();
   },
   add_folder(name, variables) {
     const space = server.engine.addressSpace;
@@ -106,7 +112,9 @@ const plant = {
       if (!delays[name]) return writeNow(context, data, range, done);
       const { seconds, status } = delays[name];
       const finish = () => (status === "Good" ? writeNow(context, data, range, done) : done(null, ua.StatusCodes[status]));
-      setTimeout(finish, 1000 * seconds);
+      const answer = () => lateAnswers[name].delete(answer) && finish();
+      lateAnswers[name].add(answer);
+      setTimeout(answer, 1000 * seconds);
     };
     nodes[name] = node;
     kinds[name] = kind;

@@ -100,6 +100,14 @@ class OpcUaServer(ServerProcess):
         """Like a gateway that retries its device, node-opcua answers a write to this node late, with this status."""
         self._ask("delay", name, seconds, status)
 
+    def hold(self, name, status="BadTimeout"):
+        """A delay that lasts until `release`."""
+        self.delay(name, 3600, status)
+
+    def release(self, name):
+        """Ends the delay, and answers the writes that wait."""
+        self._ask("release", name)
+
     def add_folder(self, name, variables):
         """In node-opcua."""
         self._ask("add_folder", name, variables)
