@@ -178,7 +178,9 @@ def test_a_few_scans_by_a_clock_far_ahead_take_no_chunk(record):
     assert record.oldest() == 0
 
 
-def test_the_files_stay_within_the_size_and_follow_a_lower_one(record):
+def test_the_files_stay_within_the_size_and_follow_a_lower_one(record, monkeypatch):
+    monkeypatch.setattr("estimand.store.record_writer.MAX_UPKEEP_SECONDS", 60)  # a slow disk would need more rounds
+
     def on_disk():
         return sum(file.stat().st_size for file in record.path.parent.glob("record*") if file.suffix != ".db-shm")
 

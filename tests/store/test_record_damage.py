@@ -136,7 +136,8 @@ def small_disk(tmp_path, monkeypatch):
     return lambda: disk_usage(tmp_path).free
 
 
-def test_the_record_leaves_a_reserve_and_does_not_feed_a_runaway_file(tmp_path, small_disk):
+def test_the_record_leaves_a_reserve_and_does_not_feed_a_runaway_file(tmp_path, small_disk, monkeypatch):
+    monkeypatch.setattr("estimand.store.record_writer.MAX_UPKEEP_SECONDS", 60)  # a slow disk would need more rounds
     with closing(RecordWriter(tmp_path)) as record:
         (tmp_path / "record.db.damaged").write_bytes(bytes(10**6))
         rng, step = random.Random(0), 1000

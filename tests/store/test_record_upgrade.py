@@ -18,14 +18,18 @@ from estimand.store.record_writer import RecordWriter
 from tests.support.format_1 import SENSORS, format_1_record
 
 FOR_GOOD = Retention(keep="36500d")
+# However late or early the kill comes, it has converted some scans, and six of these do not convert all.
 CONVERT = """
-import pathlib, sys
+import pathlib, signal, sys
 from estimand.config.root import Retention
-from estimand.store.record_writer import RecordWriter
-print(flush=True)
-record = RecordWriter(pathlib.Path(sys.argv[1]))
-while record.converting:
+from estimand.store import record_writer
+record_writer.MAX_UPKEEP_SECONDS = 0.0
+record = record_writer.RecordWriter(pathlib.Path(sys.argv[1]))
+for step in range(15):
     record.maintain(Retention(), 0.0)
+    if step == 2:
+        print(flush=True)
+signal.pause()
 """
 
 
@@ -114,11 +118,11 @@ def test_kills_lose_and_double_nothing(tmp_path):
     for _ in range(6):
         with subprocess.Popen([sys.executable, "-c", CONVERT, tmp_path], stdout=subprocess.PIPE) as process:
             process.stdout.readline()
-            time.sleep(random.uniform(0.02, 0.1))
+            time.sleep(random.uniform(0, 0.06))
             process.kill()
         with closing(sqlite3.connect(tmp_path / "record.db")) as db:
             left.add(db.execute("SELECT count(*) FROM scans").fetchone())
-    assert len(left) > 1
+    assert len(left) == 6
     with closing(RecordWriter(tmp_path)) as record:
         convert(record)
         assert [row.estimate for sensor in SENSORS for row in record.scans(sensor)] == before
