@@ -7,6 +7,9 @@ from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
+from traitlets.config import Config
+
+from tests.support.processes import free_port
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -18,7 +21,10 @@ def test_the_notebook_runs_and_shows_the_report(tmp_path, monkeypatch):
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert not any(cell.outputs for cell in code)
 
-    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+    # Jupyter would choose ports that another test can take while the kernel starts.
+    ports = {f"{channel}_port": free_port() for channel in ("shell", "iopub", "stdin", "control", "hb")}
+    config = Config(KernelManager=ports | {"cache_ports": False})
+    NotebookClient(notebook, config=config, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
     outputs = [output for cell in code for output in cell.outputs]
     assert not [output.text for output in outputs if output.get("name") == "stderr"]
     (report,) = [output.data for output in outputs if "<iframe" in output.data.get("text/html", "")]

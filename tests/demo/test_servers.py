@@ -10,6 +10,7 @@ from estimand.demo import servers
 from estimand.demo.campaign import campaign
 from estimand.errors import InputError
 from estimand.times import parse_time
+from tests.support.processes import free_port
 
 
 @pytest.fixture(scope="module")
@@ -19,15 +20,14 @@ def rows():
 
 @pytest.fixture
 def addresses():
-    with at.reserve(0) as opcua, at.reserve(0) as mqtt:
-        return at.Addresses(at.port_of(opcua), at.port_of(mqtt), 0)
+    return at.Addresses(free_port(), free_port(), 0)
 
 
 async def test_clients_read_the_plant_and_write_the_outputs_alone(rows, addresses):
     row = next(row for row in rows if row.labs)
     async with (
         servers.serve(addresses, "Fermenter", rows[0]) as plant,
-        Client(addresses.opcua_url, timeout=30) as opcua,
+        Client(addresses.opcua_url, timeout=30, watchdog_intervall=30) as opcua,
         aiomqtt.Client(at.LOOPBACK, addresses.mqtt_port) as mqtt,
     ):
         index = await opcua.get_namespace_index(at.NAMESPACE)

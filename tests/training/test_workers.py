@@ -1,7 +1,9 @@
+import gc
 import math
 import signal
 import subprocess
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -13,6 +15,8 @@ from estimand.training.workers import Workers
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_work_that_is_abandoned_leaves_no_warning_and_later_work_goes_on(jobs):
+    with warnings.catch_warnings(action="ignore"):
+        gc.collect()  # or what an earlier test left open might warn in this one
     workers = Workers(jobs, silent)
     for _ in range(3):  # workers that are already up, as they are for a second sensor, are killed soonest
         with pytest.raises(KeyboardInterrupt), workers.meanwhile(math.sqrt, [1.0] * 10):
