@@ -26,7 +26,7 @@ class Unit:
     def __init__(self, server):
         self.server, self.batch, self.is_stored, self.clock_error = server, "", True, 0.0
         self._stored_batch = None
-        self.batch_start = math.inf
+        self.batch_start, self.longest_pause = math.inf, 0.0
         for tag in [*STEADY, "BATCH", "AGE"]:
             server.keep_history(tag)
 
@@ -40,15 +40,17 @@ class Unit:
         done = threading.Event()
 
         def write():
+            last = time.time()
             while not done.wait(EVERY / 2):
-                now, batch = time.time(), self.batch
+                now, batch, is_stored = time.time(), self.batch, self.is_stored
+                last, self.longest_pause = now, max(self.longest_pause, now - last)
                 values = inputs_at(now) | ({"BATCH": batch} if batch != self._stored_batch else {})
                 values["AGE"] = max(now - self.batch_start, 0.0)
                 for tag, value in values.items():
                     self.server.set(tag, value, stamp=now + self.clock_error)
-                    if self.is_stored:
+                    if is_stored:
                         self.server.store(tag, [(now + self.clock_error, value)])
-                self._stored_batch = batch if self.is_stored else self._stored_batch
+                self._stored_batch = batch if is_stored else self._stored_batch
 
         writer = threading.Thread(target=write)
         writer.start()
@@ -72,6 +74,12 @@ def wire(site, url, model="batch"):
     site.add_sensor("s", model)
 
 
+def paired(plant, since):
+    """Each estimate beside the unbroken daemon's, where both made that scan."""
+    reference = {one["time"]: one for one in plant.estimates("unbroken")}
+    return [(one, reference[one["time"]]) for one in plant.estimates_since(since) if one["time"] in reference]
+
+
 @pytest.mark.parametrize("fault", ["killed", "cut off"])
 def test_down_across_the_start_of_a_batch(site, plant, unit, models, broker, tmp_path, fault, figure):
     unbroken = Site(tmp_path / "unbroken", models, broker.url)
@@ -89,27 +97,25 @@ def test_down_across_the_start_of_a_batch(site, plant, unit, models, broker, tmp
         site.kill() if fault == "killed" else relay.cut()
         time.sleep(2)
         unit.batch = "B7"
-        sampled = seconds(plant.next("unbroken", status="good")) + 3
-        time.sleep(5)
+        plant.next("unbroken", status="good")
+        time.sleep(3)
+        sampled = seconds(plant.next("unbroken", status="good"))
+        time.sleep(1.8)
         plant.lab(quality(inputs_at(sampled)) + 0.3, sampled)
         wait_until(lambda: unbroken.verdicts().get(sampled) is Verdict.USED)
         back_at = time.time()
         site.start() if fault == "killed" else relay.mend()
 
         wait_until(lambda: site.verdicts().get(sampled) is Verdict.USED, 60)
+        missed = site.metric("missed_scans_total")
         good_at = seconds(plant.next(status="good"))
-        time.sleep(4)
+        wait_until(lambda: len(paired(plant, good_at)) >= 20)
+        pairs = paired(plant, good_at)
+        was_late = site.metric("missed_scans_total") > missed
 
-    reference = {one["time"]: one for one in plant.estimates("unbroken")}
-    pairs = [
-        (one, reference[one["time"]])
-        for one in plant.estimates()
-        if seconds(one) >= good_at and one["time"] in reference
-    ]
     errors = sorted(abs(own["value"] - other["value"]) / (other["upper"] - other["lower"]) for own, other in pairs)
     figure(f"good after {good_at - back_at:.1f} s; off by {errors[len(errors) // 2]:.3f}, at worst {errors[-1]:.3f}")
-    assert len(pairs) > 5
-    assert all(own["status"] == "good" for own, _ in pairs)
+    assert {own["reason"] for own, _ in pairs} <= ({"ok", "gap_bridged"} if was_late else {"ok"})
     assert errors[len(errors) // 2] < 0.1  # two daemons do not see every sample in the same scan
     # No estimate for a time in the gap was sent, and the record still says what the plant had then.
     assert not [one for one in plant.estimates() if one["value"] is not None and seconds(one) < back_at]
@@ -132,12 +138,14 @@ def test_a_batch_that_is_timed_by_its_age_tag_is_one_batch_across_the_gap(site, 
         site.start()
         wait_until(lambda: site.verdicts().get(sampled) is Verdict.USED, 60)
         plant.next(status="good")
+        missed = site.metric("missed_scans_total")
         site.stop()
     standing = {scan.reading.time: scan.reading for scan in site.recorded() if scan.reading}
     readings = [reading for reading in standing.values() if reading.batch.id]
-    assert readings[0].time < unit.batch_start + 1
+    stall = unit.longest_pause + missed * EVERY  # the age stands still while the unit or the daemon does
+    assert readings[0].time < unit.batch_start + 1 + unit.longest_pause
     assert len({reading.batch.key for reading in readings}) == 1
-    assert [one.time - one.batch.age for one in readings] == pytest.approx([unit.batch_start] * len(readings), abs=2)
+    assert max(abs(one.time - one.batch.age - unit.batch_start) for one in readings) < 2 + stall
 
 
 @pytest.mark.parametrize("fault", ["the historian is down too", "the stamps are an hour ahead"])

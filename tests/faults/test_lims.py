@@ -14,6 +14,13 @@ TRUTH = quality(STEADY)
 OLD_RESULTS = 3000
 
 
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 def test_no_result_is_lost_or_doubled(site, live, postgres):  # noqa: F811
     def report(sampled, value):
         postgres.execute("INSERT INTO results VALUES (%s, now(), %s, 'FBP:95%%')", to_datetime(sampled), value)
@@ -32,7 +39,7 @@ def test_no_result_is_lost_or_doubled(site, live, postgres):  # noqa: F811
     (child,) = psutil.Process(site.process.pid).children()
     assert PASSWORD not in str([child.cmdline(), child.environ()])
     site.kill()  # most likely among the old results
-    wait_until(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
+    wait_until(lambda: has_ended(child))
 
     site.start()
     first, second, third = (seconds(live.next(status="good")) for _ in range(3))

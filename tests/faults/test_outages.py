@@ -11,6 +11,7 @@ from tests.support.processes import wait_until
 pytestmark = pytest.mark.faults
 
 LIMIT = 15.0
+LOST = ("inputs_lost", "input_replaced")  # a scan that follows a missed one is not good either
 MOVED = STEADY | {"A": 5.4}
 OUTPUTS = {"PV": ("Float", 0), "Q": ("Int16", 0), "HB": ("Int32", 0)}
 
@@ -28,7 +29,7 @@ def outage(site, fail, mend, figure):
     before = site.metric("estimate", sensor="s")
     failed = time.time()
     fail()
-    noticed = first_after(failed, lambda estimate: estimate.status != "good")
+    noticed = first_after(failed, lambda estimate: estimate.reason in LOST)
     mend()
     expected = pytest.approx(before + quality(MOVED) - quality(STEADY), abs=0.25)
     resumed = first_after(time.time(), lambda estimate: estimate.status == "good" and estimate.value == expected)
@@ -42,7 +43,7 @@ def test_the_broker(site, live, broker, fault, figure):
     for tag in STEADY:
         site.config["tags"][tag]["stale_after"] = "never"  # so the link alone must notice
     site.start()
-    live.next(status="good")
+    good_at = seconds(live.next(status="good"))
     returned = []
 
     def mend():
@@ -56,7 +57,7 @@ def test_the_broker(site, live, broker, fault, figure):
     if fault == "killed":
         # What was estimated while the broker was away is not sent once it is back.
         lost = {one.estimate.time for one in site.recorded() if one.estimate.value is None}
-        assert not {at for at in lost if times[0] + 1 < at < returned[0]} & set(times)
+        assert not {at for at in lost if good_at < at < returned[0]} & set(times)
     assert times[-1] > returned[0]
 
 
@@ -89,5 +90,5 @@ def test_the_opcua_server(site, plant, tmp_path, kind, fault, figure):
             "node vanished": (lambda: server.remove("A"), lambda: server.add("A", "Double", MOVED["A"])),
         }[fault]
         outage(site, fail, mend, figure)
-        value = pytest.approx(plant.next(status="good")["value"], abs=0.05)
-        wait_until(lambda: server.get("Q") == 192 and server.get("PV") == value and server.get("HB") > 0)
+        wait_until(lambda: server.get("Q") == 192 and server.get("HB") > 0)
+        wait_until(lambda: server.get("PV") == pytest.approx(plant.next(status="good")["value"], abs=0.05))

@@ -2,6 +2,7 @@
 
 import json
 import random
+import time
 
 import pytest
 
@@ -48,6 +49,7 @@ def test_rubbish_gives_no_crash_no_wrong_estimate_and_a_short_log(site, live, fi
     site.add_sensor("edge")
     site.config["sensors"]["edge"]["inputs"] = [*STEADY, "SPARK"]
     site.config["tags"]["SPARK"] = {"connection": "broker", "topic": EDGE, "metric": "flow"}
+    launched = time.time()
     site.start()
     began = seconds(live.next(status="good"))
     rng = random.Random(6)
@@ -57,6 +59,7 @@ def test_rubbish_gives_no_crash_no_wrong_estimate_and_a_short_log(site, live, fi
     live.lab(quality(STEADY), began)
     wait_until(site.verdicts, 120)
     live.next(status="good")
+    wait_until(lambda: site.metric("link_rejected_messages_total") > 0.8 * COUNT)  # labs can overtake the others
     rejected = site.metric("link_rejected_messages_total")
     assert site.metric("link_connects_total") == 1
     assert site.stop() == 0
@@ -66,9 +69,8 @@ def test_rubbish_gives_no_crash_no_wrong_estimate_and_a_short_log(site, live, fi
     given = [estimate for estimate in live.estimates() if estimate["value"] is not None]
     assert all(estimate["lower"] < quality(STEADY) < estimate["upper"] for estimate in given)
     assert [entry.lab.value for entry in site.ledger()] == [quality(STEADY)]
-    minutes = 1 + (scans[-1].estimate.time - began) // 60
+    minutes = 1 + (scans[-1].estimate.time - launched) // 60
     figure(f"{rejected:.0f} of {COUNT} rejected whole; {len(site.lines)} lines of log, {len(site.log)} characters")
-    assert rejected > 0.8 * COUNT
     assert len(site.lines) < 60 * minutes
     assert "\x1b" not in site.log
     assert not any(line.startswith("ERROR") for line in site.lines)

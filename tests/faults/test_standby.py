@@ -29,6 +29,8 @@ def test_a_killed_writer_on_mqtt(tmp_path, models, figure):
 def test_a_frozen_writer_on_opcua_and_then_a_planned_stop(tmp_path, models, figure):
     with Pair(tmp_path, models, "both") as pair:
         first, second = pair.sites
+        for site in pair.sites:
+            site.widen_lab_window(site.name)
         first.start()
         wait_until(lambda: first.metric("status") == 2)
         pair.lab(first.metric("estimate"))  # the second daemon never counts this one

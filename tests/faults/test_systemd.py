@@ -101,9 +101,8 @@ def test_the_watchdog_is_fed_with_no_connection_up(site, broker):
         assert [manager.recv(4096) for _ in range(3)] == [b"WATCHDOG=1"] * 3
         site.process.send_signal(signal.SIGHUP)
         assert [next_besides_the_watchdog() for _ in range(2)] == [b"RELOADING=1", b"READY=1"]
-        site.process.terminate()
-        assert next_besides_the_watchdog() == b"STOPPING=1"
         assert site.stop() == 0
+        assert next_besides_the_watchdog() == b"STOPPING=1"
 
 
 def test_whatever_a_command_leaves_in_a_shared_folder_is_the_groups_to_change(site, models, tmp_path):

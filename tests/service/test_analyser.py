@@ -16,7 +16,7 @@ from estimand.training.prepare import prepare
 from tests.faults.test_gaps import Unit, inputs_at, wire
 from tests.service.test_recorded import recorded, scanned
 from tests.support.analysers import alone, beside_labs, held, replayed
-from tests.support.daemon import EVERY, LATER, PAST, quality, wander
+from tests.support.daemon import EVERY, LATER, PAST, PATIENT, quality, wander
 from tests.support.opcua import OpcUaServer, node
 from tests.support.processes import wait_until
 
@@ -43,22 +43,28 @@ def fit_alone(site):
     estimand.fit(site.file, frame(with_gc(wander(1000, 1)), PAST)).save()
 
 
+def results(site, verdict):
+    with site.stored() as state:
+        return [one.lab for one in state.analyser_results.outcomes("s", site.model_id()) if one.verdict is verdict]
+
+
 def test_the_daemon_gives_the_replays_estimates_across_a_restart_and_shows_a_stuck_analyser(site, plant):
     site.config["clock"] = "data"
     site.config["tags"]["GC"] = {"connection": "broker", "topic": "in", "field": "GC"}
     fit_alone(site)
     rows = with_gc(wander(200, 1))
     rows[150:] = [row | {"GC": rows[149]["GC"]} for row in rows[150:]]
-    site.start()
+    site.start(program=PATIENT)
     plant.play(rows[:103])
     site.stop()
-    site.start()
+    site.start(program=PATIENT)
     plant.play(rows[103:], 103)
     site.wait_for("analyser_stuck")
     assert site.metric("analyser_health", sensor="s") == 2
     assert site.metric("analyser_value", sensor="s") == rows[149]["GC"]
     wait_until(lambda: "analyser_stuck" in estimand.status(site.file)["s"].warnings)
     wait_until(lambda: estimand.status(site.file)["s"].lab.value == rows[149]["GC"])
+    wait_until(lambda: results(site, Verdict.STUCK))
     screens = [site.command(*words) for words in (["lab", "list", ...], ["explain", ..., "s"])]
     site.stop()
     assert all(" used " in screen.stdout and " stuck " in screen.stdout for screen in screens)
@@ -87,13 +93,12 @@ def test_the_results_in_a_gap_are_taken_from_the_servers_history(site, plant, tm
                 server.store("GC", [(now, value)])
 
         def used(start, end):
-            with site.stored() as state:
-                outcomes = state.analyser_results.outcomes("s", site.model_id())
-            return [one for one in outcomes if one.verdict is Verdict.USED and start < one.lab.reported < end]
+            return [lab for lab in results(site, Verdict.USED) if start < lab.reported < end]
 
         with Unit(server).running():
             site.start()
             analyse(4)
+            wait_until(lambda: results(site, Verdict.USED) or analyse(1))
             site.stop()
             stopped = time.time()
             analyse(4)

@@ -1,6 +1,7 @@
 """The real daemon on a restored state."""
 
 import shutil
+import time
 from dataclasses import replace
 
 import pytest
@@ -41,10 +42,10 @@ def test_a_running_daemon_without_a_record_takes_the_model_its_correction_and_la
     shutil.rmtree(site.state)
     site.start(page="/metrics")
     site.wait_for("no_model")
-    since = len(live.estimates())
+    since = time.time()
     assert estimand.restore(site.file, file).daemon_running
     live.next(status="good")
-    for estimate in live.estimates()[since:]:
+    for estimate in live.estimates_since(since):
         assert estimate["status"] != "good" or estimate["value"] == pytest.approx(taught["value"], abs=FADING)
 
     store = ModelStore(writer.loaded(), "s")
@@ -66,10 +67,10 @@ def test_a_correction_that_has_moved_on_since_the_backup_is_not_good_until_the_n
     site.stop()
     (site.state / "state.db").unlink()
     assert "had moved on since the backup" in estimand.restore(site.file, file).notes[0]
-    since = len(live.estimates())
+    since = time.time()
     site.start()
     live.next(reason="labs_blocked")
-    assert "good" not in {one["status"] for one in live.estimates()[since:]}
+    assert "good" not in {one["status"] for one in live.estimates_since(since)}
     teach(site, live, TRUTH + 1.5)
 
     file = estimand.backup(site.file, file).path

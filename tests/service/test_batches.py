@@ -11,6 +11,7 @@ from estimand.offline.saved_models import BASELINES_FILE
 from estimand.store.codec import pack
 from estimand.store.model_store import ModelStore
 from estimand.times import format_time
+from tests.support.daemon import PATIENT
 from tests.support.processes import wait_until
 from tests.support.units import BATCH_SCANS, IDLE_SCANS, INPUTS, MINUTE, config_of, fit, lagging, unit_of, wander
 
@@ -91,11 +92,12 @@ def said(site, *words):
 
 def test_late_revised_and_withdrawn_assays_replay_to_the_same_estimates_through_a_restart(site, plant, tmp_path):
     feeder = Feeder(site, plant)
-    site.start()
+    site.start(program=PATIENT)
     before = feeder.until(23)
     assert site.metric("lab_verdicts_total", verdict="in_process") == 0
     feeder.lab(20)
     after = feeder.until(25)
+    wait_until(lambda: feeder.verdicts() and site.status())  # they are written after the scans
     assert after["upper"] - after["lower"] < 0.9 * (before["upper"] - before["lower"])
     assert (after["status"], estimand.status(site.file)["s"].warnings) == ("good", [])
     screen = said(site, "explain", ..., "s")
@@ -107,7 +109,7 @@ def test_late_revised_and_withdrawn_assays_replay_to_the_same_estimates_through_
     feeder.lab(30, error=0.3)
     feeder.until(34)
     site.stop()
-    site.start()
+    site.start(program=PATIENT)
     feeder.until(36)
     feeder.lab(30)
     feeder.until(42)

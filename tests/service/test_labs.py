@@ -8,7 +8,7 @@ import pytest
 from estimand.engine.model_runner import ModelRunner
 from estimand.store.model_store import ModelStore
 from estimand.times import format_time
-from tests.support.daemon import EVERY, LATER, STEADY, Site, quality, seconds, wander
+from tests.support.daemon import EVERY, LATER, PATIENT, STEADY, Site, quality, seconds, wander
 from tests.support.processes import wait_until
 
 TRUTH = quality(STEADY)
@@ -34,7 +34,7 @@ def test_each_kind_of_result_gets_its_verdict(site, live):
     assert [entry.lab.value for entry in dated] == [TRUTH, TRUTH + 0.05, TRUTH + 0.1, -5, TRUTH * 4, TRUTH]
     verdicts = {first: "used", second: "used", third: "impossible", fourth: "held", first - 600: "no_inputs"}
     wait_until(lambda: site.verdicts() == verdicts | {undated.lab.sampled: "no_inputs"})
-    assert "dated in the future" in site.log
+    site.wait_for_log("dated in the future")
     listed = [line.split() for line in site.command("lab", "list", ...).stdout.splitlines()[1:]]
     assert [row[row.index("broker") - 1] for row in listed] == [
         *("no_inputs", "no_inputs", "used", "used", "impossible", "held", "future")
@@ -97,13 +97,16 @@ def test_undated_results_that_waited_at_the_broker_are_spread_over_the_outage(si
 def test_a_result_dated_by_a_wrong_clock_moves_to_its_true_time(site, live, restart):
     site.config["tags"]["LAB"]["lab_delay"] = "1s"
     site.config["sensors"]["s"]["lab_overdue"] = "8s"
+    site.widen_lab_window()
     site.start_with_own_clock()
     site.set_clock(86400)
-    wait_until(lambda: seconds(live.next()) > time.time() + 3600)
+    wait_until(lambda: live.sample_time() > time.time() + 3600)
     leapt_at = time.time()
     wait_until(lambda: time.time() > leapt_at + 2)
     sent_at = time.time()
     live.lab(TRUTH + 0.1)
+    wait_until(site.ledger)
+    stored_at = time.time()
     wait_until(lambda: site.correction() and site.correction().current.time > sent_at + 3600)
     if restart:
         site.kill()
@@ -112,7 +115,8 @@ def test_a_result_dated_by_a_wrong_clock_moves_to_its_true_time(site, live, rest
         site.set_clock(0)
     wait_until(lambda: site.correction().current.time < time.time())
     ((lab, _, _),) = site.ledger()
-    assert (lab.value, lab.sampled) == (TRUTH + 0.1, pytest.approx(sent_at - 1, abs=2))
+    assert lab.value == TRUTH + 0.1
+    assert sent_at - 0.5 < lab.sampled + 1 < stored_at + 0.5
     live.lab(TRUTH, drawn := live.sample_time())
     wait_until(lambda: site.correction().current.time == drawn)
     wait_until(lambda: site.metric("lab_overdue", sensor="s"))
@@ -125,7 +129,7 @@ def test_a_correction_from_after_the_present_is_not_good_until_it_is_withdrawn(s
     wait_until(site.verdicts)
     site.set_clock(-3600)
     live.next(reason="labs_blocked")
-    assert "which is after the present" in site.log
+    site.wait_for_log("which is after the present")
     assert site.command("lab", "withdraw", ..., "s", "--sampled", drawn["time"]).returncode == 0
     live.next(status="good")
 
@@ -140,7 +144,7 @@ def test_two_daemons_that_share_a_client_id_are_not_good(site, live, tmp_path, m
         twin.start(page="/metrics")
         for daemon in site, twin:
             daemon.wait_for("labs_blocked")
-            assert "another daemon has the client id shared" in daemon.log
+            daemon.wait_for_log("another daemon has the client id shared")
     finally:
         twin.kill()
     site.wait_for("ok")
@@ -166,7 +170,7 @@ def _heard_until(site):
 
 def test_on_the_data_clock_no_scan_overtakes_a_result(site, plant):
     site.config["clock"] = "data"
-    site.start()
+    site.start(program=PATIENT)
     for scan, inputs in enumerate(wander(200, 5)):
         now = round(LATER + scan * EVERY, 1)
         if scan % 10 == 9:

@@ -5,7 +5,7 @@ import pandas as pd
 
 import estimand
 from tests.support.batches import phased
-from tests.support.daemon import EVERY, LATER, PAST
+from tests.support.daemon import EVERY, LATER, PAST, PATIENT
 from tests.support.processes import wait_until
 from tests.support.units import MINUTE, START
 
@@ -53,11 +53,17 @@ def test_the_daemon_gives_the_replays_estimates_through_a_kill_in_mid_phase(site
                 plant.lab(lab.LAB, lab.sampled.timestamp(), lab.reported.timestamp())
             plant.play(rows[scan : scan + 1], scan)
 
-    site.start()
+    def saved_batch():
+        with site.stored() as state:
+            checkpoint = state.checkpoints.sensor("s")
+        return checkpoint and checkpoint.read().batches[0].id
+
+    site.start(program=PATIENT)
     play(0, killed_at)
     wait_until(lambda: len([scan for scan in site.recorded() if scan.reading]) == killed_at)
+    wait_until(lambda: saved_batch() == "B1")  # its start is written after the scans
     site.kill()
-    site.start()
+    site.start(program=PATIENT)
     play(killed_at, len(rows))
     site.stop()
 

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 
-from tests.support.daemon import EVERY, STEADY, quality, seconds
+from tests.support.daemon import EVERY, PATIENT, STEADY, quality, seconds
 from tests.support.opcua import OpcUaServer, node
 from tests.support.processes import wait_until
 
@@ -37,7 +37,7 @@ def test_an_untouched_sensor_goes_on_while_another_comes_and_goes(site, live):
 def test_on_the_data_clock_a_reload_costs_no_scan_and_no_memory(site, plant):
     site.config["clock"] = "data"
     site.add_sensor("changed")
-    site.start()
+    site.start(program=PATIENT)
     plant.play([STEADY] * 20)
     plant.lab(quality(STEADY) + 0.5, seconds(plant.estimates()[-1]))
     wait_until(site.ledger)

@@ -26,7 +26,7 @@ from estimand.store.record_writer import RecordWriter
 from estimand.store.state import State
 from tests.benchmarks import renewal
 from tests.benchmarks.renewal import ALONE, HOUR, MONTH, RENEWED, START, Events, NewSite
-from tests.support.daemon import Plant, shared_folder
+from tests.support.daemon import PATIENT, Plant, shared_folder
 from tests.support.mosquitto import Mosquitto
 
 REPACKED = Events(new_packing=0)
@@ -41,7 +41,7 @@ def won(tmp_path_factory):
                 site, plant = NewSite(folder / "site", broker.url), renewal.simulate(2, REPACKED, 0)
                 renewal.set_up(site, plant, "pls", "365d")
                 try:
-                    site.start()
+                    site.start(program=PATIENT)
                     renewal.play(site, peer, plant, range(MONTH))
                     renewal.run(site, "fit", ..., "--renew", "--sensor", RENEWED)
                     renewal.wait_for_shadow(site)
@@ -123,7 +123,7 @@ def test_after_a_change_the_renewed_sensor_beats_the_one_left_alone(copy, broker
     site.config = yaml.safe_load(copy.file.read_text()) | {key: site.config[key] for key in ("connections", "metrics")}
     hours = range(MONTH * 3 // 2, 2 * MONTH)
     try:
-        site.start()
+        site.start(program=PATIENT)
         renewal.wait_for_shadow(site)
         assert "The daemon runs it now" in copy.command("promote", "--if-better")
         renewal.play(site, plant, truth, hours)

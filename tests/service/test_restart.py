@@ -10,7 +10,17 @@ import pytest
 
 from estimand.store.codec import pack
 from estimand.times import format_time
-from tests.support.daemon import MODE_CHANGE, START_PATIENCE, STEADY, quality, seconds, wander
+from tests.support.daemon import (
+    EVERY,
+    LATER,
+    MODE_CHANGE,
+    START_PATIENCE,
+    STEADY,
+    program_with,
+    quality,
+    seconds,
+    wander,
+)
 from tests.support.format_1 import format_1_record
 from tests.support.processes import wait_until
 
@@ -118,13 +128,13 @@ def test_a_correction_that_cannot_be_rebuilt_is_not_good_until_the_next_result(s
     with site.stored() as state:
         state.db.execute("UPDATE corrections SET state = x'00'")
     (site.state / "record.db").write_bytes(b"")
-    since = len(live.estimates())
+    since = time.time()
     for _ in range(2):
         site.start()
         wait_until(lambda: list(site.verdicts().values()) == ["no_inputs"])
         live.next(reason="labs_blocked")
         site.stop()
-    assert "good" not in {one["status"] for one in live.estimates()[since:]}
+    assert "good" not in {one["status"] for one in live.estimates_since(since)}
     site.start()
     live.lab(TRUTH + 0.2, seconds(live.next(reason="labs_blocked")))
     live.next(status="good")
@@ -134,9 +144,10 @@ def test_damage_that_a_lab_result_meets_in_the_record_costs_only_those_scans(sit
     site.config["clock"] = "data"
     site.start()
     plant.play(wander(300, 1))
-    wait_until(lambda: site.metric("record_backlog_scans") == 0 and site.status().ticks > 4)
+    with closing(sqlite3.connect(site.state / "record.db")) as db:
+        wait_until(lambda: db.execute("SELECT first FROM chunks").fetchall())  # so that the later scans stay out of it
     plant.play(wander(50, 2), first=300)
-    early, late = (seconds(plant.estimates()[scan]) for scan in (100, 345))
+    early, late = (round(LATER + scan * EVERY, 1) for scan in (100, 345))
     site.stop()
     with closing(sqlite3.connect(site.state / "record.db")) as db, db:
         assert db.execute("UPDATE chunks SET content = zeroblob(100)").rowcount == 1
@@ -164,8 +175,9 @@ def test_a_record_of_format_1_is_converted_while_the_sensor_runs_and_across_a_ki
     size = (site.state / "record.db").stat().st_size
     old = [scan.estimate for scan in site.recorded("t")]
     site.config["record"] = {"keep": "36500d", "max_size": "5MB"}
-    site.start()
-    wait_until(lambda: "converting" in site.log)
+    # In the usual time of a round, a fast machine would convert it all.
+    site.start(program=program_with({"store.record_writer.MAX_UPKEEP_SECONDS": 0.02}))
+    site.wait_for_log("converting")
     site.kill()
     site.start()
     live.next(status="good")

@@ -97,7 +97,7 @@ def test_a_second_daemon_is_refused_and_a_dry_run_disturbs_nothing(site, live, m
         dry.wait_for("ok")
         site.stop()
         before = {path: path.read_bytes() for path in site.state.rglob("*") if path.is_file()}
-        live.lab(17.5, time.time())
+        live.lab(17.5, dry.metric("scan_timestamp_seconds", sensor="s"))
         wait_until(lambda: dry.metric("lab_value", sensor="s") == 17.5)
         assert dry.stop() == 0
     finally:

@@ -13,6 +13,7 @@ import time
 import urllib.error
 import urllib.request
 from contextlib import closing, contextmanager
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -20,11 +21,12 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from estimand.config.loading import load_config
+from estimand.store.model_store import ModelStore
 from estimand.store.record import Record
 from estimand.store.state import State
 from estimand.times import format_time, parse_time
 from tests.support.mosquitto import Peer
-from tests.support.processes import free_port, wait_until
+from tests.support.processes import PATIENCE, free_port, wait_until
 
 ESTIMAND = [sys.executable, "-m", "estimand"]
 EVERY = 0.2
@@ -49,6 +51,20 @@ time.time = lambda: real() + float(os.readlink(os.environ["STEP"]))
 from estimand.cli.main import main
 main()
 """
+
+
+def program_with(constants):
+    """The command, with other values for these constants of the package."""
+    patches = [f"patch('estimand.{name}', {value!r}).start()" for name, value in constants.items()]
+    lines = ["from unittest.mock import patch", *patches, "from estimand.cli.main import main", "main()"]
+    return [sys.executable, "-c", "\n".join(lines)]
+
+
+# For a test that needs every scan of the data clock. After a stall of two seconds, the daemon would let a scan overtake
+# a lab result that waits for the disk, and would send only the newest of the estimates that wait for the broker.
+PATIENT = program_with(
+    {"service.lab_intake.MAX_SCAN_WAIT_SECONDS": PATIENCE, "links.mqtt.outputs.STALLED_SECONDS": PATIENCE}
+)
 
 
 def quality(inputs):
@@ -134,6 +150,12 @@ class Site:
         draft = shutil.copytree(self._models / model, self.state / "models" / f".{name}")
         draft.rename(self.state / "models" / name)
 
+    def widen_lab_window(self, name="s"):
+        """For a lab whose sample time is not that of a known scan. A busy machine may leave out the scans around it."""
+        store = ModelStore(self.loaded(), name)
+        model = store.read(store.live_id())
+        store.set_live(store.save(replace(model, lab_window=replace(model.lab_window, within=5.0))).id)
+
     def write(self):
         self.file.write_text(yaml.safe_dump(self.config))
 
@@ -217,6 +239,10 @@ class Site:
     def wait_for(self, reason, sensor="s"):
         wait_until(lambda: self.metric("reason_info", sensor=sensor, reason=reason))
 
+    def wait_for_log(self, text):
+        """Another thread reads the log, so a line can come after the effect that it reports."""
+        wait_until(lambda: text in self.log)
+
     def model_id(self, sensor="s"):
         return (self.state / "models" / sensor / "live").read_text().strip()
 
@@ -261,6 +287,10 @@ class Plant(Peer):
 
     def estimates(self, sensor="s"):
         return [json.loads(payload) for payload in self.heard(f"out/{sensor}")]
+
+    def estimates_since(self, start):
+        """By their own times, since one from before `start` may still be on its way."""
+        return [one for one in self.estimates() if seconds(one) >= start]
 
     def next(self, sensor="s", **wanted):
         """Waits for a new estimate with these fields."""
