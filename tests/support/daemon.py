@@ -44,6 +44,7 @@ SENSOR = {
 }
 BATCH_SENSOR = SENSOR | {"batch": {"id": "BATCH"}, "modes": [f"{MODE_CHANGE}s"]}
 START_PATIENCE = 90  # a busy machine imports slowly
+COMMAND_PATIENCE = 300  # a fit takes ten seconds of a core, of which a busy machine gives it a small share
 STEPPED_CLOCK = """
 import os, time
 real = time.time
@@ -211,7 +212,7 @@ class Site:
     def command(self, *words, **more):
         """The config's file takes the place of `...`."""
         words = [self.file if word is ... else str(word) for word in words]
-        return subprocess.run([*ESTIMAND, *words], capture_output=True, text=True, timeout=START_PATIENCE, **more)
+        return subprocess.run([*ESTIMAND, *words], capture_output=True, text=True, timeout=COMMAND_PATIENCE, **more)
 
     @property
     def log(self):
