@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
@@ -25,6 +26,29 @@ OUTPUTS = [
     {"node": node("PV"), "status_node": node("Q"), "heartbeat_node": node("HB")},
     {"node": node("LABS"), "field": "lab_count"},
 ]
+
+
+@pytest.fixture(autouse=True)
+async def stall_free_clock():
+    """A stall of this process stops both daemons. If it counted as time, each would find the other silent."""
+    now = last = time.monotonic()
+
+    def clock():
+        nonlocal now, last
+        before, last = last, time.monotonic()
+        now += min(last - before, 0.1)
+        return now
+
+    async def keep_running():
+        while True:  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(asyncio.get_running_loop(), "time", clock)
+        patch.setattr("estimand.service.roles.uptime", clock)
+        ticker = asyncio.create_task(keep_running())
+        yield
+        ticker.cancel()
 
 
 @asynccontextmanager
