@@ -257,6 +257,17 @@ async def test_a_frozen_broker_is_noticed_and_holds_few_estimates(make, broker, 
     assert max(published(peer)) < 4
 
 
+@pytest.mark.parametrize(("clock", "expected"), [("data", list(range(100))), ("wall", [0, 99])])
+async def test_the_data_clock_keeps_every_estimate_while_an_answer_is_late(make, peer, monkeypatch, clock, expected):
+    monkeypatch.setattr("estimand.links.mqtt.outputs.STALLED_SECONDS", 0)
+    async with running(link := make(clock=clock)):
+        await link.drain()
+        for number in range(100):
+            link.write(estimate(float(number)))
+        await until(lambda: 99 in published(peer))
+    assert published(peer) == expected
+
+
 async def test_a_denied_publish_and_a_silent_tag_are_reported(tmp_path, caplog, monkeypatch):
     monkeypatch.setattr(mqtt_link, "MAX_SILENCE_SECONDS", 0)
     with Mosquitto(tmp_path, acl="topic readwrite in/a\n") as broker, Peer(broker.port) as peer:

@@ -62,10 +62,8 @@ def program_with(constants):
 
 
 # For a test that needs every scan of the data clock. After a stall of two seconds, the daemon would let a scan overtake
-# a lab result that waits for the disk, and would send only the newest of the estimates that wait for the broker.
-PATIENT = program_with(
-    {"service.lab_intake.MAX_SCAN_WAIT_SECONDS": PATIENCE, "links.mqtt.outputs.STALLED_SECONDS": PATIENCE}
-)
+# a lab result that waits for the disk.
+PATIENT = program_with({"service.lab_intake.MAX_SCAN_WAIT_SECONDS": PATIENCE})
 
 
 def quality(inputs):

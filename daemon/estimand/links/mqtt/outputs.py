@@ -33,6 +33,8 @@ class Publisher:
         self._health = health
         self._topics = {sensor: [output.topic for output in outputs] for sensor, outputs in spec.outputs.items()}
         self._limits = client.limits
+        self._keeps_all = spec.data_clock
+        """There a consumer expects every scan, and a burst of them can itself keep us from reading an answer."""
         topics = [topic for its_topics in self._topics.values() for topic in its_topics]
         self._max_payload_bytes = min(map(self._limits.max_payload_bytes, topics), default=0)
         """What fits on every topic."""
@@ -59,7 +61,7 @@ class Publisher:
             topics = self._refuse_oversized(estimate.sensor, payload)
         now = time.monotonic()
         for topic in topics:
-            if self._in_flight and now - self._last_progress_at > STALLED_SECONDS:
+            if self._in_flight and now - self._last_progress_at > STALLED_SECONDS and not self._keeps_all:
                 self._waiting[topic] = estimate.sensor, payload
             elif earlier := self._waiting.pop(topic, None):  # it waited only for its turn to be confirmed
                 self._client.publish(topic, earlier[1])
