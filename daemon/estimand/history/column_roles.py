@@ -1,23 +1,29 @@
 """What one column is for, by its heading and its cells."""
 
 import re
+from dataclasses import replace
+from functools import lru_cache
 from itertools import pairwise
 
 from estimand.history import headings
 from estimand.history.cells import TagNames
 from estimand.history.header import Column
 from estimand.history.headings import (
+    ANY_TAG,
     BATCH,
     COMPONENT,
     CONFIDENCE,
     DETAIL,
+    MEASURED,
     PLACE,
     QUALITY,
+    SPECIFICATION,
     UNIT,
 )
 from estimand.history.labels import Role
 from estimand.history.qualifiers import is_answer, is_sign
 from estimand.history.quality import QualityColumn, percentage_scale
+from estimand.history.sheets import MAX_COLUMNS
 from estimand.history.units import is_unit
 from estimand.notation.numbers import TRUTHS, is_number
 from estimand.notation.quality import is_bad, is_pending, is_rejected, is_verdict
@@ -27,6 +33,10 @@ OPC_WORD = re.compile(r"(?:good|bad|uncertain).*", re.IGNORECASE)
 
 
 def long_quality(column: Column) -> QualityColumn | None:
+    if SPECIFICATION.fullmatch(column.name):
+        return None
+    if _asks_if_good(column):
+        return QualityColumn(column.index, "isgood")
     if found := QUALITY.fullmatch(column.name):
         return _quality_column(column, found["word"])
     if (found := CONFIDENCE.fullmatch(column.name)) and (scale := percentage_scale(column.cells)):
@@ -34,6 +44,12 @@ def long_quality(column: Column) -> QualityColumn | None:
     if column.cells and all(map(OPC_WORD.fullmatch, column.cells)) and any(map(is_verdict, column.cells)):
         return QualityColumn(column.index, "quality")
     return None
+
+
+def _asks_if_good(column: Column) -> bool:
+    """As in the PI Web API. With numbers, a column headed Good may count the good parts."""
+    is_headed = re.fullmatch(r"good(?:\.\d+)?", column.name, re.IGNORECASE)
+    return bool(is_headed and column.cells) and all(cell.lower() in TRUTHS for cell in column.cells)
 
 
 def _quality_column(column: Column, word: str) -> QualityColumn:
@@ -45,21 +61,46 @@ def wide_quality(column: Column, header: list[str], names: TagNames, *, labs: bo
     """For a quality column, also the tag in its heading. PUMP_STATUS, or a measured QUALITY, is a tag."""
     if names.wanted(column.name):
         return None
-    if found := CONFIDENCE.fullmatch(column.name) or _word_first(column.name):
+    if _asks_if_good(column):
+        return "", QualityColumn(column.index, "isgood")
+    heading = _word_last(column.name)
+    if found := CONFIDENCE.fullmatch(heading):
         scale = percentage_scale(column.cells)
         quality = QualityColumn(column.index, found["word"].lower(), scale) if scale else None
-    elif (found := QUALITY.fullmatch(column.name)) and not any(re.search(r"\d[.,]\d*[1-9]", c) for c in column.cells):
+    elif (found := QUALITY.fullmatch(heading)) and not any(re.search(r"\d[.,]\d*[1-9]", c) for c in column.cells):
         is_quality = found["word"].lower() not in ("status", "q") or any(map(is_verdict, column.cells))
         is_quality |= labs and any(map(is_pending, column.cells))
         quality = _quality_column(column, found["word"]) if is_quality else None
     else:
         return None
     tag = found["tag"].casefold()
-    return (tag, quality) if quality and (not tag or tag in map(str.casefold, header)) else None
+    if not quality:
+        return None
+    is_named = tag in map(str.casefold, header)
+    if not tag or (is_named and (heading == column.name or quality.full_scale)):
+        return tag, quality
+    # Under a looser heading the cells must tell, since it may be a steam quality of 95 or an alarm status of High.
+    verdicts = list(map(is_verdict, column.cells))
+    if not any(verdicts) or (quality.word == "status" and not all(verdicts)):
+        return None
+    if is_named or tag in map(stem, header):
+        return tag, quality
+    return ("", replace(quality, word=f"{tag} {quality.word}")) if ANY_TAG.fullmatch(tag) else None
 
 
-def _word_first(name: str) -> re.Match[str] | None:
-    return re.fullmatch(r"(?P<word>confidence)[\W_]+(?P<tag>.+?)[)\]]?", name, re.IGNORECASE)
+def _word_last(name: str) -> str:
+    """Quality (FI101) is FI101 Quality."""
+    found = re.fullmatch(r"(confidence|quality|status)[\W_]+(.+?)[)\]]?", name, re.IGNORECASE)
+    is_plain = QUALITY.fullmatch(name) or CONFIDENCE.fullmatch(name)
+    return f"{found[2]} {found[1]}" if found and not is_plain else name
+
+
+@lru_cache(MAX_COLUMNS)
+def stem(name: str) -> str:
+    """The tag in a heading such as FI101.Value, FI101_PV or FI101 [m3/h], in lower case."""
+    name = re.sub(r"\s*[(\[][^(\[]*[)\]]$", "", name).casefold()
+    found = re.fullmatch(r"(.+)[._ /:]([a-z]+)", name)
+    return found[1] if found and MEASURED.fullmatch(found[2]) else name
 
 
 def is_qualifier(column: Column) -> bool:

@@ -23,6 +23,7 @@ from estimand.history.column_roles import (
     marks_limits,
     may_part_series,
     rejects,
+    stem,
     wide_quality,
 )
 from estimand.history.header import MIN_FILLED_SHARE, Column
@@ -33,6 +34,7 @@ from estimand.history.headings import (
     RESULT,
     TAG,
     TIME,
+    TYPED_VALUE,
     VALUE,
 )
 from estimand.history.labels import Label, Role
@@ -57,10 +59,13 @@ class Field:
     rejections: tuple[Column, ...]
     """Columns that mark a lab result as rejected or cancelled."""
     labels: tuple[Label, ...]
+    other_types: tuple[int, ...] = ()
+    """Columns that hold the value where this one has none, as `intvalue` does beside `floatvalue`."""
 
     @property
     def text_columns(self) -> list[int]:
-        return [column.index for column in self.qualities] + [c.index for c in (*self.qualifiers, *self.rejections)]
+        indices = [column.index for column in self.qualities] + [c.index for c in (*self.qualifiers, *self.rejections)]
+        return [*indices, self.index, *self.other_types] if self.other_types else indices
 
 
 def long_field(origin: Origin, others: list[Column], names: TagNames, *, labs: bool) -> tuple[int, Field] | None:
@@ -79,7 +84,8 @@ def long_field(origin: Origin, others: list[Column], names: TagNames, *, labs: b
         return None
     if len(values) > 1:
         raise InputError(f"{origin}: {len(values)} columns could hold the values; keep one, named 'value'")
-    rest = [column for column in rest if column not in values]
+    typed = tuple(c.index for c in rest if not labs and c not in values and TYPED_VALUE.fullmatch(c.name))
+    rest = [column for column in rest if column not in values and column.index not in typed]
     qualifiers = tuple(filter(is_qualifier, rest))
     rejections = tuple(column for column in others if labs and column not in (tags, *values) and rejects(column))
     labels = tuple(
@@ -87,7 +93,7 @@ def long_field(origin: Origin, others: list[Column], names: TagNames, *, labs: b
         for column in rest
         if column not in (*qualifiers, *rejections) and may_part_series(column)
     )
-    return tags.index, Field(values[0].index, None, tuple(qualities.values()), qualifiers, rejections, labels)
+    return tags.index, Field(values[0].index, None, tuple(qualities.values()), qualifiers, rejections, labels, typed)
 
 
 def _tag_column(
@@ -141,6 +147,7 @@ def wide_fields(
     for judged, quality in qualities.values():
         if judged:
             owners = [column for column in values if tags[column.index].casefold() == judged]
+            owners = owners or [column for column in values if stem(tags[column.index]) == judged]
         else:  # one bare quality column judges its whole row; of several, each judges the column before it
             owners = values if bare[quality.word] == 1 else _before(quality.index, values)
         for column in owners:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from estimand.errors import InputError
 from estimand.history.cells import TagNames, tidy
-from estimand.history.headings import TAG, TIME, VALUE
+from estimand.history.headings import COUNT, TAG, TIME, VALUE
 from estimand.history.repeated_headings import describes_a_value, distinct_names
 from estimand.history.sheets import NoTableError, Sheet
 from estimand.notation.numbers import is_number
@@ -61,6 +61,7 @@ def find_header(sheet: Sheet, names: TagNames, *, labs: bool) -> Header:
     time_columns = next((indices for indices in reversed(stamps) if indices), set())
 
     header_rows = [number for number, indices in enumerate(stamps) if not indices and any(rows[number])]
+    header_rows = [number for number in header_rows if not any(map(COUNT.fullmatch, rows[number]))]
     if not header_rows:
         raise no_table(sheet)
     name_row = _name_row(rows, header_rows, rows[len(stamps) - 1 :] if any(stamps) else [], time_columns, names)
@@ -142,7 +143,7 @@ def _name_row(
     }
     last_gap = max((number for number in range(candidates[-1]) if not any(rows[number])), default=-1)
 
-    def score(number: int) -> tuple[int, bool, bool, bool, int]:
+    def score(number: int) -> tuple[int, ...]:
         row = rows[number]
         has_several_cells = sum(map(bool, row)) > 1
         # A short name, such as V or pH, may be a unit.
@@ -159,6 +160,7 @@ def _name_row(
             has_time_heading,
             has_several_cells and number > last_gap,
             len(set(row) - {""}),
+            len({cell for index, cell in enumerate(row) if cell and index not in time_columns}),
         )
 
     return max(candidates, key=score)

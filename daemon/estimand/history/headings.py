@@ -21,13 +21,19 @@ TAG = _any_of(
 VALUE = _any_of(rf"(?:var|tag|real|result)?{_JOIN}val(?:ue)?", "result|reading|wert|messwert|valeur|valor|значение|值")
 QUALITY = re.compile(
     rf"(?P<tag>.*?){_JOIN}(?P<word>(?:opc|data)?{_JOIN}quality|qualit.t|validity|valid|is{_JOIN}good|questionable|status"
-    rf"|(?<![a-z\d])q){_JOIN}(?:code|flag)?\W*(?:\.\d+)?",
+    rf"|data{_JOIN}integrity|(?<![a-z\d])q(?:status|level)?){_JOIN}(?:code|flag)?\W*(?:\.\d+)?",
     re.IGNORECASE,
 )
+ANY_TAG = _any_of("tag|value|parameter|collection")
+"""In a heading such as Parameter Status, it names no tag."""
+TIME_OF_TAG = _any_of(rf"(?P<tag>.+?)[\W_]+(?:{_WHEN}{_JOIN})+")
+TIME_ZONE = _any_of(rf"(?:ww)?time{_JOIN}zone|zeitzone")
+COUNT = _any_of(r"number of values:?")  # PI DataLink's row between the tags and their values
 
-# These three are looked for within the heading of a column of times.
+# These four are looked for within the heading of a column of times.
 SAMPLED = _any_of("sampl|collect|taken|drawn|probe")
 REPORTED = _any_of("report|result|approv|authori|releas|complet")
+SOURCE = _any_of(r"(?<![a-z])source")
 END = _any_of(r"(?<![a-z])end")
 OFFSET = _any_of(
     r"(?:utc(?!h|ome)|(?<!m)gmt)"  # not Dutch, outcome or mgmt
@@ -39,10 +45,12 @@ WINDOWS_ZONE = re.compile(r"\((?:UTC|GMT)(?:[-+−–]\d\d:\d\d\) +[A-Z]|\).*Lon
 # The columns that may stand beside a value.
 _NUMBERED = rf"{_JOIN}(?:name|id|no|nr|number|nummer|code|#)?\W*(?:\.\d+)?"
 RESULT = _any_of(
-    rf"(?:numeric|final|reported|measured|formatted|test|lab|float|double)?{_JOIN}(?:result|value|entry)(?:{_JOIN}value)?",
+    rf"(?:numeric|final|reported|measured|formatted|test|lab|float|double|(?:ip_)?trend)?{_JOIN}(?:result|value|entry)(?:{_JOIN}value)?",
     "ergebnis|istwert|r[eé]sultat|resultado|resultaat|risultato|valore|waarde|värde|wynik|результат|结果|检测值",
 )
 """Weaker than VALUE: these name the values only in a long table."""
+TYPED_VALUE = _any_of(rf"(?:int(?:eger)?|float|double|bool(?:ean)?|string|s|v){_JOIN}value")
+"""A historian's table may have a column of values for each data type."""
 COMPONENT = _any_of(
     rf"_?(?:analysis|analyte|test|component|parameter|determinand|property|constituent|attribute|field|measurement|metric"
     rf"|characteristic|variable|signal|tag){_JOIN}(?:name)?|result{_JOIN}name",
@@ -76,7 +84,10 @@ CONFIDENCE = re.compile(
     rf"|(?:percent(?:age)?|pct|%){_JOIN}good|good{_JOIN}(?:percent|pct|%)){_JOIN}(?:level|pct|percent)?\W*(?:\.\d+)?",
     re.IGNORECASE,
 )
+SPECIFICATION = _any_of(rf"(?:in|on|off|out{_JOIN}of)?{_JOIN}spec(?:ification)?{_JOIN}(?:status|flag)?")
+"""Judges the product. A result that is out of specification is still a true result."""
 DETAIL = _any_of(
+    SPECIFICATION.pattern,
     rf"(?:(?:sample|lab|lims|result|test|row|record|order|job|proben?){_JOIN})?(?:id|no|nr|number|nummer|#|key|index)\W*",
     r".*(?:operator|analyst|technician|chemist|sampler|user|initials|(?<![a-z])by|comments?|remarks?|notes?|annotat\w+"
     rf"|substituted|description|shift|instrument|replicate|checksum|version|revision|limit|state|approval){_NUMBERED}",

@@ -8,9 +8,10 @@ import pandas as pd
 
 from estimand.errors import InputError
 from estimand.history.cells import TagNames, as_text, tidy
+from estimand.history.column_roles import stem
 from estimand.history.fields import Field, long_field, wide_fields
 from estimand.history.header import Column, Header, find_header, no_table
-from estimand.history.headings import END, OFFSET, REPORTED, SAMPLED, TIME
+from estimand.history.headings import END, OFFSET, QUALITY, REPORTED, SAMPLED, SOURCE, TIME, TIME_OF_TAG, TIME_ZONE
 from estimand.history.labels import MAX_LABELS
 from estimand.history.sheets import HEAD_ROWS, RaggedRowsError, Sheet
 from estimand.notation.numbers import is_number
@@ -30,6 +31,8 @@ class Axis:
 
     date: Column
     clock: Column | None
+    zone: str = ""
+    """What a title or another column gives as the time zone."""
 
     @property
     def columns(self) -> list[Column]:
@@ -75,14 +78,14 @@ class Layout:
 def find_layout(sheet: Sheet, names: TagNames, *, labs: bool) -> Layout:
     header = find_header(sheet, names, labs=labs)
     columns = header.columns
-    axes = _axes(columns, names, header.numeric_times)
+    zone = _named_zone(header)
+    axes = [replace(axis, zone=zone) for axis in _axes(columns, names, header.numeric_times)]
     if not axes:
         raise no_table(sheet)
     first = axes[0]
     timing = {column.index for axis in axes for column in axis.columns}
     others = [column for column in columns if column.index not in timing and (column.name or column.cells)]
-    if labs:
-        others = _with_later_words(sheet, header, others)
+    others = _with_later_words(sheet, header, others, labs)
     reported = next((axis for axis in axes if REPORTED.search(axis.name)), None) if labs else None
     axes = [axis for axis in axes if axis is not reported]
     if not axes:
@@ -94,7 +97,7 @@ def find_layout(sheet: Sheet, names: TagNames, *, labs: bool) -> Layout:
     _refuse_values_without_times(sheet, columns, axes[0], others)
     headings = [column.name for column in others]
     blocks, unnamed = [], []
-    for candidates, value_columns in _side_by_side(axes, others, labs):
+    for candidates, value_columns in _with_own_times(_side_by_side(axes, others, labs)):
         axis = _main_axis(sheet, candidates, labs)
         if fields := list(wide_fields(sheet.origin, value_columns, axis.date, headings, names, labs=labs)):
             blocks.append(Block(axis, fields, None, reported))
@@ -108,9 +111,23 @@ def _lacks_name(column: Column) -> bool:
     return not column.name and len(set(filter(is_number, column.cells))) > 1 and not numbers_rows
 
 
-def _with_later_words(sheet: Sheet, header: Header, columns: list[Column]) -> list[Column]:
-    """A lab file's first '<' or 'Rejected' may come long after its first rows, so its text is read ahead."""
-    later: dict[int, dict[str, None]] = {c.index: {} for c in columns if not any(map(is_number, c.cells))}
+def _named_zone(header: Header) -> str:
+    """From a title such as "Time zone: UTC", or a column with that heading."""
+    for title in header.titles:
+        if (found := TIME_ZONE.match(title.lstrip("# "))) and (zone := found.string[found.end() :].strip(":= ")):
+            return zone
+    zones = {cell for column in header.columns if TIME_ZONE.fullmatch(column.name) for cell in column.cells}
+    # A column of offsets may change with the season, further down.
+    return zones.pop() if len(zones) == 1 and re.fullmatch(r"UTC|\w+/[\w/-]+", min(zones)) else ""
+
+
+def _with_later_words(sheet: Sheet, header: Header, columns: list[Column], labs: bool) -> list[Column]:
+    """The first '<' or 'Rejected', or a blank status's first 'Bad', may come long after the first rows."""
+    if labs:
+        undecided = [column for column in columns if not any(map(is_number, column.cells))]
+    else:
+        undecided = [column for column in columns if not column.cells and QUALITY.fullmatch(column.name)]
+    later: dict[int, dict[str, None]] = {column.index: {} for column in undecided}
     if len(sheet.head) < HEAD_ROWS or not later:
         return columns
     with suppress(RaggedRowsError):  # the reading proper deals with that
@@ -169,8 +186,9 @@ def _main_axis(sheet: Sheet, axes: list[Axis], labs: bool) -> Axis:
 
     def score(axis: Axis) -> tuple[bool, ...]:
         absolute = bool(OFFSET.search(axis.name)) or any(states(cell, "zone") for cell in axis.date.cells[:1])
-        # An average over a period is known only at its end.
-        return not axis.repetitive, axis.date.called(TIME), absolute, bool(END.search(axis.name))
+        # An average over a period is known only at its end. OPC UA's source stamp goes before its server's.
+        is_end, is_source = (bool(pattern.search(axis.name)) for pattern in (END, SOURCE))
+        return not axis.repetitive, axis.date.called(TIME), absolute, is_end, is_source
 
     return max(axes, key=score)
 
@@ -200,3 +218,22 @@ def _side_by_side(axes: list[Axis], others: list[Column], labs: bool) -> list[tu
         else:
             runs[-1][0].append(item)
     return [(candidates, sorted(own, key=lambda column: column.index)) for candidates, own in runs]
+
+
+def _with_own_times(runs: list[tuple[list[Axis], list[Column]]]) -> list[tuple[list[Axis], list[Column]]]:
+    """FI101_VALUE and FI101_QUALITY go with FI101_TIMESTAMP, on whichever side of it they stand."""
+    places = {
+        found["tag"].casefold(): place
+        for place, (axes, _) in enumerate(runs)
+        for axis in axes
+        if (found := TIME_OF_TAG.fullmatch(axis.date.name)) and not TIME.fullmatch(axis.date.name)
+    }
+    if len(set(places.values())) < len(runs):
+        return runs
+    moved: list[tuple[list[Axis], list[Column]]] = [(axes, []) for axes, _ in runs]
+    for place, (_, columns) in enumerate(runs):
+        for column in columns:
+            quality = QUALITY.fullmatch(column.name)
+            tag = quality["tag"] if quality else column.name
+            moved[places.get(column.name.casefold(), places.get(stem(tag), place))][1].append(column)
+    return [(axes, sorted(columns, key=lambda column: column.index)) for axes, columns in moved]

@@ -14,8 +14,8 @@ _LIMIT = r" ?(?:[lu]?lo[dqr]|m?dl|rl|pql|bg|nwg)?"
 _BELOW = re.compile(rf"(?:[<＜]=?|≤){_LIMIT}|lt|less than", re.IGNORECASE)
 _ABOVE = re.compile(rf"(?:[>＞]=?|≥){_LIMIT}|gt|greater than", re.IGNORECASE)
 _NOT_DETECTED = re.compile(r"uj?|le|n\.?d\.?|bdl|blq|bql|not detected", re.IGNORECASE)
-_YES = ("1", "true", "yes", "y", "x", "ja", "oui")
-_NO = ("0", "false", "no", "n", "nein", "non")
+_YES = ("1", "true", "t", "yes", "y", "x", "ja", "oui")
+_NO = ("0", "false", "f", "no", "n", "nein", "non")
 REJECTED = "!"  # in place of a sign
 
 

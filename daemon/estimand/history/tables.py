@@ -230,6 +230,9 @@ class TableReader:
     ) -> tuple[ColumnData, Mask, Mask | None]:
         """The values with any sign of a limit before them, which are bad and, for labs, which are rejected."""
         values = columns[column.index][kept]
+        for index in column.other_types:
+            values, other = as_text(values), as_text(columns[index][kept], verbatim=True)
+            values = np.where(_is_null(values) & ~_is_null(other), other, values)
         bad, rejected = np.zeros(len(kept), bool), np.zeros(len(kept), bool)
         for quality in column.qualities:
             bad |= self._quality(quality).bad(as_text(columns[quality.index][kept]), lines)
@@ -283,6 +286,10 @@ class TableReader:
         numbers.values[bad] = np.nan
         present = _rows_where(has_text | bad)
         return _UnresolvedRows(tag, _subset(rows, present), numbers[present])
+
+
+def _is_null(cells: Cells) -> Mask:
+    return np.asarray((cells == "") | (cells == "NULL") | (cells == "null"))
 
 
 def _rows_where(mask: Mask) -> Rows:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from typing import NamedTuple
+from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 
@@ -59,13 +60,18 @@ class TimeColumn:
         self._origin = origin
         self._zone = _stated_zone(axis) or zone
         self._remedy = "set 'timezone' in the config to the zone of the file's times, such as Europe/Berlin or UTC"
-        if named := next((text for one in axis.columns for text in one.headings if WINDOWS_ZONE.search(text)), None):
+        texts = [text for column in axis.columns for text in column.headings]
+        texts += [] if OFFSET.search(axis.name) else [axis.zone]
+        if named := next(filter(WINDOWS_ZONE.search, texts), None):
             # Windows gives a zone's winter offset all year, so only the config can tell when its clocks change.
             self._zone = zone if zone and _winter_offset(zone) == _offset(named) else None
             self._remedy = (
                 f"its heading {quoted(named)} names a zone that may keep daylight-saving time. Set 'timezone' in the "
                 "config to that zone or, if the file keeps one offset all year, take the place out of the heading"
             )
+        self._zone_note = ""
+        if axis.zone and zone and axis.zone != str(zone) and not named and not OFFSET.search(axis.name):
+            self._zone_note = f"it gives the time zone {quoted(axis.zone)}; its times are read in {self._zone}"
         self._chunks: list[Held[_StampedRows]] = []
         self._has_local = False
 
@@ -93,6 +99,8 @@ class TimeColumn:
         self, midnights: Integers, repeated_hour: str | None, notes: Notes
     ) -> Iterator[tuple[Integers, Floats]]:
         """The lines and times of each chunk, with NaN where a row has no time or is left out."""
+        if self._zone_note and self._has_local:
+            notes.add(self._origin, self._zone_note)
         placed = self._place_repeats(midnights, repeated_hour, notes) if self._has_local else []
         while self._chunks:
             chunk = self._localise(midnights, *self._chunks.pop(0)())
@@ -155,10 +163,16 @@ class TimeColumn:
 
 
 def _stated_zone(axis: Axis) -> tzinfo | None:
-    """A heading such as "Time (UTC)" outranks the config's zone, and so does "UTC" alone in the row of units."""
+    """A heading such as "Time (UTC)" outranks the config's zone, as do "UTC" in the row of units and `axis.zone`."""
     alone = [text for column in axis.columns for text in column.headings if OFFSET.fullmatch(text.strip("()[] "))]
     offset = _offset("; ".join([axis.name, *alone]))
-    return None if offset is None else timezone(offset)
+    if offset is not None:
+        return timezone(offset)
+    if "local" in axis.name.lower():
+        return None
+    if "/" in axis.zone and axis.zone in available_timezones():
+        return ZoneInfo(axis.zone)
+    return timezone(_offset(axis.zone) or timedelta()) if OFFSET.fullmatch(axis.zone) else None
 
 
 def _offset(heading: str) -> timedelta | None:
