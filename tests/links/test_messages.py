@@ -356,3 +356,53 @@ def test_a_result_may_be_written_as_a_lab_writes_it(text, number):
 @pytest.mark.parametrize("text", ["1,234", "1,2,3", "(5)", "<", "<<1"])
 def test_an_ambiguous_result_is_refused(text):
     assert labs({"value": text}) == ([], f"the result {text!r} of LAB is not a number")
+
+
+@pytest.mark.parametrize(
+    ("field", "beside", "value"),
+    [
+        ("value", {"success": False}, None),
+        ("value", {"success": True, "stale": False}, 1.5),
+        ("flow", {"stale": True}, None),
+        ("value", {"error": True}, None),
+        ("value", {"error": 1, "good": 0}, 1.5),
+        ("speed", {"error": True, "good": False}, 1.5),
+        ("v", {"tagQuality": "Bad"}, None),
+        ("flow", {"flowQuality": "Bad"}, None),
+        ("steamQuality", {"steamQuality_status": "Bad"}, None),
+        ("flow", {"tempQuality": "Bad"}, 1.5),
+        ("value", {"quality": "Last Known Value"}, None),
+    ],
+)
+def test_flags_and_compound_keys_are_qualities(field, beside, value):
+    assert Topic({"A": {"field": field}}).values({field: 1.5} | beside) == [value]
+
+
+@pytest.mark.parametrize(
+    ("beside", "value", "quality"),
+    [
+        ({"qualifier": "<"}, 0.617, SourceQuality.GOOD),
+        ({"spec_operator": "<"}, 1.234, SourceQuality.GOOD),
+        ({"approved": False}, 1.234, SourceQuality.BAD),
+        ({"status": "Not Approved"}, 1.234, SourceQuality.BAD),
+        ({"rejected": True}, 1.234, SourceQuality.WITHDRAWN),
+        ({"resultStatus": "Rejected"}, 1.234, SourceQuality.WITHDRAWN),
+    ],
+)
+def test_a_lims_marks_a_result_in_fields_of_its_own(beside, value, quality):
+    (result,) = Topic({"LAB": {}}, decimal="comma").results({"value": 1.234} | beside)
+    assert (result.message.value, result.quality.quality) == (value, quality)
+
+
+@pytest.mark.parametrize(
+    ("times", "sampled"),
+    [
+        ({"SAMPLED_DATE": format_time(NOON)}, NOON),
+        ({"collectionTime": NOON}, NOON),
+        ({"sampleDate": "2023-11-14"}, None),
+        ({"sampleDate": "2023-11-14T00:00:00Z", "sampleTime": "06:00"}, None),
+    ],
+)
+def test_a_sample_date_counts_only_with_its_time_of_day(times, sampled):
+    (result,) = Topic({"LAB": {}}, zone=BERLIN).results({"value": 1} | times)
+    assert result.message.sampled == sampled

@@ -13,11 +13,11 @@ _BAD = re.compile(
     r"|no (?:data|sample|result)|scan off|pt created|configure|not connect(?:ed)?|out of serv(?:ice)?"
     r"|(?:over|under) range"
 )
-_PENDING = r"pending|prelim|provisional|in.?progress|un(?:approved|authori)|awaiting"
+_PENDING = r"pending|prelim|provisional|in.?progress|(?:un|not.?(?:yet.)?)(?:approved|authori|released)|awaiting"
 _FAULT = re.compile(
     r"(?<![a-z])(?<!no[ _-])(?:bad|uncertain|err|invalid|stale|timed?.?out|off.?line|disconnect|nok\b"
     r"|not.?(?:conn|ok|valid)|unavailable|unknown|disabled|maint(?!ain)|calibrati|simulat|substitut|suspect"
-    rf"|lost|broken|break|{_PENDING})"
+    rf"|lost|last.?(?:known|usable)|broken|break|{_PENDING})"
     r"|(?<!de)(?<!no)(?<!no[ _-])(?:fault|fail|error)"
 )
 # Headings that ask a question, and the answers that mean good.

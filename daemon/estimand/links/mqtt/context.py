@@ -8,7 +8,17 @@ from typing import NamedTuple
 from estimand.config.files import Files
 from estimand.config.protocols.mqtt import NO_KEY
 from estimand.links.mqtt.fields import ABSENT, FieldValue
-from estimand.links.mqtt.keys import LABEL_OBJECTS, NUMBERED_NAME_KEYS, KeyKind, KeyRole, plain_name, role_of
+from estimand.links.mqtt.keys import (
+    LABEL_OBJECTS,
+    NUMBERED_NAME_KEYS,
+    SINGLE_VALUE_FLAGS,
+    KeyKind,
+    KeyRole,
+    as_owner,
+    is_value_key,
+    plain_name,
+    role_of,
+)
 from estimand.links.mqtt.mixing import Names
 from estimand.links.mqtt.quality import QualityReader, SourceQuality
 from estimand.links.values import MAX_TEXT_LENGTH, MIN_UNIX_TIME, as_number, as_time, counted_time
@@ -88,7 +98,7 @@ class ContextReader:
             by_owner = self._by_object.get(id(content))
             if by_owner is None:
                 by_owner = self._by_object[id(content)] = companions_by_owner(content, prefix)
-            for owner in (key, None):
+            for owner in (as_owner(key), None):
                 for companion in by_owner.get(owner, ()):
                     if companion.key != key and not is_read_as_tag(companion.path):
                         companions.append(companion)
@@ -106,6 +116,8 @@ class ContextReader:
             said = []
         worst, keys, cause = SourceQuality.GOOD, [], ""
         for key, path, name, value in said:
+            if quality_field is None and name in SINGLE_VALUE_FLAGS and not _is_beside_single_value(found, key):
+                continue
             quality = self.qualities.read(path, name, value, is_named=quality_field is not None)
             if quality is not None:
                 keys.append(key)
@@ -173,6 +185,11 @@ def companions_by_owner(content: dict[str, object], prefix: str) -> dict[str | N
         companions.sort(key=lambda companion: companion.role.rank)
         del companions[MAX_COMPANIONS:]
     return by_owner
+
+
+def _is_beside_single_value(found: FieldValue, key: str) -> bool:
+    content, _, own_key = found.enclosures[0]
+    return key in content and is_value_key(own_key)
 
 
 def _is_ua_status_code(found: FieldValue) -> bool:

@@ -26,8 +26,18 @@ STAMP_KEYS = [
     "servertimestamp",
 ]
 DA_KEYS = ("q", "qual", "quality", "qualitycode", "opcquality", "dataquality")
-QUALITY_KEYS = [*DA_KEYS, "qc", "status", "statuscode", *ANSWERS]
-SAMPLED_KEYS = ["sampled", "sampledat", "sampledtime", "sampletime", "samplingtime", "drawnat", "collectedat"]
+# Qualities only if they hold true or false; each with the answer that means good.
+FLAG_KEYS = {
+    **dict.fromkeys(["success", "good", "approved"], True),
+    **dict.fromkeys(["error", "stale", "isstale", "invalid", "rejected", "cancelled"], False),
+}
+SINGLE_VALUE_FLAGS = ("good", "error")
+"""Beside several readings, these may as well speak of the product or the machine."""
+QUALITY_KEYS = [*DA_KEYS, "qc", "status", "statuscode", *ANSWERS, *FLAG_KEYS]
+SAMPLED_KEYS = [
+    *("sampled", "sampledat", "sampledtime", "sampletime", "samplingtime", "drawnat", "collectedat", "collectiontime"),
+    *("sampletimestamp", "sampledatetime", "sampledate", "sampleddate", "datesampled", "collectiondate"),
+]
 REPORTED_KEYS = ["reported", "reportedat"]
 TAG_NAME_KEYS = ["nodeid", "tagpath", "tagname", "tagid", "tag", "propertyalias", "propertyid", "displayname"]
 ANALYSIS_KEYS = ["analyte", "component", "parameter", "test", "samplepoint"]
@@ -56,6 +66,7 @@ _KINDS = {
 }
 _VALUE_KEY = re.compile(r"v|val|body|result|(?:double|integer|boolean|string)?value", re.IGNORECASE)
 _OWNED_KEY = re.compile(r"(.+?)[._ /-]((?:source|status|quality)?_?[a-z]+)", re.IGNORECASE)
+_CAMEL_OWNED_KEY = re.compile(r"(.*?[a-z\d])((?:Source|Status|Quality)?[A-Z][a-z]+)")
 
 
 class KeyRole(NamedTuple):
@@ -66,7 +77,7 @@ class KeyRole(NamedTuple):
     """As the lists above spell it."""
     rank: int
     owner: str | None = None
-    """The one key that it speaks of, as `ph_quality` does of `ph`."""
+    """The one key that it speaks of, as `ph_quality` does of `ph`, spelt by `as_owner`."""
 
 
 def plain_name(key: str) -> str:
@@ -78,6 +89,11 @@ def is_value_key(key: str) -> bool:
     return bool(_VALUE_KEY.fullmatch(key))
 
 
+def as_owner(key: str) -> str:
+    """A key such as `resultStatus` or `tagQuality` speaks of the value, whichever word its own key has for that."""
+    return "value" if is_value_key(key) or key.lower() in ("tag", "sample") else key
+
+
 def role_of(key: str) -> KeyRole | None:
     return _role_of(key) if len(key) <= MAX_KEY_LENGTH else None
 
@@ -87,8 +103,9 @@ def _role_of(key: str) -> KeyRole | None:
     if (name := plain_name(key)) in _KINDS:
         kind, rank = _KINDS[name]
         return KeyRole(kind, name, rank)
-    if (parts := _OWNED_KEY.fullmatch(key)) and (name := plain_name(parts[2])) in _KINDS:
-        kind, rank = _KINDS[name]
-        if kind is not KeyKind.NAME:
-            return KeyRole(kind, name, rank - len(_KINDS), owner=parts[1])
+    for pattern in _OWNED_KEY, _CAMEL_OWNED_KEY:
+        if (parts := pattern.fullmatch(key)) and (name := plain_name(parts[2])) in _KINDS:
+            kind, rank = _KINDS[name]
+            if kind is not KeyKind.NAME and name not in FLAG_KEYS:
+                return KeyRole(kind, name, rank - len(_KINDS), owner=as_owner(parts[1]))
     return None

@@ -11,7 +11,7 @@ from sys import intern
 from estimand.engine.types import Sample
 from estimand.links.mqtt.context import UA_TYPE_KEYS, Companion, ContextReader, companions_by_owner
 from estimand.links.mqtt.fields import FieldFinder
-from estimand.links.mqtt.keys import LABEL_OBJECTS, KeyKind
+from estimand.links.mqtt.keys import LABEL_OBJECTS, KeyKind, as_owner
 from estimand.links.mqtt.quality import SourceQuality
 from estimand.links.mqtt.spec import MqttSource
 from estimand.links.values import Converter, converter
@@ -94,7 +94,7 @@ class PlainReader:
         by_owner = companions_by_owner(content, prefix)
         dotted = [longer for key, longer in onward.items() if "." in key]
         has_two_ways = any(one != other and one.startswith(other) for one in dotted for other in onward.values())
-        if has_two_ways or onward.keys() & by_owner.keys() or content.keys() & {*LABEL_OBJECTS, *UA_TYPE_KEYS}:
+        if has_two_ways or by_owner.keys() & map(as_owner, onward) or content.keys() & {*LABEL_OBJECTS, *UA_TYPE_KEYS}:
             return None
         companions = [each for each in by_owner.get(None, ()) if not self._is_read_as_tag(each.path)]
         return _Layout(

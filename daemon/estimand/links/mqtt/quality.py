@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from enum import Enum, auto
 from functools import lru_cache
 
-from estimand.links.mqtt.keys import DA_KEYS, plain_name
+from estimand.links.mqtt.keys import DA_KEYS, FLAG_KEYS, plain_name
 from estimand.links.values import MAX_TEXT_LENGTH, as_number
 from estimand.notation.numbers import TRUTHS
 from estimand.notation.quality import ANSWERS, is_bad, is_fault, is_good, is_rejected, quality_code
@@ -54,6 +54,10 @@ class QualityReader:
         return quality
 
     def _meaning(self, path: str, name: str, value: object, is_named: bool) -> SourceQuality | None:
+        if name in FLAG_KEYS and isinstance(value, bool):
+            return SourceQuality.WITHDRAWN if value and is_rejected(name) else _good_if(value == FLAG_KEYS[name])
+        if name in FLAG_KEYS and not is_named:
+            return None
         if isinstance(value, dict):
             return self._of_object(path, name, value, is_named)
         if isinstance(value, str):
