@@ -5,7 +5,9 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pytest
 
+from estimand.errors import InputError
 from estimand.history.reading import read_tags
+from estimand.times import format_time
 
 T0, T1 = "2025-03-14T06:00:00Z", "2025-03-14T06:01:00Z"
 GOOD_THEN_BAD = [(T0, 81.5), (T1, None)]
@@ -117,3 +119,117 @@ def test_a_result_out_of_specification_counts(labs, heading, inside, outside):
     rows = [(14, 181, inside), (15, 281, outside), (16, 183, inside)]
     text = "".join(f"2025-03-{day} 06:00,Y,{value},{verdict}\n" for day, value, verdict in rows)
     assert [lab.value for lab in labs(f"Sampled,Test,Result,{heading}\n{text}").labs] == [181, 281, 183]
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("Date,Time,AM/PM,A", "3/14/2025,{},{},1"),
+        ("Date,Time,A,am/pm", "3/14/2025,{},1,{}"),
+        ("Time,,A", "3/14/2025 {},{},1"),
+        ("Tag,Time,Period,Value", "A,3/14/2025 {},{},1"),
+    ],
+)
+def test_am_and_pm_may_have_a_column(history, header, row):
+    rows = [row.format(*clock) for clock in [("12:30", "AM"), ("1:00", "a.m."), ("1:00", "PM")]]
+    times = [time[11:16] for time, _ in history("\n".join([header, *rows]))["A"]]
+    assert times == ["00:30", "01:00", "13:00"]
+
+
+def test_a_time_without_its_am_or_pm_is_an_error(history):
+    with pytest.raises(InputError, match=r"line 3.*AM or PM"):
+        history("Date,Time,AM/PM,A\n3/14/2025,11:00,AM,1\n3/14/2025,1:00,,2\n")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Date,Time,Analyst,Y\n3/14/2025,06:00,PM,1",
+        "Date,Time,Shift,Y\n3/14/2025,06:00,PM,1",
+        "Date,Time in,Time sampled,Y\n3/14/2025,08:00,06:00,1",
+        "Date,Time,Y\n3/14/2025,6am,1",
+        "Date,Heure,Y\n14/03/2025,06h00,1",
+    ],
+    ids=["analyst", "shift", "two-times", "hour", "french"],
+)
+def test_the_time_of_day_in_a_lab_sheet(labs, text):
+    assert [format_time(lab.sampled) for lab in labs(text).labs] == [T0]
+
+
+@pytest.mark.parametrize(
+    ("heading", "zone", "hour", "noted"),
+    [
+        ("Time (EST)", "America/New_York", 10, False),
+        ("Zeit (MEZ)", "Europe/Berlin", 4, False),
+        ("Time (CST)", "America/Chicago", 11, False),
+        ("Time (CST)", "Etc/GMT+6", 12, False),
+        ("Time (America/New_York)", "UTC", 10, False),
+        ("ZEIT_IST", "Europe/Berlin", 4, False),
+        ("Time (EST)", "America/Chicago", 11, True),
+        ("Time_PDT", "UTC", 13, True),
+        ("Zeit (MEZ)", "UTC", 5, True),
+    ],
+)
+def test_a_heading_may_abbreviate_its_zone(save, heading, zone, hour, noted):
+    found = read_tags(save(f"{heading},A\n2025-07-14 06:00,1\n"), ZoneInfo(zone))
+    assert format_time(found.history["A"].times[0]) == f"2025-07-14T{hour:02}:00:00Z"
+    assert bool(found.notes) == noted
+
+
+def test_an_abbreviation_of_several_zones_needs_one_of_them(history):
+    with pytest.raises(InputError, match="CST, which names several"):
+        history("Time (CST),A\n2025-07-14 06:00,1\n")
+
+
+@pytest.mark.parametrize(
+    ("header", "good", "bad"),
+    [
+        ("Time,B,Sts_00,A,Sts_01", "1,S,81.5,", "1,,0,E"),
+        ("Time,Tagname,Value,Status", "A,81.5,", "A,0,E"),
+        ("Time,TagName,Value,QualityDetail", "A,81.5,192", "A,0,24"),
+        ("Time,TagName,Value,OPCQuality,QualityDetail", "A,81.5,192,252", "A,0,24,24"),
+        ("Time,A,QualityDetail", "81.5,192", "0,24"),
+        ("Time,A,Qualité", "81.5,192", "0,0"),
+        ("Time,Tag,Valor,Calidad", "A,81.5,192", "A,0,0"),
+        ("Time,A,A_QC,B,B_QC", "81.5,Good,1,Bad", "0,Bad,1,Good"),
+        ("Time,A,State", "81.5,Good", "0,Bad"),
+    ],
+)
+def test_other_headings_of_a_quality(history, header, good, bad):
+    assert history(f"{header}\n{T0},{good}\n{T1},{bad}\n") == {"A": GOOD_THEN_BAD}
+
+
+def test_a_confidence_finds_the_value_of_its_tag(history):
+    text = f"Time,A - Value,A - Confidence\n{T0},81.5,100\n{T1},0,0\n"
+    assert history(text, tags=("A - Value",)) == {"A - Value": GOOD_THEN_BAD}
+
+
+@pytest.mark.parametrize(
+    ("heading", "first", "second"),
+    [("A.Q", 200, 180), ("A Quality", 205, 230), ("Q", 200, 180), ("STS_01", 1, 0), ("Calidad", "Extra", "Normal B")],
+)
+def test_a_tag_may_be_named_like_a_quality(history, heading, first, second):
+    found = history(f"Time,A.PV,{heading}\n{T0},1,{first}\n{T1},2,{second}\n", tags=("A.PV",))
+    assert found == {"A.PV": [(T0, 1), (T1, 2)]}
+
+
+@pytest.mark.parametrize(
+    ("header", "tag"),
+    [
+        ("COMPONENT_NAME,RESULT_VALUE,RESULT_TEXT", "Y,"),
+        ("NAME,NUMERIC_ENTRY,FORMATTED_ENTRY", "Y,"),
+        ("ANALYTE,NUMRES,FINAL", "Y,"),
+        ("Test,Result,Shown", "Y,"),
+        ("Y,Y text", ""),
+    ],
+)
+def test_a_limit_may_show_only_in_the_printed_result(labs, header, tag):
+    rows = "".join(
+        f"2025-03-{day} 06:00,{tag}{cells}\n" for day, cells in [(14, "0.52,0.52"), (15, "0.1,<0.1"), (16, ",>9")]
+    )
+    assert [lab.value for lab in labs(f"Sampled,{header}\n{rows}").labs] == [0.52, 0.05, 9]
+
+
+@pytest.mark.parametrize(("header", "row"), [("Test,Result,Spec", "Y,1,<1"), ("Y,Y final", "1,<1")])
+def test_a_specification_or_another_test_is_no_printed_result(labs, header, row):
+    assert [lab.value for lab in labs(f"Sampled,{header}\n{T0},{row}\n").labs] == [1]

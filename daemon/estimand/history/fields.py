@@ -15,6 +15,7 @@ from estimand.history.cells import TagNames
 from estimand.history.column_roles import (
     is_measured,
     is_qualifier,
+    is_result_text,
     is_text,
     is_unit_column,
     is_whole,
@@ -28,6 +29,7 @@ from estimand.history.column_roles import (
 )
 from estimand.history.header import MIN_FILLED_SHARE, Column
 from estimand.history.headings import (
+    AS_TEXT,
     BATCH,
     COMPONENT,
     PLACE,
@@ -61,11 +63,14 @@ class Field:
     labels: tuple[Label, ...]
     other_types: tuple[int, ...] = ()
     """Columns that hold the value where this one has none, as `intvalue` does beside `floatvalue`."""
+    printed: tuple[int, ...] = ()
+    """Columns that repeat a lab's result as text, and may alone have its "<"."""
 
     @property
     def text_columns(self) -> list[int]:
         indices = [column.index for column in self.qualities] + [c.index for c in (*self.qualifiers, *self.rejections)]
-        return [*indices, self.index, *self.other_types] if self.other_types else indices
+        twins = [*self.other_types, *self.printed]
+        return [*indices, self.index, *twins] if twins else indices
 
 
 def long_field(origin: Origin, others: list[Column], names: TagNames, *, labs: bool) -> tuple[int, Field] | None:
@@ -76,7 +81,8 @@ def long_field(origin: Origin, others: list[Column], names: TagNames, *, labs: b
     is_wanted = names.wanted if values else names.ends_wanted
     if any(is_wanted(column.name) and not column.called(VALUE) for column in others):
         return None
-    qualities = {column.index: found for column in others if (found := long_quality(column))}
+    header = [column.name for column in others]
+    qualities = {column.index: found for column in others if (found := long_quality(column, header))}
     tags = _tag_column(others, qualities, values, names, labs)
     rest = [column for column in others if column is not tags and column.index not in qualities]
     values = values or (rest if len(rest) == 1 else [])
@@ -87,13 +93,15 @@ def long_field(origin: Origin, others: list[Column], names: TagNames, *, labs: b
     typed = tuple(c.index for c in rest if not labs and c not in values and TYPED_VALUE.fullmatch(c.name))
     rest = [column for column in rest if column not in values and column.index not in typed]
     qualifiers = tuple(filter(is_qualifier, rest))
+    printed = tuple(c.index for c in rest if labs and c not in qualifiers and is_result_text(c, values[0]))
     rejections = tuple(column for column in others if labs and column not in (tags, *values) and rejects(column))
     labels = tuple(
         Label(column.index, column.name, label_role(column), after_name=column.index > tags.index)
         for column in rest
-        if column not in (*qualifiers, *rejections) and may_part_series(column)
+        if column not in (*qualifiers, *rejections) and column.index not in printed and may_part_series(column)
     )
-    return tags.index, Field(values[0].index, None, tuple(qualities.values()), qualifiers, rejections, labels, typed)
+    judges = tuple(qualities.values())
+    return tags.index, Field(values[0].index, None, judges, qualifiers, rejections, labels, typed, printed)
 
 
 def _tag_column(
@@ -134,9 +142,16 @@ def wide_fields(
     qualifiers = [column for column in free if is_qualifier(column) and marks_limits(column)]
     rejections = [column for column in columns if labs and not names.wanted(column.name) and rejects(column)]
     units = [column for column in free if is_text(column) and is_unit_column(column, header)]
-    described = [column for column in free if column not in (*qualifiers, *rejections, *units)]
+    printed = {
+        twin: column
+        for twin in (free if labs else ())
+        if AS_TEXT.search(twin.name) and twin not in qualifiers
+        for column in _named_in(twin, [other for other in columns if other is not twin])
+        if is_result_text(twin, column)
+    }
+    described = [column for column in free if column not in (*qualifiers, *rejections, *units, *printed)]
     labels = _lab_labels(described) if labs else _history_labels(described, times)
-    aside = {*qualities, *(column.index for column in (*qualifiers, *rejections, *units))}
+    aside = {*qualities, *(column.index for column in (*qualifiers, *rejections, *units, *printed))}
     aside |= {label.index for label in labels if labs and label.role is Role.PLACE}
     values = [column for column in columns if column.index not in aside]
     measured = list(filter(is_measured, values)) or values
@@ -171,6 +186,7 @@ def wide_fields(
                 tuple(one for one in qualifiers if column in qualified[one]),
                 tuple(one for one in rejections if column in rejected[one]),
                 (*labels, in_unit[column.index]) if column.index in in_unit else tuple(labels),
+                printed=tuple(twin.index for twin, own in printed.items() if own is column),
             )
 
 

@@ -2,6 +2,8 @@
 
 import re
 
+from estimand.notation.printed_stamps import ZONE_OFFSETS
+
 
 def _any_of(*words: str) -> re.Pattern[str]:
     return re.compile("|".join(words), re.IGNORECASE)
@@ -9,9 +11,10 @@ def _any_of(*words: str) -> re.Pattern[str]:
 
 _WHEN = r"(?:date|time|stamp|string|datum|zeit|stempel|uhrzeit|fecha|hora|heure|дата|время|日期|时间)"
 _JOIN = r"[\W_]*"
+_ZONE = rf"utc|gmt|(?<=[(\[])(?-i:{'|'.join(ZONE_OFFSETS)})"
 
 TIME = _any_of(
-    rf"(?:(?:sampl(?:ed?|ing)|local|utc|unix|event){_JOIN})?(?:{_WHEN}{_JOIN})+(?:utc|gmt|local|ms)?[\W\d]*",
+    rf"(?:(?:sampl(?:ed?|ing)|local|utc|unix|event){_JOIN})?(?:{_WHEN}{_JOIN})+(?:{_ZONE}|local|ms)?[\W\d]*",
     r"sampled|reported|epoch|ts|t_?stamp|[_@]+(?:time|timestamp)",
 )
 TAG = _any_of(
@@ -19,11 +22,17 @@ TAG = _any_of(
     "name|messstelle|тег|位号",
 )
 VALUE = _any_of(rf"(?:var|tag|real|result)?{_JOIN}val(?:ue)?", "result|reading|wert|messwert|valeur|valor|значение|值")
+OTHER_QUALITY = _any_of("qualit[eéaà]|qualidade|calidad|kwaliteit|качество|质量")
+"""These may as well head a product's grade."""
 QUALITY = re.compile(
     rf"(?P<tag>.*?){_JOIN}(?P<word>(?:opc|data)?{_JOIN}quality|qualit.t|validity|valid|is{_JOIN}good|questionable|status"
-    rf"|data{_JOIN}integrity|(?<![a-z\d])q(?:status|level)?){_JOIN}(?:code|flag)?\W*(?:\.\d+)?",
+    rf"|{OTHER_QUALITY.pattern}|data{_JOIN}integrity|(?<![a-z\d])q(?:status|level)?)"
+    rf"{_JOIN}(?:code|flag)?\W*(?:\.\d+)?",
     re.IGNORECASE,
 )
+QUALITY_DETAIL = _any_of(rf"quality{_JOIN}detail")  # Wonderware
+NUMBERED_STATUS = _any_of(r"sts_\d\d+")  # FactoryTalk View
+HALF_OF_DAY = _any_of(r"a\W*m[\W_]*p\W*m\W*")
 ANY_TAG = _any_of("tag|value|parameter|collection")
 """In a heading such as Parameter Status, it names no tag."""
 TIME_OF_TAG = _any_of(rf"(?P<tag>.+?)[\W_]+(?:{_WHEN}{_JOIN})+")
@@ -46,9 +55,15 @@ WINDOWS_ZONE = re.compile(r"\((?:UTC|GMT)(?:[-+−–]\d\d:\d\d\) +[A-Z]|\).*Lon
 _NUMBERED = rf"{_JOIN}(?:name|id|no|nr|number|nummer|code|#)?\W*(?:\.\d+)?"
 RESULT = _any_of(
     rf"(?:numeric|final|reported|measured|formatted|test|lab|float|double|(?:ip_)?trend)?{_JOIN}(?:result|value|entry)(?:{_JOIN}value)?",
-    "ergebnis|istwert|r[eé]sultat|resultado|resultaat|risultato|valore|waarde|värde|wynik|результат|结果|检测值",
+    "numres|ergebnis|istwert|r[eé]sultat|resultado|resultaat|risultato|valore|waarde|värde|wynik|результат|结果|检测值",
 )
 """Weaker than VALUE: these name the values only in a long table."""
+AS_TEXT = _any_of("text|string|formatted|display(?:ed)?|reported")
+RESULT_TEXT = _any_of(
+    rf"(?:result|value|entry){_JOIN}(?:{AS_TEXT.pattern})",
+    rf"(?:{AS_TEXT.pattern}|final){_JOIN}(?:result|value|entry)|final",
+)
+"""A LIMS keeps a result twice: as a number, and as it is printed."""
 TYPED_VALUE = _any_of(rf"(?:int(?:eger)?|float|double|bool(?:ean)?|string|s|v){_JOIN}value")
 """A historian's table may have a column of values for each data type."""
 COMPONENT = _any_of(
@@ -88,7 +103,7 @@ SPECIFICATION = _any_of(rf"(?:in|on|off|out{_JOIN}of)?{_JOIN}spec(?:ification)?{
 """Judges the product. A result that is out of specification is still a true result."""
 DETAIL = _any_of(
     SPECIFICATION.pattern,
-    rf"(?:(?:sample|lab|lims|result|test|row|record|order|job|proben?){_JOIN})?(?:id|no|nr|number|nummer|#|key|index)\W*",
+    rf"(?:(?:sample|lab|lims|result|test|row|record|ord(?:er)?|job|proben?){_JOIN})?(?:id|no|nr|number|nummer|#|key|index)\W*",
     r".*(?:operator|analyst|technician|chemist|sampler|user|initials|(?<![a-z])by|comments?|remarks?|notes?|annotat\w+"
     rf"|substituted|description|shift|instrument|replicate|checksum|version|revision|limit|state|approval){_NUMBERED}",
     rf"(?:rep|run|trial|injection|product|grade|recipe|phase|step|lo[dq]|[lu]sl|target|time{_JOIN}ms|server|host){_NUMBERED}",

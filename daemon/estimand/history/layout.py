@@ -11,7 +11,19 @@ from estimand.history.cells import TagNames, as_text, tidy
 from estimand.history.column_roles import stem
 from estimand.history.fields import Field, long_field, wide_fields
 from estimand.history.header import Column, Header, find_header, no_table
-from estimand.history.headings import END, OFFSET, QUALITY, REPORTED, SAMPLED, SOURCE, TIME, TIME_OF_TAG, TIME_ZONE
+from estimand.history.headings import (
+    DETAIL,
+    END,
+    HALF_OF_DAY,
+    OFFSET,
+    QUALITY,
+    REPORTED,
+    SAMPLED,
+    SOURCE,
+    TIME,
+    TIME_OF_TAG,
+    TIME_ZONE,
+)
 from estimand.history.labels import MAX_LABELS
 from estimand.history.sheets import HEAD_ROWS, RaggedRowsError, Sheet
 from estimand.notation.numbers import is_number
@@ -23,6 +35,8 @@ DAY_ZERO = re.compile(
     r"\s*(?:(?:1899|190[04]|1970(?=.0?[1-3]\D)|0001)[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ]\w{1,3}[-/. ](?:1899|190[04]|0001)"
     r"|\d\d?[-/.]0?1[-/.]1970|0?1/\d\d?/1970)(?:[T\s]+|$)"
 )
+AM_OR_PM = re.compile(r"(?<![a-z])[ap]\.? ?m\b\.?", re.IGNORECASE)
+OF_24_HOURS = re.compile(r"(?<![\d:])(?:00?|1[3-9]|2\d):\d\d")
 
 
 @dataclass(frozen=True)
@@ -33,10 +47,12 @@ class Axis:
     clock: Column | None
     zone: str = ""
     """What a title or another column gives as the time zone."""
+    half: Column | None = None
+    """AM or PM, where that has a column of its own."""
 
     @property
     def columns(self) -> list[Column]:
-        return [self.date, self.clock] if self.clock else [self.date]
+        return [column for column in (self.date, self.clock, self.half) if column]
 
     @property
     def name(self) -> str:
@@ -163,10 +179,26 @@ def _axes(columns: list[Column], names: TagNames, numeric_times: int | None) -> 
     for date in sorted(dates, key=lambda column: column.index):
         clock = None
         if clocks and not any(states(MIDNIGHT.sub("", cell), "hour") for cell in date.cells):
-            clock = min(clocks, key=lambda column: (abs(column.index - date.index), column.index < date.index))
+            # A lab sheet's only date may have several times of day, of which the sample's is the one that counts.
+            own = [column for column in clocks if len(dates) == 1 and SAMPLED.search(column.name)] or clocks
+            clock = min(own, key=lambda column: (abs(column.index - date.index), column.index < date.index))
             clocks.remove(clock)
-        axes.append(Axis(date, clock))
+        has_hours = clock or any(states(cell, "hour") for cell in date.cells)
+        axes.append(Axis(date, clock, half=_half_of_day(clock or date, free, len(dates)) if has_hours else None))
     return axes
+
+
+def _half_of_day(times: Column, columns: list[Column], axes: int) -> Column | None:
+    """The column of AM and PM that completes the times. A shift or an analyst may be called PM too."""
+    if any(map(AM_OR_PM.search, times.cells)):
+        return None
+    has_24_hours = any(map(OF_24_HOURS.search, times.cells))
+    for column in columns:
+        is_headed = bool(HALF_OF_DAY.fullmatch(column.name))
+        follows = column.index == times.index + 1 and (is_headed or not (has_24_hours or DETAIL.fullmatch(column.name)))
+        if (follows or (is_headed and axes == 1)) and _mostly([bool(AM_OR_PM.fullmatch(c)) for c in column.cells]):
+            return column
+    return None
 
 
 def _mostly(verdicts: list[bool]) -> bool:

@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 
 from estimand.history.cells import Cells, Integers, Mask
+from estimand.history.detection_limits import split_sign
 from estimand.history.headings import BELOW_LIMIT, DETECTED, QUALIFIER
 from estimand.history.notes import Notes, Origin, quoted
+from estimand.notation.numbers import is_number
 from estimand.notation.quality import is_bad, is_good, is_rejected, quality_code
 
 _LIMIT = r" ?(?:[lu]?lo[dqr]|m?dl|rl|pql|bg|nwg)?"
@@ -21,6 +23,12 @@ REJECTED = "!"  # in place of a sign
 
 def is_sign(cell: str) -> bool:
     return bool(_BELOW.fullmatch(cell) or _ABOVE.fullmatch(cell))
+
+
+def states_limit(cell: str) -> bool:
+    """Whether a printed result is such as <0.1, <LOQ or ND."""
+    sign, number = split_sign(cell)
+    return bool(sign and is_number(number)) or is_sign(cell.strip()) or bool(_NOT_DETECTED.fullmatch(cell.strip()))
 
 
 def is_answer(cell: str) -> bool:

@@ -13,6 +13,7 @@ from estimand.history.notes import Notes, Origin, quoted
 from estimand.notation.quality import ANSWERS, is_bad, is_good, is_pending, is_rejected, quality_code
 
 MIN_GOOD_SHARE = 0.8  # of a confidence, or of the time in which a tag was good
+FAULT_LETTERS = frozenset("DESU")  # FactoryTalk View: disabled, error, stale, uninitialised. Good is a blank.
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class QualityCodes:
         good, self._bad = ANSWERS.get(re.sub(r"[\W_]", "", column.word.lower()), ((), ()))
         self._good = {*good, *map(quality_code, also_good)}
         self._saw_good = False
+        self._blank_is_good = column.word == "sts"
         self._unknown: dict[str, int] = {}
 
     def bad(self, cells: Cells, lines: Integers) -> Mask:
@@ -67,11 +69,13 @@ class QualityCodes:
                 is_known = code in self._bad or is_bad(code) or is_rejected(code) or is_pending(code)
                 if not is_known and len(self._unknown) < 10:
                     self._unknown.setdefault(texts[index], lines[(codes == index).argmax()])
+            else:
+                self._blank_is_good = True
         return bad[codes]
 
     def report_unknown(self, notes: Notes) -> None:
         for text, line in self._unknown.items():
             fix = "list the codes that mean good under 'files.good_quality' in the config"
-            if not self._saw_good:
+            if not self._saw_good and not (self._blank_is_good and text.strip() in FAULT_LETTERS):
                 raise InputError(f"{self._origin.at(line)}: the quality {quoted(text)} could be good or bad; {fix}")
             notes.add(self._origin, f"the quality {quoted(text)} is taken as bad; if it is not, {fix}", [line])

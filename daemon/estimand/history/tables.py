@@ -21,7 +21,7 @@ from estimand.history.labels import Label, LabelCodes, Role, compact, title_labe
 from estimand.history.layout import Block, Layout
 from estimand.history.notes import RowError
 from estimand.history.numbers import Notation, Numbers
-from estimand.history.qualifiers import REJECTED, rejected_rows, signs
+from estimand.history.qualifiers import REJECTED, rejected_rows, signs, states_limit
 from estimand.history.quality import QualityCodes, QualityColumn
 from estimand.history.read_context import ReadContext
 from estimand.history.sheets import RaggedRowsError, Sheet
@@ -233,6 +233,9 @@ class TableReader:
         for index in column.other_types:
             values, other = as_text(values), as_text(columns[index][kept], verbatim=True)
             values = np.where(_is_null(values) & ~_is_null(other), other, values)
+        for index in column.printed:
+            printed = as_text(columns[index][kept])
+            values = np.where(np.array(list(map(states_limit, printed)), bool), printed, as_text(values))
         bad, rejected = np.zeros(len(kept), bool), np.zeros(len(kept), bool)
         for quality in column.qualities:
             bad |= self._quality(quality).bad(as_text(columns[quality.index][kept]), lines)

@@ -26,8 +26,8 @@ _ZONES_BY_OFFSET = {
     "-08": "PST",
     "": "CST IST",  # each names several zones, so the config's zone decides
 }
-_OFFSETS = {name: offset for offset, names in _ZONES_BY_OFFSET.items() for name in names.split()}
-_ZONE = re.compile(rf"(?<![A-Za-z])({'|'.join(_OFFSETS)})$")
+ZONE_OFFSETS = {name: offset for offset, names in _ZONES_BY_OFFSET.items() for name in names.split()}
+_ZONE = re.compile(rf"(?<![A-Za-z])({'|'.join(ZONE_OFFSETS)})$")
 
 _CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?"
 _REWRITES = [
@@ -38,6 +38,8 @@ _REWRITES = [
         (r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? |^(?:mo|di|mi|do|fr|sa|so)(?:[a-z]*tag|ttwoch)?\.?,? ", ""),
         (r"(?<=\d)(?:st|nd|rd|th)\b| (?:at|um|@)(?= )| Uhr$", ""),
         (r"([ap])\. ?m\.", r"\1m"),
+        (r"(?<=\d )(\d\d?) ?([ap]m)$", r"\1:00 \2"),
+        (r"(?<=\d )(\d\d?) ?h ?(\d\d)$", r"\1:\2"),  # French
         (r"([+-]\d\d:?\d\d|Z) ?(?:\[.+\]|\(.+\)|[A-Z]{3,5}(?: m=\S+)?|[+-]\d+|\w+/[\w/]+)$", r"\1"),  # a zone's name
         (rf"^([a-z]{{3}} \d\d?) ({_CLOCK}(?: \S+)?) (\d{{4}})$", r"\1 \3 \2"),  # C's ctime, and Java
         (rf"^({_CLOCK}),? (\d.+|[a-z]{{3}}.+)$", r"\2 \1"),
@@ -56,7 +58,7 @@ def respelled(text: str) -> str:
         return _number(text)
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
-    return _ZONE.sub(lambda zone: _OFFSETS[zone[1]], text)
+    return _ZONE.sub(lambda zone: ZONE_OFFSETS[zone[1]], text)
 
 
 def _number(text: str) -> str:
