@@ -8,9 +8,11 @@ walk, so a message costs the same whether one tag reads it or a thousand.
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from estimand.links.mqtt.keys import is_value_key
+from estimand.links.mqtt.keys import ERRORS_KEY, is_value_key
 
 ABSENT = object()
+NO_FIELD = ""
+"""Stands for the objects that could hold a field under its own name, and hold none."""
 
 
 class Enclosure(NamedTuple):
@@ -77,6 +79,8 @@ class FieldFinder:
         """By prefix: the keys that lead on, each with the prefix that it makes."""
         self._omissible: dict[str, list[str]] = {}
         """By prefix: the fields that have only keys such as `value` left, so that the object there is their own."""
+        self._named: set[str] = set()
+        """The prefixes of the objects that hold fields under their own names."""
         for field in self._fields.values():
             cuts = prefixes(field)
             for index, prefix in enumerate(cuts[:-1]):
@@ -84,6 +88,8 @@ class FieldFinder:
                 keys |= {longer[len(prefix) : -1]: longer for longer in cuts[index + 1 :]}
                 if all(map(is_value_key, field[len(prefix) :].split("."))):
                     self._omissible.setdefault(prefix, []).append(field)
+            if not is_value_key(field[len(cuts[-2]) :]):
+                self._named.add(cuts[-2])
 
     def find(self, content: object) -> dict[str, list[FieldValue]]:
         """By field, in the order of the message."""
@@ -113,6 +119,11 @@ class FieldFinder:
                 if not any(f"{field}.".startswith(keys[key]) for key in present):
                     own = Enclosure(part, prefix, field[len(prefix) :])
                     found.setdefault(field, []).append(FieldValue(ABSENT, (own, *way)))
+            if not present and prefix in self._named:
+                found.setdefault(NO_FIELD, []).append(FieldValue(ABSENT, (Enclosure(part, prefix, ""), *way)))
+            if isinstance(errors := part.get(ERRORS_KEY), dict):
+                for key in present:
+                    self._find_errors(errors, (Enclosure(part, prefix, key), *way), found)
         elif isinstance(part, list):
             positions = {key: element for key in keys if (element := _element(part, key)) is not ABSENT}
             for key, element in positions.items():
@@ -121,6 +132,17 @@ class FieldFinder:
                 keys = {key: longer for key, longer in keys.items() if key.partition(".")[0] not in positions}
             for element in part if keys or not positions else ():
                 self._enter(element, prefix, keys, way, found)
+
+    def _find_errors(
+        self, errors: dict[str, object], way: tuple[Enclosure, ...], found: dict[str, list[FieldValue]]
+    ) -> None:
+        """As in {"values": {}, "errors": {"flow": 3002}}, which is read as an `error` in place of `values.flow`."""
+        content, outer, key = way[0]
+        values, prefix = content[key], f"{outer}{key}."
+        for name, error in errors.items():
+            if isinstance(values, dict) and name not in values and (field := self._fields.get(f"{prefix}{name}.")):
+                own = Enclosure({"error": error}, prefix, name)
+                found.setdefault(field, []).append(FieldValue(ABSENT, (own, *way)))
 
 
 class Leaf(NamedTuple):

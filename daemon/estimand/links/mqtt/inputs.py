@@ -110,6 +110,7 @@ class LabRouter:
         """By tag: whether the last message on its topic had a result for it."""
         self._last_unused: dict[str, str] = {}
         """By tag, so that a gateway's repeats of a result that is not good count once."""
+        self._last_doubts: dict[str, str] = {}
 
     def on_message(self, client: MqttClient, message: Message) -> None:
         topic = message.topic
@@ -157,6 +158,9 @@ class LabRouter:
         for lab, quality in results:
             if not quality.cause:
                 self._last_unused.pop(lab.tag, None)
+                if quality.doubt and self._last_doubts.get(lab.tag) != quality.doubt:
+                    self._last_doubts[lab.tag] = quality.doubt
+                    self._health.log("labs", f"a result of {lab.tag} is used, but {quality.doubt}")
                 self._put(lab, message, counts[lab.tag])
             elif self._last_unused.get(lab.tag) != (unused := f"{lab.value} {lab.sampled} {quality.cause}"):
                 self._last_unused[lab.tag] = unused

@@ -11,12 +11,13 @@ from sys import intern
 from estimand.engine.types import Sample
 from estimand.links.mqtt.context import UA_TYPE_KEYS, Companion, ContextReader, companions_by_owner
 from estimand.links.mqtt.fields import FieldFinder
-from estimand.links.mqtt.keys import LABEL_OBJECTS, KeyKind, as_owner
+from estimand.links.mqtt.keys import ERRORS_KEY, LABEL_OBJECTS, KeyKind, TimeForm, as_owner, is_value_key, time_form
 from estimand.links.mqtt.quality import SourceQuality
 from estimand.links.mqtt.spec import MqttSource
 from estimand.links.values import Converter, converter
 
 MAX_SPARE_LAYOUTS = 8  # remembered for a topic, beyond one for each object that its fields pass through
+_NO_OBJECTION = (SourceQuality.GOOD, None, SourceQuality.UNKNOWN)
 
 
 @dataclass(slots=True)
@@ -27,7 +28,7 @@ class _Layout:
     """Each with its key."""
     inner: list[tuple[str, str]]
     """The keys that lead further in, each with its prefix."""
-    stamps: list[str]
+    stamps: list[tuple[str, TimeForm]]
     qualities: list[Companion]
     names: list[str]
     last_names: list[object]
@@ -72,10 +73,10 @@ class PlainReader:
             layout.last_names = names
             return None  # the tags may be mixed
         for role, key, path, _ in layout.qualities:
-            if self._context.qualities.read(path, role.name, content[key]) not in (SourceQuality.GOOD, None):
+            if self._context.qualities.read(path, role.name, content[key]) not in _NO_OBJECTION:
                 return None
-        for key in layout.stamps:
-            own_time, is_stamp, doubt = self._context.usual_stamp(key, content[key])
+        for key, form in layout.stamps:
+            own_time, is_stamp, doubt = self._context.usual_stamp(key, content[key], form)
             if doubt:
                 return None
             if is_stamp:
@@ -83,7 +84,7 @@ class PlainReader:
                 break
         samples = [Sample(tag, convert(content[key]), time, False, retained) for tag, key, convert in layout.tags]
         for key, inner_prefix in layout.inner:
-            if (more := self.read(content[key], retained, inner_prefix, time)) is None:
+            if content.get(ERRORS_KEY) or (more := self.read(content[key], retained, inner_prefix, time)) is None:
                 return None
             samples += more
         return samples
@@ -96,6 +97,9 @@ class PlainReader:
         has_two_ways = any(one != other and one.startswith(other) for one in dotted for other in onward.values())
         if has_two_ways or by_owner.keys() & map(as_owner, onward) or content.keys() & {*LABEL_OBJECTS, *UA_TYPE_KEYS}:
             return None
+        missing = self._finder.next_keys[prefix].keys() - onward if "error" in content else ()
+        if missing and (not onward or any(map(is_value_key, missing))):
+            return None  # the error may stand in place of a value
         companions = [each for each in by_owner.get(None, ()) if not self._is_read_as_tag(each.path)]
         return _Layout(
             tags=[
@@ -104,7 +108,7 @@ class PlainReader:
                 for each in self._sources.get(path, ())
             ],
             inner=[(key, longer) for key, longer in onward.items() if longer in self._finder.next_keys],
-            stamps=[each.key for each in companions if each.role.kind is KeyKind.STAMP],
+            stamps=[(each.key, time_form(each.key)) for each in companions if each.role.kind is KeyKind.STAMP],
             qualities=[each for each in companions if each.role.kind is KeyKind.QUALITY],
             names=[each.key for each in companions if each.role.kind is KeyKind.NAME],
             last_names=[],

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from enum import Enum, auto
 from functools import lru_cache
 
-from estimand.links.mqtt.keys import DA_KEYS, FLAG_KEYS, plain_name
+from estimand.links.mqtt.keys import DA_KEYS, FLAG_KEYS, KeyKind, plain_name, role_of
 from estimand.links.values import MAX_TEXT_LENGTH, as_number
 from estimand.notation.numbers import TRUTHS
 from estimand.notation.quality import ANSWERS, is_bad, is_fault, is_good, is_rejected, quality_code
@@ -37,7 +37,8 @@ class SourceQuality(Enum):
 class QualityReader:
     """Reads the qualities on one topic, and remembers what each key has shown itself to be."""
 
-    def __init__(self, also_good: Iterable[str]) -> None:
+    def __init__(self, also_good: Iterable[str], for_labs: bool = False) -> None:
+        self._for_labs = for_labs
         self._also_good = set(map(quality_code, also_good))
         self._good_numbers = {number for code in self._also_good if (number := as_number(code)) is not None}
         self._qualities: set[str] = set()
@@ -50,7 +51,7 @@ class QualityReader:
         if quality is SourceQuality.GOOD:
             self._qualities.add(path)
         elif quality is SourceQuality.UNKNOWN:
-            return SourceQuality.BAD if is_named or path in self._qualities else None
+            return SourceQuality.BAD if is_named or path in self._qualities else quality
         return quality
 
     def _meaning(self, path: str, name: str, value: object, is_named: bool) -> SourceQuality | None:
@@ -85,13 +86,23 @@ class QualityReader:
             return SourceQuality.GOOD
         if code in ("yes", "no") and (is_named or name in ANSWERS):
             return _good_if((code == "yes") != bool(_FAULT_FLAG.search(name)))
+        if self._for_labs and is_letter(code) and "status" in name:
+            return self._of_lims_letter(code)
         quality = _of_word(code)
         is_state = quality is SourceQuality.UNKNOWN and name == "status" and not is_named and _STATE.fullmatch(code)
         return None if is_state or not code else quality
 
+    def _of_lims_letter(self, code: str) -> SourceQuality:
+        """X is cancelled in LabWare, SampleManager and HL7. R is most often rejected, but may be released."""
+        if code == "x":
+            return SourceQuality.WITHDRAWN
+        return SourceQuality.BAD if code == "r" or any(map(is_letter, self._also_good)) else SourceQuality.UNKNOWN
+
     def _of_object(self, path: str, name: str, value: dict[str, object], is_named: bool) -> SourceQuality | None:
         """Such as OPC UA's {"Code": 2147483648, "Symbol": "Bad"}, which is empty when it is good."""
         parts = {plain_name(key): part for key, part in value.items()}
+        if not is_named and _is_tag(value):
+            return None
         for key in ("symbol", "name", "code", "value"):
             if parts.get(key) is not None:
                 is_status_code = key == "code" and name == "status"
@@ -111,6 +122,18 @@ class QualityReader:
         if "status" in name or "code" in name:  # zero is good, as in OPC UA, unless another number is
             return _good_if(code == 0 and path not in self._zero_is_bad and not self._good_numbers)
         return _good_if(code == 1)
+
+
+def is_letter(code: object) -> bool:
+    return isinstance(code, str) and len(letter := code.strip()) == 1 and letter.isalpha()
+
+
+def _is_tag(content: dict[str, object]) -> bool:
+    """A value with a stamp of its own is a tag called `Status` or `Q`, unless it spells a quality."""
+    value = content.get("value", content.get("Value"))
+    if value is None or (isinstance(value, str) and value.lower().startswith(("bad", "uncertain"))):
+        return False
+    return any(role.kind is KeyKind.STAMP for key in content if (role := role_of(key)))
 
 
 def _good_if(is_true: bool) -> SourceQuality:

@@ -124,7 +124,8 @@ class TagSurvey:
             shown, stamp = (sample.value, sample.stamp) if sample else (None, None)
             problem = "" if shown is not None else value.quality.cause or _why_no_value(source, value.found.value)
         problem = problem or _missing_key(source, value)
-        return Probe(source.tag, "", type_name(shown), shown, stamp, self._access, problem, note=_keys_taken(value))
+        note = _keys_taken(value, isinstance(reader, LabReader))
+        return Probe(source.tag, "", type_name(shown), shown, stamp, self._access, problem, note=note)
 
     def _mixing(self, source: MqttSource) -> str:
         labels = self._states[source.tag].labels
@@ -196,7 +197,7 @@ def _missing_key(source: MqttSource, value: TagValue) -> str:
     return ""
 
 
-def _keys_taken(value: TagValue) -> str:
+def _keys_taken(value: TagValue, source_is_lab: bool) -> str:
     qualities = " and ".join(f"'{key}'" for key in value.quality.keys)
     parts = [f"quality from {qualities}" if qualities else "no quality seen"]
     if value.stamp.doubt:
@@ -206,4 +207,8 @@ def _keys_taken(value: TagValue) -> str:
     if value.sampled:
         key = next(each.key for each in value.companions if each.role.kind is KeyKind.SAMPLED)
         parts.append(f"sample time from '{key}'")
+    if value.quality.cause and source_is_lab:
+        parts.append(f"not used, since {value.quality.cause}")
+    elif value.quality.doubt and not value.quality.cause:
+        parts.append(f"but {value.quality.doubt}")
     return ", ".join(parts)[: 2 * MAX_TEXT_LENGTH]

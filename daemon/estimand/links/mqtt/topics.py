@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
+from estimand.links.mqtt.absences import Absences
 from estimand.links.mqtt.context import Companion, ContextReader, FoundQuality, FoundStamp, as_label, names_among
-from estimand.links.mqtt.fields import ABSENT, FieldFinder, FieldValue, look_up, prefixes
+from estimand.links.mqtt.fields import ABSENT, NO_FIELD, FieldFinder, FieldValue, look_up, prefixes
 from estimand.links.mqtt.keys import role_of
 from estimand.links.mqtt.mixing import MixingGuard, Names, differing, may_be_serial, mixed_error
 from estimand.links.mqtt.quality import SourceQuality
@@ -50,27 +51,40 @@ class TopicReader:
 
     def __init__(self, spec: MqttSpec, sources: list[MqttSource], neighbours: Iterable[MqttSource]) -> None:
         """`neighbours` are all the tags on that topic, both inputs and labs."""
-        self.context = ContextReader(spec.zone, spec.files)
+        self.context = ContextReader(spec.zone, spec.files, for_labs=sources[0] in spec.labs)
         self._decimal = spec.files.decimal
         self._finder = FieldFinder(source.address.field for source in sources)
         self._tags: dict[str, dict[tuple[str, ...], dict[Labels, list[TagReader]]]] = {}
         """By field, by the keys of their `match`, and by its values."""
         self._read_paths = _ReadPaths(neighbours)
+        self._absences = Absences(self.context, [source for source in sources if source in spec.inputs])
+        self._by_name: dict[str, TagReader] = {}
         for source in sources:
             match = dict(sorted((source.address.match or {}).items()))
             by_labels = self._tags.setdefault(source.address.field, {}).setdefault(tuple(match), {})
             tag = TagReader(source, self._read_paths.for_tag(source), source in spec.inputs)
+            self._by_name[source.tag] = tag
             by_labels.setdefault(tuple(map(as_label, match.values())), []).append(tag)
 
     def find(self, content: object) -> Iterator[tuple[TagReader, list[FieldValue]]]:
         self.context.start_message()
-        for field, values in self._finder.find(content).items():
+        by_field = self._finder.find(content)
+        without_field = by_field.pop(NO_FIELD, ())
+        by_tag: dict[TagReader, list[FieldValue]] = {}
+        for field, values in by_field.items():
             if "." in field and len(values) > 1:
                 values = _without_longer_ways(values)
             for keys, tags_by_labels in self._tags[field].items():
                 for labels, own in _matching(values, keys, tags_by_labels).items():
                     for tag in tags_by_labels[labels]:
-                        yield tag, own
+                        by_tag[tag] = own
+                        if tag.source.tag in self._absences.learning:
+                            self._absences.note(tag.source, own[-1])
+        for each in without_field:
+            for source in self._absences.sources(each):
+                tag = self._by_name[source.tag]
+                by_tag[tag] = [*by_tag.get(tag, ()), each]
+        yield from by_tag.items()
 
     def values(self, tag: TagReader, found: list[FieldValue]) -> list[TagValue]:
         """Oldest first. Raises ValueError."""
