@@ -20,12 +20,9 @@ from estimand.history.column_roles import (
     is_unit_column,
     is_whole,
     label_role,
-    long_quality,
     marks_limits,
     may_part_series,
     rejects,
-    stem,
-    wide_quality,
 )
 from estimand.history.header import MIN_FILLED_SHARE, Column
 from estimand.history.headings import (
@@ -42,6 +39,7 @@ from estimand.history.headings import (
 from estimand.history.labels import Label, Role
 from estimand.history.notes import Origin
 from estimand.history.quality import QualityColumn
+from estimand.history.quality_columns import long_quality, stem, wide_quality
 from estimand.notation.numbers import is_number
 
 MIN_CHANGING_SHARE = 0.25
@@ -77,7 +75,9 @@ def long_field(origin: Origin, others: list[Column], names: TagNames, *, labs: b
     """The column of tags and that of values, if the table is long."""
     values = [column for column in others if VALUE.fullmatch(column.name)]
     values = values or [column for column in others if RESULT.fullmatch(column.name)][:1]
-    values = [column for column in values if any(map(is_number, column.cells))] or values
+    with_numbers = [column for column in values if any(map(is_number, column.cells))]
+    # InfluxDB has an empty `result` beside `_value`, which may hold text.
+    values = with_numbers or [column for column in values if column.cells] or values
     is_wanted = names.wanted if values else names.ends_wanted
     if any(is_wanted(column.name) and not column.called(VALUE) for column in others):
         return None

@@ -37,9 +37,19 @@ ANY_TAG = _any_of("tag|value|parameter|collection")
 """In a heading such as Parameter Status, it names no tag."""
 TIME_OF_TAG = _any_of(rf"(?P<tag>.+?)[\W_]+(?:{_WHEN}{_JOIN})+")
 TIME_ZONE = _any_of(rf"(?:ww)?time{_JOIN}zone|zeitzone")
+ROW_ZONE = _any_of(
+    rf"(?:.*[\W_])?(?:(?:{TIME_ZONE.pattern}|tz)(?:{_JOIN}(?:name|offset))?|(?:utc|gmt){_JOIN}offset"
+    rf"|offset{_JOIN}(?:from{_JOIN})?(?:utc|gmt))(?: ?[(\[].*|\.\d+)?"
+)
+"""A column that gives each row's time zone or offset."""
+HOUR = _any_of(
+    rf"(?:hour(?:{_JOIN}(?:of{_JOIN}day|ending|beginning))?|(?-i:[Hh]r)|hh|ora(?:rio)?|stunde|uhr|uur|tijd|tid|klo"
+    r"|godzina|saat|час)\W*"
+)
+MINUTE = _any_of(r"minut[eoa]?|minuti|minuut")
 COUNT = _any_of(r"number of values:?")  # PI DataLink's row between the tags and their values
 
-# These four are looked for within the heading of a column of times.
+# These are looked for within the heading of a column of times.
 SAMPLED = _any_of("sampl|collect|taken|drawn|probe")
 REPORTED = _any_of("report|result|approv|authori|releas|complet")
 SOURCE = _any_of(r"(?<![a-z])source")
@@ -64,6 +74,7 @@ RESULT_TEXT = _any_of(
     rf"(?:{AS_TEXT.pattern}|final){_JOIN}(?:result|value|entry)|final",
 )
 """A LIMS keeps a result twice: as a number, and as it is printed."""
+INFLUX_FIELD = _any_of("_field")
 TYPED_VALUE = _any_of(rf"(?:int(?:eger)?|float|double|bool(?:ean)?|string|s|v){_JOIN}value")
 """A historian's table may have a column of values for each data type."""
 COMPONENT = _any_of(

@@ -1,20 +1,18 @@
 """Which columns of a sheet hold times, tags, values and qualities."""
 
-import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from estimand.errors import InputError
+from estimand.history.axes import Axis, find_axes
 from estimand.history.cells import TagNames, as_text, tidy
-from estimand.history.column_roles import stem
 from estimand.history.fields import Field, long_field, wide_fields
 from estimand.history.header import Column, Header, find_header, no_table
 from estimand.history.headings import (
-    DETAIL,
     END,
-    HALF_OF_DAY,
+    INFLUX_FIELD,
     OFFSET,
     QUALITY,
     REPORTED,
@@ -22,46 +20,13 @@ from estimand.history.headings import (
     SOURCE,
     TIME,
     TIME_OF_TAG,
-    TIME_ZONE,
 )
 from estimand.history.labels import MAX_LABELS
+from estimand.history.quality_columns import stem
 from estimand.history.sheets import HEAD_ROWS, RaggedRowsError, Sheet
+from estimand.history.units import is_formatted
 from estimand.notation.numbers import is_number
-from estimand.notation.stamps import is_clock, is_stamp, states
-
-MIDNIGHT = re.compile(r"[T ]+(?:00?:00(?::00(?:\.0+)?)?|12:00(?::00)? AM)\s*$")
-# A duration or a time of day, saved as a date, counts from the day that its program calls zero.
-DAY_ZERO = re.compile(
-    r"\s*(?:(?:1899|190[04]|1970(?=.0?[1-3]\D)|0001)[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ]\w{1,3}[-/. ](?:1899|190[04]|0001)"
-    r"|\d\d?[-/.]0?1[-/.]1970|0?1/\d\d?/1970)(?:[T\s]+|$)"
-)
-AM_OR_PM = re.compile(r"(?<![a-z])[ap]\.? ?m\b\.?", re.IGNORECASE)
-OF_24_HOURS = re.compile(r"(?<![\d:])(?:00?|1[3-9]|2\d):\d\d")
-
-
-@dataclass(frozen=True)
-class Axis:
-    """A column of stamps, or one of dates with one of times of day."""
-
-    date: Column
-    clock: Column | None
-    zone: str = ""
-    """What a title or another column gives as the time zone."""
-    half: Column | None = None
-    """AM or PM, where that has a column of its own."""
-
-    @property
-    def columns(self) -> list[Column]:
-        return [column for column in (self.date, self.clock, self.half) if column]
-
-    @property
-    def name(self) -> str:
-        return f"{self.date.name} {self.clock.name if self.clock else ''}"
-
-    @property
-    def repetitive(self) -> bool:
-        """Whether most rows repeat another's time, as a batch's start does."""
-        return not self.clock and 2 * len(set(self.date.cells)) < len(self.date.cells)
+from estimand.notation.stamps import states
 
 
 @dataclass(frozen=True)
@@ -73,6 +38,8 @@ class Block:
     tags: int | None = None
     """The column that names each row's tag, in a long table."""
     reported: Axis | None = None
+    field_names: int | None = None
+    """InfluxDB's column `_field`, by which a row may hold the quality of another."""
 
     @property
     def axes(self) -> list[Axis]:
@@ -89,17 +56,18 @@ class Layout:
     """The first column of times, whether or not its values are wanted."""
     unnamed: list[int]
     """Columns whose values vary, and cannot be read for want of a name."""
+    formatted: dict[str, str]
+    """By heading, a cell of each column whose numbers are written with their units."""
 
 
 def find_layout(sheet: Sheet, names: TagNames, *, labs: bool) -> Layout:
     header = find_header(sheet, names, labs=labs)
     columns = header.columns
-    zone = _named_zone(header)
-    axes = [replace(axis, zone=zone) for axis in _axes(columns, names, header.numeric_times)]
+    axes = find_axes(header, names)
     if not axes:
         raise no_table(sheet)
     first = axes[0]
-    timing = {column.index for axis in axes for column in axis.columns}
+    timing = {index for axis in axes for index in axis.indices}
     others = [column for column in columns if column.index not in timing and (column.name or column.cells)]
     others = _with_later_words(sheet, header, others, labs)
     reported = next((axis for axis in axes if REPORTED.search(axis.name)), None) if labs else None
@@ -108,7 +76,9 @@ def find_layout(sheet: Sheet, names: TagNames, *, labs: bool) -> Layout:
         raise InputError(f"{sheet.origin}: no column says when the samples were taken; add one named 'sampled'")
     if long_table := long_field(sheet.origin, others, names, labs=labs):
         tags, values = long_table
-        return Layout(header, [Block(_main_axis(sheet, axes, labs), [values], tags, reported)], first.date.index, [])
+        field_names = next((c.index for c in others if INFLUX_FIELD.fullmatch(c.name)), None)
+        block = Block(_main_axis(sheet, axes, labs), [values], tags, reported, field_names)
+        return Layout(header, [block], first.date.index, [], _formatted([columns[values.index]]))
 
     _refuse_values_without_times(sheet, columns, axes[0], others)
     headings = [column.name for column in others]
@@ -119,22 +89,17 @@ def find_layout(sheet: Sheet, names: TagNames, *, labs: bool) -> Layout:
             blocks.append(Block(axis, fields, None, reported))
         if len(value_columns) > 1:
             unnamed += [column.index for column in value_columns if _lacks_name(column)]
-    return Layout(header, blocks, first.date.index, unnamed)
+    read = [columns[field.index] for block in blocks for field in block.fields]
+    return Layout(header, blocks, first.date.index, unnamed, _formatted(read))
+
+
+def _formatted(columns: list[Column]) -> dict[str, str]:
+    return {column.name: cell for column in columns if (cell := next(filter(is_formatted, column.cells), None))}
 
 
 def _lacks_name(column: Column) -> bool:
     numbers_rows = column.index == 0 and all(map(str.isdigit, column.cells))
     return not column.name and len(set(filter(is_number, column.cells))) > 1 and not numbers_rows
-
-
-def _named_zone(header: Header) -> str:
-    """From a title such as "Time zone: UTC", or a column with that heading."""
-    for title in header.titles:
-        if (found := TIME_ZONE.match(title.lstrip("# "))) and (zone := found.string[found.end() :].strip(":= ")):
-            return zone
-    zones = {cell for column in header.columns if TIME_ZONE.fullmatch(column.name) for cell in column.cells}
-    # A column of offsets may change with the season, further down.
-    return zones.pop() if len(zones) == 1 and re.fullmatch(r"UTC|\w+/[\w/-]+", min(zones)) else ""
 
 
 def _with_later_words(sheet: Sheet, header: Header, columns: list[Column], labs: bool) -> list[Column]:
@@ -159,50 +124,6 @@ def _with_later_words(sheet: Sheet, header: Header, columns: list[Column], labs:
             replace(column, cells=(*column.cells, *(w for w in later.get(column.index, ()) if w not in known)))
         )
     return extended
-
-
-def _axes(columns: list[Column], names: TagNames, numeric_times: int | None) -> list[Axis]:
-    free = [column for column in columns if not names.wanted(column.name) or column.called(TIME)]
-    clocks = [column for column in free if _mostly([is_clock(cell) and not is_stamp(cell) for cell in column.cells])]
-    durations = [column for column in free if _mostly([bool(DAY_ZERO.match(cell)) for cell in column.cells])]
-    clocks += [column for column in durations if TIME.fullmatch(column.name)]
-    free = [column for column in free if column not in durations]
-    dates = [c for c in free if c.index == numeric_times or _mostly([is_stamp(cell) for cell in c.cells])]
-    named = [column for column in free if TIME.fullmatch(column.name) and column not in dates + clocks]
-    if not any(not REPORTED.search(column.name) for column in dates):
-        dates += [column for column in named if _mostly([is_stamp(c, numbers=True) for c in column.cells])] or named[:1]
-    # These are time columns even if they are empty or unreadable, lest their values take another column's times.
-    certain = {"sampled", "reported", *(column.name.lower() for column in dates)}
-    dates += [column for column in named if column.name.lower() in certain and column not in dates]
-    clocks += [column for column in named if column not in dates and column.cells]
-    axes = []
-    for date in sorted(dates, key=lambda column: column.index):
-        clock = None
-        if clocks and not any(states(MIDNIGHT.sub("", cell), "hour") for cell in date.cells):
-            # A lab sheet's only date may have several times of day, of which the sample's is the one that counts.
-            own = [column for column in clocks if len(dates) == 1 and SAMPLED.search(column.name)] or clocks
-            clock = min(own, key=lambda column: (abs(column.index - date.index), column.index < date.index))
-            clocks.remove(clock)
-        has_hours = clock or any(states(cell, "hour") for cell in date.cells)
-        axes.append(Axis(date, clock, half=_half_of_day(clock or date, free, len(dates)) if has_hours else None))
-    return axes
-
-
-def _half_of_day(times: Column, columns: list[Column], axes: int) -> Column | None:
-    """The column of AM and PM that completes the times. A shift or an analyst may be called PM too."""
-    if any(map(AM_OR_PM.search, times.cells)):
-        return None
-    has_24_hours = any(map(OF_24_HOURS.search, times.cells))
-    for column in columns:
-        is_headed = bool(HALF_OF_DAY.fullmatch(column.name))
-        follows = column.index == times.index + 1 and (is_headed or not (has_24_hours or DETAIL.fullmatch(column.name)))
-        if (follows or (is_headed and axes == 1)) and _mostly([bool(AM_OR_PM.fullmatch(c)) for c in column.cells]):
-            return column
-    return None
-
-
-def _mostly(verdicts: list[bool]) -> bool:
-    return any(verdicts) and 2 * sum(verdicts) >= len(verdicts)
 
 
 def _main_axis(sheet: Sheet, axes: list[Axis], labs: bool) -> Axis:

@@ -13,22 +13,25 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from estimand.history.axes import Axis, stamp_cells
 from estimand.history.batch_ids import id_in_cell, refuse_rounded_ids
 from estimand.history.cells import Cells, ColumnData, Floats, Integers, Mask, as_text, filled, groups
 from estimand.history.detection_limits import split_sign
 from estimand.history.fields import Field
 from estimand.history.labels import Label, LabelCodes, Role, compact, title_label
 from estimand.history.layout import Block, Layout
-from estimand.history.notes import RowError
+from estimand.history.notes import RowError, quoted
 from estimand.history.numbers import Notation, Numbers
 from estimand.history.qualifiers import REJECTED, rejected_rows, signs, states_limit
 from estimand.history.quality import QualityCodes, QualityColumn
+from estimand.history.quality_rows import refuse_bad_quality_rows
 from estimand.history.read_context import ReadContext
 from estimand.history.sheets import RaggedRowsError, Sheet
 from estimand.history.spool import Held
+from estimand.history.stated_zones import with_row_offsets
 from estimand.history.tag_rows import ALL_ROWS, Labels, Rows, TagRows
-from estimand.history.time_columns import TimeColumn, stamp_cells
-from estimand.history.timestamps import Calendar
+from estimand.history.time_columns import TimeColumn
+from estimand.history.timestamps import Calendar, Stamps
 from estimand.history.untimed_rows import MARKER, UntimedRows, no_time
 from estimand.notation.quality import is_bad
 from estimand.words import from_cell
@@ -93,6 +96,10 @@ class TableReader:
             context.notes.add(self._origin, f"column {index + 1} has values but no name; not read")
         for index in self._layout.header.extra_empty:
             context.notes.add(self._origin, f"column {index + 1} is empty and has no name; the names skip it")
+        for name, cell in self._layout.formatted.items():
+            if not context.is_text(name):
+                fault = f"the column {name!r} has numbers with units, such as {quoted(cell)}, which are not read"
+                context.notes.add(self._origin, f"{fault}; export unformatted data")
         context.declared |= {column.tag for block in self._blocks for column in block.fields if column.tag}
         if any(block.tags is not None and not block.time.date.cells for block in self._blocks):
             context.saw_empty_long_table = True
@@ -131,7 +138,7 @@ class TableReader:
         """The columns whose spelling matters, even where they look like numbers."""
         indices: set[int] = set()
         for block in self._blocks:
-            indices.update(column.index for axis in block.axes for column in axis.columns)
+            indices.update(index for axis in block.axes for index in axis.indices)
             if block.tags is not None:
                 indices.add(block.tags)
             for column in block.fields:
@@ -184,6 +191,8 @@ class TableReader:
             self.untimed.look_for_titles(block, lines, columns, timed)
         self.untimed.check(block, lines, columns, cells, timed, np.flatnonzero(~timed & (tags >= 0)))
         kept = np.flatnonzero(timed & (tags >= 0))
+        if block.field_names is not None:
+            self._check_quality_rows(block, columns, lines, timed if block.field_names == block.tags else kept)
         lines, tags = lines[kept], tags[kept]
 
         found = []
@@ -206,12 +215,14 @@ class TableReader:
                     read = read._replace(labels=own, rejected=None if rejected is None else rejected[read.rows])
                 found.append(read)
 
-        stamps = stamps[kept]
+        stamps = self._with_row_offsets(stamps[kept], block.time, columns, kept, lines)
         hold = self.context.holder(stamps.rough_times(), max(len(found) // max(len(block.fields), 1), 1))
-        time_columns[0].add(stamps, cells[kept], lines, tags, notes if self.context.labs else None, hold)
+        # Among a history's times, a date alone is how a spreadsheet writes midnight.
+        notes_midnight = self.context.labs or block.time.has_only_dates
+        time_columns[0].add(stamps, cells[kept], lines, tags, notes if notes_midnight else None, hold)
         if block.reported:
             cells = stamp_cells(block.reported, columns)[kept]
-            stamps = self._calendar.read(cells, lines)
+            stamps = self._with_row_offsets(self._calendar.read(cells, lines), block.reported, columns, kept, lines)
             has_value = np.zeros(len(kept), bool)
             for unresolved in found:
                 has_value[unresolved.rows] = True
@@ -220,6 +231,22 @@ class TableReader:
                     raise no_time(self._origin, lines[row], cells[row])
             time_columns[1].add(stamps, cells, lines, tags, notes)
         return hold(found)
+
+    def _with_row_offsets(
+        self, stamps: Stamps, axis: Axis, columns: list[ColumnData], kept: Integers, lines: Integers
+    ) -> Stamps:
+        if not axis.row_zones:
+            return stamps
+        cells = columns[axis.row_zones.index][kept]
+        return with_row_offsets(stamps, axis, cells, lines, self.context.zone, self._origin, self.context.notes)
+
+    def _check_quality_rows(
+        self, block: Block, columns: list[ColumnData], lines: Integers, rows: Mask | Integers
+    ) -> None:
+        assert block.field_names is not None
+        fields, values = (as_text(columns[index][rows]) for index in (block.field_names, block.fields[0].index))
+        also_good = self.context.settings.good_quality
+        refuse_bad_quality_rows(fields, values, lines[rows], self._origin, self.context.names, also_good)
 
     def _read_labels(self, block: Block, columns: list[ColumnData], kept: Integers) -> dict[Label, Integers]:
         labels = {label for column in block.fields for label in column.labels}
@@ -231,7 +258,7 @@ class TableReader:
         """The values with any sign of a limit before them, which are bad and, for labs, which are rejected."""
         values = columns[column.index][kept]
         for index in column.other_types:
-            values, other = as_text(values), as_text(columns[index][kept], verbatim=True)
+            values, other = as_text(values), as_text(columns[index][kept])
             values = np.where(_is_null(values) & ~_is_null(other), other, values)
         for index in column.printed:
             printed = as_text(columns[index][kept])

@@ -22,6 +22,7 @@ _NAMED = re.compile(
     r"|brix|api|apha|[iu]|od|au|pct|percent|none|-"
 )
 _RATIO = re.compile(r"(?:[numcdkµμ]?(?:g|l|mol|eq|s|m[23]?|j|cal)|t|lbs?|nm3|gal|cfu|cells|i?u|mgkoh|1)/\w+")
+_FORMATTED = re.compile(r"[-+−]?\d+(?P<decimals>(?:[.,]\d+)+)?(?: |(?=°))(?P<unit>(?:°|[^\W\d])\S{0,11})")
 USUAL_RANGE = (0.05, 0.95)  # quantiles
 
 
@@ -32,6 +33,12 @@ def _spelling(unit: str) -> str:
 
 def is_unit(text: str) -> bool:
     return bool(re.search(r"[%°]", text) or _NAMED.fullmatch(_spelling(text)) or _RATIO.fullmatch(_spelling(text)))
+
+
+def is_formatted(cell: str) -> bool:
+    """Whether it is a number with its unit, as Grafana writes 81.5 °C."""
+    found = _FORMATTED.fullmatch(cell)
+    return bool(found and found["unit"].lower() not in ("am", "pm") and (found["decimals"] or is_unit(found["unit"])))
 
 
 def _scale(unit: str) -> tuple[str, float]:

@@ -24,7 +24,7 @@ MONTHS = {name: number for number, names in enumerate(_MONTH_NAMES.split(), 1) f
 # `order` says what they are, where the form alone tells.
 _MONTH = rf"(?P<month>{'|'.join(MONTHS)})[a-z]*"
 _CLOCK = (
-    r"(?P<hour>99?)(?::|\.(?=99\.99)|(?=9999(?!9)))(?P<minute>99)"
+    r"(?P<hour>99?)(?::|\.(?=99\.99|99\s*[ap]m)|(?=9999(?!9)))(?P<minute>99)"
     r"(?:[:.]?(?P<second>99)(?:(?:[.,]|:(?=999(?!9)))(?P<fraction>9+))?)?\s*(?P<half>[ap]m)?"
     r"\s*(?P<zone>z|(?:utc|gmt)?\s*(?P<sign>[+-])(?P<hours>99?)(?::?(?P<minutes>99))?(?: utc)?|utc|gmt)?"
 )
@@ -39,7 +39,7 @@ _DATES = (
     ("epoch", r"(?P<a>9{10})(?:[.,]?(?P<part>(?:999){1,3}|(?<=[.,])9+))?(?=\s*$)"),
 )
 _FORMS = [(order, re.compile(rf"\s*{form}(?:[T\s,_:-]+{_CLOCK})?\s*", re.IGNORECASE)) for order, form in _DATES]
-_CLOCK_ALONE = re.compile(rf"(?=99?:|99?\.99\.99){_CLOCK}", re.IGNORECASE)
+_CLOCK_ALONE = re.compile(rf"(?=99?[:.]){_CLOCK}", re.IGNORECASE)
 _PLAIN_NUMBER = re.compile(r"\s*9+[.,]?9*(?:[eE]\+?99?)?\s*")
 
 
