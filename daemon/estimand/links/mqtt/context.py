@@ -15,7 +15,6 @@ from estimand.links.mqtt.keys import (
     SINGLE_VALUE_FLAGS,
     KeyKind,
     KeyRole,
-    TimeForm,
     as_owner,
     is_value_key,
     plain_name,
@@ -155,9 +154,9 @@ class ContextReader:
             return FoundStamp(self.time(time_field, value), time_field)
         return NO_STAMP
 
-    def usual_stamp(self, key: str, value: object, form: TimeForm | None = None) -> FoundStamp:
-        """Under a key that only its name makes a stamp. `form` is `time_form(key)`, if the caller has it."""
-        is_utc, counts_per_second = form or time_form(key)
+    def usual_stamp(self, key: str, value: object) -> FoundStamp:
+        """Under a key that only its name makes a stamp."""
+        is_utc, counts_per_second = time_form(key)
         if type(value) is not str or ":" not in value:
             count = value if type(value) is int and 0 < value < MAX_COUNT else as_number(value)
             if count is not None:

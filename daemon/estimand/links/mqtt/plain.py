@@ -11,7 +11,7 @@ from sys import intern
 from estimand.engine.types import Sample
 from estimand.links.mqtt.context import UA_TYPE_KEYS, Companion, ContextReader, companions_by_owner
 from estimand.links.mqtt.fields import FieldFinder
-from estimand.links.mqtt.keys import ERRORS_KEY, LABEL_OBJECTS, KeyKind, TimeForm, as_owner, is_value_key, time_form
+from estimand.links.mqtt.keys import ERRORS_KEY, LABEL_OBJECTS, KeyKind, as_owner, is_value_key
 from estimand.links.mqtt.quality import SourceQuality
 from estimand.links.mqtt.spec import MqttSource
 from estimand.links.values import Converter, converter
@@ -28,7 +28,7 @@ class _Layout:
     """Each with its key."""
     inner: list[tuple[str, str]]
     """The keys that lead further in, each with its prefix."""
-    stamps: list[tuple[str, TimeForm]]
+    stamps: list[str]
     qualities: list[Companion]
     names: list[str]
     last_names: list[object]
@@ -75,8 +75,8 @@ class PlainReader:
         for role, key, path, _ in layout.qualities:
             if self._context.qualities.read(path, role.name, content[key]) not in _NO_OBJECTION:
                 return None
-        for key, form in layout.stamps:
-            own_time, is_stamp, doubt = self._context.usual_stamp(key, content[key], form)
+        for key in layout.stamps:
+            own_time, is_stamp, doubt = self._context.usual_stamp(key, content[key])
             if doubt:
                 return None
             if is_stamp:
@@ -108,7 +108,7 @@ class PlainReader:
                 for each in self._sources.get(path, ())
             ],
             inner=[(key, longer) for key, longer in onward.items() if longer in self._finder.next_keys],
-            stamps=[(each.key, time_form(each.key)) for each in companions if each.role.kind is KeyKind.STAMP],
+            stamps=[each.key for each in companions if each.role.kind is KeyKind.STAMP],
             qualities=[each for each in companions if each.role.kind is KeyKind.QUALITY],
             names=[each.key for each in companions if each.role.kind is KeyKind.NAME],
             last_names=[],
