@@ -58,8 +58,9 @@ def _is_plain_quality(name: str) -> bool:
 
 
 def _is_grade(column: Column, word: str) -> bool:
-    judges = any(is_verdict(cell) or OTHER_VERDICT.fullmatch(cell) for cell in column.cells)
-    return bool(OTHER_QUALITY.fullmatch(word)) and not judges
+    if not OTHER_QUALITY.fullmatch(word):
+        return False
+    return not any(is_verdict(cell) or OTHER_VERDICT.fullmatch(cell) for cell in column.cells)
 
 
 def _is_measurement(column: Column) -> bool:
