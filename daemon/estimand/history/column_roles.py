@@ -4,6 +4,7 @@ import re
 from itertools import pairwise
 
 from estimand.history import headings
+from estimand.history.detection_limits import QUALIFIER
 from estimand.history.header import Column
 from estimand.history.headings import (
     BATCH,
@@ -27,7 +28,7 @@ def is_qualifier(column: Column) -> bool:
         return all(is_answer(cell) or is_sign(cell) for cell in column.cells)
     if any(map(is_number, column.cells)):
         return False
-    return bool(headings.QUALIFIER.fullmatch(column.name)) or _only_signs(column)
+    return bool(QUALIFIER.fullmatch(column.name)) or _only_signs(column)
 
 
 def is_result_text(column: Column, values: Column) -> bool:
@@ -42,12 +43,12 @@ def is_result_text(column: Column, values: Column) -> bool:
 
 def marks_limits(column: Column) -> bool:
     """In a wide table, a column headed Flag may as well be a tag."""
-    return not headings.QUALIFIER.fullmatch(column.name) or any(is_sign(c) or c in ("U", "ND") for c in column.cells)
+    return not QUALIFIER.fullmatch(column.name) or any(is_sign(c) or c in ("U", "ND") for c in column.cells)
 
 
 def _only_signs(column: Column) -> bool:
     """A column of results may be all "<LOD" too, but has no bare sign."""
-    has_name = headings.QUALIFIER.fullmatch(re.split(r"[\W_]", column.name)[-1])
+    has_name = QUALIFIER.fullmatch(re.split(r"[\W_]", column.name)[-1])
     return any(is_sign(cell) and (len(cell) <= 2 or has_name) for cell in column.cells)
 
 
@@ -57,7 +58,7 @@ def rejects(column: Column) -> bool:
     if not any(map(is_rejected, column.cells)) or any(map(is_number, column.cells)):
         return False
     # A test that was always cancelled has that word in place of its results, which says nothing of the others.
-    known = any(pattern.fullmatch(column.name) for pattern in (QUALITY, DETAIL, headings.QUALIFIER))
+    known = any(pattern.fullmatch(column.name) for pattern in (QUALITY, DETAIL, QUALIFIER))
     return known or not all(is_bad(cell) or is_rejected(cell) or cell[0] in "<>" for cell in column.cells)
 
 

@@ -5,6 +5,13 @@ import re
 _SIGN = re.compile(r"\s*(?:[<>＜＞]=?|[≤≥])(?=\s*\S)")
 _BELOW = ("<", "＜", "≤")
 
+QUALIFIER = re.compile(
+    r"(?:(?:result|lab|value)[\W_]*)?(?:qualifiers?|qual|flags?|sign|prefix|modifier|censor(?:ing)?|vorzeichen)"
+    r"(?:\.\d+)?",
+    re.IGNORECASE,
+)
+"""The heading, or a message's key, under which a result's sign stands by itself."""
+
 
 def split_sign(text: str) -> tuple[str, str]:
     """The sign of the limit, if there is one, and the number's text."""

@@ -96,9 +96,6 @@ UNIT = _any_of(
     rf"(?:(?:eng(?:ineering)?|result|reported){_JOIN})?(?:units?(?:{_JOIN}of{_JOIN}measure(?:ment)?)?|uom|eu)(?:\.\d+)?",
     r"(?:ma(?:ß|ss))?einheit|unit[eéà]s?|unidad(?:es?)?|eenheid|ед\W*изм\w*\W*|единиц\w*(?: измерения)?|单位",
 )
-QUALIFIER = _any_of(
-    rf"(?:(?:result|lab|value){_JOIN})?(?:qualifiers?|qual|flags?|sign|prefix|modifier|censor(?:ing)?|vorzeichen)(?:\.\d+)?"
-)
 # These two ask a question of each result.
 BELOW_LIMIT = _any_of(
     rf"(?:<|below|under|less{_JOIN}than){_JOIN}(?:lo[dqr]|m?dl|rl|(?:detection{_JOIN})?limit)?\W*",

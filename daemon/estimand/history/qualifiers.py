@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from estimand.history.cells import Cells, Integers, Mask
-from estimand.history.detection_limits import split_sign
-from estimand.history.headings import BELOW_LIMIT, DETECTED, QUALIFIER
+from estimand.history.detection_limits import QUALIFIER, split_sign
+from estimand.history.headings import BELOW_LIMIT, DETECTED
 from estimand.history.notes import Notes, Origin, quoted
 from estimand.notation.numbers import is_number
 from estimand.notation.quality import is_bad, is_good, is_rejected, quality_code

@@ -9,7 +9,8 @@ only once, as over merged cells.
 
 import re
 
-from estimand.history.headings import CONFIDENCE, DETAIL, MEASURED, NOT_MEASURED, QUALIFIER, QUALITY, UNIT, VALUE
+from estimand.history.detection_limits import QUALIFIER
+from estimand.history.headings import CONFIDENCE, DETAIL, MEASURED, NOT_MEASURED, QUALITY, UNIT, VALUE
 from estimand.history.units import is_unit
 
 Row = list[str]

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from estimand.history.headings import QUALIFIER
+from estimand.history.detection_limits import QUALIFIER
 from estimand.links.mqtt.context import FoundQuality, FoundStamp, names_among
 from estimand.links.mqtt.fields import FieldValue
 from estimand.links.mqtt.keys import LAB_NAME_KEYS, KeyKind, is_value_key
